@@ -1,0 +1,1 @@
+"""One LLM engine on any accelerator. Importing it does not import torch."""

@@ -1,0 +1,1 @@
+"""Kernels that belong to no backend, and the check that holds any kernel to the reference."""

@@ -1,0 +1,130 @@
+"""Runs a kernel on a device and holds it to the reference on the host."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from accel.kernels.cases import Case, make_case, smaller
+from accel.kernels.reference import reference_kernel
+from accel.spi import Device, Format, Kernel, Problem
+
+#: Steps that take a kernel down its usual paths: one token, a decode batch with padding, and a
+#: prompt beside a decoding sequence.
+SELF_TEST_STEPS = ((1,), (1, 1, 0), (37, 1))
+
+#: Cells around each tensor and between its rows. A multiple of 16, which keeps rows aligned.
+_GUARD_CELLS = 64
+_GUARD_VALUE = 123
+#: Arguments whose contract promises a kernel contiguous memory.
+_CONTIGUOUS = frozenset({"key_cache", "value_cache", "block_tables"})
+#: A row of a few values can be near zero by chance, so it is measured against a typical size.
+_SHORT_ROW = 16
+
+_HOST = Device(backend="host", name="host", torch_device="cpu", total_memory=0, free_memory=0)
+
+
+def self_test(
+    kernel: Kernel, problem: Problem, device: Device, formats: Mapping[str, Format]
+) -> list[str]:
+    """The load-time check. Returns what the kernel got wrong, and lets its exceptions through."""
+    small = smaller(problem)
+    if not kernel.refusals(small, device):
+        problem = small
+    for query_lens in SELF_TEST_STEPS:
+        case = make_case(problem, query_lens, formats=formats)
+        if faults := check_case(kernel, problem, device, case):
+            return faults
+    return []
+
+
+def check_case(kernel: Kernel, problem: Problem, device: Device, case: Case) -> list[str]:
+    """Run one case, with guard cells around every buffer. Returns what the kernel got wrong."""
+    expected = copy.deepcopy(case.arguments)
+    reference = reference_kernel(problem, _HOST.backend)
+    reference.bind(problem, _HOST, *case.constants)(*expected.values())
+
+    buffers: dict[str, _Guarded] = {}
+
+    def place(name: str, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            buffers[name] = _Guarded(value, device.torch_device, name not in _CONTIGUOUS)
+            return buffers[name].tensor
+        if dataclasses.is_dataclass(value):
+            fields = {name: place(name, field) for name, field in vars(value).items()}
+            return type(value)(**fields)
+        return value
+
+    arguments = [place(name, value) for name, value in case.arguments.items()]
+    kernel.bind(problem, device, *case.constants)(*arguments)
+
+    faults = []
+    for name, wanted in _tensors(expected):
+        actual, guards_intact = buffers[name].read()
+        if not guards_intact:
+            faults.append(f"wrote outside {name}")
+        error = row_error(actual, wanted)
+        if name not in case.outputs:
+            if error:
+                faults.append(f"changed its input {name}")
+        elif error > case.outputs[name]:
+            faults.append(
+                f"{name} differs from the reference by {error:.2g} "
+                f"(allowed: {case.outputs[name]:.2g})"
+            )
+    return faults
+
+
+def row_error(actual: Tensor, expected: Tensor) -> float:
+    """The largest relative error of a row; infinity where NaN or infinity does not match."""
+    if not expected.numel():
+        return 0.0
+    actual, expected = actual.float(), expected.float()
+    finite = expected.isfinite()
+    alike = (actual == expected) | (actual.isnan() & expected.isnan())
+    if not torch.where(finite, actual.isfinite(), alike).all():
+        return math.inf
+    difference = torch.where(finite, actual - expected, 0.0).norm(dim=-1)
+    size = torch.where(finite, expected, 0.0).norm(dim=-1)
+    if expected.shape[-1] < _SHORT_ROW:
+        size = size.clamp(min=math.sqrt(expected.shape[-1]))
+    return float((difference / size.clamp(min=torch.finfo(torch.float32).tiny)).max())
+
+
+def _tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Tensor]]:
+    for name, value in values.items():
+        if isinstance(value, Tensor):
+            yield name, value
+        elif dataclasses.is_dataclass(value):
+            yield from _tensors(vars(value))
+
+
+class _Guarded:
+    """A copy of a tensor on a device, inside a larger buffer whose other cells must not change."""
+
+    def __init__(self, source: Tensor, torch_device: str, strided: bool) -> None:
+        self._shape = source.shape
+        self._row = math.prod(source.shape[1:])
+        self._pitch = self._row + (_GUARD_CELLS if strided and source.dim() > 1 else 0)
+        cells = len(source) * self._pitch + 2 * _GUARD_CELLS
+        host = torch.full((cells,), _GUARD_VALUE, dtype=source.dtype)
+        self._inside(host).copy_(source)
+        self._buffer = host.to(torch_device)
+        self.tensor = self._inside(self._buffer)
+
+    def _inside(self, buffer: Tensor) -> Tensor:
+        rows = buffer[_GUARD_CELLS:-_GUARD_CELLS].view(self._shape[0], self._pitch)
+        return rows[:, : self._row].view(self._shape)
+
+    def read(self) -> tuple[Tensor, bool]:
+        """The tensor's values on the host, and whether the guard cells are intact."""
+        host = self._buffer.to("cpu", copy=True)
+        values = self._inside(host).clone()
+        self._inside(host).fill_(_GUARD_VALUE)
+        return values, bool((host == _GUARD_VALUE).all())

@@ -1,0 +1,1 @@
+"""Weight formats, their quantizers and checkpoint readers."""

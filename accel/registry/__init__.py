@@ -1,0 +1,1 @@
+"""Loads plugins, picks the device and picks kernels. Importing it does not import torch."""

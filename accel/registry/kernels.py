@@ -1,0 +1,153 @@
+"""Picks a kernel for each problem, and keeps the reasons why the others were passed over."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from accel.kernels.reference import NAME as REFERENCE
+from accel.kernels.reference import reference_kernel
+from accel.registry.plugins import Registry
+from accel.spi import BoundOp, Device, Finding, InputError, Kernel, LaunchError, Problem, Reason
+from accel.spi.findings import unique
+from accel.spi.text import choices_text, exception_text
+
+
+@dataclass(frozen=True)
+class KernelChoice:
+    """The kernel for one problem."""
+
+    problem: Problem
+    kernel: Kernel
+    #: Every reason against each kernel that would have been preferred.
+    refused: Mapping[str, tuple[Reason, ...]]
+
+
+@dataclass
+class KernelPicker:
+    """Chooses kernels for one device. Use it inside the backend's context."""
+
+    registry: Registry
+    device: Device
+    #: Falling back to a reference op is an error.
+    strict: bool = False
+    #: Run each kernel against the reference first. Off, nothing touches the device or torch.
+    self_test: bool = True
+    #: The only kernel to consider for an op, by the op's name.
+    forced: Mapping[str, str] = field(default_factory=dict)
+    choices: dict[Problem, KernelChoice] = field(default_factory=dict, init=False)
+
+    def choose(self, problem: Problem) -> KernelChoice:
+        if problem not in self.choices:
+            self.choices[problem] = self._choose(problem)
+        return self.choices[problem]
+
+    def bind(self, problem: Problem, *constants: Any) -> BoundOp:
+        return self.choose(problem).kernel.bind(problem, self.device, *constants)
+
+    def names(self) -> dict[str, str]:
+        """The chosen kernel of each op; where an op has several, their names joined by `+`."""
+        by_op: dict[str, set[str]] = {}
+        for problem, choice in self.choices.items():
+            by_op.setdefault(problem.op, set()).add(choice.kernel.name)
+        # The reference comes first, so that a partial fallback is as plain as a whole one.
+        return {
+            op: "+".join(sorted(names, key=lambda name: (name != REFERENCE, name)))
+            for op, names in by_op.items()
+        }
+
+    def findings(self) -> list[Finding]:
+        """What the user should know about the choices so far."""
+        choices = list(self.choices.values())
+        findings = [finding for choice in choices for finding in _findings_among(choice.refused)]
+        fallbacks = [
+            choice
+            for choice in choices
+            if choice.kernel.name == REFERENCE and choice.problem.op not in self.forced
+        ]
+        if fallbacks:
+            reasons = {choice.problem.op: _explain(choice.refused) for choice in fallbacks}
+            findings.append(
+                Finding.warning(
+                    "reference-fallback",
+                    f"These ops run on the slow reference kernels: {', '.join(reasons)}.",
+                    "Pass --strict to make this an error.",
+                    **reasons,
+                )
+            )
+        return unique(findings)
+
+    def _choose(self, problem: Problem) -> KernelChoice:
+        refused: dict[str, tuple[Reason, ...]] = {}
+        for kernel in self._candidates(problem):
+            reasons = self._reasons_against(kernel, problem)
+            if not reasons:
+                return KernelChoice(problem, kernel, refused)
+            refused[kernel.name] = reasons
+
+        forced = self.forced.get(problem.op)
+        if forced == REFERENCE or not (forced or self.strict):
+            return KernelChoice(problem, reference_kernel(problem, self.device.backend), refused)
+        refusal = Finding.error(
+            "kernel-unavailable",
+            f"No kernel can run {problem.op} on {self.device.label}: {_explain(refused)}",
+            "Drop --kernel to let Accel choose."
+            if forced
+            else "Drop --strict to run it on the slow reference kernel.",
+            problem=repr(problem),
+        )
+        raise LaunchError(refusal, *unique(_findings_among(refused)))
+
+    def _candidates(self, problem: Problem) -> list[Kernel]:
+        kernels = self.registry.ranked_kernels(self.device.backend, problem.op)
+        forced = self.forced.get(problem.op)
+        if forced is None:
+            return kernels
+        known = [*(kernel.name for kernel in kernels), REFERENCE]
+        if forced not in known:
+            message = f"{self.device.backend} has no {problem.op} kernel named {forced!r}."
+            raise InputError(Finding.error("kernel-unknown", message, choices_text(forced, known)))
+        return [kernel for kernel in kernels if kernel.name == forced]
+
+    def _reasons_against(self, kernel: Kernel, problem: Problem) -> tuple[Reason, ...]:
+        try:
+            if refusals := kernel.refusals(problem, self.device):
+                return tuple(refusals)
+            if not self.self_test:
+                return ()
+            from accel.kernels.check import self_test
+
+            faults = self_test(kernel, problem, self.device, self.registry.formats)
+        except Exception as error:
+            faults = [exception_text(error)]
+        if not faults:
+            return ()
+        dropped = Finding.warning(
+            "kernel-self-test-failed",
+            f"The {problem.op} kernel {kernel.name} failed its self-test on "
+            f"{self.device.label}, and is not used.",
+            "Report this to the kernel's authors, with the output of `accel devices`.",
+            faults="; ".join(faults),
+            problem=repr(problem),
+        )
+        return (dropped,)
+
+
+def reason_text(reason: Reason) -> str:
+    if isinstance(reason, str):
+        return reason
+    faults = reason.evidence.get("faults")
+    return f"failed its self-test ({faults})" if faults else reason.message.rstrip(".")
+
+
+def _explain(refused: Mapping[str, tuple[Reason, ...]]) -> str:
+    if not refused:
+        return "no plugin offers one."
+    return " ".join(
+        f"{name}: {'; '.join(map(reason_text, reasons))}." for name, reasons in refused.items()
+    )
+
+
+def _findings_among(refused: Mapping[str, tuple[Reason, ...]]) -> list[Finding]:
+    return [r for reasons in refused.values() for r in reasons if isinstance(r, Finding)]

@@ -1,0 +1,63 @@
+"""All that a plugin needs. Importing it does not import torch."""
+
+from accel.spi.backends import Backend, Replay
+from accel.spi.collectives import CollectivePlan, Rank, Setting
+from accel.spi.devices import DTYPE_BYTES, Device, Discovery
+from accel.spi.findings import AccelError, Finding, InputError, LaunchError, Severity
+from accel.spi.hooks import API_VERSION, hookimpl
+from accel.spi.kernels import Kernel, Reason, lazy
+from accel.spi.problems import (
+    ActivationProblem,
+    AttentionProblem,
+    EmbeddingProblem,
+    LinearProblem,
+    NormProblem,
+    PagedProblem,
+    Problem,
+    RotaryProblem,
+    SampleProblem,
+)
+from accel.spi.steps import NO_SLOT, Batch, BoundOp, Call, Sampling, run_calls
+from accel.spi.validation import Checks, Facts, Probe
+from accel.spi.weights import Format, Weight
+
+__all__ = [
+    "API_VERSION",
+    "DTYPE_BYTES",
+    "NO_SLOT",
+    "AccelError",
+    "ActivationProblem",
+    "AttentionProblem",
+    "Backend",
+    "Batch",
+    "BoundOp",
+    "Call",
+    "Checks",
+    "CollectivePlan",
+    "Device",
+    "Discovery",
+    "EmbeddingProblem",
+    "Facts",
+    "Finding",
+    "Format",
+    "InputError",
+    "Kernel",
+    "LaunchError",
+    "LinearProblem",
+    "NormProblem",
+    "PagedProblem",
+    "Probe",
+    "Problem",
+    "Rank",
+    "Reason",
+    "Replay",
+    "RotaryProblem",
+    "SampleProblem",
+    "Sampling",
+    "Setting",
+    "Severity",
+    "Weight",
+    "hookimpl",
+    "lazy",
+    "run_calls",
+]

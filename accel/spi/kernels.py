@@ -1,0 +1,59 @@
+"""How a plugin offers a kernel."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from accel.spi.devices import Device
+from accel.spi.findings import Finding
+from accel.spi.problems import Problem
+from accel.spi.steps import BoundOp
+
+#: Why a kernel cannot run a problem. Text is shown on request; a finding is always shown.
+Reason = str | Finding
+
+
+def lazy(target: str) -> Callable[..., Any]:
+    """A function that imports `"module:name"` when it is called, and then calls that."""
+    module, name = target.split(":")
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return getattr(importlib.import_module(module), name)(*args, **kwargs)
+
+    return call
+
+
+def _no_objections(problem: Problem, device: Device) -> Iterable[Reason]:
+    return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernel:
+    """One implementation of one op, for one backend, which may be another plugin's."""
+
+    #: Unique among the backend's kernels for this op.
+    name: str
+    op: str
+    backend: str
+    #: `bind(problem, device, *constants)`, as the problem's docstring lists them. For an op with
+    #: a `Weight`, this is where the portable format is repacked into the kernel's own layout.
+    bind: Callable[..., BoundOp]
+    #: Every reason why it cannot run this problem on this device; none means that it can.
+    objections: Callable[[Any, Device], Iterable[Reason]] = _no_objections
+    #: The problem features that it implements. It is never offered a problem with another.
+    features: frozenset[str] = frozenset()
+    #: The highest is tried first; ties go by name.
+    priority: int = 0
+    #: Its launches depend on shapes and device memory alone, so a device graph may hold them.
+    capturable: bool = False
+
+    def refusals(self, problem: Problem, device: Device) -> list[Reason]:
+        """Every reason why this kernel cannot run the problem, unknown features included."""
+        unknown = sorted(problem.features - self.features)
+        return [
+            *(f"does not implement {feature}" for feature in unknown),
+            *self.objections(problem, device),
+        ]

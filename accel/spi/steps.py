@@ -1,0 +1,68 @@
+"""What the engine hands to bound ops in each step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+#: A kernel bound to one problem and its constants. Its arguments are in the problem's docstring.
+BoundOp = Callable[..., object]
+
+#: The slot of a padding token, which is not written to the cache.
+NO_SLOT = -1
+
+
+@dataclass(kw_only=True, eq=False)
+class Batch:
+    """Where a step's tokens stand. Tensors are int32, on the device, and shared by all layers.
+
+    When a step is replayed, the tensors and the host lists are updated in place.
+    """
+
+    #: `[tokens]`: each token's position in its sequence.
+    positions: Tensor
+    #: `[tokens]`: `block * block_size + offset`, or `NO_SLOT`.
+    slots: Tensor
+    #: `[sequences + 1]`: sequence `s` has the tokens from `query_starts[s]` to the next entry.
+    query_starts: Tensor
+    #: `[sequences]`: tokens in the cache, this step's included; 0 for a padding sequence.
+    context_lens: Tensor
+    #: `[sequences, width]`, contiguous. Entries past a context are valid but arbitrary blocks.
+    block_tables: Tensor
+    #: Copies that cost no sync to read. A kernel that reads them is not `capturable`.
+    host_query_starts: Sequence[int]
+    host_context_lens: Sequence[int]
+
+
+@dataclass(kw_only=True, eq=False)
+class Sampling:
+    """How to choose each row's token. Tensors are `[rows]`, on the device."""
+
+    #: float32; 0 is greedy.
+    temperature: Tensor
+    #: float32 in (0, 1].
+    top_p: Tensor
+    #: int32 from 1 to the size of the vocabulary.
+    top_k: Tensor
+    #: float32 in [0, 1). Drawn on the host, so that a seed means the same on every device.
+    uniform: Tensor
+    #: Every temperature is 0.
+    all_greedy: bool
+    #: Some row's top-k or top-p leaves tokens out.
+    any_truncated: bool
+
+
+class Call(NamedTuple):
+    """One bound op with its arguments. A step is a list of these, and nothing else."""
+
+    op: BoundOp
+    args: tuple[Any, ...]
+
+
+def run_calls(calls: Iterable[Call]) -> None:
+    for op, args in calls:
+        op(*args)

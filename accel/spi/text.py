@@ -1,0 +1,28 @@
+"""Small pieces of wording that findings share."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+_BINARY_UNITS = (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
+
+
+def size_text(size: float) -> str:
+    """A number of bytes as people read it, such as `1.5 GiB`."""
+    for unit, scale in _BINARY_UNITS:
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size:.0f} B"
+
+
+def choices_text(given: str, known: Iterable[str]) -> str:
+    """The fix for an unknown name: the nearest known one, if any is near, and then all of them."""
+    names = list(known)
+    nearest = difflib.get_close_matches(given.lower(), names, n=1)
+    suggestion = f"Did you mean {nearest[0]}? " if nearest else ""
+    return f"{suggestion}Choose from: {', '.join(names)}."
+
+
+def exception_text(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

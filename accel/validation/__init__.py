@@ -1,0 +1,1 @@
+"""Environment validation: probes, snapshots and rules. It never imports torch."""
