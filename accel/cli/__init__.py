@@ -1,0 +1,1 @@
+"""The `accel` command. Each command's module parses, calls the library and prints."""

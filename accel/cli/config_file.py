@@ -1,0 +1,65 @@
+"""Reads the YAML file of `--config`, as people really save it."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from accel.spi import Finding, InputError
+from accel.spi.text import choices_text
+
+_NULL_TAG = "tag:yaml.org,2002:null"
+
+
+def read_config(path: Path, names: Mapping[str, str]) -> dict[str, tuple[Any, str]]:
+    """Each option in the file, with its unparsed value and its place.
+
+    `names` maps every accepted key to its option's name.
+    """
+    import yaml
+
+    try:
+        # Nodes, not values: each option parses its own text, so YAML never guesses a type.
+        root = yaml.compose(_decode(path.read_bytes()), yaml.SafeLoader)
+    except OSError as error:
+        raise _invalid(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+    except UnicodeDecodeError:
+        raise _invalid(f"{path} is not UTF-8 or UTF-16 text.", "Save it as UTF-8.") from None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{path}, line {mark.line + 1}" if mark else str(path)
+        problem = getattr(error, "problem", None) or error
+        raise _invalid(f"{place} is not valid YAML: {problem}.") from None
+    if root is None:
+        return {}
+    if not isinstance(root, yaml.MappingNode):
+        raise _invalid(f"{path} does not hold keys and values.")
+
+    found: dict[str, tuple[Any, str]] = {}
+    for key, node in root.value:
+        place = f"{path}, line {key.start_mark.line + 1}"
+        spelled = str(key.value).strip().lstrip("-").lower().replace("-", "_")
+        if spelled not in names:
+            fix = choices_text(spelled, sorted(set(names.values())))
+            raise _invalid(f"{place}: there is no setting named {key.value!r}.", fix)
+        name = names[spelled]
+        if name in found:
+            raise _invalid(f"{place}: {name} is set a second time.", "Keep one of the two.")
+        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        if not all(isinstance(item, yaml.ScalarNode) for item in items):
+            raise _invalid(f"{place}: {name} takes a value or a list of values.")
+        value = node.value if isinstance(node, yaml.ScalarNode) else [i.value for i in items]
+        if node.tag != _NULL_TAG:
+            found[name] = (value, f"{key.value} ({place})")
+    return found
+
+
+def _decode(data: bytes) -> str:
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+
+
+def _invalid(message: str, fix: str = "Write one `key: value` on each line.") -> InputError:
+    return InputError(Finding.error("config-invalid", message, fix))

@@ -1,0 +1,75 @@
+"""`accel devices`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from accel.cli.options import JsonFlag
+from accel.cli.output import console, print_findings, print_json, printable
+from accel.registry.devices import discover
+from accel.registry.plugins import load_registry
+from accel.spi import Device, Discovery
+from accel.spi.text import size_text
+from accel.validation.probes import LiveFacts
+
+
+def command(
+    disable_plugin: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Do not load this plugin.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List each backend's devices, or why it has none.
+
+    Example: accel devices --json
+    """
+    registry = load_registry(disable_plugin or ())
+    facts = LiveFacts(registry.checks)
+    found = {backend.name: discover(backend, facts) for backend in registry.ranked_backends()}
+    auto = next((found[name].devices[0] for name in found if found[name].devices), None)
+    if as_json:
+        backends = [_backend_json(name, discovery) for name, discovery in found.items()]
+        findings = [finding for discovery in found.values() for finding in discovery.findings]
+        result = {"auto": auto.label if auto else None, "backends": backends}
+        print_json(result, [*registry.findings, *findings])
+        return
+
+    out = console()
+    for name, discovery in found.items():
+        out.print(printable(name if discovery.devices else f"{name}: no device"), style="bold")
+        for device in discovery.devices:
+            mark = "  <- auto" if device is auto else ""
+            out.print(printable(f"  {device.label}  {device.name}{mark}"))
+            for line in _describe(device):
+                out.print(printable(f"    {line}"), style="dim", soft_wrap=True)
+        print_findings(discovery.findings, stderr=False, indent=1)
+    print_findings(registry.findings)
+
+
+def _describe(device: Device) -> list[str]:
+    memory = f"{size_text(device.free_memory)} free of {size_text(device.total_memory)}"
+    if device.max_allocation:
+        memory += f", under {size_text(device.max_allocation)} at once"
+    lines = [f"memory: {memory}", f"computes in: {', '.join(device.dtypes)}"]
+    if device.features:
+        lines.append(f"features: {', '.join(sorted(device.features))}")
+    for key, value in device.details.items():
+        if isinstance(value, dict):
+            value = value.get("message", value)
+        elif isinstance(value, list | tuple):
+            value = ", ".join(map(str, value))
+        if value not in (None, ""):
+            lines.append(f"{key.replace('_', ' ')}: {value}")
+    return lines
+
+
+def _backend_json(name: str, discovery: Discovery) -> dict[str, Any]:
+    devices = [
+        {"label": device.label, **asdict(device), "features": sorted(device.features)}
+        for device in discovery.devices
+    ]
+    findings = [finding.to_json() for finding in discovery.findings]
+    return {"name": name, "devices": devices, "findings": findings}

@@ -1,0 +1,93 @@
+"""The entry point: picks the command, and turns every failure into findings and an exit status."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from accel.cli.output import print_findings, print_json
+from accel.spi import AccelError, Finding, InputError
+from accel.spi.text import exception_text
+
+#: Each is the function `command` in the module of that name.
+COMMANDS = ("devices", "run", "bench", "doctor", "explain")
+
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+#: click's UsageError, which typer does not export and, in its newer releases, has its own copy of.
+_UsageError: type[Exception] = typer.BadParameter.__mro__[1]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"accel {version('accel-backends')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """One LLM engine on any accelerator. Add --debug to any command to see tracebacks.
+
+    Example: accel run HuggingFaceTB/SmolLM2-360M-Instruct "Why is the sky blue?"
+    """
+
+
+def _app(arguments: Sequence[str]) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    # Only the command that was asked for is imported, which keeps the quick ones quick.
+    for name in arguments[:1] if arguments[0] in COMMANDS else COMMANDS:
+        app.command(name)(importlib.import_module(f"accel.cli.{name}").command)
+    return app
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    end_of_flags = arguments.index("--") if "--" in arguments else len(arguments)
+    flags = arguments[:end_of_flags]
+    arguments = [flag for flag in flags if flag != "--debug"] + arguments[end_of_flags:]
+    arguments = arguments or ["--help"]
+    try:
+        return int(_app(arguments)(arguments, prog_name="accel", standalone_mode=False) or 0)
+    except (KeyboardInterrupt, typer.Abort):
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # The reader has gone. Python flushes stdout once more on exit, which must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except Exception as error:
+        if "--debug" in flags:
+            traceback.print_exc()
+        failure = _explained(error, arguments[0])
+    print_findings(failure.findings)
+    if "--json" in flags:
+        print_json({}, failure.findings)
+    return failure.exit_status
+
+
+def _explained(error: Exception, command: str) -> AccelError:
+    if isinstance(error, AccelError):
+        return error
+    if isinstance(error, _UsageError):
+        message = error.format_message()  # type: ignore[attr-defined]
+        usage = f"accel {command} --help" if command in COMMANDS else "accel --help"
+        return InputError(Finding.error("usage", message, f"See `{usage}`."))
+    fix = "Run it again with --debug for the traceback."
+    return AccelError(Finding.error("unexpected-error", exception_text(error), fix))

@@ -1,0 +1,125 @@
+"""Gives commands their shared flags. A flag beats `ACCEL_*`, which beats the config file."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
+
+import typer
+
+from accel.cli.config_file import read_config
+from accel.engine.sampling import SamplingParams
+from accel.options import Option, OptionGroup, options_of, switch
+from accel.settings import Settings
+
+#: One config file serves every command, so a key of any of these groups is never unknown.
+SHARED_GROUPS: tuple[type[OptionGroup], ...] = (Settings, SamplingParams)
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+#: A command's parameter of this type, named `model_name`, fills `Settings.model`.
+ModelArgument = Annotated[
+    str | None, typer.Argument(metavar="MODEL", help="A hub name or a folder.", show_default=False)
+]
+_ConfigFlag = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", envvar="ACCEL_CONFIG", help="Read flags from YAML."),
+]
+_VARIABLE_PREFIX = "ACCEL_"
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace each parameter whose type is an option group by that group's flags."""
+    hints = get_type_hints(command, include_extras=True)
+    groups = {
+        name: hint
+        for name, hint in hints.items()
+        if isinstance(hint, type) and issubclass(hint, OptionGroup)
+    }
+    own = [
+        parameter.replace(annotation=hints[name], kind=inspect.Parameter.KEYWORD_ONLY)
+        for name, parameter in inspect.signature(command).parameters.items()
+        if name not in groups
+    ]
+    flags = [_flag(group, name) for group in groups.values() for name in options_of(group)]
+    parameters = [*own, *flags, _keyword("config", _ConfigFlag)]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        path = given["config"]
+        in_file = read_config(path, _accepted_keys(*groups.values())) if path else {}
+        arguments = {parameter.name: given[parameter.name] for parameter in own}
+        if "model_name" in given:
+            if given["model"] is None:
+                given["model"] = given["model_name"]
+            elif given["model_name"] is not None:
+                _shift_prompt(arguments)
+        for name, group in groups.items():
+            arguments[name] = _resolve(group, given, in_file)
+        command(**arguments)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def _shift_prompt(arguments: dict[str, Any]) -> None:
+    """With `--model`, the first argument is the one that otherwise follows MODEL."""
+    if arguments.get("prompt", "") is not None:
+        raise typer.BadParameter("give the model once, as MODEL or with --model.")
+    arguments["prompt"] = arguments["model_name"]
+
+
+def _resolve(
+    group: type[OptionGroup], flags: Mapping[str, Any], in_file: Mapping[str, tuple[Any, str]]
+) -> OptionGroup:
+    values = {}
+    for name, option in options_of(group).items():
+        variables = [_VARIABLE_PREFIX + spelling.upper() for spelling in (name, *option.aliases)]
+        variable = next((variable for variable in variables if os.environ.get(variable)), None)
+        if flags[name] not in (None, [], ()):
+            values[name] = option.read(flags[name], _flag_name(name))
+        elif variable:
+            values[name] = option.read(os.environ[variable], variable)
+        elif name in in_file:
+            values[name] = option.read(*in_file[name])
+    return group(**values)
+
+
+def _accepted_keys(*groups: type[OptionGroup]) -> dict[str, str]:
+    return {
+        spelling: name
+        for group in (*SHARED_GROUPS, *groups)
+        for name, option in options_of(group).items()
+        for spelling in (name, *option.aliases)
+    }
+
+
+def _flag(group: Any, name: str) -> inspect.Parameter:
+    option: Option = options_of(group)[name]
+    default = next(field.default for field in dataclasses.fields(group) if field.name == name)
+    names = [_flag_name(spelling) for spelling in (name, *option.aliases)]
+    shown = f" Default: {default}." if type(default) in (int, float) else ""
+    common: dict[str, Any] = {"help": option.help + shown, "show_default": False}
+    if option.parse is switch:
+        both_ways = f"{names[0]}/--no-{names[0].removeprefix('--')}"
+        return _keyword(name, Annotated[bool | None, typer.Option(both_ways, **common)])
+    # Values stay text here, so that one parser reads flags, variables and files alike.
+    flag = typer.Option(*names, metavar=option.metavar, **common)
+    if option.repeats:
+        return _keyword(name, Annotated[list[str] | None, flag])
+    return _keyword(name, Annotated[str | None, flag])
+
+
+def _keyword(name: str, annotation: Any) -> inspect.Parameter:
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _flag_name(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,95 @@
+"""The settings of a launch. They mean the same in every command and in `accel.LLM`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from accel.options import (
+    OptionGroup,
+    fraction,
+    name,
+    one_of,
+    option,
+    several,
+    switch,
+    text,
+    whole,
+)
+from accel.spi import DTYPE_BYTES
+
+AUTO = "auto"
+DUMMY = "dummy"
+_DTYPE_SYNONYMS = {
+    "half": "float16",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "float": "float32",
+    "fp32": "float32",
+}
+
+
+def _model_name(value: Any) -> str:
+    return text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def _forced_kernel(value: Any) -> str:
+    op, _, kernel = (part.strip() for part in text(value).partition("="))
+    if not op or not kernel:
+        raise ValueError("OP=NAME, such as attention=reference")
+    return f"{op.lower()}={kernel}"
+
+
+@dataclass(frozen=True)
+class Settings(OptionGroup):
+    """What to load, where, and within which limits."""
+
+    model: str | None = option(None, _model_name, "A hub name or a folder.", "MODEL")
+    device: str = option(AUTO, name, "auto, cpu, cuda, xpu or a plugin's backend.", "NAME[:N]")
+    low_bit: str | None = option(
+        None,
+        name,
+        "Convert weights while loading, to sym_int4, sym_int8 or another format.",
+        "FORMAT",
+        aliases=("load_in_low_bit",),
+    )
+    dtype: str = option(
+        AUTO,
+        one_of(AUTO, *DTYPE_BYTES, synonyms=_DTYPE_SYNONYMS),
+        "auto (as stored), float32, float16 or bfloat16.",
+        "DTYPE",
+    )
+    max_model_len: int | None = option(
+        None, whole(2), "Tokens in a prompt and its answer. Default: the model's own limit."
+    )
+    max_num_seqs: int = option(128, whole(1), "Sequences in one step.")
+    max_num_batched_tokens: int | None = option(
+        None, whole(1), "Tokens in one step. Default: 512 on a CPU, 2048 on a GPU."
+    )
+    gpu_memory_utilization: float = option(
+        0.9, fraction, "The share of the device's memory that may be used.", "SHARE"
+    )
+    kv_cache_tokens: int | None = option(
+        None, whole(2), "Hold no more than this many tokens in the KV cache."
+    )
+    load_format: str = option(
+        AUTO,
+        one_of(AUTO, "safetensors", DUMMY),
+        "auto, safetensors, or dummy for random weights.",
+        "FORMAT",
+    )
+    threads: int | None = option(None, whole(1), "CPU threads. Default: the usable cores.")
+    strict: bool = option(False, switch, "Fail rather than fall back to a reference kernel.")
+    enforce_eager: bool = option(False, switch, "Do not record and replay steps.")
+    skip_checks: bool = option(False, switch, "Launch even if a check of the machine fails.")
+    kernel: tuple[str, ...] = option(
+        (), several(_forced_kernel), "Use this kernel for an op, or fail.", "OP=NAME", repeats=True
+    )
+    disable_plugin: tuple[str, ...] = option(
+        (), several(text), "Do not load this plugin.", "NAME", repeats=True
+    )
+
+    @property
+    def forced_kernels(self) -> dict[str, str]:
+        return dict(choice.split("=", 1) for choice in self.kernel)
