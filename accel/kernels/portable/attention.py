@@ -1,0 +1,130 @@
+"""Attention through torch's SDPA, over pages that are gathered a bounded number at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+from accel.kernels.portable.pieces import scratch_bytes, spans
+from accel.spi import DTYPE_BYTES, AttentionProblem, Batch, BoundOp, Device
+
+#: All but cuDNN's, which builds a new plan for each length that it has not seen.
+_SDPA_BACKENDS = [
+    SDPBackend.FLASH_ATTENTION,
+    SDPBackend.EFFICIENT_ATTENTION,
+    SDPBackend.OVERRIDEABLE,
+    SDPBackend.MATH,
+]
+
+
+def bind_attention(problem: AttentionProblem, device: Device) -> BoundOp:
+    # SDPA's slowest form widens its inputs and holds every score, all in float32.
+    most_values = scratch_bytes(device) // DTYPE_BYTES["float32"]
+
+    def attention(
+        query: Tensor, key_cache: Tensor, value_cache: Tensor, batch: Batch, out: Tensor
+    ) -> None:
+        step = _Step(problem, most_values, key_cache, value_cache, batch)
+        starts = batch.host_query_starts
+        with sdpa_kernel(_SDPA_BACKENDS):
+            for run in step.runs():
+                tokens = slice(starts[run.start], starts[run.stop])
+                decodes = tokens.stop - tokens.start == run.stop - run.start
+                (step.decode if decodes else step.prefill)(run, query[tokens], out[tokens])
+
+    return attention
+
+
+class _Step:
+    """One layer's attention in one step."""
+
+    def __init__(
+        self,
+        problem: AttentionProblem,
+        most_values: int,
+        key_cache: Tensor,
+        value_cache: Tensor,
+        batch: Batch,
+    ) -> None:
+        self.problem = problem
+        self.most_values = most_values
+        self.caches = key_cache, value_cache
+        self.batch = batch
+
+    def runs(self) -> Iterator[slice]:
+        """The sequences to take together: a prompt alone, or neighbours with one token each."""
+        starts, lengths = self.batch.host_query_starts, self.batch.host_context_lens
+        most_keys = self.most_values // (self.problem.kv_heads * self.problem.head_dim)
+        first = 0
+        while first < len(lengths):
+            stop, longest = first + 1, lengths[first]
+            while stop < len(lengths) and starts[stop + 1] - starts[first] == stop + 1 - first:
+                longest = max(longest, lengths[stop])
+                if longest * (stop + 1 - first) > most_keys:
+                    break
+                stop += 1
+            yield slice(first, stop)
+            first = stop
+
+    def decode(self, run: slice, query: Tensor, out: Tensor) -> None:
+        """A KV head's query heads stand in for a sequence of queries, so no key is repeated."""
+        problem, host_lengths = self.problem, self.batch.host_context_lens[run]
+        longest = max(host_lengths)
+        if not longest:
+            out.zero_()
+            return
+        lengths = self.batch.context_lens[run].unsqueeze(1)
+        positions = torch.arange(longest, device=query.device).unsqueeze(0)
+        visible = None
+        if min(host_lengths) < longest:
+            visible = (positions < lengths)[:, None, None]
+            # A mask does not hide the NaN of an unwritten slot, so the last written one repeats.
+            positions = torch.minimum(positions, (lengths - 1).clamp(min=0))
+        rows = self._cache_rows(run, positions.expand(len(query), -1))
+        grouped, result = (each.unflatten(1, (problem.kv_heads, -1)) for each in (query, out))
+        kv_heads = torch.arange(problem.kv_heads, device=query.device)
+        for heads in spans(problem.kv_heads, self.most_values // (rows.numel() * problem.head_dim)):
+            keys, values = self._gather(rows, kv_heads[heads], query.dtype)
+            result[:, heads] = scaled_dot_product_attention(
+                grouped[:, heads].contiguous(), keys, values, visible, scale=problem.scale
+            )
+        if not min(host_lengths):
+            out.masked_fill_((lengths == 0).unsqueeze(2), 0.0)
+
+    def prefill(self, run: slice, query: Tensor, out: Tensor) -> None:
+        problem, length = self.problem, self.batch.host_context_lens[run.start]
+        if not length:
+            out.zero_()
+            return
+        positions = torch.arange(length, device=query.device)
+        rows = self._cache_rows(run, positions.unsqueeze(0))
+        group = problem.heads // problem.kv_heads
+        kv_heads = torch.arange(problem.heads, device=query.device) // group
+        past = length - len(query)
+        for tokens in spans(len(query), self.most_values // length):
+            first, end = past + tokens.start, past + tokens.stop
+            # SDPA's own causal mask puts the first query at the first key.
+            visible = positions[:end] <= positions[first:end, None] if first else None
+            values_a_head = end * max(end - first, problem.head_dim)
+            for heads in spans(problem.heads, self.most_values // values_a_head):
+                keys, values = self._gather(rows[:, :end], kv_heads[heads], query.dtype)
+                queries = query[tokens, heads].transpose(0, 1).unsqueeze(0)
+                result = scaled_dot_product_attention(
+                    queries, keys, values, visible, is_causal=not first, scale=problem.scale
+                )
+                out[tokens, heads] = result[0].transpose(0, 1)
+
+    def _cache_rows(self, run: slice, positions: Tensor) -> Tensor:
+        """Where `[sequences, keys]` positions of the first KV head are, among a cache's rows."""
+        size = self.problem.block_size
+        blocks = self.batch.block_tables[run].gather(1, positions // size).long()
+        return blocks * (self.problem.kv_heads * size) + positions % size
+
+    def _gather(self, rows: Tensor, kv_heads: Tensor, dtype: torch.dtype) -> list[Tensor]:
+        """Keys and values, each `[sequences, heads, keys, head_dim]`."""
+        index = rows.unsqueeze(1) + (kv_heads * self.problem.block_size).unsqueeze(1)
+        return [cache.flatten(0, 2)[index].to(dtype) for cache in self.caches]

@@ -1,0 +1,81 @@
+"""The small ops. The reference's forms never wait for the device, so these build on them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from accel.kernels.portable.pieces import scratch_bytes, spans, split_weight
+from accel.kernels.reference import ops as reference
+from accel.kernels.reference.ops import bind_rotary
+from accel.spi import (
+    ActivationProblem,
+    BoundOp,
+    Device,
+    EmbeddingProblem,
+    NormProblem,
+    SampleProblem,
+    Sampling,
+    Weight,
+)
+
+__all__ = ["bind_activation", "bind_embedding", "bind_norm", "bind_rotary", "bind_sample"]
+
+#: Sorting a row of logits also makes an int64 index for each.
+_SORT_INDEX_BYTES = 8
+
+
+def bind_embedding(problem: EmbeddingProblem, device: Device, weight: Weight) -> BoundOp:
+    lookups = [
+        (rows, reference.bind_embedding(problem, device, piece))
+        for rows, piece in split_weight(weight, device)
+    ]
+    if len(lookups) == 1:
+        return lookups[0][1]
+
+    def embedding(token_ids: Tensor, out: Tensor) -> None:
+        found = torch.empty_like(out)
+        for rows, lookup in lookups:
+            inside = token_ids.clamp(rows.start, rows.stop - 1)
+            lookup(inside - rows.start, found)
+            out.copy_(torch.where((inside == token_ids).unsqueeze(1), found, out))
+
+    return embedding
+
+
+def bind_norm(problem: NormProblem, device: Device, scale: Tensor) -> BoundOp:
+    scale = scale.to(device.torch_device)
+
+    def norm(x: Tensor, addend: Tensor | None, out: Tensor) -> None:
+        if addend is not None:
+            x.add_(addend)
+        out.copy_(functional.rms_norm(x.float(), (problem.width,), scale, problem.eps))
+
+    return norm
+
+
+def bind_activation(problem: ActivationProblem, device: Device) -> BoundOp:
+    def activation(gate_up: Tensor, out: Tensor) -> None:
+        gate, up = gate_up.split(problem.width, dim=-1)
+        torch.mul(functional.silu(gate), up, out=out)
+
+    return activation
+
+
+def bind_sample(problem: SampleProblem, device: Device) -> BoundOp:
+    sample_rows = reference.bind_sample(problem, device)
+    most_rows = scratch_bytes(device) // (problem.vocab_size * _SORT_INDEX_BYTES)
+
+    def sample(logits: Tensor, sampling: Sampling, out: Tensor) -> None:
+        if sampling.all_greedy or len(logits) <= most_rows:
+            sample_rows(logits, sampling, out)
+            return
+        tensors = {name: held for name, held in vars(sampling).items() if isinstance(held, Tensor)}
+        for rows in spans(len(logits), most_rows):
+            some = {name: tensor[rows] for name, tensor in tensors.items()}
+            sample_rows(logits[rows], replace(sampling, **some), out[rows])
+
+    return sample

@@ -1,0 +1,81 @@
+"""Keeps each allocation under a device's limit, by cutting weights and work into pieces."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from torch import Tensor
+
+from accel.spi import BoundOp, Device, LinearProblem, Weight
+
+LinearBinder = Callable[[LinearProblem, Device, Weight, Tensor | None], BoundOp]
+
+#: Pieces start at multiples of this, which keeps every kernel's rows and outputs aligned.
+_ROW_STEP = 128
+#: The largest temporary tensor. Enough work to fill a GPU, and little beside a model.
+_SCRATCH_BYTES = 2**27
+
+
+def scratch_bytes(device: Device) -> int:
+    """The size that a kernel's temporary tensors stay within."""
+    if device.max_allocation is None:
+        return _SCRATCH_BYTES
+    return min(_SCRATCH_BYTES, device.max_allocation // 2)
+
+
+def spans(length: int, step: int) -> Iterator[slice]:
+    """Cut `range(length)` into slices of `step`, or of 1 where `step` is 0."""
+    step = max(1, step)
+    return (slice(first, min(first + step, length)) for first in range(0, length, step))
+
+
+def row_spans(rows: int, most: int) -> Iterator[slice]:
+    """Slices of at most `most` rows, aligned where they are long enough for that."""
+    return spans(rows, most // _ROW_STEP * _ROW_STEP or most)
+
+
+def split_weight(weight: Weight, device: Device) -> list[tuple[slice, Weight]]:
+    """The weight as pieces that are each smaller than the largest allocation, with their rows."""
+    limit = device.max_allocation
+    row_bytes = weight.format.bytes_for(1, weight.columns)
+    if limit is None or weight.rows * row_bytes < limit:
+        return [(slice(0, weight.rows), weight)]
+
+    def piece(rows: slice) -> Weight:
+        parts = {name: part[rows] for name, part in weight.parts.items()}
+        return Weight(weight.format, rows.stop - rows.start, weight.columns, parts)
+
+    # Kept with the weight, so that two kernels get the same pieces and share their device memory.
+    return weight.packed(
+        ("pieces", limit),
+        lambda _: [
+            (rows, piece(rows)) for rows in row_spans(weight.rows, (limit - 1) // row_bytes)
+        ],
+    )
+
+
+def piecewise(bind: LinearBinder) -> LinearBinder:
+    """Let a linear kernel's `bind` take weights that are too large for one allocation."""
+
+    @functools.wraps(bind)
+    def bind_pieces(
+        problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | None
+    ) -> BoundOp:
+        bound = []
+        for rows, piece in split_weight(weight, device):
+            narrower = replace(problem, out_features=piece.rows)
+            bound.append(
+                (rows, bind(narrower, device, piece, None if bias is None else bias[rows]))
+            )
+        if len(bound) == 1:
+            return bound[0][1]
+
+        def linear(x: Tensor, out: Tensor) -> None:
+            for rows, op in bound:
+                op(x, out[:, rows])
+
+        return linear
+
+    return bind_pieces

@@ -1,0 +1,66 @@
+"""Tile sizes, which each backend supplies as data. Importing this does not import torch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatvecTile:
+    """The part of a weight that one program of the matrix-vector product reads at a time."""
+
+    rows: int
+    #: Bytes of each row, so that as much is in flight in every format.
+    row_bytes: int
+    warps: int = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatmulTile:
+    """One program's part of a matrix product."""
+
+    tokens: int
+    rows: int
+    #: Columns in each turn of the loop. Formats with wide values take fewer.
+    depth: int
+    warps: int = 4
+    stages: int = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionTile:
+    """One program's part of attention, at a head size of 128. Larger heads take less."""
+
+    #: Pairs of a token and a query head.
+    queries: int
+    keys: int
+    warps: int = 4
+    stages: int = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tunings:
+    """Tiles are powers of two. The defaults are small enough for any GPU, and serve float32."""
+
+    #: Programs that keep the device busy. Work that would make fewer is split further.
+    programs: int = 128
+    matvec: MatvecTile = MatvecTile(rows=4, row_bytes=512)
+    #: By rising `tokens`. A step takes the first that holds its tokens, or else the last.
+    matmul: tuple[MatmulTile, ...] = (
+        MatmulTile(tokens=16, rows=32, depth=32),
+        MatmulTile(tokens=32, rows=32, depth=32),
+    )
+    decode: AttentionTile = AttentionTile(queries=16, keys=16, warps=8, stages=1)
+    prefill: AttentionTile = AttentionTile(queries=16, keys=16, warps=8, stages=1)
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Tunings:
+        """Read a mapping with this record's fields, as YAML gives it. Any may be left out."""
+        tiles = {"matvec": MatvecTile, "decode": AttentionTile, "prefill": AttentionTile}
+        fields = dict(data)
+        fields.update({name: tile(**data[name]) for name, tile in tiles.items() if name in data})
+        if "matmul" in data:
+            fields["matmul"] = tuple(MatmulTile(**tile) for tile in data["matmul"])
+        return cls(**fields)

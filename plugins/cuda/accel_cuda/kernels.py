@@ -1,0 +1,107 @@
+"""The kernels of the CUDA backend, and what each asks of a card. This imports no torch."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+from accel.kernels.portable import PRIORITY as PORTABLE_PRIORITY
+from accel.kernels.portable import portable_kernels
+from accel.kernels.triton import Tunings, triton_kernels
+from accel.lowbit.formats import SYM_INT4
+from accel.spi import Device, Finding, Kernel, LinearProblem, Problem, Reason, Severity, lazy
+
+Capability = tuple[int, int]
+
+BACKEND = "cuda"
+#: Volta. Triton builds for it, though it uses tensor cores only from Ampere on.
+TRITON_NEEDS = (7, 0)
+#: Ampere.
+BFLOAT16_NEEDS = (8, 0)
+#: torch's int4 product works on tiles of this many rows and, at the least, columns.
+INT4_TILE_ROWS = 8
+INT4_TILE_COLUMNS = 32
+
+_TUNINGS_FILE = Path(__file__).with_name("tunings.yaml")
+
+
+def kernels() -> list[Kernel]:
+    int4 = Kernel(
+        name="torch-int4",
+        op="linear",
+        backend=BACKEND,
+        bind=lazy("accel_cuda.int4:bind"),
+        objections=_int4_objections,
+        features=frozenset({"bias"}),
+        priority=PORTABLE_PRIORITY + 1,
+        capturable=True,
+        layout="int4pack",
+    )
+    return [*triton_kernels(BACKEND, tunings, _triton_objections), int4, *portable_kernels(BACKEND)]
+
+
+def tunings(device: Device) -> Tunings:
+    """The tiles for a card's architecture."""
+    return (
+        _tunings_by_capability().get(_text(_capability(device)))
+        or _tunings_by_capability()["newer" if _capability(device) >= BFLOAT16_NEEDS else "older"]
+    )
+
+
+@functools.cache
+def _tunings_by_capability() -> dict[str, Tunings]:
+    import yaml
+
+    return {
+        capability: Tunings.from_data(profile["tiles"])
+        for profile in yaml.safe_load(_TUNINGS_FILE.read_text(encoding="utf-8"))
+        for capability in profile["capabilities"]
+    }
+
+
+def _triton_objections(problem: Problem, device: Device) -> Iterator[Reason]:
+    if blocker := device.details.get("triton_blocker"):
+        cause = Finding.from_json(blocker)
+        # torch's kernels take over, so it never stops a launch by itself.
+        yield Finding(cause.code, Severity.WARNING, cause.message, cause.evidence, cause.fix)
+    if _capability(device) < TRITON_NEEDS:
+        yield _too_old(device, "Triton", TRITON_NEEDS, "torch's slower kernels run in its place.")
+    elif problem.dtype == "bfloat16" and _capability(device) < BFLOAT16_NEEDS:
+        yield _too_old(device, "Triton in bfloat16", BFLOAT16_NEEDS, "Pass --dtype float16.")
+
+
+def _int4_objections(problem: LinearProblem, device: Device) -> Iterator[Reason]:
+    if problem.format != SYM_INT4.name:
+        yield f"needs {SYM_INT4.name} weights, and these are {problem.format}"
+    if problem.dtype != "bfloat16":
+        yield f"needs bfloat16 activations, and these are {problem.dtype}"
+    if problem.out_features % INT4_TILE_ROWS:
+        yield f"needs a multiple of {INT4_TILE_ROWS} rows, and there are {problem.out_features}"
+    if _capability(device) < BFLOAT16_NEEDS:
+        # Text, since another kernel always takes over and the user has nothing to do.
+        yield _shortfall(device, BFLOAT16_NEEDS)
+
+
+def _too_old(device: Device, what: str, needed: Capability, fix: str) -> Finding:
+    return Finding.warning(
+        "gpu-arch-too-old-for-kernel",
+        f"{what} {_shortfall(device, needed)}.",
+        fix,
+        found=_text(_capability(device)),
+        needed=_text(needed),
+    )
+
+
+def _shortfall(device: Device, needed: Capability) -> str:
+    found = _text(_capability(device))
+    return f"needs compute capability {_text(needed)}, and {device.name} has {found}"
+
+
+def _capability(device: Device) -> Capability:
+    major, minor = device.details["capability"]
+    return major, minor
+
+
+def _text(capability: Capability) -> str:
+    return "{}.{}".format(*capability)

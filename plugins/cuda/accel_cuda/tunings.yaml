@@ -1,0 +1,33 @@
+# Tiles for the Triton kernels; accel/kernels/triton/tunings.py describes the fields.
+# They are chosen from each architecture's shared memory and registers, and not from timings.
+# "older" and "newer" stand for any other compute capability below 8.0, and from 8.0 on.
+
+# Triton uses no tensor cores here, so the small default tiles suit.
+- capabilities: [older]
+  tiles:
+    programs: 160
+
+# 99 KiB of shared memory for a program.
+- capabilities: ["8.6", "8.9", "12.0", newer]
+  tiles:
+    programs: 160
+    matvec: &matvec {rows: 8, row_bytes: 1024, warps: 4}
+    matmul:
+      - {tokens: 16, rows: 64, depth: 128, warps: 4, stages: 3}
+      - {tokens: 64, rows: 64, depth: 64, warps: 4, stages: 3}
+      - {tokens: 128, rows: 128, depth: 64, warps: 8, stages: 2}
+    decode: {queries: 16, keys: 64, warps: 4, stages: 2}
+    prefill: {queries: 64, keys: 32, warps: 4, stages: 2}
+
+# A100: 163 KiB. H100 and B200: 227 KiB.
+- capabilities: ["8.0", "9.0", "10.0"]
+  tiles:
+    programs: 264
+    matvec: *matvec
+    matmul:
+      - {tokens: 16, rows: 64, depth: 128, warps: 4, stages: 4}
+      - {tokens: 32, rows: 64, depth: 128, warps: 4, stages: 4}
+      - {tokens: 64, rows: 64, depth: 64, warps: 4, stages: 4}
+      - {tokens: 128, rows: 128, depth: 64, warps: 8, stages: 3}
+    decode: {queries: 16, keys: 64, warps: 4, stages: 3}
+    prefill: {queries: 128, keys: 64, warps: 8, stages: 3}
