@@ -17,6 +17,7 @@ from accel.spi import (
     Severity,
 )
 from accel.spi.text import exception_text
+from accel.spi.validation import ProbeFailed
 
 AUTO = "auto"
 _DEVICE_NAME = re.compile(r"(?P<backend>[^:]+)(:(?P<index>[0-9]+))?")
@@ -36,6 +37,8 @@ def discover(backend: Backend, facts: Facts) -> Discovery:
     """A backend's devices. Without any, there is always a finding that says why."""
     try:
         discovery = backend.discover(facts)
+    except ProbeFailed as failure:
+        return Discovery(findings=(failure.finding(),))
     except Exception as error:
         message = f"Looking for {backend.name} devices failed with {exception_text(error)}"
         fix = f"Report this to the authors of the {backend.name} backend."
@@ -91,9 +94,11 @@ def _choose_best(registry: Registry, facts: Facts) -> DeviceChoice:
         # An absent vendor is no news, but hardware that is there and unusable is.
         broken = [
             replace(finding, severity=Severity.WARNING)
+            if finding.severity is Severity.ERROR
+            else finding
             for findings in passed_over.values()
             for finding in findings
-            if finding.severity in (Severity.ERROR, Severity.WARNING)
+            if finding.severity is not Severity.INFO
         ]
         return DeviceChoice(
             backend, device, discovery.devices, (*broken, chosen, *discovery.findings)

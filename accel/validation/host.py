@@ -1,0 +1,106 @@
+"""Probes of the operating system: container, CPUs, shared memory and network interfaces."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import ipaddress
+import os
+import platform
+import resource
+import socket
+import struct
+from pathlib import Path
+from typing import Any
+
+_SIOCGIFFLAGS = 0x8913
+_SIOCGIFADDR = 0x8915
+_IFF_UP = 0x1
+_IFF_LOOPBACK = 0x8
+_IFREQ = struct.Struct("16sH22x")
+_CAP_SYS_PTRACE = 19
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def system() -> dict[str, Any]:
+    release: dict[str, str] = {}
+    with contextlib.suppress(OSError):
+        release = platform.freedesktop_os_release()
+    family = {release.get("ID", ""), *release.get("ID_LIKE", "").split()}
+    managers = {"debian": "apt", "fedora": "dnf", "rhel": "dnf", "suse": "zypper", "arch": "pacman"}
+    status = dict(line.partition(":")[::2] for line in _read("/proc/self/status").splitlines())
+    memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    kernel = os.uname()
+    return {
+        "distribution": release.get("ID"),
+        "distribution_version": release.get("VERSION_ID"),
+        "package_manager": next((managers[name] for name in managers if name in family), None),
+        "kernel": kernel.release,
+        "machine": kernel.machine,
+        "wsl": "microsoft" in kernel.release.lower(),
+        "container": _container(),
+        "root": os.geteuid() == 0,
+        "cap_sys_ptrace": bool(int(status.get("CapEff", "0"), 16) >> _CAP_SYS_PTRACE & 1),
+        "online_cpus": os.sysconf("SC_NPROCESSORS_ONLN"),
+        "allowed_cpus": sorted(os.sched_getaffinity(0)),
+        "memory": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        "memlock": None if memlock == resource.RLIM_INFINITY else memlock,
+    }
+
+
+def _container() -> str | None:
+    groups = _read("/proc/1/cgroup")
+    signs = {
+        "kubernetes": "KUBERNETES_SERVICE_HOST" in os.environ or "kubepods" in groups,
+        "podman": Path("/run/.containerenv").exists(),
+        "docker": Path("/.dockerenv").exists() or "/docker" in groups,
+        "apptainer": Path("/.singularity.d").exists(),
+    }
+    return next((kind for kind, seen in signs.items() if seen), None)
+
+
+def shared_memory() -> dict[str, int]:
+    """Bytes in /dev/shm, both 0 where there is none."""
+    try:
+        usage = os.statvfs("/dev/shm")
+    except OSError:
+        return {"total": 0, "free": 0}
+    return {"total": usage.f_blocks * usage.f_frsize, "free": usage.f_bavail * usage.f_frsize}
+
+
+def interfaces() -> list[dict[str, Any]]:
+    """Each network interface. Whether it has an address is recorded, but never the address."""
+    with_ipv6 = {line.split()[-1] for line in _read("/proc/net/if_inet6").splitlines()}
+    found = []
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        for _, name in socket.if_nameindex():
+            request = _IFREQ.pack(os.fsencode(name), 0)
+            _, flags = _IFREQ.unpack(fcntl.ioctl(handle, _SIOCGIFFLAGS, request))
+            ipv4 = False
+            with contextlib.suppress(OSError):
+                ipv4 = bool(fcntl.ioctl(handle, _SIOCGIFADDR, request))
+            found.append(
+                {
+                    "name": name,
+                    "up": bool(flags & _IFF_UP),
+                    "loopback": bool(flags & _IFF_LOOPBACK),
+                    "ipv4": ipv4,
+                    "ipv6": name in with_ipv6,
+                }
+            )
+    return found
+
+
+def host_name() -> dict[str, bool]:
+    """What this host's own name resolves to, which is the address that Gloo gives its peers."""
+    try:
+        answers = socket.getaddrinfo(socket.gethostname(), None, type=socket.SOCK_STREAM)
+    except OSError:
+        return {"resolves": False, "loopback": True}
+    return {"resolves": True, "loopback": ipaddress.ip_address(answers[0][4][0]).is_loopback}
