@@ -1,0 +1,204 @@
+"""What a launch script or a .env file would set and start, learnt without running it."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from types import MappingProxyType
+from typing import NamedTuple
+
+from accel.doctor.shell import engines, files
+from accel.doctor.shell.containers import Container
+from accel.doctor.shell.launches import Launch, LaunchFinder
+from accel.doctor.shell.walk import Invocation, Walker
+from accel.doctor.shell.words import Variable, why_unknown
+from accel.spi import Finding, InputError, Severity
+
+_LONGEST_QUOTE = 200
+#: Findings get posted, so a line is quoted without the value of a token, key or password.
+_SECRET = re.compile(r"(?i)((?:token|key|secret|password)\b[= ]+)(?![\"']?\$)\S+")
+
+
+class Unfollowed(NamedTuple):
+    """A line whose effect is not known."""
+
+    line: int
+    text: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Script:
+    """A script as its launch finds things or, if it launches nothing, as it leaves them."""
+
+    path: str
+    exports: Mapping[str, str]
+    unsets: tuple[str, ...]
+    #: Exported variables whose values only running the script would tell.
+    unknown: tuple[str, ...]
+    sourced: tuple[str, ...]
+    engine: str | None
+    #: The launch flags under Accel's names, such as `tensor_parallel_size`.
+    settings: Mapping[str, engines.Value]
+    container: Container | None
+    #: The line of each variable, setting and sourced file.
+    lines: Mapping[str, int]
+    unfollowed: tuple[Unfollowed, ...]
+    #: One for each unfollowed line, and warnings about the script itself.
+    findings: tuple[Finding, ...]
+
+    def environment(self, base: Mapping[str, str]) -> dict[str, str]:
+        """What the launch sees if the script starts with `base`. A container inherits nothing."""
+        gone = {*self.unsets, *self.unknown}
+        inherited = {} if self.container else base
+        return {name: inherited[name] for name in inherited if name not in gone} | dict(
+            self.exports
+        )
+
+
+def read_script(path: str | os.PathLike[str], environ: Mapping[str, str] | None = None) -> Script:
+    """Read a shell script or a .env file. `environ` holds the variables that it would inherit."""
+    path = Path(path)
+    saved = files.read_text(path)
+    is_env_file = files.is_env_file(path, saved.text)
+    folder = _Folder(path.parent)
+    inherited = {name: Variable(value, exported=True) for name, value in (environ or {}).items()}
+    walker = Walker(inherited, folder.sourced_text)
+    walker.walk(files.env_file_as_script(saved.text) if is_env_file else saved.text)
+    gaps = walker.gaps
+    if is_env_file:
+        gaps += [(i.arguments[0].line, "it is not NAME=value") for i in walker.invocations]
+    launch = _main_launch(walker, folder)
+    variables = {name: v for name, v in launch.invocation.variables.items() if v.line}
+    values = {n: v.value for n, v in variables.items() if v.exported and v.value is not None}
+    unknown = {name: reason for name in values if (reason := why_unknown(values[name]))}
+    gaps += [(variables[n].line, f"the value of {n} is unknown: {unknown[n]}") for n in unknown]
+    settings, setting_lines = _settings(launch, gaps)
+    unfollowed = _quoted(gaps, saved.text)
+    warnings = [] if is_env_file else _warnings(path, saved, launch)
+    lines = {name: v.line for name, v in variables.items() if v.exported or v.value is None}
+    return Script(
+        path=str(path),
+        exports=MappingProxyType({n: value for n, value in values.items() if n not in unknown}),
+        unsets=tuple(n for n, v in variables.items() if v.value is None and not v.exported),
+        unknown=tuple(unknown),
+        sourced=tuple(launch.invocation.sourced),
+        engine=launch.engine,
+        settings=MappingProxyType(settings),
+        container=launch.container,
+        lines=MappingProxyType(lines | launch.invocation.sourced | setting_lines),
+        unfollowed=unfollowed,
+        findings=(*warnings, *(_skipped(path, item) for item in unfollowed)),
+    )
+
+
+@dataclass(frozen=True)
+class _Folder:
+    """The files that a script names, looked for from the script's own folder."""
+
+    path: Path
+
+    def text(self, name: str) -> str | None:
+        try:
+            file = self.path / name
+            return files.read_text(file).text if file.is_file() else None
+        except (InputError, OSError):
+            return None
+
+    def sourced_text(self, name: str) -> str | None:
+        # The user's own files are followed. Toolkits' set-up scripts search the machine.
+        is_toolkit = Path(name).is_absolute() or re.search(r"(vars\.sh|activate|conda\.sh)$", name)
+        return None if is_toolkit else self.text(name)
+
+    def variables(self, name: str) -> dict[str, str] | None:
+        """A `--env-file`, in which Docker takes everything after the = as it stands."""
+        text = self.text(name)
+        return None if text is None else dict(re.findall(r"(?m)^[ \t]*(\w+)=(.*)$", text))
+
+
+def _main_launch(walker: Walker, folder: _Folder) -> Launch:
+    """The first launch of a known engine, or else the last of any Python program or container."""
+    finder = LaunchFinder(folder.sourced_text, folder.variables, walker.gaps)
+    launches = [launch for started in walker.invocations for launch in finder.launches(started)]
+    if not launches:
+        return Launch(None, Invocation((), walker.variables, walker.sourced))
+    main, *others = [launch for launch in launches if launch.engine] or launches[-1:]
+    line = main.invocation.arguments[0].line
+    for other in others:
+        reason = f"only the launch at line {line} is checked"
+        walker.gaps.append((other.invocation.arguments[0].line, reason))
+    if main.invocation.depends_on:
+        reason = f"it is not known whether this leads to the launch at line {line}"
+        walker.gaps.append((main.invocation.depends_on, reason))
+    return main
+
+
+def _settings(
+    launch: Launch, gaps: list[tuple[int, str]]
+) -> tuple[dict[str, engines.Value], dict[str, int]]:
+    arguments = launch.invocation.arguments
+    given = engines.given_settings(launch.engine, arguments, launch.invocation.variables)
+    settings = {}
+    for name, argument in given.items():
+        reason = why_unknown(argument.text)
+        try:
+            if not reason and (value := engines.convert(name, argument.text)) is not None:
+                settings[name] = value
+        except ValueError:
+            reason = f"{argument.text!r} is not a valid value"
+        if reason:
+            gaps.append((argument.line, f"{name} is unknown: {reason}"))
+    if settings.pop("config", None):
+        gaps.append((given["config"].line, "the settings in the --config file are not read"))
+    for before, argument in pairwise(arguments):
+        reason = why_unknown(argument.text)
+        if reason and not re.match("-|.*=", before.text) and argument not in given.values():
+            gaps.append((argument.line, f"it may pass more flags: {reason}"))
+    return settings, {name: given[name].line for name in settings}
+
+
+def _quoted(gaps: list[tuple[int, str]], text: str) -> tuple[Unfollowed, ...]:
+    lines = dict(enumerate(text.split("\n"), start=1))
+    return tuple(
+        Unfollowed(n, _SECRET.sub(r"\1...", lines.get(n, "").strip())[:_LONGEST_QUOTE], reason)
+        for n, reason in sorted(set(gaps))
+    )
+
+
+def _skipped(path: Path, item: Unfollowed) -> Finding:
+    return Finding(
+        "script-not-followed",
+        Severity.SKIPPED,
+        f"Line {item.line} of {path} was not followed: {item.reason}.",
+        {"line": item.line, "text": item.text},
+        "If it matters, run accel doctor from a shell that is set up as the script sets it, "
+        "with the launch's flags.",
+    )
+
+
+def _warnings(path: Path, saved: files.SavedText, launch: Launch) -> Iterator[Finding]:
+    if saved.oddities:
+        yield Finding.warning(
+            "script-windows-text",
+            f"{path} has {' and '.join(saved.oddities)}, which a Linux shell misreads. "
+            "It is checked as if it had not.",
+            f"Save it as plain UTF-8 with LF line ends: dos2unix -- {shlex.quote(str(path))}",
+        )
+    for name, variable in launch.invocation.variables.items():
+        # A variable that the script itself never reads can only be meant for the launch.
+        is_read = re.search(rf"\$\{{?{re.escape(name)}\b|\(\(.*\b{re.escape(name)}\b", saved.text)
+        is_lost = variable.line and variable.value and not variable.exported and not is_read
+        if is_lost and name.isupper() and "_" in name:
+            yield Finding.warning(
+                "script-variable-not-exported",
+                f"Line {variable.line} of {path} sets {name} without exporting it, "
+                "so the launch does not see it.",
+                f"Write `export {name}=...`.",
+                line=variable.line,
+                variable=name,
+            )

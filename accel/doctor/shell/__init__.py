@@ -1,0 +1,1 @@
+"""Reads shell scripts as far as that can be done without running anything."""

@@ -1,0 +1,152 @@
+"""Recognises engines on a command line, and gives their flags Accel's names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from accel.doctor.shell.walk import Argument
+from accel.doctor.shell.words import Variable
+
+Value = str | int | float
+
+#: Matched against a program's name, a Python module or an image. The first match counts.
+_ENGINES = {
+    "ipex-llm": r"ipex_llm\..*|.*/ipex-llm-serving.*",
+    "accel": r"accel|accel\.cli.*",
+    "vllm": r"vllm|vllm\..*|.*/vllm(-[\w-]+)?([:@].*)?",
+    "sglang": r"sglang|sglang(_router)?\..*|.*/sglang([:@].*)?",
+    "tgi": r"text-generation-launcher|.*/text-generation-inference([:@].*)?",
+    "llama.cpp": r"llama-(server|cli|bench)|llama_cpp\..*|.*/llama\.cpp([:@].*)?",
+    "ollama": r"ollama|.*/ollama([:@].*)?",
+    "deepspeed": r"deepspeed|mii\..*",
+    "torchrun": r"torchrun|torch\.distributed\.(run|launch)",
+}
+#: These start another program, which may be an engine itself.
+LAUNCHERS = ("deepspeed", "torchrun")
+#: The subcommands after which the model's name stands alone.
+_MODEL_COMMANDS = ("serve", "run", "bench", "plan", "verify", "convert", "doctor")
+_DTYPES = {
+    "half": "float16",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "float": "float32",
+    "fp32": "float32",
+}
+#: Values that leave the choice to the engine.
+_AUTOMATIC = ("auto", "-1", "gpu")
+
+
+def _count(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def _tokens(text: str) -> int:
+    """As in vLLM, 32k is 32,000 and 32K is 32,768."""
+    scale = {"k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}.get(text[-1:])
+    return _count(str(int(float(text[:-1]) * scale)) if scale else text)
+
+
+def _share(text: str) -> float:
+    if not 0 < float(text) <= 1:
+        raise ValueError(text)
+    return float(text)
+
+
+@dataclass(frozen=True)
+class _Setting:
+    convert: Callable[[str], Value] = str
+    #: Spellings beside the setting's own name.
+    flags: tuple[str, ...] = ()
+    #: The variable that text-generation-inference reads in the flag's place.
+    tgi_variable: str = ""
+
+
+_SETTINGS = {
+    "model": _Setting(str, ("--model-path", "--model-id", "--model-name-or-path"), "MODEL_ID"),
+    "device": _Setting(),
+    "dtype": _Setting(lambda text: _DTYPES.get(text, text), ("--torch-dtype",), "DTYPE"),
+    "low_bit": _Setting(str, ("--load-in-low-bit",)),
+    "quantization": _Setting(str, ("--quantize",), "QUANTIZE"),
+    "kv_cache_dtype": _Setting(),
+    "load_format": _Setting(),
+    "max_model_len": _Setting(
+        _tokens, ("--context-length", "--max-total-tokens", "--ctx-size"), "MAX_TOTAL_TOKENS"
+    ),
+    "tensor_parallel_size": _Setting(
+        _count, ("-tp", "--tp", "--tp-size", "--num-shard", "--tensor-parallel"), "NUM_SHARD"
+    ),
+    "pipeline_parallel_size": _Setting(_count, ("-pp", "--pp", "--pp-size")),
+    "data_parallel_size": _Setting(_count, ("-dp", "--dp", "--dp-size")),
+    "gpu_memory_utilization": _Setting(
+        _share, ("--mem-fraction-static", "--cuda-memory-fraction"), "CUDA_MEMORY_FRACTION"
+    ),
+    "threads": _Setting(_count),
+    # torchrun takes a range, MIN:MAX.
+    "nodes": _Setting(lambda text: _count(text.split(":")[0]), ("--nnodes", "--num-nodes")),
+    "processes": _Setting(_count, ("--nproc-per-node", "--num-gpus", "--num-processes")),
+    "config": _Setting(),
+}
+_FLAGS = {
+    flag: name
+    for name, setting in _SETTINGS.items()
+    for flag in ("--" + name.replace("_", "-"), *setting.flags)
+}
+#: Short flags that mean something else to other programs.
+_OWN_FLAGS = {
+    "vllm": {"-q": "quantization"},
+    "llama.cpp": {"-m": "model", "-c": "max_model_len", "-t": "threads"},
+}
+_MPI_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra")
+_MPI_FLAGS = {"-n": "processes", "-np": "processes"}
+
+
+def engine_named(name: str) -> str | None:
+    return next((engine for engine, form in _ENGINES.items() if re.fullmatch(form, name)), None)
+
+
+def convert(setting: str, text: str) -> Value | None:
+    """The typed value, or None where the engine is left to choose. Raises ValueError."""
+    if text in _AUTOMATIC or (setting, text) == ("max_model_len", "0"):
+        return None
+    try:
+        return _SETTINGS[setting].convert(text)
+    except OverflowError as error:
+        raise ValueError(text) from error
+
+
+def given_settings(
+    engine: str | None, arguments: Sequence[Argument], variables: Mapping[str, Variable]
+) -> dict[str, Argument]:
+    """Each setting's text. A flag beats a variable, and a later flag an earlier one."""
+    given = {}
+    for name, setting in _SETTINGS.items():
+        source = {"tgi": setting.tgi_variable, "accel": f"ACCEL_{name.upper()}"}.get(engine or "")
+        variable = variables.get(source or "")
+        if variable and variable.exported and variable.value:
+            given[name] = Argument(variable.value, variable.line)
+    return given | dict(_flags(engine, arguments))
+
+
+def _flags(engine: str | None, arguments: Sequence[Argument]) -> Iterator[tuple[str, Argument]]:
+    flags = _FLAGS | _OWN_FLAGS.get(engine or "", {})
+    if any(argument.text.rpartition("/")[2] in _MPI_LAUNCHERS for argument in arguments):
+        flags |= _MPI_FLAGS
+    for index, argument in enumerate(arguments):
+        flag, equals, value = argument.text.partition("=")
+        following = arguments[index + 1] if index + 1 < len(arguments) else None
+        has_operand = following and not re.match(r"-\D", following.text)
+        name = flags.get(flag.replace("_", "-"))
+        if flag in _MODEL_COMMANDS and index and engine_named(program_name(arguments[index - 1])):
+            name = "model"
+        if name and equals:
+            yield name, Argument(value, argument.line)
+        elif name and following and has_operand:
+            yield name, following
+
+
+def program_name(argument: Argument) -> str:
+    return argument.text.rpartition("/")[2]
