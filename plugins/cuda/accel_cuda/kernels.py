@@ -19,9 +19,8 @@ BACKEND = "cuda"
 TRITON_NEEDS = (7, 0)
 #: Ampere.
 BFLOAT16_NEEDS = (8, 0)
-#: torch's int4 product works on tiles of this many rows and, at the least, columns.
+#: torch's int4 product works on whole tiles of this many rows.
 INT4_TILE_ROWS = 8
-INT4_TILE_COLUMNS = 32
 
 _TUNINGS_FILE = Path(__file__).with_name("tunings.yaml")
 
@@ -43,10 +42,8 @@ def kernels() -> list[Kernel]:
 
 def tunings(device: Device) -> Tunings:
     """The tiles for a card's architecture."""
-    return (
-        _tunings_by_capability().get(_text(_capability(device)))
-        or _tunings_by_capability()["newer" if _capability(device) >= BFLOAT16_NEEDS else "older"]
-    )
+    known, capability = _tunings_by_capability(), _capability(device)
+    return known.get(_text(capability), known["newer" if capability >= BFLOAT16_NEEDS else "older"])
 
 
 @functools.cache

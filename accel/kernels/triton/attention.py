@@ -1,0 +1,247 @@
+"""Paged attention over a batch that mixes prompts and decoding sequences.
+
+A tile's rows are the query heads of one KV head, for as many tokens as fit, so that each key is
+read once for all of them. When every sequence has one token there are too few tiles to fill a GPU:
+the keys are then split among programs, and a second kernel merges their results. Grids follow from
+the shapes of the tensors alone, never from their contents, so a graph can hold the launches.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from accel.kernels.triton.common import MIN_DOT_SIZE, cdiv, dot, power_of_two, store
+from accel.kernels.triton.tunings import AttentionTile, Tunings
+from accel.spi import DTYPE_BYTES, AttentionProblem, Batch, BoundOp, Device
+
+#: The bytes of one head for which tiles are tuned: 128 values of 16 bits.
+_TUNED_HEAD_BYTES = 256
+_MOST_SPLITS = 32
+#: Below any real score, yet finite, so that a row which has seen no key makes no NaN.
+_NO_SCORE = tl.constexpr(-1e30)
+_METADATA = ["query_starts", "context_lens", "block_tables"]
+
+
+@triton.jit
+def _find_sequence(
+    query_starts: tl.tensor, sequence_count: tl.tensor, tile: tl.tensor, TOKENS: tl.constexpr
+) -> tl.tensor:
+    """The tiles of sequence `s` start at `query_starts[s] // TOKENS + s`, and never overlap."""
+    low, high = sequence_count * 0, sequence_count
+    while high - low > 1:
+        middle = (low + high) // 2
+        reached = tl.load(query_starts + middle) // TOKENS + middle <= tile
+        low, high = tl.where(reached, middle, low), tl.where(reached, high, middle)
+    return low
+
+
+@triton.jit(
+    do_not_specialize=["sequence_count", "table_width"], do_not_specialize_on_alignment=_METADATA
+)
+def _attend(
+    query: tl.tensor,
+    key_cache: tl.tensor,
+    value_cache: tl.tensor,
+    query_starts: tl.tensor,
+    context_lens: tl.tensor,
+    block_tables: tl.tensor,
+    out: tl.tensor,
+    log_sums: tl.tensor,
+    sequence_count: tl.int32,
+    table_width: tl.int32,
+    query_stride: tl.int32,
+    out_stride: tl.int32,
+    LOG2_SCALE: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    GROUP: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
+    PADDED_DIM: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
+    DECODE: tl.constexpr,
+    QUERIES: tl.constexpr,
+    TOKENS: tl.constexpr,
+    HEADS: tl.constexpr,
+    KEYS: tl.constexpr,
+) -> None:
+    """A tile has `QUERIES` rows, of which `TOKENS * HEADS` are used.
+
+    With `log_sums`, each split of the keys has a row of its own in that and in `out`.
+    """
+    split, splits = tl.program_id(2), tl.num_programs(2)
+    if DECODE:
+        sequence = tl.program_id(0)
+        query_start, query_len, first_token = sequence, 1, 0
+    else:
+        # A prompt's last tiles have the most keys, so they start first.
+        tile = tl.num_programs(0) - 1 - tl.program_id(0)
+        sequence = _find_sequence(query_starts, sequence_count, tile, TOKENS)
+        query_start = tl.load(query_starts + sequence)
+        query_len = tl.load(query_starts + sequence + 1) - query_start
+        first_token = (tile - query_start // TOKENS - sequence) * TOKENS
+        if first_token >= query_len:
+            return
+    context_len = tl.load(context_lens + sequence)
+    past_len = context_len - query_len
+
+    # A group that is larger than a tile takes several.
+    GROUP_TILES: tl.constexpr = (GROUP + HEADS - 1) // HEADS
+    kv_head = tl.program_id(1) // GROUP_TILES
+    rows = tl.arange(0, QUERIES)
+    tokens = first_token + rows // HEADS
+    members = tl.program_id(1) % GROUP_TILES * HEADS + rows % HEADS
+    heads = kv_head * GROUP + members
+    used = (rows < TOKENS * HEADS) & (tokens < query_len) & (members < GROUP)
+    dims = tl.arange(0, PADDED_DIM)[None, :]
+    inside = used[:, None] & (dims < HEAD_DIM)
+    query_rows = (query_start + tokens).to(tl.int64)
+    query_cells = (query_rows * query_stride + heads * HEAD_DIM)[:, None] + dims
+    queries = tl.load(query + query_cells, mask=inside, other=0.0)
+
+    key_count = tl.minimum(past_len + first_token + TOKENS, context_len)
+    turns = tl.cdiv(tl.cdiv(key_count, KEYS), splits)
+    table = block_tables + sequence.to(tl.int64) * table_width
+    best = tl.full((QUERIES,), _NO_SCORE, tl.float32)
+    total = tl.zeros((QUERIES,), tl.float32)
+    result = tl.zeros((QUERIES, PADDED_DIM), tl.float32)
+    for turn in range(split * turns, tl.minimum((split + 1) * turns, tl.cdiv(key_count, KEYS))):
+        positions = turn * KEYS + tl.arange(0, KEYS)
+        written = positions < key_count
+        blocks = tl.load(table + positions // BLOCK_SIZE, mask=written, other=0).to(tl.int64)
+        cache_rows = (blocks * KV_HEADS + kv_head) * BLOCK_SIZE + positions % BLOCK_SIZE
+        cells = cache_rows[:, None] * HEAD_DIM + dims
+        # Unwritten slots are never read: a weight of 0 would not hide their NaN.
+        readable = written[:, None] & (dims < HEAD_DIM)
+        keys = _cached(key_cache + cells, readable, queries.dtype)
+        values = _cached(value_cache + cells, readable, queries.dtype)
+
+        scores = dot(queries, tl.trans(keys), tl.zeros((QUERIES, KEYS), tl.float32)) * LOG2_SCALE
+        scores = tl.where(positions[None, :] <= past_len + tokens[:, None], scores, -float("inf"))
+        new_best = tl.maximum(best, tl.max(scores, axis=1))
+        weights = tl.exp2(scores - new_best[:, None])
+        fade = tl.exp2(best - new_best)
+        total = total * fade + tl.sum(weights, axis=1)
+        result = dot(weights.to(queries.dtype), values, result * fade[:, None])
+        best = new_best
+
+    # The best key weighs 1, so this changes only a row without keys, which gets zeros.
+    total = tl.maximum(total, 1.0)
+    out_rows = query_rows * splits + split
+    out_cells = (out_rows * out_stride + heads * HEAD_DIM)[:, None] + dims
+    store(out + out_cells, result * (1.0 / total)[:, None], inside)
+    if log_sums is not None:
+        tl.store(log_sums + out_rows * (KV_HEADS * GROUP) + heads, best + tl.log2(total), mask=used)
+
+
+@triton.jit
+def _cached(pointers: tl.tensor, readable: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    entries = tl.load(pointers, mask=readable, other=0.0)
+    if entries.dtype != DTYPE:
+        entries = entries.to(tl.float32).to(DTYPE)
+    return entries
+
+
+@triton.jit(do_not_specialize=["splits"])
+def _merge(
+    partials: tl.tensor,
+    log_sums: tl.tensor,
+    out: tl.tensor,
+    splits: tl.int32,
+    out_stride: tl.int32,
+    HEAD_DIM: tl.constexpr,
+    PADDED_DIM: tl.constexpr,
+    MOST_SPLITS: tl.constexpr,
+) -> None:
+    token, head = tl.program_id(0).to(tl.int64), tl.program_id(1)
+    each = tl.arange(0, MOST_SPLITS)
+    dims = tl.arange(0, PADDED_DIM)
+    rows = (token * splits + each) * tl.num_programs(1) + head
+    sizes = tl.load(log_sums + rows, mask=each < splits, other=-float("inf"))
+    inside = (each < splits)[:, None] & (dims < HEAD_DIM)[None, :]
+    results = tl.load(partials + rows[:, None] * HEAD_DIM + dims[None, :], mask=inside, other=0.0)
+    weights = tl.exp2(sizes - tl.max(sizes))
+    merged = tl.sum(results * weights[:, None], axis=0) / tl.sum(weights)
+    store(out + token * out_stride + head * HEAD_DIM + dims, merged, dims < HEAD_DIM)
+
+
+def bind(tunings: Tunings, problem: AttentionProblem, device: Device) -> BoundOp:
+    decode = _constants(problem, tunings.decode, decodes=True)
+    prefill = _constants(problem, tunings.prefill, decodes=False)
+
+    def attention(
+        query: Tensor, key_cache: Tensor, value_cache: Tensor, batch: Batch, out: Tensor
+    ) -> None:
+        tokens, (sequences, table_width) = len(query), batch.block_tables.shape
+        if not tokens:
+            return
+        constants = decode if tokens == sequences else prefill
+        head_tiles = problem.kv_heads * cdiv(constants["GROUP"], constants["HEADS"])
+        if constants is decode:
+            turns = cdiv(table_width * problem.block_size, constants["KEYS"])
+            tiles = sequences
+            splits = max(1, min(tunings.programs // (tiles * head_tiles), turns, _MOST_SPLITS))
+        else:
+            tiles, splits = tokens // constants["TOKENS"] + sequences, 1
+        target, log_sums = out, None
+        if splits > 1:
+            target = out.new_empty(tokens * splits, *out.shape[1:], dtype=torch.float32)
+            log_sums = target.new_empty(target.shape[:2])
+        _attend[(tiles, head_tiles, splits)](
+            query,
+            key_cache,
+            value_cache,
+            batch.query_starts,
+            batch.context_lens,
+            batch.block_tables,
+            target,
+            log_sums,
+            sequences,
+            table_width,
+            query.stride(0),
+            target.stride(0),
+            **constants,
+        )
+        if splits > 1:
+            _merge[(tokens, problem.heads)](
+                target,
+                log_sums,
+                out,
+                splits,
+                out.stride(0),
+                HEAD_DIM=problem.head_dim,
+                PADDED_DIM=constants["PADDED_DIM"],
+                MOST_SPLITS=_MOST_SPLITS,
+            )
+
+    return attention
+
+
+def _constants(problem: AttentionProblem, tile: AttentionTile, decodes: bool) -> dict[str, Any]:
+    padded_dim = max(MIN_DOT_SIZE, power_of_two(problem.head_dim))
+    value_bytes = max(DTYPE_BYTES[problem.dtype], DTYPE_BYTES[problem.cache_dtype])
+    excess = cdiv(padded_dim * value_bytes, _TUNED_HEAD_BYTES)
+    queries, keys = (max(MIN_DOT_SIZE, size // excess) for size in (tile.queries, tile.keys))
+    tile = replace(tile, queries=queries, keys=keys)
+    group = problem.heads // problem.kv_heads
+    heads = min(group, tile.queries)
+    return {
+        "LOG2_SCALE": problem.scale * math.log2(math.e),
+        "KV_HEADS": problem.kv_heads,
+        "GROUP": group,
+        "HEAD_DIM": problem.head_dim,
+        "PADDED_DIM": padded_dim,
+        "BLOCK_SIZE": problem.block_size,
+        "DECODE": decodes,
+        "QUERIES": tile.queries,
+        "TOKENS": 1 if decodes else tile.queries // heads,
+        "HEADS": heads,
+        "KEYS": tile.keys,
+        "num_warps": tile.warps,
+        "num_stages": tile.stages,
+    }

@@ -1,0 +1,40 @@
+"""What the Triton kernels share.
+
+They all keep three rules. An offset that grows with a weight, the cache or the batch is int64. A
+number that changes from step to step is never specialized on, so that no step waits for the
+compiler. No program reads what another of the same launch writes, so results never vary.
+"""
+
+from __future__ import annotations
+
+import triton
+import triton.language as tl
+
+#: `tl.dot` takes nothing narrower.
+MIN_DOT_SIZE = 16
+
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+@triton.jit
+def dot(left: tl.tensor, right: tl.tensor, total: tl.tensor) -> tl.tensor:
+    """`total + left @ right`, summed in float32."""
+    if _INTERPRETED:
+        # The interpreter multiplies the bits of bfloat16 values as if they were integers.
+        left, right = left.to(tl.float32), right.to(tl.float32)
+    # By default float32 inputs would be rounded to 10 bits.
+    return tl.dot(left, right, total, input_precision="ieee")
+
+
+@triton.jit
+def store(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
+    tl.store(pointers, values.to(pointers.dtype.element_ty), mask=mask)
+
+
+def cdiv(length: int, step: int) -> int:
+    """Triton's own costs a microsecond a call, which adds up over a step's launches."""
+    return -(-length // step)
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()

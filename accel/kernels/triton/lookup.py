@@ -1,0 +1,106 @@
+"""Expands rows of a weight: for the embedding, and for a dense product on the vendor's BLAS."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from accel.kernels.portable.linear import over_tiles
+from accel.kernels.portable.pieces import piecewise, split_weight
+from accel.kernels.triton.common import cdiv, store
+from accel.kernels.triton.readers import read_tile, stored
+from accel.kernels.triton.tunings import Tunings
+from accel.spi import BoundOp, Device, EmbeddingProblem, LinearProblem, Weight
+
+_ROWS = 8
+_DEPTH = 512
+
+
+@triton.jit(
+    do_not_specialize=["count", "shift", "row_count"], do_not_specialize_on_alignment=["ids"]
+)
+def _expand(
+    ids: tl.tensor,
+    parts: tl.tuple,
+    out: tl.tensor,
+    count: tl.int32,
+    shift: tl.int32,
+    row_count: tl.int32,
+    out_stride: tl.int32,
+    FORMAT: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    ROWS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    """`out[i]` becomes row `ids[i] + shift`, or without ids `i + shift`, if there is such a row."""
+    places = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    rows = shift + (places if ids is None else tl.load(ids + places, mask=places < count, other=0))
+    found = (places < count) & (rows >= 0) & (rows < row_count)
+    first = tl.program_id(1) * DEPTH
+    tile = read_tile(parts, tl.where(found, rows, 0).to(tl.int64), first, FORMAT, COLUMNS, DEPTH)
+    columns = first + tl.arange(0, DEPTH)[None, :]
+    out_rows = out + places.to(tl.int64)[:, None] * out_stride
+    store(out_rows + columns, tile.to(tl.float32), found[:, None] & (columns < COLUMNS))
+
+
+def _expander(weight: Weight, device: Device) -> Callable[[Tensor | None, int, Tensor], None]:
+    # The weight itself holds the host's copy, so the function must not keep it alive.
+    parts, format = stored(weight, device).parts, weight.format.name
+    rows, columns = weight.rows, weight.columns
+
+    def expand(ids: Tensor | None, shift: int, out: Tensor) -> None:
+        _expand[(cdiv(len(out), _ROWS), cdiv(columns, _DEPTH))](
+            ids,
+            parts,
+            out,
+            len(out),
+            shift,
+            rows,
+            out.stride(0),
+            FORMAT=format,
+            COLUMNS=columns,
+            ROWS=_ROWS,
+            DEPTH=_DEPTH,
+        )
+
+    return expand
+
+
+def bind_embedding(
+    tunings: Tunings, problem: EmbeddingProblem, device: Device, weight: Weight
+) -> BoundOp:
+    pieces = [
+        (rows.start, _expander(piece, device)) for rows, piece in split_weight(weight, device)
+    ]
+
+    def embedding(token_ids: Tensor, out: Tensor) -> None:
+        for first_row, expand in pieces if len(out) else ():
+            expand(token_ids, -first_row, out)
+
+    return embedding
+
+
+def bind_tiles(
+    tunings: Tunings, problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | None
+) -> BoundOp:
+    """Over a long prompt, expanding a weight once costs less than unpacking it for every tile."""
+    return _bind_tiles(problem, device, weight, bias)
+
+
+@piecewise
+def _bind_tiles(
+    problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | None
+) -> BoundOp:
+    expand, dtype = _expander(weight, device), getattr(torch, problem.dtype)
+
+    def tile(rows: slice) -> Tensor:
+        shape = (rows.stop - rows.start, problem.in_features)
+        values = torch.empty(shape, dtype=dtype, device=device.torch_device)
+        expand(None, rows.start, values)
+        return values
+
+    return over_tiles(problem, device, tile, bias)
