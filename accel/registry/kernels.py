@@ -9,9 +9,12 @@ from typing import Any
 from accel.kernels.reference import NAME as REFERENCE
 from accel.kernels.reference import reference_kernel
 from accel.registry.plugins import Registry
+from accel.registry.racing import JOIN, SHAPE_CLASSES, Race
 from accel.spi import BoundOp, Device, Finding, InputError, Kernel, LaunchError, Problem, Reason
 from accel.spi.findings import unique
 from accel.spi.text import choices_text, exception_text
+
+_SELF_TEST_FAILED = "kernel-self-test-failed"
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class KernelChoice:
     kernel: Kernel
     #: Every reason against each kernel that would have been preferred.
     refused: Mapping[str, tuple[Reason, ...]]
+    #: Where there was a race: the time of a call, by shape class and kernel.
+    seconds: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
 
 @dataclass
@@ -32,10 +37,13 @@ class KernelPicker:
     device: Device
     #: Falling back to a reference op is an error.
     strict: bool = False
-    #: Run each kernel against the reference first. Off, nothing touches the device or torch.
+    #: Run each kernel against the reference first, and race those that name a layout. Off,
+    #: nothing touches the device or torch.
     self_test: bool = True
     #: The only kernel to consider for an op, by the op's name.
     forced: Mapping[str, str] = field(default_factory=dict)
+    #: Steps will not be recorded, so a race records nothing and counts the cost of each launch.
+    eager: bool = False
     choices: dict[Problem, KernelChoice] = field(default_factory=dict, init=False)
 
     def choose(self, problem: Problem) -> KernelChoice:
@@ -50,10 +58,10 @@ class KernelPicker:
         """The chosen kernel of each op; where an op has several, their names joined by `+`."""
         by_op: dict[str, set[str]] = {}
         for problem, choice in self.choices.items():
-            by_op.setdefault(problem.op, set()).add(choice.kernel.name)
+            by_op.setdefault(problem.op, set()).update(choice.kernel.name.split(JOIN))
         # The reference comes first, so that a partial fallback is as plain as a whole one.
         return {
-            op: "+".join(sorted(names, key=lambda name: (name != REFERENCE, name)))
+            op: JOIN.join(sorted(names, key=lambda name: (name != REFERENCE, name)))
             for op, names in by_op.items()
         }
 
@@ -80,11 +88,17 @@ class KernelPicker:
 
     def _choose(self, problem: Problem) -> KernelChoice:
         refused: dict[str, tuple[Reason, ...]] = {}
-        for kernel in self._candidates(problem):
-            reasons = self._reasons_against(kernel, problem)
-            if not reasons:
+        candidates = self._candidates(problem)
+        while candidates:
+            kernel = candidates.pop(0)
+            if reasons := self._reasons_against(kernel, problem):
+                refused[kernel.name] = reasons
+            elif not (self.self_test and kernel.layout and problem.op in SHAPE_CLASSES):
                 return KernelChoice(problem, kernel, refused)
-            refused[kernel.name] = reasons
+            elif choice := self._race(problem, kernel, candidates, refused):
+                return choice
+            else:
+                candidates = [other for other in candidates if not other.layout]
 
         forced = self.forced.get(problem.op)
         if forced == REFERENCE or not (forced or self.strict):
@@ -98,6 +112,34 @@ class KernelPicker:
             problem=repr(problem),
         )
         raise LaunchError(refusal, *unique(_findings_among(refused)))
+
+    def _race(
+        self,
+        problem: Problem,
+        favourite: Kernel,
+        others: list[Kernel],
+        refused: dict[str, tuple[Reason, ...]],
+    ) -> KernelChoice | None:
+        """The fastest kernels, or None if all fail. Those that fail are added to `refused`."""
+        kernels = [favourite]
+        for kernel in (other for other in others if other.layout):
+            reasons = self._reasons_against(kernel, problem)
+            if not reasons:
+                kernels.append(kernel)
+            elif any(isinstance(r, Finding) and r.code == _SELF_TEST_FAILED for r in reasons):
+                refused[kernel.name] = reasons
+        if len(kernels) == 1:
+            return KernelChoice(problem, favourite, refused)
+
+        backend = self.registry.backends.get(self.device.backend)
+        replay = backend.replay if backend and not self.eager else None
+        if replay and replay.objection(self.device):
+            replay = None
+        race = Race(problem, self.device, self.registry.formats, replay, kernels)
+        winner = race.run()
+        for name, faults in race.faults.items():
+            refused[name] = (self._dropped(name, problem, faults),)
+        return KernelChoice(problem, winner, refused, race.seconds) if winner else None
 
     def _candidates(self, problem: Problem) -> list[Kernel]:
         kernels = self.registry.ranked_kernels(self.device.backend, problem.op)
@@ -121,17 +163,17 @@ class KernelPicker:
             faults = self_test(kernel, problem, self.device, self.registry.formats)
         except Exception as error:
             faults = [exception_text(error)]
-        if not faults:
-            return ()
-        dropped = Finding.warning(
-            "kernel-self-test-failed",
-            f"The {problem.op} kernel {kernel.name} failed its self-test on "
+        return (self._dropped(kernel.name, problem, "; ".join(faults)),) if faults else ()
+
+    def _dropped(self, name: str, problem: Problem, faults: str) -> Finding:
+        return Finding.warning(
+            _SELF_TEST_FAILED,
+            f"The {problem.op} kernel {name} failed its self-test on "
             f"{self.device.label}, and is not used.",
             "Report this to the kernel's authors, with the output of `accel devices`.",
-            faults="; ".join(faults),
+            faults=faults,
             problem=repr(problem),
         )
-        return (dropped,)
 
 
 def reason_text(reason: Reason) -> str:

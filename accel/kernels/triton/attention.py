@@ -17,7 +17,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from accel.kernels.triton.common import MIN_DOT_SIZE, cdiv, dot, power_of_two, store
+from accel.kernels.triton.common import MIN_DOT_SIZE, cdiv, dot, over, power_of_two, store
 from accel.kernels.triton.tunings import AttentionTile, Tunings
 from accel.spi import DTYPE_BYTES, AttentionProblem, Batch, BoundOp, Device
 
@@ -192,7 +192,7 @@ def bind(tunings: Tunings, problem: AttentionProblem, device: Device) -> BoundOp
         if splits > 1:
             target = out.new_empty(tokens * splits, *out.shape[1:], dtype=torch.float32)
             log_sums = target.new_empty(target.shape[:2])
-        _attend[(tiles, head_tiles, splits)](
+        over(_attend, tiles, head_tiles, splits)(
             query,
             key_cache,
             value_cache,
@@ -208,7 +208,7 @@ def bind(tunings: Tunings, problem: AttentionProblem, device: Device) -> BoundOp
             **constants,
         )
         if splits > 1:
-            _merge[(tokens, problem.heads)](
+            over(_merge, tokens, problem.heads)(
                 target,
                 log_sums,
                 out,

@@ -7,6 +7,9 @@ compiler. No program reads what another of the same launch writes, so results ne
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import triton
 import triton.language as tl
 
@@ -31,8 +34,14 @@ def store(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
     tl.store(pointers, values.to(pointers.dtype.element_ty), mask=mask)
 
 
+def over(kernel: triton.JITFunction, *grid: int) -> Callable[..., object]:
+    """The kernel, ready to launch on a grid. Only the first dimension may exceed 65,535."""
+    # Triton's default for fusing a product with a sum differs between its versions.
+    return partial(kernel[grid], enable_fp_fusion=True)
+
+
 def cdiv(length: int, step: int) -> int:
-    """Triton's own costs a microsecond a call, which adds up over a step's launches."""
+    """Triton's own is a wrapped function, which is slow to call on the host."""
     return -(-length // step)
 
 

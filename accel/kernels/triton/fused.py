@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from accel.kernels.triton.common import cdiv, power_of_two, store
+from accel.kernels.triton.common import cdiv, over, power_of_two, store
 from accel.kernels.triton.tunings import Tunings
 from accel.spi import NO_SLOT, ActivationProblem, Batch, BoundOp, Device, NormProblem, RotaryProblem
 
@@ -56,7 +56,7 @@ def bind_norm(tunings: Tunings, problem: NormProblem, device: Device, scale: Ten
 
     def norm(x: Tensor, addend: Tensor | None, out: Tensor) -> None:
         if len(x):
-            _norm[(len(x),)](
+            over(_norm, len(x))(
                 x,
                 addend,
                 scale,
@@ -94,7 +94,7 @@ def _activation(
 def bind_activation(tunings: Tunings, problem: ActivationProblem, device: Device) -> BoundOp:
     def activation(gate_up: Tensor, out: Tensor) -> None:
         if len(out):
-            _activation[(len(out), cdiv(problem.width, _ACTIVATION_WIDTH))](
+            over(_activation, len(out), cdiv(problem.width, _ACTIVATION_WIDTH))(
                 gate_up,
                 out,
                 gate_up.stride(0),
@@ -192,7 +192,7 @@ def bind_rotary(tunings: Tunings, problem: RotaryProblem, device: Device, table:
         batch: Batch,
     ) -> None:
         if len(query):
-            _rotary[(len(query), cdiv(problem.heads, _ROTARY_HEADS))](
+            over(_rotary, len(query), cdiv(problem.heads, _ROTARY_HEADS))(
                 query,
                 key,
                 value,

@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from accel.kernels.portable.pieces import piecewise, scratch_bytes
-from accel.kernels.triton.common import cdiv, dot, power_of_two, store
+from accel.kernels.triton.common import cdiv, dot, over, power_of_two, store
 from accel.kernels.triton.readers import read_tile, stored
 from accel.kernels.triton.tunings import Tunings
 from accel.lowbit.formats import BLOCK_SIZE
@@ -37,6 +37,7 @@ def _matvec(
     COLUMNS: tl.constexpr,
     ROWS: tl.constexpr,
     DEPTH: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> None:
     """One token. Memory sets its speed, so it uses no tensor cores and many small programs."""
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
@@ -44,11 +45,11 @@ def _matvec(
     # A thread holds a run of neighbouring columns, so threads exchange nothing until the end.
     RUNS: tl.constexpr = min(DEPTH // 8, 64)
     totals = tl.zeros((ROWS, RUNS), tl.float32)
-    for first in range(0, COLUMNS, DEPTH):
+    for first in tl.range(0, COLUMNS, DEPTH, num_stages=STAGES):
         columns = first + tl.arange(0, DEPTH)
         inputs = tl.load(x + columns, mask=columns < COLUMNS, other=0.0)
-        weights = read_tile(parts, read_rows, first, FORMAT, COLUMNS, DEPTH).to(tl.float32)
-        products = weights * inputs[None, :].to(tl.float32)
+        weights = read_tile(parts, read_rows, first, FORMAT, COLUMNS, DEPTH, tl.num_programs(1))
+        products = weights.to(tl.float32) * inputs[None, :].to(tl.float32)
         totals += tl.sum(tl.reshape(products, (ROWS, RUNS, DEPTH // RUNS)), axis=2)
     result = tl.sum(totals, axis=1)
     if bias is not None:
@@ -161,7 +162,7 @@ class _Fused:
 
     def _one_token(self, x: Tensor, out: Tensor) -> None:
         tile = self._tunings.matvec
-        _matvec[(cdiv(self._rows, tile.rows),)](
+        over(_matvec, cdiv(self._rows, tile.rows))(
             x,
             self._parts,
             self._bias,
@@ -169,6 +170,7 @@ class _Fused:
             self._rows,
             ROWS=tile.rows,
             DEPTH=self._depth(tile.row_bytes),
+            STAGES=tile.stages,
             num_warps=tile.warps,
             **self._weight_constants,
         )
@@ -190,7 +192,7 @@ class _Fused:
         target = (
             out.new_empty(splits * tokens, self._rows, dtype=torch.float32) if splits > 1 else out
         )
-        _matmul[(programs, splits)](
+        over(_matmul, programs, splits)(
             x,
             self._parts,
             None if splits > 1 else self._bias,
@@ -208,7 +210,7 @@ class _Fused:
             **self._weight_constants,
         )
         if splits > 1:
-            _sum_splits[(tokens, cdiv(self._rows, _SUM_WIDTH))](
+            over(_sum_splits, tokens, cdiv(self._rows, _SUM_WIDTH))(
                 target,
                 self._bias,
                 out,

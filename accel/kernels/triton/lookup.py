@@ -11,7 +11,7 @@ from torch import Tensor
 
 from accel.kernels.portable.linear import over_tiles
 from accel.kernels.portable.pieces import piecewise, split_weight
-from accel.kernels.triton.common import cdiv, store
+from accel.kernels.triton.common import cdiv, over, store
 from accel.kernels.triton.readers import read_tile, stored
 from accel.kernels.triton.tunings import Tunings
 from accel.spi import BoundOp, Device, EmbeddingProblem, LinearProblem, Weight
@@ -53,7 +53,7 @@ def _expander(weight: Weight, device: Device) -> Callable[[Tensor | None, int, T
     rows, columns = weight.rows, weight.columns
 
     def expand(ids: Tensor | None, shift: int, out: Tensor) -> None:
-        _expand[(cdiv(len(out), _ROWS), cdiv(columns, _DEPTH))](
+        over(_expand, cdiv(len(out), _ROWS), cdiv(columns, _DEPTH))(
             ids,
             parts,
             out,

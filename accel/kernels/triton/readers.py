@@ -47,10 +47,15 @@ def read_tile(
     FORMAT: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
+    one: tl.tensor = 1,
 ) -> tl.tensor:
-    """The values of int64 `rows` in `DEPTH` columns from `first` on, and 0 past the last column."""
+    """The values of int64 `rows` in `DEPTH` columns from `first` on, and 0 past the last column.
+
+    Masking a code and merging it into its power are one instruction only if the power is in a
+    register. A kernel can bring that about by passing a `one` that the compiler cannot see through.
+    """
     if FORMAT == "sym_int4":
-        tile = _read_sym_int4(parts, rows, first, COLUMNS, DEPTH)
+        tile = _read_sym_int4(parts, rows, first, COLUMNS, DEPTH, one)
     elif FORMAT == "sym_int8":
         tile = _read_sym_int8(parts, rows, first, COLUMNS, DEPTH)
     else:
@@ -92,12 +97,17 @@ def _scaled(shifted: tl.tensor, scales: tl.tensor, SHIFT: tl.constexpr) -> tl.te
 
 @triton.jit
 def _read_sym_int4(
-    parts: tl.tuple, rows: tl.tensor, first: tl.tensor, COLUMNS: tl.constexpr, DEPTH: tl.constexpr
+    parts: tl.tuple,
+    rows: tl.tensor,
+    first: tl.tensor,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    one: tl.tensor,
 ) -> tl.tensor:
     pairs = _read_part(parts[0], rows, first, COLUMNS, DEPTH, 2).to(tl.int32) << 12
     scales = _read_part(parts[1], rows, first, COLUMNS, DEPTH, _BLOCK)
-    even = ((pairs & 0x0F000) | _LOW_POWER_BITS).to(tl.float32, bitcast=True)
-    odd = ((pairs & 0xF0000) | _HIGH_POWER_BITS).to(tl.float32, bitcast=True)
+    even = ((pairs & 0x0F000) | one * _LOW_POWER_BITS).to(tl.float32, bitcast=True)
+    odd = ((pairs & 0xF0000) | one * _HIGH_POWER_BITS).to(tl.float32, bitcast=True)
     return tl.interleave(
         _scaled(even, scales, _LOW_POWER + _INT4_OFFSET),
         _scaled(odd, scales, _HIGH_POWER + _INT4_OFFSET),

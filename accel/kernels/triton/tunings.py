@@ -15,6 +15,7 @@ class MatvecTile:
     #: Bytes of each row, so that as much is in flight in every format.
     row_bytes: int
     warps: int = 4
+    stages: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@
 - capabilities: ["8.6", "8.9", "12.0", newer]
   tiles:
     programs: 160
-    matvec: &matvec {rows: 8, row_bytes: 1024, warps: 4}
+    matvec: &matvec {rows: 8, row_bytes: 1024, warps: 4, stages: 3}
     matmul:
       - {tokens: 16, rows: 64, depth: 128, warps: 4, stages: 3}
       - {tokens: 64, rows: 64, depth: 64, warps: 4, stages: 3}
