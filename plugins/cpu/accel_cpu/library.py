@@ -1,0 +1,114 @@
+"""Finds and loads the native library, whose interface is csrc/accel_cpu.h."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import os
+from ctypes import c_char_p, c_int64, c_void_p
+from pathlib import Path
+
+import accel_cpu
+from accel.spi import AccelError, Finding, InputError
+from accel.spi.text import choices_text
+
+FILE_NAME = "libaccel_cpu.so"
+#: Names the fastest instruction set that may be used.
+CAP_VARIABLE = "ACCEL_CPU_ISA"
+
+ABI_VERSION = 1
+MAX_HEAD_DIM = 256
+CALL_BYTES = 256
+BIAS_MULTIPLE = 32
+#: `accel_op` and `accel_format`, in order.
+OPS = ("embedding", "linear", "norm", "activation", "rotary", "attention", "sample")
+FORMATS = ("fp32", "fp16", "bf16", "sym_int4", "sym_int8")
+CACHE_DTYPES = ("float32", "float16", "bfloat16")
+
+_REINSTALL = (
+    "Install GCC or Clang, then run "
+    "`pip install --force-reinstall --no-deps --no-cache-dir` on accel-backends again."
+)
+_BAD_STEP = "Report this, with the command that led to it."
+#: What each `accel_status` after ACCEL_OK means: code, message and fix.
+_FAILURES = (
+    (
+        "out-of-memory",
+        "A CPU kernel could not allocate its working memory.",
+        "Free some memory, or run fewer tokens in a step.",
+    ),
+    ("threads-unavailable", "The CPU kernels could not start their threads.", "Lower --threads."),
+    ("step-invalid", "A token id is outside the vocabulary.", "Use the model's own tokenizer."),
+    ("step-invalid", "A position is outside the rotary table.", _BAD_STEP),
+    ("step-invalid", "A slot is outside the KV cache.", _BAD_STEP),
+    ("step-invalid", "A block table names a block outside the KV cache.", _BAD_STEP),
+    ("step-invalid", "A batch's lengths do not fit its tokens or its block tables.", _BAD_STEP),
+)
+
+
+class Library:
+    """The loaded library. Its functions release the GIL, and any thread may call them."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._c = c = ctypes.CDLL(str(path))
+            version = c.accel_abi_version()
+        except (OSError, AttributeError) as error:
+            raise _unavailable(f"cannot be loaded: {error}") from error
+        if version != ABI_VERSION:
+            raise _unavailable(f"in {path} are from another version of Accel")
+        c.accel_instruction_set_name.restype = c_char_p
+        c.accel_packed_bytes.restype = c_int64
+        c.accel_instruction_set_name.argtypes = c.accel_instruction_set_usable.argtypes = [c_int64]
+        c.accel_packed_bytes.argtypes = [c_int64, c_char_p]
+        c.accel_pack.argtypes = [c_int64, c_char_p, c_void_p, c_void_p, c_int64]
+        c.accel_run.argtypes = [c_char_p, c_int64, c_int64]
+
+        names = map(c.accel_instruction_set_name, itertools.count())
+        #: The instruction sets that were compiled in, the slowest first, and those this CPU has.
+        self.built: list[str] = [name.decode() for name in itertools.takewhile(bool, names)]
+        self.usable = [
+            name for index, name in enumerate(self.built) if c.accel_instruction_set_usable(index)
+        ]
+
+    def chosen(self) -> str:
+        """The fastest instruction set that the CPU has and the user allows."""
+        cap = os.environ.get(CAP_VARIABLE, "").strip().lower() or self.built[-1]
+        if cap not in self.built:
+            message = f"{CAP_VARIABLE} is {cap!r}, which is no instruction set of this build."
+            fix = choices_text(cap, self.built)
+            raise InputError(Finding.error("instruction-set-unknown", message, fix))
+        allowed = self.built[: self.built.index(cap) + 1]
+        return [name for name in allowed if name in self.usable][-1]
+
+    def packed_bytes(self, instruction_set: int, weight: bytes) -> int:
+        return int(self._c.accel_packed_bytes(instruction_set, weight))
+
+    def pack(
+        self, instruction_set: int, weight: bytes, codes: int, scales: int, threads: int
+    ) -> None:
+        _check(self._c.accel_pack(instruction_set, weight, codes, scales, threads))
+
+    def run(self, calls: bytes, threads: int) -> None:
+        _check(self._c.accel_run(calls, len(calls) // CALL_BYTES, threads))
+
+
+@functools.cache
+def load() -> Library:
+    """The installed library. Raises an `AccelError` with a warning where there is none."""
+    # An editable install keeps built files in another folder than the sources.
+    for folder in accel_cpu.__path__:
+        if (path := Path(folder, FILE_NAME)).is_file():
+            return Library(path)
+    raise _unavailable("were not built when Accel was installed")
+
+
+def _unavailable(reason: str) -> AccelError:
+    message = f"The native CPU kernels {reason}."
+    return AccelError(Finding.warning("native-kernels-missing", message, _REINSTALL))
+
+
+def _check(status: int) -> None:
+    if status:
+        raise AccelError(Finding.error(*_FAILURES[status - 1]))

@@ -1,0 +1,154 @@
+/* The library's whole interface. accel_cpu/library.py and accel_cpu/ops.py mirror it.
+ *
+ * Every field is eight bytes wide, so that records have no padding. The contract of each op is in
+ * accel/spi/problems.py. The caller vouches for pointers and shapes; indices that are read from
+ * tensors are checked here, each time that a call runs.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#define ACCEL_EXPORT __attribute__((visibility("default")))
+
+enum {
+    ACCEL_ABI_VERSION = 1,
+    ACCEL_MAX_HEAD_DIM = 256,
+    ACCEL_CALL_BYTES = 256,
+    /* A bias is padded with zeros to a multiple of this, which is the tallest panel. */
+    ACCEL_BIAS_MULTIPLE = 32,
+};
+
+typedef enum {
+    ACCEL_OK,
+    ACCEL_NO_MEMORY,
+    ACCEL_NO_THREADS,
+    ACCEL_BAD_TOKEN,
+    ACCEL_BAD_POSITION,
+    ACCEL_BAD_SLOT,
+    ACCEL_BAD_BLOCK,
+    ACCEL_BAD_LENGTHS,
+} accel_status;
+
+typedef enum {
+    ACCEL_EMBEDDING,
+    ACCEL_LINEAR,
+    ACCEL_NORM,
+    ACCEL_ACTIVATION,
+    ACCEL_ROTARY,
+    ACCEL_ATTENTION,
+    ACCEL_SAMPLE,
+    ACCEL_OP_COUNT,
+} accel_op;
+
+/* How weights are stored. A KV cache has one of the first three. */
+typedef enum {
+    ACCEL_FP32,
+    ACCEL_FP16,
+    ACCEL_BF16,
+    ACCEL_SYM_INT4,
+    ACCEL_SYM_INT8,
+} accel_format;
+
+/* Rows of float32 values, `stride` values apart. */
+typedef struct {
+    float *data;
+    int64_t stride;
+} accel_rows;
+
+/* A matrix in the layout of one instruction set. */
+typedef struct {
+    uint8_t *data;
+    int64_t format, rows, columns;
+} accel_weight;
+
+typedef struct {
+    int64_t heads, kv_heads, head_dim, block_size, format, blocks;
+    uint8_t *keys, *values;
+} accel_cache;
+
+typedef struct {
+    accel_weight weight;
+    int64_t tokens;
+    const int32_t *token_ids;
+    accel_rows out;
+} accel_embedding;
+
+typedef struct {
+    accel_weight weight;
+    const float *bias; /* or NULL */
+    int64_t tokens;
+    accel_rows x, out;
+} accel_linear;
+
+typedef struct {
+    double eps;
+    const float *scale;
+    int64_t width, tokens;
+    accel_rows x, addend /* its data may be NULL */, out;
+} accel_norm;
+
+typedef struct {
+    int64_t width, tokens;
+    accel_rows gate_up, out;
+} accel_activation;
+
+typedef struct {
+    const float *table;
+    int64_t table_rows;
+    accel_cache cache;
+    int64_t tokens;
+    accel_rows query, key, value;
+    const int32_t *positions, *slots;
+} accel_rotary;
+
+typedef struct {
+    double scale;
+    accel_cache cache;
+    int64_t tokens;
+    accel_rows query, out;
+    int64_t sequences, table_width;
+    const int32_t *query_starts, *context_lens, *block_tables;
+} accel_attention;
+
+typedef struct {
+    int64_t vocab_size, rows;
+    accel_rows logits;
+    const float *temperature, *top_p;
+    const int32_t *top_k;
+    const float *uniform;
+    int32_t *out;
+} accel_sample;
+
+typedef struct {
+    int64_t op, instruction_set;
+    union {
+        accel_embedding embedding;
+        accel_linear linear;
+        accel_norm norm;
+        accel_activation activation;
+        accel_rotary rotary;
+        accel_attention attention;
+        accel_sample sample;
+        uint8_t padding[ACCEL_CALL_BYTES - 2 * sizeof(int64_t)];
+    };
+} accel_call;
+
+_Static_assert(sizeof(accel_call) == ACCEL_CALL_BYTES, "an op's record outgrew accel_call");
+
+ACCEL_EXPORT int64_t accel_abi_version(void);
+
+/* The name of an instruction set that was compiled in, or NULL past the last. Later is faster. */
+ACCEL_EXPORT const char *accel_instruction_set_name(int64_t instruction_set);
+
+/* Whether this CPU has it. No other may be passed to the functions below. */
+ACCEL_EXPORT int64_t accel_instruction_set_usable(int64_t instruction_set);
+
+ACCEL_EXPORT int64_t accel_packed_bytes(int64_t instruction_set, const accel_weight *weight);
+
+/* Fill `weight->data`, which is zeroed and aligned to 64 bytes, from contiguous portable parts.
+ * A dense format has its values in `codes`, and no `scales`. */
+ACCEL_EXPORT int64_t accel_pack(int64_t instruction_set, const accel_weight *weight,
+                                const void *codes, const void *scales, int64_t threads);
+
+/* Run calls in order on one team of threads, up to the first that fails. Returns a status. */
+ACCEL_EXPORT int64_t accel_run(const accel_call *calls, int64_t count, int64_t threads);

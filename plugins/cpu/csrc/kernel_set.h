@@ -1,0 +1,10 @@
+/* The sources in kernels/ are compiled once for each instruction set, each time into one of these. */
+#pragma once
+
+#include "accel_cpu.h"
+
+typedef struct {
+    accel_status (*ops[ACCEL_OP_COUNT])(const accel_call *call);
+    int64_t (*packed_bytes)(const accel_weight *weight);
+    void (*pack)(const accel_weight *weight, const void *codes, const void *scales);
+} kernel_set;

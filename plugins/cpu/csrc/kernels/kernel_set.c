@@ -1,0 +1,18 @@
+#include "../kernel_set.h"
+
+#include "kernels.h"
+
+const kernel_set PER_SET(kernels) = {
+    .ops =
+        {
+            [ACCEL_EMBEDDING] = PER_SET(embedding),
+            [ACCEL_LINEAR] = PER_SET(linear),
+            [ACCEL_NORM] = PER_SET(norm),
+            [ACCEL_ACTIVATION] = PER_SET(activation),
+            [ACCEL_ROTARY] = PER_SET(rotary),
+            [ACCEL_ATTENTION] = PER_SET(attention),
+            [ACCEL_SAMPLE] = PER_SET(sample),
+        },
+    .packed_bytes = PER_SET(packed_bytes),
+    .pack = PER_SET(pack),
+};

@@ -1,0 +1,25 @@
+/* The process's one team of threads. Its leader is whichever thread has acquired it. */
+#pragma once
+
+#include <stddef.h>
+
+#include "accel_cpu.h"
+
+enum { CACHE_LINE = 64 };
+
+/* Does one item of a job. `thread` is below `pool_threads()`, and 0 for the leader. */
+typedef void pool_task(const void *job, int64_t item, int64_t thread);
+
+/* Wait for the team and set its size, the caller included. Release it whatever the status. */
+accel_status pool_acquire(int64_t threads);
+void pool_release(void);
+
+/* The rest is for the leader. */
+
+int64_t pool_threads(void);
+
+/* Return once every item is done. A thread mostly takes neighbouring items, in rising order. */
+void pool_for_each(int64_t items, pool_task *task, const void *job);
+
+/* Memory aligned to a cache line and valid until the next request, or NULL. */
+void *pool_scratch(size_t bytes);

@@ -1,0 +1,89 @@
+/* Vectors of LANES 32-bit values, and all that the kernels need to know of an instruction set.
+ *
+ * Arithmetic, comparisons and bit operations use the compiler's vector extensions. The header of
+ * an instruction set adds the rest:
+ *
+ *   LANES                           and the sizes of the kernels' register tiles
+ *   fused(a, b, c)                  a * b + c
+ *   larger(a, b)                    the maximum, and NaN where b is NaN
+ *   load_fp16, store_fp16           rounding to nearest even
+ *   load_u16, store_u16, store_i8   widening and narrowing of integers that fit
+ *   lane_sum, lane_max, lane_sums   reductions in a fixed order; the last does four vectors
+ *   int4_start, int4_dot, int4_end  for each lane, the sum over a block of (code - 8) * x, four
+ *                                   bytes at a time; int4_start takes the sum of the block's x
+ *   int8_start, int8_dot            the same for signed codes
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+/* Kernels are written once and specialised by constant arguments, which takes both of these. */
+#define INLINE static inline __attribute__((always_inline))
+#if defined(__clang__)
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+
+#define DEFINE_VECTORS(lanes)                                       \
+    enum { LANES = lanes };                                         \
+    typedef float vfloat __attribute__((vector_size(4 * lanes)));   \
+    typedef int32_t vint __attribute__((vector_size(4 * lanes)));   \
+    typedef uint32_t vbits __attribute__((vector_size(4 * lanes)))
+
+#include SIMD_HEADER
+
+INLINE vfloat load(const void *from) {
+    vfloat values;
+    memcpy(&values, from, sizeof values);
+    return values;
+}
+
+INLINE void store(void *to, vfloat values) { memcpy(to, &values, sizeof values); }
+
+/* Subtracting zero changes no value, not even -0, so the compiler leaves only the broadcast. */
+INLINE vfloat splat(float value) { return value - (vfloat){0}; }
+
+/* The same four bytes in every lane. */
+INLINE vint splat_word(const void *from) {
+    int32_t word;
+    memcpy(&word, from, sizeof word);
+    return word + (vint){0};
+}
+
+/* `mask` is the result of a comparison. */
+INLINE vfloat choose(vint mask, vfloat if_set, vfloat otherwise) {
+    return (vfloat)(((vint)if_set & mask) | ((vint)otherwise & ~mask));
+}
+
+INLINE vfloat to_floats(vint values) { return __builtin_convertvector(values, vfloat); }
+
+/* Adding this to a small value leaves the nearest integer in the low bits of the sum. */
+static const float ROUNDER = 0x1.8p23f;
+
+INLINE vint rounded_integers(vfloat plus_rounder) {
+    return (vint)((vbits)plus_rounder - (vbits)splat(ROUNDER));
+}
+
+/* e^x to about two units in the last place. It is 1 at 0, 0 below -87, and stops rising at 88. */
+INLINE vfloat exponential(vfloat x) {
+    const float lowest = -87.0f, highest = 88.0f, log2_e = 0x1.715476p0f;
+    const float ln2_high = 0x1.62e4p-1f, ln2_low = 0x1.7f7d1cp-20f;
+    enum { MANTISSA_BITS = 23, EXPONENT_BIAS = 127 };
+
+    const vint underflows = x < splat(lowest);
+    x = -larger(splat(-highest), -x);
+    /* x = n ln 2 + r, and a Taylor series gives e^r. */
+    const vfloat shifted = fused(x, splat(log2_e), splat(ROUNDER)), n = shifted - ROUNDER;
+    const vfloat r = fused(n, splat(-ln2_low), fused(n, splat(-ln2_high), x));
+    vfloat series = fused(r, splat(1.0f / 720), splat(1.0f / 120));
+    series = fused(r, series, splat(1.0f / 24));
+    series = fused(r, series, splat(1.0f / 6));
+    series = fused(r, series, splat(1.0f / 2));
+    series = fused(r, series, splat(1.0f));
+    series = fused(r, series, splat(1.0f));
+    const vfloat power = (vfloat)(((vbits)shifted + EXPONENT_BIAS) << MANTISSA_BITS);
+    return (vfloat)((vint)(series * power) & ~underflows);
+}

@@ -1,0 +1,132 @@
+"""Each native kernel against the reference, on seeded odd shapes, with guard cells."""
+
+import random
+
+import pytest
+
+from accel.lowbit.formats import FORMATS
+from accel.spi import (
+    ActivationProblem,
+    AttentionProblem,
+    EmbeddingProblem,
+    LinearProblem,
+    NormProblem,
+    RotaryProblem,
+    SampleProblem,
+)
+from accel_cpu import library
+from tests.cpu.native import faults
+
+pytestmark = pytest.mark.usefixtures("instruction_set")
+F32 = {"dtype": "float32"}
+
+
+def draws(count):
+    """For each seed: its generator, and how to run the case."""
+    for seed in range(count):
+        draw = random.Random(seed)
+        yield draw, {"seed": seed, "threads": draw.choice([1, 2, 3])}
+
+
+def width_for(format, draw):
+    block = FORMATS[format].block_size
+    return block * draw.randint(1, draw.choice([40, 300, 1400]) // block)
+
+
+def paged(draw, cache_dtype, head_dims):
+    kv_heads = draw.choice([1, 2, 3])
+    return {
+        "heads": kv_heads * draw.choice([1, 2, 3, 4, 7]),
+        "kv_heads": kv_heads,
+        "head_dim": draw.choice(head_dims),
+        "block_size": draw.choice([1, 5, 16, 32, 200]),
+        "cache_dtype": cache_dtype,
+    }
+
+
+def step(draw):
+    return [draw.choice([0, 1, 1, 2, 5, 53]) for _ in range(draw.randint(1, 4))]
+
+
+@pytest.mark.parametrize("format", library.FORMATS)
+def test_linear(format):
+    for draw, how in draws(30):
+        problem = LinearProblem(
+            **F32,
+            format=format,
+            in_features=width_for(format, draw),
+            out_features=draw.choice([1, 7, 16, 33, 64, 100, 259]),
+            bias=draw.random() < 0.5,
+        )
+        tokens = draw.choice([1, 1, 1, 2, 3, 4, 5, 6, 7, 8, 13, 16, 31, 70, 300])
+        # One output of many tokens is now and then near zero, where 8-bit x is no use.
+        if problem.out_features == 1:
+            tokens = min(tokens, 8)
+        assert faults(problem, [tokens], **how) == [], (problem, tokens)
+
+
+@pytest.mark.parametrize("format", library.FORMATS)
+def test_embedding(format):
+    for draw, how in draws(8):
+        width, vocab_size = width_for(format, draw), draw.randint(1, 200)
+        problem = EmbeddingProblem(**F32, format=format, vocab_size=vocab_size, width=width)
+        assert faults(problem, step(draw), **how) == [], problem
+
+
+def test_norm():
+    for draw, how in draws(30):
+        width = draw.randint(1, draw.choice([20, 3000]))
+        problem = NormProblem(**F32, width=width, eps=draw.choice([1e-6, 1e-5, 0.1]))
+        assert faults(problem, step(draw), **how) == [], problem
+
+
+def test_activation():
+    for draw, how in draws(30):
+        problem = ActivationProblem(**F32, width=draw.randint(1, draw.choice([20, 3000])))
+        assert faults(problem, step(draw), **how) == [], problem
+
+
+@pytest.mark.parametrize("cache_dtype", library.CACHE_DTYPES)
+def test_rotary(cache_dtype):
+    for draw, how in draws(15):
+        problem = RotaryProblem(**F32, **paged(draw, cache_dtype, [2, 6, 30, 64, 80, 256, 320]))
+        assert faults(problem, step(draw), **how) == [], problem
+
+
+@pytest.mark.parametrize("cache_dtype", library.CACHE_DTYPES)
+def test_attention(cache_dtype):
+    for draw, how in draws(25):
+        shape = paged(draw, cache_dtype, [1, 7, 24, 64, 64, 80, 100, 256])
+        problem = AttentionProblem(**F32, **shape, scale=shape["head_dim"] ** -0.5)
+        query_lens = step(draw)
+        past_lens = [draw.choice([0, 3, 100, 127, 128, 255, 400]) for _ in query_lens]
+        assert faults(problem, query_lens, past_lens=past_lens, **how) == [], problem
+
+
+def test_attention_with_more_heads_in_a_group_than_a_piece_holds():
+    shape = {"heads": 71, "kv_heads": 1, "head_dim": 16, "block_size": 16}
+    problem = AttentionProblem(**F32, **shape, cache_dtype="float16", scale=2.0)
+    assert faults(problem, [1, 3], past_lens=[300, 126]) == []
+
+
+def test_sample():
+    for draw, how in draws(40):
+        problem = SampleProblem(**F32, vocab_size=draw.choice([1, 3, 50, 256, 257, 1000, 5003]))
+        assert faults(problem, [draw.randint(1, 12)], **how) == [], problem
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        EmbeddingProblem(**F32, format="sym_int8", vocab_size=5, width=32),
+        LinearProblem(**F32, format="sym_int4", in_features=32, out_features=5),
+        NormProblem(**F32, width=5, eps=1e-5),
+        ActivationProblem(**F32, width=5),
+        RotaryProblem(**F32, **paged(random.Random(0), "float16", [8])),
+        AttentionProblem(**F32, **paged(random.Random(0), "float16", [8]), scale=1.0),
+        SampleProblem(**F32, vocab_size=5),
+    ],
+    ids=lambda problem: problem.op,
+)
+def test_no_rows(problem):
+    assert faults(problem, []) == []
