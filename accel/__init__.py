@@ -1,1 +1,39 @@
 """One LLM engine on any accelerator. Importing it does not import torch."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from accel.engine.llm import LLM as LLM
+    from accel.engine.request import Completion as Completion
+    from accel.engine.sampling import SamplingParams as SamplingParams
+    from accel.settings import Settings as Settings
+    from accel.spi import AccelError as AccelError
+    from accel.spi import Finding as Finding
+    from accel.spi import InputError as InputError
+    from accel.spi import LaunchError as LaunchError
+
+#: Each public name's module, which is imported when the name is first used.
+_HOMES = {
+    "AccelError": "accel.spi",
+    "Completion": "accel.engine.request",
+    "Finding": "accel.spi",
+    "InputError": "accel.spi",
+    "LLM": "accel.engine.llm",
+    "LaunchError": "accel.spi",
+    "SamplingParams": "accel.engine.sampling",
+    "Settings": "accel.settings",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'accel' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from accel.spi import Finding, InputError
+from accel.spi.text import choices_text
 
 _Value = TypeVar("_Value")
 Parser = Callable[[Any], Any]
@@ -67,6 +68,26 @@ class OptionGroup:
             value = getattr(self, name)
             if value is not None or getattr(type(self), name) is not None:
                 object.__setattr__(self, name, declared.read(value, name))
+
+
+def build(group: type[_Value], values: Mapping[str, Any]) -> _Value:
+    """A group from keyword arguments, which may use aliases. An unknown one gets a suggestion."""
+    names = spellings(group)
+    for key in values:
+        if key not in names:
+            fix = choices_text(key, options_of(group))
+            raise InputError(Finding.error("setting-invalid", f"There is no setting {key!r}.", fix))
+    return group(**{names[key]: value for key, value in values.items()})
+
+
+def spellings(*groups: Any) -> dict[str, str]:
+    """Every name and alias in these groups, with the option's own name."""
+    return {
+        spelling: name
+        for group in groups
+        for name, declared in options_of(group).items()
+        for spelling in (name, *declared.aliases)
+    }
 
 
 def text(value: Any) -> str:

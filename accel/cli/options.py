@@ -13,12 +13,22 @@ from typing import Annotated, Any, get_type_hints
 import typer
 
 from accel.cli.config_file import read_config
+from accel.engine.bench import Workload
 from accel.engine.sampling import SamplingParams
-from accel.options import Option, OptionGroup, options_of, switch
+from accel.options import Option, OptionGroup, option, options_of, spellings, switch, text
 from accel.settings import Settings
 
+
+@dataclasses.dataclass(frozen=True)
+class PromptOptions(OptionGroup):
+    """How `run` turns what the user typed into a prompt."""
+
+    raw: bool = option(False, switch, "Continue the text as it is, without the chat template.")
+    system: str | None = option(None, text, "The system message.", "TEXT")
+
+
 #: One config file serves every command, so a key of any of these groups is never unknown.
-SHARED_GROUPS: tuple[type[OptionGroup], ...] = (Settings, SamplingParams)
+SHARED_GROUPS: tuple[type[OptionGroup], ...] = (Settings, SamplingParams, PromptOptions, Workload)
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 #: A command's parameter of this type, named `model_name`, fills `Settings.model`.
@@ -51,7 +61,7 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**given: Any) -> None:
         path = given["config"]
-        in_file = read_config(path, _accepted_keys(*groups.values())) if path else {}
+        in_file = read_config(path, spellings(*SHARED_GROUPS, *groups.values())) if path else {}
         arguments = {parameter.name: given[parameter.name] for parameter in own}
         if "model_name" in given:
             if given["model"] is None:
@@ -78,39 +88,30 @@ def _resolve(
     group: type[OptionGroup], flags: Mapping[str, Any], in_file: Mapping[str, tuple[Any, str]]
 ) -> OptionGroup:
     values = {}
-    for name, option in options_of(group).items():
-        variables = [_VARIABLE_PREFIX + spelling.upper() for spelling in (name, *option.aliases)]
+    for name, declared in options_of(group).items():
+        variables = [_VARIABLE_PREFIX + spelling.upper() for spelling in (name, *declared.aliases)]
         variable = next((variable for variable in variables if os.environ.get(variable)), None)
         if flags[name] not in (None, [], ()):
-            values[name] = option.read(flags[name], _flag_name(name))
+            values[name] = declared.read(flags[name], _flag_name(name))
         elif variable:
-            values[name] = option.read(os.environ[variable], variable)
+            values[name] = declared.read(os.environ[variable], variable)
         elif name in in_file:
-            values[name] = option.read(*in_file[name])
+            values[name] = declared.read(*in_file[name])
     return group(**values)
 
 
-def _accepted_keys(*groups: type[OptionGroup]) -> dict[str, str]:
-    return {
-        spelling: name
-        for group in (*SHARED_GROUPS, *groups)
-        for name, option in options_of(group).items()
-        for spelling in (name, *option.aliases)
-    }
-
-
 def _flag(group: Any, name: str) -> inspect.Parameter:
-    option: Option = options_of(group)[name]
+    declared: Option = options_of(group)[name]
     default = next(field.default for field in dataclasses.fields(group) if field.name == name)
-    names = [_flag_name(spelling) for spelling in (name, *option.aliases)]
+    names = [_flag_name(spelling) for spelling in (name, *declared.aliases)]
     shown = f" Default: {default}." if type(default) in (int, float) else ""
-    common: dict[str, Any] = {"help": option.help + shown, "show_default": False}
-    if option.parse is switch:
+    common: dict[str, Any] = {"help": declared.help + shown, "show_default": False}
+    if declared.parse is switch:
         both_ways = f"{names[0]}/--no-{names[0].removeprefix('--')}"
         return _keyword(name, Annotated[bool | None, typer.Option(both_ways, **common)])
     # Values stay text here, so that one parser reads flags, variables and files alike.
-    flag = typer.Option(*names, metavar=option.metavar, **common)
-    if option.repeats:
+    flag = typer.Option(*names, metavar=declared.metavar, **common)
+    if declared.repeats:
         return _keyword(name, Annotated[list[str] | None, flag])
     return _keyword(name, Annotated[str | None, flag])
 

@@ -1,0 +1,4 @@
+"""Models: their files, their description, and the one decoder that runs them.
+
+Only `decoder`, `rope` and `weights` import torch.
+"""

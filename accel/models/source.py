@@ -1,0 +1,168 @@
+"""A model's files, in a folder or on the hub. Only data is ever read: no pickle, no code."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from accel.spi import AccelError, Finding, InputError, LaunchError
+from accel.spi.text import exception_text
+
+CONFIG = "config.json"
+_SINGLE_WEIGHTS = "model.safetensors"
+_WEIGHTS_INDEX = "model.safetensors.index.json"
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_NO_ACCESS = (401, 403, 404)
+
+
+class ModelSource:
+    """The files of one model."""
+
+    def __init__(self, name: str, folder: Path) -> None:
+        self.name = name
+        self.folder = folder
+
+    def find(self, filename: str) -> Path | None:
+        """The file's path, or None where the model has no such file."""
+        path = self.folder / filename
+        return path if path.is_file() else None
+
+    def find_any(self, *filenames: str) -> Path | None:
+        """The first of these alternatives that is at hand, or else the first that can be had."""
+        at_hand = [name for name in filenames if (self.folder / name).is_file()]
+        return next(filter(None, map(self.find, at_hand or filenames)), None)
+
+    def find_optional(self, filename: str) -> Path | None:
+        """Like `find`, for a file whose absence must not keep a cached model from running."""
+        try:
+            return self.find(filename)
+        except LaunchError:
+            return None
+
+    def read_json(self, filename: str) -> dict[str, Any]:
+        """An optional JSON file's object; empty where there is no such file."""
+        path = self.find_optional(filename)
+        return {} if path is None else read_json_object(path)
+
+    def weight_files(self) -> list[Path]:
+        """Every safetensors file of the model, downloaded where need be."""
+        found = self.find_any(_SINGLE_WEIGHTS, _WEIGHTS_INDEX)
+        if found is None:
+            raise _missing(
+                f"{self.name} has neither {_SINGLE_WEIGHTS} nor {_WEIGHTS_INDEX}.",
+                "Accel reads safetensors only, because .bin and .pt files can run code. Save the "
+                "model with save_pretrained, or pass --load-format dummy for random weights.",
+            )
+        if found.name == _SINGLE_WEIGHTS:
+            return [found]
+        weight_map = read_json_object(found).get("weight_map")
+        if not isinstance(weight_map, dict) or not weight_map:
+            raise _damaged(found, "it has no weight_map")
+        return [self._shard(found, name) for name in sorted(set(map(str, weight_map.values())))]
+
+    def _shard(self, index: Path, filename: str) -> Path:
+        if Path(filename).is_absolute() or ".." in Path(filename).parts:
+            raise _damaged(index, f"it names {filename}, which is outside the model's folder")
+        path = self.find(filename)
+        if path is None:
+            message = f"{self.name} lacks {filename}, which {index.name} lists."
+            raise _missing(message, "Download or copy the model again.")
+        return path
+
+
+class _HubSource(ModelSource):
+    """A hub model at one revision. What is in the cache is used without asking the hub."""
+
+    def find(self, filename: str) -> Path | None:
+        return super().find(filename) or _hub_file(self.name, filename, self.folder.name)
+
+
+def open_model(name: str | None) -> ModelSource:
+    """The source behind a folder's path or a hub name."""
+    if name is None:
+        fix = "Name a folder, or a hub model such as HuggingFaceTB/SmolLM2-360M-Instruct."
+        raise InputError(Finding.error("model-not-found", "No model was given.", fix))
+    path = Path(name).expanduser()
+    if path.is_dir():
+        source = ModelSource(name, path)
+        config = source.find(CONFIG)
+    elif path.exists():
+        fix = f"Name the folder that holds {CONFIG} and the safetensors files."
+        raise InputError(Finding.error("model-not-found", f"{name} is a file, not a model.", fix))
+    elif _HUB_NAME.fullmatch(name):
+        config = _hub_file(name, CONFIG, revision=None)
+        source = _HubSource(name, config.parent if config else path)
+    else:
+        message = f"There is no folder {name}, and that is not a hub name either."
+        raise InputError(Finding.error("model-not-found", message, "Check the path."))
+    if config is None:
+        fix = "Name a model in the transformers layout."
+        raise InputError(Finding.error("model-not-found", f"{name} has no {CONFIG}.", fix))
+    return source
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    try:
+        data = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise _damaged(path, str(error)) from None
+    if not isinstance(data, dict):
+        raise _damaged(path, "it does not hold a JSON object")
+    return data
+
+
+def _hub_file(repo: str, filename: str, revision: str | None) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(repo, filename, revision=revision)
+        if cached is not None:
+            # Anything but a path is the cache's note that the hub has no such file.
+            return Path(cached) if isinstance(cached, str) else None
+        return Path(hf_hub_download(repo, filename, revision=revision))
+    except Exception as error:
+        is_remote = not isinstance(error, errors.LocalEntryNotFoundError)
+        if isinstance(error, errors.EntryNotFoundError) and is_remote:
+            return None
+        raise _hub_failure(repo, filename, error) from error
+
+
+def _hub_failure(repo: str, filename: str, error: Exception) -> AccelError:
+    from huggingface_hub import constants, errors
+
+    cause = error.__cause__ or error
+    responses = (getattr(failure, "response", None) for failure in (error, cause))
+    refused = any(getattr(response, "status_code", None) in _NO_ACCESS for response in responses)
+    if refused or isinstance(error, errors.HFValidationError):
+        return InputError(
+            Finding.error(
+                "model-not-found",
+                f"{repo} is neither a folder nor a hub model that this account can read.",
+                "Check the name. For a private or gated model, run `hf auth login`.",
+            )
+        )
+    if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
+        message = f"Cannot store {filename} of {repo}: {error}."
+        fix = f"Make room in {constants.HF_HUB_CACHE}, or point HF_HOME at a writable folder."
+        return LaunchError(Finding.error("hub-cache-unwritable", message, fix))
+    return LaunchError(
+        Finding.error(
+            "hub-unreachable",
+            f"{filename} of {repo} is not in the cache, and the hub cannot be reached.",
+            "Unset HF_HUB_OFFLINE, or name a local folder."
+            if constants.HF_HUB_OFFLINE
+            else "Check the network, HTTPS_PROXY and HF_ENDPOINT, or name a local folder.",
+            cause=exception_text(cause).splitlines()[0],
+        )
+    )
+
+
+def _missing(message: str, fix: str) -> InputError:
+    return InputError(Finding.error("weights-missing", message, fix))
+
+
+def _damaged(path: Path, why: str) -> InputError:
+    message = f"Cannot read {path}: {why}."
+    return InputError(Finding.error("model-file-damaged", message, "Download or copy it again."))

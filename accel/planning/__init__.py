@@ -1,0 +1,1 @@
+"""What a launch needs, worked out from the config alone. It never imports torch."""

@@ -1,0 +1,104 @@
+import io
+import os
+import pty
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from accel.cli.main import COMMANDS
+
+ENDLESS = ("--ignore-eos", "--json")
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_help_has_an_example(cli, name):
+    outcome = cli(name, "--help")
+    assert outcome.status == 0
+    assert f"accel {name}" in " ".join(outcome.out.partition("Example")[2].split())
+
+
+def test_devices_lists_every_backend_with_its_devices_or_a_reason(cli):
+    backends = {backend["name"]: backend for backend in cli("devices", "--json").json["backends"]}
+    assert backends["cpu"]["devices"][0]["label"] == "cpu:0"
+    assert all(backend["devices"] or backend["findings"] for backend in backends.values())
+    assert all(name in cli("devices").out for name in ("cpu:0", "cuda", "xpu"))
+
+
+def test_a_flag_beats_a_variable_which_beats_the_file(cli, tiny_llama, tmp_path, monkeypatch):
+    config = tmp_path / "accel.yaml"
+    config.write_text(f"model: {tiny_llama}\nmax_tokens: 3\nignore_eos: true\nstrict: true\n")
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"hello\n")))
+
+    def tokens(*arguments):
+        return len(cli("run", *arguments, "--config", config, "--json").json["token_ids"])
+
+    assert tokens() == 3
+    monkeypatch.setenv("ACCEL_MAX_TOKENS", "4")
+    assert tokens(tiny_llama, "hello") == 4
+    assert tokens("--model", tiny_llama, "hello", "--max-tokens", 5, "--no-strict") == 5
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_config_files_as_people_save_them(cli, tiny_llama, tmp_path, encoding):
+    config = tmp_path / "accel.yaml"
+    lines = ["# é", "Load-In-Low-Bit: SYM_INT8", '--max-tokens: "2"', "threads:", "batch_size: 4"]
+    config.write_bytes("\r\n".join(lines).encode(encoding))
+    result = cli("run", tiny_llama, "hello", "--config", config, *ENDLESS).json
+    assert (result["format"], len(result["token_ids"])) == ("sym_int8", 2)
+
+
+@pytest.mark.parametrize(
+    "content, words",
+    [
+        ("seed: 1\nmax_token: 2", ["line 2", "Did you mean max_tokens"]),
+        ("low_bit: fp16\nload-in-low-bit: bf16", ["line 2", "second time"]),
+        ("seed: 1\nthreads: many", ["line 2", "whole number"]),
+        ("seed: [1", ["not valid YAML"]),
+        ("- seed", ["keys and values"]),
+    ],
+)
+def test_a_bad_config_file_names_the_line(cli, tiny_llama, tmp_path, content, words):
+    (tmp_path / "accel.yaml").write_text(content)
+    outcome = cli("run", tiny_llama, "hello", "--config", tmp_path / "accel.yaml")
+    assert (outcome.status, outcome.out) == (2, "")
+    assert all(word in outcome.err for word in words)
+
+
+def test_stdout_holds_the_answer_and_nothing_else(cli, tiny_llama):
+    arguments = ("run", tiny_llama, "hello", "--max-tokens", 20, "--seed", 1, "--temperature", 1)
+    assert cli(*arguments).out == cli(*arguments, "--json").json["text"] + "\n"
+
+
+def test_raw_leaves_out_the_chat_template(cli, tiny_llama):
+    arguments = ("run", tiny_llama, "hello", "--max-tokens", 1, "--json")
+    assert (
+        cli(*arguments, "--raw").json["prompt_tokens"] == 5 < cli(*arguments).json["prompt_tokens"]
+    )
+
+
+def test_names_in_errors_are_printed_as_text(cli):
+    outcome = cli("run", "/no/[red]such[/red]\x1b[2J", "hello")
+    assert "[red]such[/red]\\x1b[2J" in outcome.err
+
+
+def test_chat_on_a_terminal_keeps_its_history(tiny_llama):
+    """Each turn fits the context alone, so only a kept history makes the third too long."""
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, (b"x" * 70 + b"\n") * 3 + b"\x04")
+    command = [sys.executable, "-m", "accel", "run", tiny_llama, "--max-tokens", "2"]
+    done = subprocess.run(command, stdin=terminal, capture_output=True, errors="replace")
+    os.close(keyboard)
+    os.close(terminal)
+    assert done.returncode == 0
+    assert (done.stderr.count("kernels:"), done.stderr.count("prompt-too-long")) == (2, 1)
+
+
+def test_bench_runs_on_dummy_weights_from_a_config_alone(cli, tiny_llama, tmp_path):
+    shutil.copy(tiny_llama / "config.json", tmp_path)
+    model = ("bench", tmp_path, "--load-format", "dummy", "--low-bit", "sym_int4", "--json")
+    result = cli(*model, "--prompt-tokens", 20, "--output-tokens", 8, "--batch-size", 3).json
+    assert result["prefill_tokens_per_s"] > 0 and result["decode_tokens_per_s"] > 0
+    assert result["context_tokens"] == 25
+    assert cli(*model, "--prompt-tokens", 250).codes == ["prompt-too-long"]

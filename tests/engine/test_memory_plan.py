@@ -1,0 +1,55 @@
+import pytest
+
+import accel
+from accel.engine.launch import plan_launch
+from accel.lowbit.safetensors_reader import SafetensorsReader
+from accel.models.weights import CheckpointWeights
+from tests import tiny
+from tests.plugins import GIB, registry_of, toy_backend, toy_device
+
+MIB = 2**20
+
+
+def plan(model, settings=(), **device):
+    registry = registry_of(backends=[toy_backend(devices=[toy_device(**device)])])
+    return plan_launch(accel.Settings(model, **dict(settings)), registry)
+
+
+@pytest.mark.parametrize("low_bit", [None, "sym_int4", "sym_int8", "fp16"])
+def test_planned_bytes_are_those_of_the_converted_tensors(tiny_llama, low_bit):
+    launch = plan(tiny_llama, {"low_bit": low_bit})
+    weights = CheckpointWeights(SafetensorsReader(launch.source.weight_files()))
+    for matrix in launch.layout.matrices():
+        assert sum(part.nbytes for part in weights.matrix(matrix).parts.values()) == matrix.bytes
+
+
+def test_the_plan_keeps_within_the_utilization_and_the_allocation_limit():
+    memory = plan(tiny.SMOL, {"gpu_memory_utilization": 0.1}).memory
+    used = memory.weight_bytes + memory.buffer_bytes + memory.kv_bytes
+    assert 0.8 * GIB - MIB < used <= 0.8 * GIB
+
+    launch = plan(tiny.SMOL, max_allocation=12 * MIB)
+    assert 11 * MIB < launch.memory.kv_blocks * launch.layout.block_bytes < 12 * MIB
+    assert launch.memory.max_num_seqs * launch.layout.spec.vocab_size * 4 < 12 * MIB
+
+
+def test_a_default_context_is_cut_to_fit_and_an_explicit_one_is_refused():
+    memory = plan(tiny.SMOL, free_memory=GIB // 2, total_memory=GIB // 2).memory
+    assert 256 <= memory.max_model_len < 8192
+    assert [finding.code for finding in memory.findings] == ["context-shortened"]
+    with pytest.raises(accel.LaunchError, match=f"--max-model-len {memory.max_model_len}"):
+        plan(tiny.SMOL, {"max_model_len": 8192}, free_memory=GIB // 2, total_memory=GIB // 2)
+
+
+def test_float16_replaces_bfloat16_unless_that_was_asked_for():
+    old_card = {"dtypes": ("float16", "float32")}
+    launch = plan(tiny.SMOL, **old_card)
+    assert launch.layout.precision.activations == "float16"
+    assert [finding.code for finding in launch.findings].count("bf16-unsupported") == 1
+    with pytest.raises(accel.LaunchError, match="--dtype float16"):
+        plan(tiny.SMOL, {"dtype": "bfloat16"}, **old_card)
+
+
+def test_a_width_that_does_not_suit_the_format_is_reported(tmp_path):
+    launch = plan(tiny.save_llama(tmp_path, intermediate_size=75), {"low_bit": "sym_int4"})
+    assert "2 matrices stay in fp32" in launch.findings[-1].message

@@ -1,0 +1,82 @@
+"""Small seeded models, written and run by transformers, which is the tests' oracle."""
+
+import random
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SPECIAL_TOKENS = ["<|start|>", "<|end|>"]
+VOCAB_SIZE = 256 + len(SPECIAL_TOKENS)
+TEMPLATE = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+
+
+def byte_tokenizer():
+    """One token for each byte, so that every non-ASCII character spans several."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({char: index for index, char in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(SPECIAL_TOKENS)
+    return tokenizer
+
+
+def save_llama(folder, dtype=torch.float32, max_shard_size="1GB", seed=0, **overrides):
+    """Write a Llama with a tokenizer. `overrides` are LlamaConfig's arguments."""
+    config = {
+        "vocab_size": VOCAB_SIZE,
+        "hidden_size": 128,
+        "intermediate_size": 192,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 256,
+        "bos_token_id": VOCAB_SIZE - 2,
+        "eos_token_id": VOCAB_SIZE - 1,
+        # Larger than the default, at which attention is nearly uniform and hides mistakes.
+        "initializer_range": 0.1,
+        **overrides,
+    }
+    torch.manual_seed(seed)
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**config))
+    for parameter in model.parameters():
+        if parameter.dim() == 1:  # norms start as ones and biases as zeros
+            parameter.data += 0.2 * torch.randn_like(parameter)
+    model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=byte_tokenizer(), eos_token="<|end|>", chat_template=TEMPLATE
+    ).save_pretrained(folder)
+    return folder
+
+
+def prompts(*lengths, seed=0):
+    draw = random.Random(seed)
+    return [[draw.randrange(256) for _ in range(length)] for length in lengths]
+
+
+def load_oracle(folder):
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+
+
+def oracle_logits(oracle, completion):
+    """transformers' logits at each of the completion's generated tokens."""
+    tokens = torch.tensor([completion.prompt_token_ids + completion.token_ids[:-1]])
+    with torch.no_grad():
+        return oracle(tokens).logits[0, len(completion.prompt_token_ids) - 1 :]
+
+
+def assert_matches_transformers(llm, folder, lengths=(12, 45), max_tokens=6, atol=1e-4):
+    """The engine's greedy tokens and logits are those of transformers in float32."""
+    oracle = load_oracle(folder)
+    completions = llm.generate(
+        prompts(*lengths), max_tokens=max_tokens, temperature=0, ignore_eos=True, return_logits=True
+    )
+    assert len(completions) == len(lengths)
+    for completion in completions:
+        expected = oracle_logits(oracle, completion)
+        torch.testing.assert_close(torch.stack(completion.logits), expected, atol=atol, rtol=0)
+        assert completion.token_ids == expected.argmax(-1).tolist()
