@@ -1,0 +1,57 @@
+"""Records a step in one of torch's device graphs, for any backend whose torch module has them."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakSet
+
+import torch
+
+from accel.spi import Call, Device, run_calls
+
+
+@dataclass(frozen=True, eq=False)
+class _Recording:
+    graph: Any
+    #: A graph holds bare addresses, so the tensors behind them have to live as long as it does.
+    calls: tuple[Call, ...]
+
+    def __call__(self) -> None:
+        self.graph.replay()
+
+
+#: The live recordings of each device. A memory pool ends with the last graph that uses it.
+_recordings: defaultdict[str, WeakSet[_Recording]] = defaultdict(WeakSet)
+
+
+@functools.cache
+def _capture_stream(torch_device: str) -> Any:
+    """One for each device: torch reuses a pool's memory only on the stream that first took it."""
+    return torch.get_device_module(torch_device).Stream(torch_device)
+
+
+def record_graph(
+    calls: Sequence[Call], device: Device, graph_class: str, **capture_options: Any
+) -> Callable[[], None]:
+    """A `Replay.record`. `graph_class` names a class in the torch module of the device's type."""
+    runtime = torch.get_device_module(device.torch_device)
+    stream, usual = _capture_stream(device.torch_device), runtime.current_stream()
+    # A first run compiles kernels and gives the BLAS its workspace, which a capture must not do.
+    stream.wait_stream(usual)
+    with runtime.stream(stream):
+        run_calls(calls)
+    usual.wait_stream(stream)
+
+    # Graphs run one at a time and leave nothing in their temporaries, so one pool serves all.
+    sibling = next(iter(_recordings[device.torch_device]), None)
+    pool = sibling.graph.pool() if sibling else None
+    graph = getattr(runtime, graph_class)()
+    with runtime.graph(graph, pool=pool, stream=stream, **capture_options):
+        run_calls(calls)
+    recording = _Recording(graph, tuple(calls))
+    _recordings[device.torch_device].add(recording)
+    return recording
