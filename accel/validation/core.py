@@ -4,10 +4,26 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from accel.spi.validation import EVERY_BACKEND, Checks, Probe
+from accel.spi.validation import EVERY_BACKEND, Checks, Derived, Facts, Probe
 
 _HOST = "accel.validation.host"
 _SOFTWARE = "accel.validation.software"
+_BUILDS = "accel.validation.builds"
+
+#: Distributions that are compiled against one version of torch.
+EXTENSIONS = (
+    *("flash-attn", "flash-attn-3", "xformers", "vllm", "sgl-kernel", "deepspeed", "apex"),
+    *("torchvision", "torchaudio", "mamba-ssm", "causal-conv1d", "autoawq-kernels", "exllamav2"),
+)
+
+
+def _interface_names(facts: Facts) -> dict[str, list[str]]:
+    usable = [each for each in facts["interfaces"] if each["up"] and (each["ipv4"] or each["ipv6"])]
+    return {
+        "usable": [each["name"] for each in usable],
+        "routed": [each["name"] for each in usable if not each["loopback"]],
+    }
+
 
 CORE_CHECKS = Checks(
     backend=EVERY_BACKEND,
@@ -18,7 +34,9 @@ CORE_CHECKS = Checks(
         Probe(
             name="host_name",
             target=f"{_HOST}:host_name",
-            when=lambda facts: facts["launch"]["spans_hosts"],
+            when=lambda facts: (
+                facts["launch"]["spans_hosts"] and "GLOO_SOCKET_IFNAME" not in facts["env"]
+            ),
             timeout_s=3,
             advice="Check that `getent hosts $(hostname)` answers at once.",
         ),
@@ -36,10 +54,22 @@ CORE_CHECKS = Checks(
             when=lambda facts: facts["torch"] is not None,
             timeout_s=20,
             doctor_only=True,
-            advice="See where it stops with `python -X faulthandler -X importtime -c 'import torch'`."
+            advice="See where it stops with `python -X importtime -c 'import torch'`."
             " On a slow disk, raise --probe-timeout.",
         ),
+        Probe(
+            name="extensions",
+            target=f"{_BUILDS}:extensions",
+            needs=("packages",),
+            when=lambda facts: bool(facts["torch"] and facts["packages"].keys() & EXTENSIONS),
+            timeout_s=30,
+            doctor_only=True,
+            advice="Import each of them after torch, to see which one it is.",
+        ),
+        Probe(name="compiler", target=f"{_BUILDS}:compiler", isolated=False),
+        Probe(name="caches", target=f"{_BUILDS}:caches", isolated=False),
     ),
+    derived=(Derived("interface_names", _interface_names),),
     variables=(
         *("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CC", "CXX"),
         *("CONDA_PREFIX", "VIRTUAL_ENV", "OMP_NUM_THREADS", "GLOO_SOCKET_IFNAME"),
@@ -47,8 +77,8 @@ CORE_CHECKS = Checks(
         *("TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR", "TRITON_HOME", "XDG_CACHE_HOME"),
     ),
     packages=(
-        *("accel-backends", "torch", "torchvision", "torchaudio", "*triton*", "numpy"),
-        *("transformers", "vllm", "sglang", "deepspeed", "ray"),
+        *("accel-backends", "torch", "*triton*", "numpy", "transformers", "sglang", "ray"),
+        *EXTENSIONS,
     ),
     rule_files=(Path(__file__).with_name("rules.yaml"),),
 )

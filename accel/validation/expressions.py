@@ -87,7 +87,7 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
 
 
 class Expression:
-    """A parsed expression. What is missing is null, and null is neither above nor below anything."""
+    """A parsed expression. What is missing is null, which is neither above nor below anything."""
 
     def __init__(self, text: str) -> None:
         try:

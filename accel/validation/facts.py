@@ -84,6 +84,8 @@ class MachineFacts(Mapping[str, Any]):
         view._given = {
             **self._given,
             "env": allowed_variables(self.checks, rank.environ),
-            "launch": self["launch"] | world_fact(rank.world_size, rank.local_world_size),
+            "launch": self["launch"]
+            | world_fact(rank.world_size, rank.local_world_size)
+            | {"rank": rank.rank},
         }
         return view

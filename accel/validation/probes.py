@@ -43,10 +43,10 @@ class LiveFacts(MachineFacts):
         self.outcomes: dict[str, Any] = {}
 
     def start(self, backend: str) -> None:
-        """Begin the backend's child probes side by side. Reading a fact waits for its probe."""
+        """Begin the backend's probes side by side. Reading a fact waits for its probe."""
         probes = (p for entry in self.checks if entry.backend == backend for p in entry.probes)
         for probe in probes:
-            if (probe.isolated or self._isolate_all) and probe.name not in self._started:
+            if probe.name not in self._started:
                 self._started.add(probe.name)
                 threading.Thread(target=self.gather, args=(probe.name,), daemon=True).start()
 

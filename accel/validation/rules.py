@@ -79,13 +79,20 @@ class Rule:
     def _finding(self, scope: Facts) -> Finding:
         fatal = self.error_when and self.error_when(scope)
         suited = (advice for advice in self.fix if not advice.when or advice.when(scope))
+        fix = " ".join(advice.text(scope) for advice in suited)
+        fix = re.sub("`sudo (?=(apt|apt-get|dnf) )", lambda _: _install_as(scope), fix)
         return Finding(
             self.code,
             Severity.ERROR if fatal else self.severity,
             self.message(scope),
             {name: value(scope) for name, value in self.evidence.items()},
-            " ".join(advice.text(scope) for advice in suited),
+            fix,
         )
+
+
+def _install_as(facts: Facts) -> str:
+    """The start of a command that installs a package. Root's containers often have no sudo."""
+    return "`" if facts["system"]["root"] else "`sudo "
 
 
 @dataclass(frozen=True)

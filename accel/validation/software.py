@@ -32,6 +32,7 @@ def python() -> dict[str, Any]:
         "prefix": sys.prefix,
         "kind": "conda" if Path(sys.prefix, "conda-meta").is_dir() else kind,
         "other_on_path": None if same else on_path,
+        "has_triton": importlib.util.find_spec("triton") is not None,
     }
 
 

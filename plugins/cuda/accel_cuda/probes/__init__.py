@@ -1,0 +1,1 @@
+"""What the CUDA backend looks at on a machine. Each probe returns JSON values."""

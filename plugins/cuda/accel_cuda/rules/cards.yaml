@@ -1,0 +1,163 @@
+# Whether torch's build and the launch's settings suit the cards.
+rules:
+  - code: torch-build-lacks-accelerator
+    summary: The installed torch was built without CUDA.
+    source: torch/version.py
+    stage: runtime
+    severity: error
+    when: torch.version and not torch.cuda
+    message: torch {torch.version} was built without CUDA.
+    evidence: {found: torch.version, needed: "'a +cu build'", file: torch.path}
+    fix: &install-torch
+      - when: cuda_wheel
+        text: >-
+          Run `{python.executable} -m pip install --force-reinstall {cuda_wheel.requirement}
+          --index-url {cuda_wheel.index}`.
+      - when: not cuda_wheel
+        text: >-
+          No current build of torch covers both these cards and this driver. Upgrade the driver, or
+          hide the oldest card with CUDA_VISIBLE_DEVICES.
+
+  - code: gpu-arch-too-old-for-wheel
+    summary: The installed torch has no code for a card this old.
+    source: the list of architectures in torch's own library
+    stage: runtime
+    severity: warning
+    error_when: not cuda.usable
+    for_each: cuda.cards
+    when: item.coverage == 'too-old'
+    message: &no-code >-
+      torch {torch.version} has no code for the {item.name} (compute capability
+      {item.capability_text}).
+    evidence: &card-and-build {found: item.capability_text, needed: cuda.architectures}
+    fix: *install-torch
+    hides: [torch-cuda-init-failed]
+
+  - code: gpu-arch-too-new-for-wheel
+    summary: The installed torch has no code for a card this new.
+    source: the list of architectures in torch's own library
+    stage: runtime
+    severity: warning
+    error_when: not cuda.usable
+    for_each: cuda.cards
+    when: item.coverage == 'too-new'
+    message: *no-code
+    evidence: *card-and-build
+    fix: *install-torch
+    hides: [torch-cuda-init-failed]
+
+  - code: gpu-arch-needs-ptx
+    summary: torch reaches the card only through PTX, which the driver compiles at each first use.
+    source: the list of architectures in torch's own library
+    stage: runtime
+    severity: warning
+    for_each: cuda.cards
+    when: item.coverage == 'ptx'
+    message: >-
+      torch {torch.version} has only PTX for the {item.name} (compute capability
+      {item.capability_text}), so the first run will spend minutes compiling.
+    evidence: *card-and-build
+    fix: *install-torch
+
+  - code: gpu-arch-unchecked
+    summary: It could not be read which cards the installed torch has code for.
+    source: the list of architectures in torch's own library
+    stage: runtime
+    severity: skipped
+    when: torch.cuda and cuda.cards and not cuda.architectures
+    message: It is not known which cards torch {torch.version} has code for.
+    evidence: {file: torch.path}
+    fix: Ask it with `{python.executable} -c 'import torch; print(torch.cuda.get_arch_list())'`.
+
+  - code: torch-cuda-init-failed
+    summary: The driver starts, yet torch cannot start CUDA.
+    source: a real torch.cuda.init(), in a child process
+    stage: runtime
+    severity: error
+    when: torch_cuda.error and version(libcuda.cuda)[0] >= version(torch.cuda)[0] and cuda.cards
+    message: The driver starts, but torch fails with {torch_cuda.error}
+    evidence: {found: torch_cuda.error}
+    fix:
+      - when: env.LD_LIBRARY_PATH
+        text: CUDA libraries in LD_LIBRARY_PATH come before torch's own, so try without it.
+      - Give that message to `accel explain -`.
+
+  - code: bf16-unsupported
+    summary: Another engine is asked for bfloat16 on a card that lacks it.
+    source: native bfloat16 begins with compute capability 8.0
+    stage: settings
+    severity: error
+    for_each: cuda.usable
+    when: launch.engine != 'accel' and launch.dtype == 'bfloat16' and item.capability < [8, 0]
+    message: >-
+      bfloat16 needs compute capability 8.0, and the {item.name} has {item.capability_text}.
+    evidence: {found: item.capability_text, needed: "'8.0'"}
+    fix: Launch with `--dtype float16`.
+
+  - code: fp8-unsupported
+    summary: fp8 is asked for on a card that cannot compute in it. Most engines then only store it.
+    source: Triton compiles e4m3 from compute capability 8.9
+    stage: settings
+    severity: info
+    error_when: launch.engine == 'sglang'
+    for_each: cuda.usable
+    when: matches(launch.low_bit, '^fp8') and item.capability < [8, 9]
+    message: >-
+      Computing in fp8 needs compute capability 8.9, and the {item.name} has
+      {item.capability_text}.
+    evidence: {found: item.capability_text, needed: "'8.9'"}
+    fix:
+      - when: launch.engine == 'sglang'
+        text: Use a checkpoint that is not fp8, or an engine that widens fp8 weights as it goes.
+      - when: launch.engine != 'sglang'
+        text: Accel and vLLM store the weights in fp8 and compute in 16 bits, which works.
+
+  - code: gpu-arch-too-old-for-kernel
+    summary: The card is older than FlashAttention-2 and DeepSpeed's inference kernels require.
+    source: the READMEs of FlashAttention and DeepSpeed-MII
+    stage: settings
+    severity: warning
+    for_each: cuda.usable
+    when: item.capability < [8, 0]
+    message: >-
+      The {item.name} has compute capability {item.capability_text}, and kernels such as
+      FlashAttention-2 and DeepSpeed-MII's need 8.0. No CUDA toolkit changes that.
+    evidence: {found: item.capability_text, needed: "'8.0'"}
+    fix:
+      - when: launch.engine == 'accel'
+        text: Accel needs none of them, and runs here in float16 with kernels that the card has.
+      - when: launch.engine != 'accel'
+        text: >-
+          Choose another attention backend in {launch.engine}, or use `accel serve`, which runs here
+          in float16.
+
+  - code: cuda-visible-devices-uuid
+    summary: CUDA_VISIBLE_DEVICES holds UUIDs, which CUDA accepts but vLLM reads as integers.
+    source: device_id_to_physical_device_id in vLLM's platforms/interface.py
+    stage: settings
+    severity: warning
+    when: launch.engine == 'vllm' and matches(env.CUDA_VISIBLE_DEVICES, '(GPU|MIG)-')
+    versions: {packages.vllm or '0': "<=0.20.1"}
+    message: >-
+      CUDA accepts the UUIDs in CUDA_VISIBLE_DEVICES, but vLLM up to 0.20.1 may read them as
+      integers and stop.
+    evidence: {variable: "'CUDA_VISIBLE_DEVICES'", found: env.CUDA_VISIBLE_DEVICES}
+    fix: Give the indices that `nvidia-smi -L` shows, or upgrade vLLM.
+
+  - code: cuda-launch-blocking
+    summary: A debugging variable makes every kernel launch wait.
+    source: CUDA C++ Programming Guide, on environment variables
+    stage: settings
+    severity: warning
+    when: env.CUDA_LAUNCH_BLOCKING == '1'
+    message: CUDA_LAUNCH_BLOCKING is 1, so the host waits for every kernel, which is slow.
+    evidence: {variable: "'CUDA_LAUNCH_BLOCKING'", found: env.CUDA_LAUNCH_BLOCKING}
+    fix: Unless you are debugging, run `unset CUDA_LAUNCH_BLOCKING`.
+
+variables:
+  - library: CUDA
+    source: CUDA C++ Programming Guide, on environment variables
+    stage: settings
+    severity: warning
+    values:
+      - {name: CUDA_DEVICE_ORDER, choices: [FASTEST_FIRST, PCI_BUS_ID]}
