@@ -1,0 +1,1 @@
+"""Finds the root cause in a failure log. Importing it does not import torch."""

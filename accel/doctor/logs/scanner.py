@@ -1,0 +1,132 @@
+"""Finds every pattern in one pass over a log.
+
+One Aho-Corasick search of each block says which patterns could be in it, and only those are tried.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+from accel.doctor.logs.patterns import Pattern, Value, squeezed
+
+#: After this many, only a pattern's last hit is looked for, which bounds both time and memory.
+MOST_HITS = 500
+#: Each block is searched with this much of its neighbours, which is more than a message takes.
+_MARGIN = 2048
+_BEFORE_BYTES = 160
+_AFTER_BYTES = 240
+_LINE_BREAK = re.compile(rb"[\n\r]|\\n(?= *[A-Z]|  )")
+#: Servers log what their users send, and users ask about error messages.
+_IN_REQUEST = re.compile(
+    rb"""(?:prompt|content|inputs)\\?["']?[:=] ?\\?["'](?:(?!["'], )[^\n])*\Z"""
+)
+
+
+@dataclass(frozen=True)
+class Hit:
+    """One place where a pattern matches."""
+
+    #: In bytes from the start of the text. It orders the hits where the log is all one line.
+    offset: int
+    line: int
+    #: The matching text, with what stands before and after it on its line.
+    before: str
+    text: str
+    after: str
+    values: dict[str, Value]
+
+    @property
+    def quote(self) -> str:
+        return f"{self.line}: {' '.join((self.before + self.text + self.after).split())}"
+
+
+@dataclass
+class Scan:
+    hits: dict[Pattern, list[Hit]] = field(default_factory=dict)
+    lines: int = 0
+
+    def of(self, patterns: Iterable[Pattern]) -> list[Hit]:
+        """The hits of any of the patterns, in the log's order."""
+        found = (hit for pattern in patterns for hit in self.hits.get(pattern, ()))
+        return sorted(found, key=lambda hit: hit.offset)
+
+
+@dataclass(frozen=True)
+class _Window:
+    text: bytes
+    #: Matches that start in `text[start:end]` belong to this window, and the rest to others.
+    start: int
+    end: int
+    #: Where `text` begins in the log.
+    offset: int
+    line: int
+
+    def hits(self, pattern: Pattern) -> Iterator[Hit]:
+        line, counted = self.line, 0
+        for match in pattern.regex.finditer(self.text.lower()):
+            first, last = match.span()
+            if self.start <= first < self.end and not self._in_request(first):
+                line += self.text.count(b"\n", counted, first)
+                counted = first
+                before = self.text[max(first - _BEFORE_BYTES, 0) : first]
+                after = self.text[last : last + _AFTER_BYTES]
+                yield Hit(
+                    self.offset + first,
+                    line,
+                    _decoded(_LINE_BREAK.split(before)[-1], _BEFORE_BYTES, "...{}"),
+                    self.text[first:last].decode(errors="replace"),
+                    _decoded(_LINE_BREAK.split(after)[0], _AFTER_BYTES, "{}..."),
+                    pattern.values(match, self.text),
+                )
+
+    def _in_request(self, at: int) -> bool:
+        line_start = max(self.text.rfind(b"\n", 0, at), at - _MARGIN // 4, 0)
+        return bool(_IN_REQUEST.search(self.text, line_start, at))
+
+
+def _decoded(part: bytes, limit: int, form_if_cut: str) -> str:
+    text = part.decode(errors="replace")
+    return form_if_cut.format(text) if len(part) == limit else text
+
+
+def _windows(blocks: Iterable[bytes]) -> Iterator[_Window]:
+    text, start, offset, line = b"", 0, 0, 1
+    for block in blocks:
+        text += block
+        end = len(text) - _MARGIN
+        if end > start + _MARGIN:
+            yield _Window(text, start, end, offset, line)
+            dropped = end - _MARGIN
+            line += text.count(b"\n", 0, dropped)
+            text, start, offset = text[dropped:], _MARGIN, offset + dropped
+    yield _Window(text, start, len(text), offset, line)
+
+
+def scan(blocks: Iterable[bytes], patterns: Iterable[Pattern]) -> Scan:
+    by_longest_anchor: dict[bytes, list[Pattern]] = defaultdict(list)
+    for pattern in dict.fromkeys(patterns):
+        by_longest_anchor[max(sorted(pattern.anchors), key=len)].append(pattern)
+    anchors = list(by_longest_anchor)
+    search = BytesAhoCorasick(anchors, implementation=Implementation.DFA)
+    hits: dict[Pattern, list[Hit]] = defaultdict(list)
+    latest: dict[Pattern, list[_Window]] = defaultdict(list)
+    for window in _windows(blocks):
+        text = squeezed(window.text)
+        present = {found[0] for found in search.find_matches_as_indexes(text, overlapping=True)}
+        for pattern in (p for index in present for p in by_longest_anchor[anchors[index]]):
+            if not all(anchor in text for anchor in pattern.anchors):
+                continue
+            if len(hits[pattern]) < MOST_HITS:
+                hits[pattern] += window.hits(pattern)
+            else:
+                # The last of these may have the message only in its margin, so two are kept.
+                latest[pattern] = [*latest[pattern][-1:], window]
+    for pattern, windows in latest.items():
+        hits[pattern] += [hit for kept in windows for hit in kept.hits(pattern)][-1:]
+    has_open_line = bool(window.text) and not window.text.endswith(b"\n")
+    return Scan(dict(hits), window.line - 1 + window.text.count(b"\n") + has_open_line)

@@ -1,0 +1,295 @@
+# Log signatures of the Intel stack. docs/explain.md describes the format.
+clues:
+  provider: can't create providers for name {name}
+  integrated: ["Intel(R) <UHD|Iris(R) Xe|Iris Xe> Graphics", "Intel <UHD|Iris Xe> Graphics"]
+  discrete: ["Arc(TM) <A|B|Pro >", "Intel Arc <A|B|Pro >"]
+
+signatures:
+  # oneCCL and libfabric.
+  - code: shm-too-small
+    source: oneCCL's OFI transport, with Ray's warning about /dev/shm
+    versions: any
+    match: &no-provider
+      - "fi_getinfo error: ret -61"
+      - can't create providers for name
+      - can't find suitable provider
+      - failed to initialize ATL
+    # The shm provider wants 64 MiB for each CPU, so even a few GiB can be too little.
+    when: shm.bytes < 4 * GiB and (not provider or matches(provider.name, '^shm'))
+    detail: >-
+      It has {size(shm.bytes)} free, and under oneCCL libfabric's shm provider declines with less
+      than about 64 MiB for each CPU of the host. A missing provider gives the same error, so look
+      for that if a larger /dev/shm does not cure it.
+    advice: "`export FI_PROVIDER=tcp` works at once, and is slower."
+    explains: [ofi-provider-unavailable, ccl-transport-failed]
+  - code: shm-too-small
+    kind: hint
+    source: libfabric's shm provider, with FI_LOG_LEVEL=warn
+    versions: ">=1.11"
+    match: smr_shm_space_check
+    explains: [ccl-transport-failed]
+  - code: ofi-provider-unavailable
+    source: oneCCL's OFI transport
+    versions: any
+    match: can't create providers for name {name}
+    when: not matches(name, '^shm')
+    summary: libfabric cannot supply the provider that oneCCL asked for.
+    detail: The provider is {name}.
+    fix: >-
+      Point FI_PROVIDER_PATH at the folder that holds libtcp-fi.so, and set FI_PROVIDER=tcp or unset
+      it (empty is not unset). `accel doctor` lists the providers that load.
+  - code: ccl-transport-failed
+    kind: symptom
+    source: oneCCL's OFI transport
+    versions: any
+    match: *no-provider
+    summary: oneCCL got no provider from libfabric.
+    candidates: [ofi-provider-unavailable, shm-too-small]
+    fix: With FI_PROVIDER=shm, check `df -h /dev/shm` first.
+  - code: ofi-shm-misconfigured
+    source: oneCCL's OFI transport
+    versions: any
+    match: shm provider is requested <through FI_PROVIDER but not requested|as primary provider but>
+    summary: FI_PROVIDER=shm needs CCL_ATL_SHM=1, and every rank on one host.
+    fix: Set CCL_ATL_SHM=1 or, across hosts, FI_PROVIDER=tcp.
+    explains: [ccl-transport-failed, shm-too-small]
+  - code: env-value-invalid
+    source: oneCCL's environment parser
+    versions: any
+    match:
+      - "{name}: unexpected value: {value}, expected values"
+      - "EXCEPTION: incorrect {name} {value}"
+    when: matches(name, 'CCL_')
+    summary: A variable has a value that its library rejects.
+    detail: "{name} is {value}."
+    fix: Give it one of the values that the message lists, or unset it. Switches take 0 or 1 only.
+  - code: ccl-interface-missing
+    source: oneCCL's key-value store
+    versions: any
+    match: can't find interface ... to get host IP
+    summary: >-
+      oneCCL found no network interface for its rendezvous. It skips loopback unless told to use it.
+    fix: Set CCL_KVS_IFACE to one that `ip -br addr` lists; on one host, `lo` will do.
+    explains: [ccl-transport-failed]
+  - code: ccl-dri-by-path-missing
+    source: oneCCL's ze_fd_manager
+    versions: any
+    match: "opendir failed: could not open device directory"
+    summary: oneCCL reads /dev/dri/by-path, which `--device /dev/dri` does not put in a container.
+    fix: Start the container with `-v /dev/dri/by-path:/dev/dri/by-path`.
+    explains: [ccl-device-node-missing]
+  - code: ccl-pidfd-unavailable
+    kind: hint
+    source: oneCCL
+    versions: ">=2021.14"
+    match: pidfd is not supported, fallbacks to drmfd
+    summary: >-
+      oneCCL may not use pidfd here. Its fallback, drmfd, hangs or fails unless every rank sees every
+      GPU's device node.
+    fix: Start the container with `--cap-add SYS_PTRACE`.
+    explains: [collective-timeout, crashed, ccl-failed]
+  - code: ccl-pidfd-unavailable
+    source: oneCCL
+    versions: any
+    match: [pidfd_getfd failed, pidfd_open failed]
+  - code: ccl-device-node-missing
+    kind: symptom
+    source: oneCCL's ze_fd_manager
+    versions: any
+    match: "fill_device_fds: <condition|EXCEPTION>"
+    summary: oneCCL could not open a GPU's device node.
+    candidates: [ccl-pidfd-unavailable, ccl-dri-by-path-missing, render-group-missing]
+    fix: Compare `ls -l /dev/dri /dev/dri/by-path` inside and outside the container.
+  - code: ccl-worker-affinity
+    source: oneCCL's executor
+    versions: any
+    match:
+      - "failed to start worker #"
+      - pthread_create returns 22
+      - <unexpected worker affinity length|failed to parse worker affinity>
+    summary: >-
+      oneCCL could not pin its worker thread, most likely to a CPU that the process may not use.
+    fix: >-
+      Set CCL_WORKER_AFFINITY to CPUs from `taskset -cp $$`, one for each worker of each local rank.
+  - code: ccl-topology-unavailable
+    kind: hint
+    source: oneCCL's topology discovery
+    versions: any
+    match: failed to get PCI device
+    summary: oneCCL cannot read the GPU's place on the PCI bus, as under WSL2.
+    fix: >-
+      With one GPU, use a version of the engine that starts no collective. For more, use Linux
+      itself.
+    explains: [crashed, ccl-failed]
+  - code: ccl-failed
+    kind: symptom
+    source: oneCCL
+    versions: any
+    match:
+      - "|CCL_ERROR|"
+      - "Error: oneCCL:"
+    summary: oneCCL failed.
+    fix: >-
+      Run it again with CCL_LOG_LEVEL=info and FI_LOG_LEVEL=warn, or run `accel doctor` with the
+      launch's flags.
+
+  # The runtime and its packages.
+  - code: oneapi-setvars-shadows-pip-runtime
+    source: the dynamic loader
+    versions: any
+    match:
+      - "libur_loader.so...: version LIBUR_LOADER_{:version} not found"
+      - "libsycl.so...: undefined symbol: ur"
+      - "/oneapi/...: undefined symbol: <_ZN4sycl|_ZNK4sycl|ur>"
+    summary: >-
+      A system oneAPI library was loaded in the place of the one that came with the pip packages.
+    fix: >-
+      Launch from a shell that has not sourced setvars.sh, with no oneAPI folder in LD_LIBRARY_PATH.
+    explains: [oneapi-version-mismatch]
+  - code: oneapi-version-mismatch
+    source: the dynamic loader
+    versions: any
+    match:
+      - "<libmkl_|libsycl|libsvml|libimf|libdnnl|libccl|libintlc|libpti_|libur_loader>...: cannot open shared object"
+      - "undefined symbol: <_ZN4sycl|_ZNK4sycl|iJIT_NotifyEvent>"
+      - Error loading ... intel-ext-pt-gpu
+    when: not matches(before, '(?i)warn|info|debug|TRACE')
+    summary: >-
+      The package needs libraries of a oneAPI release that is not installed, or not on the library
+      path.
+    fix: >-
+      Install the oneAPI release that this package names, and source its setvars.sh; or move to
+      torch's own XPU build, which brings its runtime.
+  - code: ipex-torch-mismatch
+    source: intel_extension_for_pytorch
+    versions: any
+    match: needs to work with PyTorch {needed:version}..., but PyTorch {found:version}
+    summary: intel-extension-for-pytorch and torch are of different releases.
+    detail: It needs torch {needed}, and {found} is installed.
+    fix: >-
+      Install both at one release or, as torch has XPU support of its own, `pip uninstall
+      intel-extension-for-pytorch`.
+    explains: [extension-abi-mismatch, torch-build-lacks-accelerator]
+  - code: level-zero-missing
+    source: the Level Zero loader and the dynamic loader
+    versions: any
+    match:
+      - "libze_intel_gpu.so.1: cannot open shared object"
+      - "libze_loader.so...: cannot open shared object"
+    summary: Level Zero's loader or GPU driver is not installed. OpenCL alone is not enough.
+    fix: Run `apt-get install libze1 libze-intel-gpu1`.
+    explains: [no-device-detected]
+  - code: render-group-missing
+    source: open(2)
+    versions: any
+    match: ["/dev/dri/renderD...Permission denied", "Permission denied: /dev/dri/"]
+    summary: The user may not open the GPU's device node.
+    fix: Run `sudo usermod -aG render,video $USER` and log in again. In Docker, use `--group-add`.
+    explains: [no-device-detected]
+  - code: xpu-not-passed-to-container
+    source: Docker
+    versions: any
+    summary: The container has no /dev/dri.
+    fix: Start it with `--device /dev/dri`.
+  - code: xpu-not-found
+    kind: symptom
+    source: torch.xpu, IPEX and the SYCL runtime
+    versions: any
+    match:
+      - No XPU devices are available
+      - No device of requested type ... available
+      - <xpu device_count|xpu device_count:|xpu.device_count():> 0
+      - "dpcppSetDevice: device_id is out of range"
+    summary: The runtime sees no Intel GPU.
+    candidates: [render-group-missing, level-zero-missing, xpu-not-passed-to-container]
+    fix: Run `accel doctor` where the job runs.
+  - code: oneapi-device-selector-invalid
+    source: the SYCL runtime
+    versions: any
+    match:
+      - <Error parsing selector string|Incomplete selector!|error parsing device number>
+      - ONEAPI_DEVICE_SELECTOR parsing error
+      - Backend is required but missing from
+      - cannot be used in conjunction with SYCL_DEVICE_FILTER
+    summary: ONEAPI_DEVICE_SELECTOR is not of the form BACKEND:DEVICES.
+    fix: >-
+      Write it as `ONEAPI_DEVICE_SELECTOR=level_zero:0` or `level_zero:*`, not as sycl-ls prints
+      devices.
+    explains: [xpu-not-found]
+
+  # The GPU at work.
+  - code: igpu-dgpu-mix
+    source: oneDNN and the SYCL runtime, with a list of devices
+    versions: any
+    match: &build-failed
+      - could not create <a primitive|an engine>
+      - _ERROR_<BUILD_PROGRAM_FAILURE|PROGRAM_BUILD_FAILURE>
+      - The program was built for {:int} devices
+    when: integrated and discrete
+    summary: >-
+      An integrated GPU is visible beside the discrete one, and kernels are built for the wrong one.
+    fix: >-
+      Expose only the discrete card, with ZE_AFFINITY_MASK or ONEAPI_DEVICE_SELECTOR=level_zero:N.
+      If that is not enough, disable the integrated GPU.
+  - code: xpu-driver-fault
+    source: Intel's compute runtime
+    versions: any
+    summary: The GPU driver is too old for this card or runtime, or has a fault.
+    fix: >-
+      Install the current compute runtime, and clear ~/.cache/neo_compiler_cache. `dmesg` shows GPU
+      resets.
+  - code: xpu-kernel-build-failed
+    kind: symptom
+    source: oneDNN and the SYCL runtime
+    versions: any
+    match: *build-failed
+    when: not matches(after, '^ descriptor')
+    summary: A kernel could not be built for the GPU.
+    candidates: [igpu-dgpu-mix, xpu-driver-fault, oneapi-version-mismatch]
+    fix: "`sycl-ls` shows which GPUs are visible."
+  - code: arc-4gb-allocation-limit
+    source: IPEX
+    versions: any
+    match: allocate memory block with size larger than 4GB
+    summary: This GPU refuses a single allocation of 4 GiB or more, however much is free.
+    fix: >-
+      Keep each tensor smaller, with a shorter context or smaller batch; or try
+      UR_L0_ENABLE_RELAXED_ALLOCATION_LIMITS=1.
+    explains: [device-out-of-memory, weights-do-not-fit, activations-do-not-fit, pipeline-stage-imbalance]
+  - code: arc-4gb-allocation-limit
+    source: torch's XPU allocator
+    versions: ">=2.5"
+    match: XPU out of memory. Tried to allocate {asked:size} ... of which {free:size} is free
+    # Some drivers never lower the free figure, so what torch holds has to leave room as well.
+    when: asked >= 4 * GiB and free > asked and capacity.bytes - (held.bytes or 0) > asked
+    detail: It was asked for {size(asked)} with {size(free)} free.
+  - code: fp64-unsupported
+    source: the SYCL runtime and IPEX
+    versions: any
+    match:
+      - aspect fp64 is not supported
+      - Double type is not supported on this platform
+      - FP64 data type is unsupported
+    summary: A kernel needs float64, which this GPU lacks.
+    fix: >-
+      Upgrade torch, and keep tensors in float32 or less. GradScaler uses float64; bfloat16 needs no
+      scaler.
+    explains: [xpu-kernel-build-failed]
+  - code: device-out-of-memory
+    kind: symptom
+    source: the SYCL runtime and Level Zero
+    versions: any
+    match:
+      - _ERROR_OUT_OF_<DEVICE_MEMORY|RESOURCES|HOST_MEMORY>
+      - Allocation is out of device memory
+    candidates: [weights-do-not-fit, activations-do-not-fit, arc-4gb-allocation-limit]
+  - code: xpu-device-lost
+    kind: symptom
+    source: the SYCL runtime and Level Zero
+    versions: any
+    match:
+      - _ERROR_DEVICE_<LOST|NOT_AVAILABLE>
+      - "Native API returns: -999"
+    summary: The runtime lost the GPU.
+    candidates: [xpu-driver-fault, activations-do-not-fit]
+    fix: Try a shorter prompt, to tell the two apart.
