@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import gc
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
@@ -34,24 +36,36 @@ def _capture_stream(torch_device: str) -> Any:
     return torch.get_device_module(torch_device).Stream(torch_device)
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Collecting an earlier model would destroy its graphs, which ends a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def record_graph(
     calls: Sequence[Call], device: Device, graph_class: str, **capture_options: Any
 ) -> Callable[[], None]:
     """A `Replay.record`. `graph_class` names a class in the torch module of the device's type."""
     runtime = torch.get_device_module(device.torch_device)
     stream, usual = _capture_stream(device.torch_device), runtime.current_stream()
-    # A first run compiles kernels and gives the BLAS its workspace, which a capture must not do.
-    stream.wait_stream(usual)
-    with runtime.stream(stream):
-        run_calls(calls)
-    usual.wait_stream(stream)
-
     # Graphs run one at a time and leave nothing in their temporaries, so one pool serves all.
     sibling = next(iter(_recordings[device.torch_device]), None)
     pool = sibling.graph.pool() if sibling else None
     graph = getattr(runtime, graph_class)()
-    with runtime.graph(graph, pool=pool, stream=stream, **capture_options):
+    stream.wait_stream(usual)
+    # torch's capture does not go back to the usual stream when it fails, so this block does.
+    with runtime.stream(stream):
+        # A first run compiles kernels and gives the BLAS its workspace, which a capture must not.
         run_calls(calls)
+        with _no_collection(), runtime.graph(graph, pool=pool, stream=stream, **capture_options):
+            run_calls(calls)
+    usual.wait_stream(stream)
     recording = _Recording(graph, tuple(calls))
     _recordings[device.torch_device].add(recording)
     return recording

@@ -29,5 +29,5 @@
       - {tokens: 32, rows: 64, depth: 128, warps: 4, stages: 4}
       - {tokens: 64, rows: 64, depth: 64, warps: 4, stages: 4}
       - {tokens: 128, rows: 128, depth: 64, warps: 8, stages: 3}
-    decode: {queries: 16, keys: 64, warps: 4, stages: 3}
+    decode: {queries: 16, keys: 64, warps: 4, stages: 5}
     prefill: {queries: 128, keys: 64, warps: 8, stages: 3}

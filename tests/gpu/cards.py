@@ -1,0 +1,83 @@
+"""NVIDIA cards as discovery describes them, with the strict device in place of the hardware."""
+
+from types import SimpleNamespace
+
+import torch
+
+from accel.kernels.cases import make_case
+from accel.kernels.check import check_case
+from accel.registry.plugins import Registry
+from accel.spi import API_VERSION, Backend, Device, Discovery, hookimpl
+from accel_cuda.kernels import kernels
+from tests.support.strict_device import TORCH_DEVICE
+
+#: The shared memory that one program may have, in KiB, by architecture.
+SHARED_KIB = {70: 96, 75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
+
+
+def card(architecture=90, torch_device=TORCH_DEVICE, max_allocation=None, **details):
+    return Device(
+        backend="cuda",
+        name=f"the sm_{architecture} card",
+        torch_device=torch_device,
+        total_memory=2**26,
+        free_memory=2**26,
+        dtypes=("float16", "float32", *(["bfloat16"] if architecture >= 80 else [])),
+        max_allocation=max_allocation,
+        details={"capability": list(divmod(architecture, 10)), **details},
+    )
+
+
+def cuda_kernel(op, name):
+    return next(kernel for kernel in kernels() if (kernel.op, kernel.name) == (op, name))
+
+
+def registry_of(gpu, device, offered):
+    """A backend with one device, which `gpu` runs, and these kernels."""
+    backend = Backend(
+        name=device.backend,
+        discover=lambda facts: Discovery((device,)),
+        context=gpu.context,
+        replay=gpu.replay,
+    )
+    plugin = SimpleNamespace(
+        ACCEL_API_VERSION=API_VERSION,
+        accel_backends=hookimpl(lambda: [backend]),
+        accel_kernels=hookimpl(lambda: offered),
+    )
+    registry = Registry()
+    registry.add_plugin("card", lambda: plugin)
+    assert not registry.findings
+    return registry
+
+
+def faults(gpu, name, problem, query_lens, past_lens=None, device=None):
+    """What a CUDA kernel gets wrong in one step."""
+    device, kernel = device or card(), cuda_kernel(problem.op, name)
+    assert not kernel.refusals(problem, device)
+    case = make_case(problem, query_lens, past_lens=past_lens)
+    with gpu.context():
+        return check_case(kernel, problem, device, case)
+
+
+def _convert_int4(pairs, inner_tiles):
+    assert pairs.dtype == torch.uint8 and pairs.dim() == 2 and pairs.is_contiguous()
+    assert inner_tiles in (2, 4, 8) and pairs.shape[1] * 2 % (inner_tiles * 16) == 0
+    return pairs.clone().view(torch.int32).view(len(pairs) // 8, -1, 32, inner_tiles // 2)
+
+
+def _multiply_int4(x, packed, group, scales_and_zeros):
+    assert x.dtype == scales_and_zeros.dtype == torch.bfloat16 and len(x)
+    assert x.is_contiguous() and scales_and_zeros.is_contiguous() and group in (32, 64, 128, 256)
+    pairs = packed.view(len(packed) * 8, -1).view(torch.uint8)
+    assert scales_and_zeros.shape == (x.shape[1] // group, len(pairs), 2)
+    codes = torch.stack((pairs >> 4, pairs & 15), dim=-1).view(len(pairs), -1, group)
+    scales, zeros = scales_and_zeros.transpose(0, 1).split(1, dim=-1)
+    return x @ ((codes.bfloat16() - 8) * scales + zeros).flatten(1).T
+
+
+#: CUDA's int4 ops, with the checks and the arithmetic of ATen's int4mm.cu.
+INT4_OPS = {
+    torch.ops.aten._convert_weight_to_int4pack.default: _convert_int4,
+    torch.ops.aten._weight_int4pack_mm.default: _multiply_int4,
+}

@@ -1,0 +1,137 @@
+"""The Triton kernels, compiled ahead of time with the arguments that their host code gives them."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+
+from accel.kernels.triton import FORMATS
+from accel.spi import (
+    ActivationProblem,
+    AttentionProblem,
+    EmbeddingProblem,
+    LinearProblem,
+    NormProblem,
+    RotaryProblem,
+)
+from accel_cuda.kernels import tunings
+from tests.gpu.building import builds
+from tests.gpu.cards import SHARED_KIB, card
+
+WIDTH = 4096
+WITH_PRODUCTS = ("_matmul", "_attend")
+DECODE, PROMPT = (1,), (40, 1)
+
+
+@pytest.fixture(scope="module")
+def build():
+    """Compiles in a child, and holds every binary to its card's limits. Returns their names."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delenv("TRITON_INTERPRET")
+            child.submit(int).result()
+
+        def build(architecture, problem, steps, name="triton"):
+            built = child.submit(builds, architecture, name, problem, steps).result()
+            for binary in built:
+                assert binary.shared_bytes <= SHARED_KIB[architecture] * 1024, binary
+                assert not binary.float64, binary
+                if architecture >= 80:
+                    assert not binary.spilled_bytes, binary
+                    expected = binary.name in WITH_PRODUCTS and problem.dtype != "float32"
+                    assert binary.tensor_cores == expected, binary
+            return [binary.name for binary in built]
+
+        yield build
+
+
+def dtype_of(architecture):
+    return "bfloat16" if architecture >= 80 else "float16"
+
+
+def linear(dtype, format):
+    return LinearProblem(dtype=dtype, format=format, in_features=WIDTH, out_features=128)
+
+
+def heads(dtype, head_dim=128):
+    shape = {"heads": 32, "kv_heads": 8, "head_dim": head_dim, "block_size": 32}
+    return {"dtype": dtype, "cache_dtype": dtype, **shape}
+
+
+def attention(dtype, head_dim=128):
+    return AttentionProblem(**heads(dtype, head_dim), scale=0.1)
+
+
+def small_ops(dtype):
+    return [
+        NormProblem(dtype=dtype, width=WIDTH, eps=1e-5),
+        ActivationProblem(dtype=dtype, width=14336),
+        RotaryProblem(**heads(dtype)),
+        EmbeddingProblem(dtype=dtype, format="sym_int8", vocab_size=128, width=WIDTH),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "format", "tokens"),
+    [(75, "sym_int4", 16), (86, "sym_int8", 200), (90, "sym_int4", 32)],
+)
+def test_linear(build, architecture, format, tokens):
+    built = build(architecture, linear(dtype_of(architecture), format), [(1,), (tokens,)])
+    assert built[:2] == ["_matvec", "_matmul"]
+
+
+@pytest.mark.parametrize("architecture", [70, 90, 120])
+def test_attention(build, architecture):
+    built = build(architecture, attention(dtype_of(architecture)), [DECODE, PROMPT])
+    assert built == ["_attend", "_merge", "_attend"]
+
+
+@pytest.mark.parametrize("architecture", [75, 90])
+def test_small_ops(build, architecture):
+    for problem in small_ops(dtype_of(architecture)):
+        assert len(build(architecture, problem, [(2,)])) == 1
+
+
+def test_no_new_batch_size_waits_for_the_compiler(build):
+    """Triton would compile again for a count that is 1, or a multiple of 16."""
+    sizes = [(2,), (3,), (16,), (17,), (32,)]
+    assert sorted(build(90, linear("bfloat16", "sym_int4"), sizes[3:])) == [
+        "_matmul",
+        "_sum_splits",
+    ]
+    prompts = [(2,), (16,), (1, 15), (2,) * 16]
+    assert build(90, attention("bfloat16"), prompts) == ["_attend"]
+    assert build(90, attention("bfloat16"), [(1,), (1, 1), (1,) * 16]) == ["_attend", "_merge"]
+    for problem in small_ops("bfloat16"):
+        assert len(build(90, problem, sizes)) == 1
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("architecture", SHARED_KIB)
+class TestEveryArchitecture:
+    @pytest.mark.parametrize("format", FORMATS)
+    def test_every_tile_of_linear(self, build, architecture, format):
+        tiles = tunings(card(architecture)).matmul
+        steps = [(1,), *((tile.tokens,) for tile in tiles)]
+        built = build(architecture, linear(dtype_of(architecture), format), steps)
+        assert (built.count("_matvec"), built.count("_matmul")) == (1, len(tiles))
+
+    @pytest.mark.parametrize("head_dim", [128, 256])
+    def test_attention(self, build, architecture, head_dim):
+        built = build(architecture, attention(dtype_of(architecture), head_dim), [DECODE, PROMPT])
+        assert built == ["_attend", "_merge", "_attend"]
+
+    def test_small_ops(self, build, architecture):
+        dtype = dtype_of(architecture)
+        for problem in small_ops(dtype):
+            assert len(build(architecture, problem, [(2,)])) == 1
+        assert build(architecture, linear(dtype, "sym_int4"), [(2,)], "triton-tiles") == ["_expand"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("architecture", "dtype"), [(75, "float32"), (90, "float32"), (90, "float16")]
+)
+def test_other_dtypes(build, architecture, dtype):
+    assert "_matmul" in build(architecture, linear(dtype, "sym_int4"), [(1,), (200,)])
+    assert "_attend" in build(architecture, attention(dtype), [DECODE, PROMPT])

@@ -1,0 +1,93 @@
+"""The order of a capture, against a stand-in for `torch.cuda` that keeps a log."""
+
+import gc
+import weakref
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from accel.kernels import graphs
+from accel.spi import Call
+from accel_cuda.runtime import REPLAY
+from tests.gpu.cards import card
+
+DEVICE = card(torch_device="cuda:0")
+
+
+@pytest.fixture
+def runtime(monkeypatch):
+    state = SimpleNamespace(log=[], stream="usual", capturing=False, pools=[])
+
+    def stream_named(name):
+        return SimpleNamespace(
+            name=name, wait_stream=lambda other: state.log.append(f"{name} waits for {other.name}")
+        )
+
+    @contextmanager
+    def stream(entered):
+        before, state.stream = state.stream, entered.name
+        try:
+            yield
+        finally:
+            state.stream = before
+
+    @contextmanager
+    def graph(graph, pool, stream, capture_error_mode):
+        assert (stream.name, capture_error_mode) == ("side", "thread_local")
+        state.pools.append(pool or object())
+        graph.pool = lambda used=state.pools[-1]: used
+        state.capturing = True
+        yield
+        state.capturing = False
+
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: stream_named("side"))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: stream_named(state.stream))
+    monkeypatch.setattr(torch.cuda, "stream", stream)
+    monkeypatch.setattr(torch.cuda, "graph", graph)
+    replay = lambda: state.log.append("replay")  # noqa: E731
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: SimpleNamespace(replay=replay))
+    yield state
+    graphs._capture_stream.cache_clear()
+
+
+def test_calls_are_warmed_up_and_then_captured_on_one_side_stream(runtime):
+    def op():
+        runtime.log.append((runtime.stream, runtime.capturing, gc.isenabled()))
+
+    REPLAY.record([Call(op, ())], DEVICE)()
+    assert runtime.log == [
+        "side waits for usual",
+        ("side", False, True),
+        ("side", True, False),
+        "usual waits for side",
+        "replay",
+    ]
+
+
+def test_live_graphs_share_a_pool_and_a_dead_pool_is_never_used_again(runtime):
+    recorded = [REPLAY.record([], DEVICE) for _ in range(2)]
+    recorded.clear()
+    REPLAY.record([], DEVICE)
+    first, second, third = runtime.pools
+    assert first is second is not third
+
+
+def test_a_graph_keeps_its_tensors_alive(runtime):
+    tensor = torch.zeros(1)
+    alive, replay = weakref.ref(tensor), REPLAY.record([Call(id, (tensor,))], DEVICE)
+    del tensor
+    assert alive() is not None
+    del replay
+    assert alive() is None
+
+
+def test_a_failed_capture_leaves_the_usual_stream_and_the_collector_on(runtime):
+    def op():
+        if runtime.capturing:
+            raise RuntimeError("operation not permitted when stream is capturing")
+
+    with pytest.raises(RuntimeError, match="capturing"):
+        REPLAY.record([Call(op, ())], DEVICE)
+    assert runtime.stream == "usual" and gc.isenabled()

@@ -1,0 +1,226 @@
+"""Every Triton kernel, in the interpreter, and every torch kernel, against the reference."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from accel.kernels.cases import make_case
+from accel.kernels.check import check_case
+from accel.kernels.triton import FORMATS
+from accel.lowbit import formats
+from accel.spi import (
+    ActivationProblem,
+    AttentionProblem,
+    EmbeddingProblem,
+    LinearProblem,
+    NormProblem,
+    RotaryProblem,
+    SampleProblem,
+    Weight,
+)
+from accel_cuda.kernels import kernels
+from tests.gpu.cards import INT4_OPS, card, cuda_kernel, faults
+from tests.support.strict_device import TORCH_DEVICE
+
+pytestmark = pytest.mark.usefixtures("launches")
+
+DTYPES = ("float32", "float16", "bfloat16")
+BOTH = ("triton", "torch")
+ATTENTION = ("triton", "torch-sdpa")
+
+
+def linear(format="sym_int4", dtype="float16", columns=160, rows=21, bias=True):
+    return LinearProblem(
+        dtype=dtype, format=format, in_features=columns, out_features=rows, bias=bias
+    )
+
+
+def paged(kind, dtype="float16", heads=6, kv_heads=2, head_dim=24, block_size=16, cache=None):
+    shape = {"heads": heads, "kv_heads": kv_heads, "head_dim": head_dim, "block_size": block_size}
+    scale = {"scale": head_dim**-0.5} if kind is AttentionProblem else {}
+    return kind(dtype=dtype, cache_dtype=cache or dtype, **shape, **scale)
+
+
+def test_triton_reads_every_built_in_format():
+    assert set(FORMATS) == set(formats.FORMATS)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("format", FORMATS)
+def test_linear(gpu, format, dtype):
+    problem = linear(format, dtype, bias=dtype != "bfloat16")
+    gpu.ops.update(INT4_OPS)
+    names = [k.name for k in kernels() if k.op == "linear" and not k.refusals(problem, card())]
+    assert "triton" in names and len(names) > 1
+    for name in names:
+        for tokens in (1, 5):
+            assert faults(gpu, name, problem, [tokens]) == [], name
+
+
+@pytest.mark.parametrize("format", ["sym_int4", "sym_int8"])
+@pytest.mark.parametrize("tokens", [1, 3])
+def test_low_bit_products_lose_nothing_in_float32(gpu, format, tokens):
+    problem = linear(format, "float32", columns=1120, rows=9)
+    case = replace(make_case(problem, [tokens]), outputs={"out": 2e-6})
+    with gpu.context():
+        assert check_case(cuda_kernel("linear", "triton"), problem, card(), case) == []
+
+
+@pytest.mark.parametrize("format", ["sym_int4", "sym_int8"])
+def test_every_code_is_read_exactly_at_any_scale(gpu, format):
+    codes = torch.arange(256, dtype=torch.uint8).repeat(6, 1)
+    codes, columns = (codes, 512) if format == "sym_int4" else (codes.view(torch.int8), 256)
+    scales = torch.tensor([0, 6e-8, -1e-4, 0.3333, 2047, -65504]).half()
+    parts = {"codes": codes, "scales": scales[:, None].repeat(1, columns // 32)}
+    weight = Weight(formats.FORMATS[format], 6, columns, parts)
+    problem = EmbeddingProblem(dtype="float32", format=format, vocab_size=6, width=columns)
+    with gpu.context():
+        out = torch.empty(6, columns, device=TORCH_DEVICE)
+        ids = torch.arange(6, dtype=torch.int32, device=TORCH_DEVICE)
+        cuda_kernel("embedding", "triton").bind(problem, card(), weight)(ids, out)
+        assert torch.equal(out.cpu(), weight.dequantize())
+
+
+@pytest.mark.parametrize(
+    ("tokens", "columns", "kernels_run"),
+    [
+        (1, 4128, ["_matvec"]),
+        (2, 1184, ["_matmul", "_sum_splits"]),
+        (31, 1024, ["_matmul", "_sum_splits"]),
+        (33, 96, ["_matmul"]),
+        (130, 1024, ["_matmul"]),
+    ],
+)
+def test_each_path_of_the_fused_product(gpu, launches, tokens, columns, kernels_run):
+    assert faults(gpu, "triton", linear(columns=columns, rows=70), [tokens]) == []
+    assert [name for name, _ in launches] == kernels_run
+
+
+def test_a_long_prompt_spans_several_bands_of_tiles(gpu):
+    assert faults(gpu, "triton", linear(dtype="float32", columns=32, rows=40), [32 * 9 + 3]) == []
+
+
+@pytest.mark.parametrize("columns", [32, 64, 384])
+def test_torchs_int4_product_packs_any_width(gpu, columns):
+    gpu.ops.update(INT4_OPS)
+    problem = linear(dtype="bfloat16", columns=columns, rows=24)
+    assert faults(gpu, "torch-int4", problem, [3]) == []
+
+
+@pytest.mark.parametrize("name", BOTH)
+@pytest.mark.parametrize("format", FORMATS)
+def test_embedding(gpu, name, format):
+    problem = EmbeddingProblem(dtype="bfloat16", format=format, vocab_size=50, width=544)
+    assert faults(gpu, name, problem, [11]) == []
+
+
+@pytest.mark.parametrize("name", BOTH)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("query_lens", [[1], [2, 0, 1]])
+def test_fused_ops(gpu, name, dtype, query_lens):
+    for problem in (
+        NormProblem(dtype=dtype, width=100, eps=1e-5),
+        ActivationProblem(dtype=dtype, width=1030),
+        paged(RotaryProblem, dtype, heads=18, kv_heads=9),
+    ):
+        assert faults(gpu, name, problem, query_lens) == [], problem
+
+
+@pytest.mark.parametrize("name", BOTH)
+def test_the_cache_saturates(gpu, name):
+    problem = paged(RotaryProblem, "float32", cache="float16")
+    case = make_case(problem, [2])
+    case.arguments["key"] *= 1e6
+    case.arguments["value"] *= 1e6
+    with gpu.context():
+        assert check_case(cuda_kernel("rotary", name), problem, card(), case) == []
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("query_lens", "past_lens"),
+    [
+        pytest.param([1, 0, 1], [0, 0, 70], id="decode"),
+        pytest.param([1, 1, 44, 0, 2], [64, 3, 0, 0, 31], id="mixed"),
+    ],
+)
+def test_attention(gpu, name, dtype, query_lens, past_lens):
+    problem = paged(AttentionProblem, dtype, heads=3, kv_heads=1)
+    assert faults(gpu, name, problem, query_lens, past_lens) == []
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"heads": 2, "kv_heads": 2, "head_dim": 8},
+        {"heads": 4, "kv_heads": 2, "head_dim": 256},
+        {"heads": 19, "kv_heads": 1, "dtype": "float32"},
+        {"heads": 2, "block_size": 5},
+        {"heads": 2, "dtype": "bfloat16", "cache": "float16"},
+    ],
+    ids=str,
+)
+def test_attention_of_odd_shapes(gpu, name, shape):
+    problem = paged(AttentionProblem, **shape)
+    assert faults(gpu, name, problem, [1], [40]) == []
+    assert faults(gpu, name, problem, [3, 1], [9, 2]) == []
+
+
+def test_decoding_splits_the_keys_only_where_programs_are_few(gpu, launches):
+    problem = paged(AttentionProblem, heads=2, kv_heads=1)
+    assert faults(gpu, "triton", problem, [1], [2300]) == []
+    assert launches == [("_attend", (1, 1, 32)), ("_merge", (1, 2))]
+    launches.clear()
+    assert faults(gpu, "triton", problem, [1, 1], [3, 20]) == []
+    assert launches == [("_attend", (2, 1, 1))]
+
+
+def test_sampling_in_pieces(gpu):
+    problem = SampleProblem(dtype="float16", vocab_size=300)
+    gpu.max_allocation = 2**14
+    assert faults(gpu, "torch", problem, [20], device=card(max_allocation=2**14)) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "problem"),
+    [
+        ("triton", linear(columns=2048, rows=40)),
+        ("triton-tiles", linear(columns=2048, rows=40)),
+        ("torch-tiles", linear(columns=2048, rows=40)),
+        ("torch-dense", linear("fp16", columns=64, rows=300)),
+        *(
+            (name, EmbeddingProblem(dtype="float16", format="fp16", vocab_size=600, width=64))
+            for name in BOTH
+        ),
+    ],
+)
+def test_a_weight_beyond_the_largest_allocation_is_split(gpu, name, problem):
+    gpu.max_allocation = 2**15
+    assert faults(gpu, name, problem, [3], device=card(max_allocation=2**15)) == []
+
+
+@pytest.mark.parametrize("query_lens", [[1, 1, 0, 1], [40, 1]])
+def test_sdpa_gathers_a_bounded_number_of_keys(gpu, query_lens):
+    gpu.max_allocation = 2**16
+    problem = paged(AttentionProblem, heads=16, head_dim=16)
+    past_lens = [300, 9, 0, 100][: len(query_lens)]
+    device = card(max_allocation=2**16)
+    assert faults(gpu, "torch-sdpa", problem, query_lens, past_lens, device) == []
+
+
+def test_a_step_may_have_no_tokens(gpu):
+    gpu.ops.update(INT4_OPS)
+    for problem in (
+        linear(dtype="bfloat16", rows=8),
+        EmbeddingProblem(dtype="float16", format="fp16", vocab_size=5, width=32),
+        NormProblem(dtype="float16", width=32, eps=1e-5),
+        ActivationProblem(dtype="float16", width=32),
+        paged(RotaryProblem),
+        paged(AttentionProblem),
+    ):
+        for kernel in kernels():
+            if kernel.op == problem.op and not kernel.refusals(problem, card()):
+                assert faults(gpu, kernel.name, problem, []) == []

@@ -1,0 +1,116 @@
+"""Whole models on the strict device: through Triton's interpreter, and through torch's kernels."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+import accel
+from accel.kernels import timing
+from accel.spi import Finding, LaunchError, Severity
+from accel_cuda.kernels import kernels
+from tests.gpu.cards import INT4_OPS, card, registry_of
+from tests.tiny import assert_matches_transformers, load_oracle, oracle_logits, prompts, save_llama
+
+SMALL = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2}
+NO_COMPILER = Finding.error("c-compiler-missing", "Triton needs a C compiler.", "Install gcc.")
+WITHOUT_TRITON = {"triton_blocker": NO_COMPILER.to_json()}
+
+
+@pytest.fixture(scope="module")
+def small_llama(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    return save_llama(
+        folder, torch.bfloat16, num_key_value_heads=1, tie_word_embeddings=True, **SMALL
+    )
+
+
+@pytest.fixture
+def load(gpu, monkeypatch):
+    # One timing of each kernel is enough here, where speed means nothing.
+    monkeypatch.setattr(timing, "_LONG_S", 0)
+
+    def load(folder, device, offered=None, **settings):
+        registry = registry_of(gpu, device, offered or kernels())
+        limits = {"max_num_seqs": 4, "max_num_batched_tokens": 32, "max_model_len": 96}
+        return accel.LLM(folder, registry=registry, strict=True, **{**limits, **settings})
+
+    return load
+
+
+def assert_close_to_transformers(llm, folder, tolerance):
+    (completion,) = llm.generate(prompts(9), max_tokens=3, temperature=0, return_logits=True)
+    expected = oracle_logits(load_oracle(folder), completion)
+    assert (torch.stack(completion.logits) - expected).norm() < tolerance * expected.norm()
+
+
+def test_triton_kernels_in_graphs_match_transformers(gpu, launches, load, small_llama):
+    forced = ["linear=triton", "attention=triton"]
+    llm = load(small_llama, card(), dtype="float32", kernel=forced)
+    assert {op for op, name in llm.kernels.items() if name != "triton"} == {"sample"}
+    # Three sequences are padded to the graph of four, and the longest prompt takes two steps.
+    assert_matches_transformers(llm, small_llama, lengths=(3, 2, 33), max_tokens=3)
+    assert llm.replays and gpu.replayed
+
+
+def test_torchs_kernels_match_transformers_where_triton_cannot_launch(launches, load, tiny_llama):
+    llm = load(tiny_llama, card(**WITHOUT_TRITON))
+    assert_matches_transformers(llm, tiny_llama)
+    assert launches == []
+    assert (llm.kernels["linear"], llm.kernels["attention"]) == ("torch-dense", "torch-sdpa")
+    said = [finding for finding in llm.findings if finding.code == NO_COMPILER.code]
+    assert said == [replace(NO_COMPILER, severity=Severity.WARNING)]
+
+
+def test_low_bit_weights_need_no_triton(gpu, load, small_llama):
+    gpu.ops.update(INT4_OPS)
+    native = [kernel for kernel in kernels() if kernel.name != "torch-tiles"]
+    tiles = replace(next(k for k in kernels() if k.name == "torch-tiles"), layout=None)
+    results = {}
+    for offered in ([*native, tiles], [k for k in kernels() if k.name != "torch-int4"]):
+        llm = load(small_llama, card(**WITHOUT_TRITON), offered, low_bit="sym_int4")
+        (completion,) = llm.generate(prompts(9), max_tokens=1, return_logits=True)
+        results[llm.kernels["linear"]] = completion.logits[0]
+    with_op, without = results["torch-int4+torch-tiles"], results["torch-tiles"]
+    assert (with_op - without).norm() < 0.03 * without.norm()
+
+
+def test_an_older_card_runs_in_float16_and_says_so_once(load, small_llama):
+    llm = load(small_llama, card(61))
+    assert llm.plan.layout.precision.activations == "float16"
+    codes = [finding.code for finding in llm.findings]
+    assert codes.count("bf16-unsupported") == codes.count("gpu-arch-too-old-for-kernel") == 1
+    assert_close_to_transformers(llm, small_llama, 0.005)
+
+
+def test_a_forced_kernel_is_refused_with_both_capabilities(load, small_llama):
+    with pytest.raises(LaunchError) as refusal:
+        load(small_llama, card(61), kernel=["attention=triton"])
+    assert "needs compute capability 7.0, and the sm_61 card has 6.1" in str(refusal.value)
+    assert refusal.value.findings[1].evidence == {"found": "6.1", "needed": "7.0"}
+
+
+@pytest.mark.parametrize("low_bit", [None, "sym_int4"])
+@pytest.mark.parametrize(
+    "sampling", [{"temperature": 0}, {"temperature": 0.8, "top_p": 0.9, "top_k": 20, "seed": 1}]
+)
+def test_a_step_waits_for_the_device_at_most_once(gpu, load, small_llama, low_bit, sampling):
+    gpu.max_allocation = 2**21
+    device = card(75, max_allocation=gpu.max_allocation, **WITHOUT_TRITON)
+    llm = load(small_llama, device, low_bit=low_bit)
+    params = accel.SamplingParams(max_tokens=4, ignore_eos=True, **sampling)
+    requests = [llm.engine.add(prompt, params) for prompt in prompts(70, 3, 1)]
+    waits = []
+    while any(request.finish_reason is None for request in requests):
+        gpu.syncs.clear()
+        llm.engine.step()
+        waits.append(len(gpu.syncs))
+    # The first steps hold only the long prompt's start, and so have no token to read back.
+    assert waits == [0, 0, 1, 1, 1, 1]
+
+
+def test_enforce_eager_records_nothing(gpu, launches, load, small_llama):
+    forced = ["linear=torch-dense", "attention=triton", "embedding=torch", "norm=torch"]
+    llm = load(small_llama, card(), kernel=forced, enforce_eager=True)
+    assert_close_to_transformers(llm, small_llama, 0.04)
+    assert not llm.replays and not gpu.replayed

@@ -1,0 +1,167 @@
+"""The race between kernels, on a clock that only the kernels move."""
+
+import pytest
+import torch
+
+from accel.kernels import timing
+from accel.kernels.cases import make_case
+from accel.kernels.reference import ops
+from accel.registry.kernels import KernelPicker
+from accel.spi import AttentionProblem, Kernel, LinearProblem
+from tests.gpu.cards import card, registry_of
+
+LINEAR = LinearProblem(dtype="float32", format="sym_int4", in_features=32, out_features=8)
+ATTENTION = AttentionProblem(
+    dtype="float32",
+    cache_dtype="float32",
+    heads=1,
+    kv_heads=1,
+    head_dim=8,
+    block_size=16,
+    scale=0.3,
+)
+HOST = card(torch_device="cpu")
+
+
+class Field:
+    """Kernels that compute what the reference does, in as many seconds as they are told to take."""
+
+    def __init__(self, gpu):
+        self.gpu, self.now, self.kernels, self.ran = gpu, 0.0, [], []
+
+    def enter(self, name, seconds, layout="shared", op="linear", capturable=True, spoil=None):
+        def bind(problem, device, *constants):
+            reference = getattr(ops, f"bind_{op}")(problem, device, *constants)
+
+            def run(*arguments):
+                self.now += seconds(len(arguments[0]))
+                self.ran.append(name)
+                reference(*arguments)
+                if spoil:
+                    spoil(arguments[-1])
+
+            return run
+
+        self.kernels.append(
+            Kernel(
+                name=name,
+                op=op,
+                backend="cuda",
+                bind=bind,
+                priority=-len(self.kernels),
+                capturable=capturable,
+                layout=layout,
+            )
+        )
+
+    def picker(self, device=HOST, **options):
+        return KernelPicker(registry_of(self.gpu, device, self.kernels), device, **options)
+
+    def serving(self, picker, problem, *steps):
+        """The kernel that runs each step."""
+        self.ran.clear()
+        picker.choose(problem)
+        self.ran.clear()
+        for query_lens in steps:
+            case = make_case(problem, query_lens)
+            picker.bind(problem, *case.constants)(*case.arguments.values())
+        return self.ran
+
+
+@pytest.fixture
+def field(gpu, monkeypatch):
+    field = Field(gpu)
+    monkeypatch.setattr(timing, "perf_counter", lambda: field.now)
+    return field
+
+
+def test_the_faster_kernel_wins_each_shape_class(field):
+    field.enter("narrow", lambda tokens: tokens)
+    field.enter("wide", lambda tokens: 40)
+    picker = field.picker()
+    served = field.serving(picker, LINEAR, [1], [32], [33], [300])
+    assert served == ["narrow", "narrow", "wide", "wide"]
+    assert picker.names() == {"linear": "narrow+wide"}
+    assert picker.choose(LINEAR).seconds["up to 16 tokens"] == {"narrow": 16, "wide": 40}
+    assert picker.findings() == []
+
+
+def test_one_layout_takes_every_class_so_that_weights_are_kept_once(field):
+    field.enter("narrow", lambda tokens: tokens, layout="a")
+    field.enter("wide", lambda tokens: 20, layout="b")
+    assert field.serving(field.picker(), LINEAR, [1], [300]) == ["wide", "wide"]
+
+
+@pytest.mark.parametrize(("seconds", "winner"), [(0.98, "first"), (0.9, "second")])
+def test_a_near_tie_goes_by_priority(field, seconds, winner):
+    field.enter("first", lambda tokens: 1)
+    field.enter("second", lambda tokens: seconds)
+    assert field.picker().choose(LINEAR).kernel.name == winner
+
+
+def test_a_kernel_without_a_layout_keeps_its_priority(field):
+    field.enter("slow", lambda tokens: 9, layout=None)
+    field.enter("fast", lambda tokens: 1)
+    assert field.picker().choose(LINEAR).kernel.name == "slow"
+
+
+@pytest.mark.parametrize("options", [{"self_test": False}, {"forced": {"linear": "slow"}}])
+def test_a_plan_or_a_forced_kernel_has_no_race(field, options):
+    field.enter("slow", lambda tokens: 9)
+    field.enter("fast", lambda tokens: 1)
+    assert field.picker(**options).choose(LINEAR).kernel.name == "slow"
+    assert "fast" not in field.ran
+
+
+def wrong_on_prompts(out):
+    out *= 1 + (len(out) > 64)
+
+
+def fails_on_prompts(out):
+    if len(out) > 64:
+        raise RuntimeError("out of shared memory")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "fault"),
+    [
+        (wrong_on_prompts, "up to 256 tokens: out differs"),
+        (fails_on_prompts, "up to 256 tokens: RuntimeError: out of shared memory"),
+        (torch.Tensor.zero_, "out differs"),
+    ],
+)
+def test_a_fast_but_broken_kernel_is_dropped_with_a_finding(field, spoil, fault):
+    field.enter("sound", lambda tokens: 9)
+    field.enter("broken", lambda tokens: 1, spoil=spoil)
+    picker = field.picker()
+    assert picker.choose(LINEAR).kernel.name == "sound"
+    (finding,) = picker.findings()
+    assert finding.code == "kernel-self-test-failed"
+    assert finding.evidence["faults"].startswith(fault)
+
+
+def test_when_every_racer_fails_the_next_kernel_runs(field):
+    field.enter("first", lambda tokens: 1, spoil=fails_on_prompts)
+    field.enter("plain", lambda tokens: 1, layout=None)
+    field.enter("second", lambda tokens: 1, spoil=wrong_on_prompts)
+    choice = field.picker().choose(LINEAR)
+    assert (choice.kernel.name, set(choice.refused)) == ("plain", {"first", "second"})
+
+
+@pytest.mark.parametrize(("eager", "decoder"), [(False, "recordable"), (True, "quick")])
+def test_decode_steps_stay_recordable(field, eager, decoder):
+    field.enter("recordable", lambda tokens: 9, op="attention")
+    field.enter("quick", lambda tokens: 1, op="attention", capturable=False)
+    picker = field.picker(eager=eager)
+    assert field.serving(picker, ATTENTION, [1, 1], [5], [5, 1]) == [decoder, "quick", "quick"]
+    assert picker.choose(ATTENTION).kernel.capturable is not eager
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_short_calls_are_timed_in_a_graph_unless_steps_run_eagerly(gpu, field, eager, monkeypatch):
+    monkeypatch.setattr(timing, "_MOST_COPIES", 1)
+    field.enter("first", lambda tokens: 1e-5)
+    field.enter("second", lambda tokens: 1e-5)
+    with gpu.context():
+        field.picker(card(), eager=eager).choose(LINEAR)
+    assert bool(gpu.replayed) is not eager
