@@ -14,17 +14,20 @@ from torch import Tensor
 from accel.lowbit.convert import quantize
 from accel.lowbit.formats import DENSE_DTYPES, FORMATS
 from accel.spi import (
+    FP8_CACHE,
     NO_SLOT,
     ActivationProblem,
     AttentionProblem,
     Batch,
     EmbeddingProblem,
+    ExpertsProblem,
     Format,
     LinearProblem,
     NormProblem,
     PagedProblem,
     Problem,
     RotaryProblem,
+    RouteProblem,
     SampleProblem,
     Sampling,
     Weight,
@@ -34,10 +37,18 @@ from accel.spi import (
 TOLERANCES: Mapping[str, float] = {"float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 #: The same where activations may be rounded to 8 bits, which alone costs about 0.006.
 LOW_BIT_TOLERANCE = 2e-2
+#: A value on the edge between two of an 8-bit cache's may go to either, an eighth of it apart.
+FP8_CACHE_TOLERANCE = 4e-2
 
 #: Weight rows and vocabulary entries that a load-time check keeps.
 _SMALL_ROWS = 128
 _SMALL_VOCABULARY = 1024
+_SMALL_GROUPS = 3
+_SMALL_EXPERT_WIDTH = 256
+#: Short enough that a check's contexts reach past it.
+_SMALL_WINDOW = 40
+#: Low enough to bend the scores of a check's random inputs.
+_SMALL_SOFT_CAP = 2.0
 #: Cached tokens before a step: enough for several blocks and a ragged last one.
 _LONGEST_PAST = 70
 _UNUSED_BLOCKS = 2
@@ -55,13 +66,25 @@ class Case:
 
 
 def smaller(problem: Problem) -> Problem:
-    """The problem with fewer weight rows but the same ragged edge, so that a check is quick."""
+    """A like problem, with the same ragged edges, on which a check is quick and telling."""
 
     def cut(size: int, limit: int) -> int:
         return min(size, limit + size % limit)
 
     if isinstance(problem, LinearProblem):
-        return replace(problem, out_features=cut(problem.out_features, _SMALL_ROWS))
+        rows, groups = cut(problem.out_features, _SMALL_ROWS), min(problem.groups, _SMALL_GROUPS)
+        return replace(problem, out_features=rows, groups=groups)
+    if isinstance(problem, ExpertsProblem):
+        return replace(
+            problem,
+            experts=min(problem.experts, problem.top_k + _SMALL_GROUPS),
+            width=cut(problem.width, _SMALL_EXPERT_WIDTH),
+            inner=cut(problem.inner, _SMALL_ROWS),
+        )
+    if isinstance(problem, AttentionProblem):
+        window = problem.window and min(problem.window, _SMALL_WINDOW)
+        soft_cap = problem.soft_cap and min(problem.soft_cap, _SMALL_SOFT_CAP)
+        return replace(problem, window=window, soft_cap=soft_cap)
     if isinstance(problem, EmbeddingProblem):
         return replace(problem, vocab_size=cut(problem.vocab_size, _SMALL_ROWS))
     if isinstance(problem, SampleProblem):
@@ -134,33 +157,68 @@ def _embedding(problem: EmbeddingProblem, draw: _Draw) -> Case:
 
 
 def _linear(problem: LinearProblem, draw: _Draw) -> Case:
-    weight = draw.weight(problem.format, problem.out_features, problem.in_features)
+    inputs, outputs = problem.groups * problem.in_features, problem.groups * problem.out_features
+    weight = draw.weight(problem.format, outputs, problem.in_features)
     return Case(
-        (weight, draw.normal(problem.out_features) if problem.bias else None),
-        {"x": draw.activations(problem.in_features), "out": draw.blank(problem.out_features)},
+        (weight, draw.normal(outputs) if problem.bias else None),
+        {"x": draw.activations(inputs), "out": draw.blank(outputs)},
         {"out": draw.tolerance if problem.format in DENSE_DTYPES else LOW_BIT_TOLERANCE},
     )
 
 
 def _norm(problem: NormProblem, draw: _Draw) -> Case:
-    # Inputs of the size of eps, or a kernel that ignored eps would pass.
+    width = problem.groups * problem.width
+    # Inputs of the size of eps and off centre, or a kernel that ignored either would pass.
     size = problem.eps**0.5 * 4
-    x, addend = (draw.activations(problem.width) * size for _ in range(2))
+    x, addend = ((draw.activations(width) + 0.5) * size for _ in range(2))
     # The model calls it both ways; the number of tokens picks one.
     adds = draw.tokens != 1
     return Case(
-        (draw.normal(problem.width),),
-        {"x": x, "addend": addend if adds else None, "out": draw.blank(problem.width)},
+        tuple(draw.normal(width) for _ in range(2 if problem.centered else 1)),
+        {"x": x, "addend": addend if adds else None, "out": draw.blank(width)},
         {"x": draw.tolerance, "out": draw.tolerance},
     )
 
 
 def _activation(problem: ActivationProblem, draw: _Draw) -> Case:
-    gate_up = draw.activations(2 * problem.width) * 3
+    gate_up = draw.activations(problem.width * (2 if problem.gated else 1)) * max(3, problem.cap)
     return Case((), {"gate_up": gate_up, "out": draw.blank(problem.width)}, {"out": draw.tolerance})
 
 
-def _paged(problem: PagedProblem, draw: _Draw) -> tuple[Tensor, Tensor, Batch]:
+def _route(problem: RouteProblem, draw: _Draw) -> Case:
+    shape = draw.tokens, problem.top_k
+    return Case(
+        (draw.normal(problem.experts) * 0.2 if problem.sigmoid else None,),
+        {
+            "logits": draw.activations(problem.experts),
+            "expert_ids": torch.full(shape, -1, dtype=torch.int32),
+            "weights": torch.full(shape, torch.nan),
+        },
+        {"expert_ids": 0.0, "weights": TOLERANCES["float32"]},
+    )
+
+
+def _experts(problem: ExpertsProblem, draw: _Draw) -> Case:
+    experts, width, inner = range(problem.experts), problem.width, problem.inner
+    chosen = [draw.random.sample(experts, problem.top_k) for _ in range(draw.tokens)]
+    tolerance = draw.tolerance if problem.format in DENSE_DTYPES else LOW_BIT_TOLERANCE
+    return Case(
+        (
+            [draw.weight(problem.format, 2 * inner, width) for _ in experts],
+            [draw.weight(problem.format, width, inner) for _ in experts],
+        ),
+        {
+            "x": draw.activations(width),
+            "expert_ids": _int32(chosen).view(-1, problem.top_k),
+            "weights": draw.normal(draw.tokens, problem.top_k).softmax(-1),
+            "out": draw.blank(width),
+        },
+        # Two products, one after the other.
+        {"out": 2 * tolerance},
+    )
+
+
+def _paged(problem: PagedProblem, draw: _Draw) -> tuple[Tensor, Tensor | None, Batch]:
     """Caches and a batch over shuffled blocks, with NaN wherever no token lives."""
     size = problem.block_size
     lengths = list(zip(draw.query_lens, draw.past_lens, strict=True))
@@ -197,19 +255,21 @@ def _paged(problem: PagedProblem, draw: _Draw) -> tuple[Tensor, Tensor, Batch]:
         host_query_starts=starts,
         host_context_lens=context_lens,
     )
-    return cache(), cache(), batch
+    return cache(), None if problem.latent_dim else cache(), batch
 
 
 def _rotary(problem: RotaryProblem, draw: _Draw) -> Case:
     key_cache, value_cache, batch = _paged(problem, draw)
-    angles = draw.normal(max(batch.host_context_lens, default=0) + 1, problem.head_dim // 2)
-    cache_tolerance = max(draw.tolerance, TOLERANCES[problem.cache_dtype])
+    angles = draw.normal(max(batch.host_context_lens, default=0) + 1, problem.rotary_dim // 2)
+    rounding = {**TOLERANCES, FP8_CACHE: FP8_CACHE_TOLERANCE}[problem.cache_dtype]
+    cache_tolerance = max(draw.tolerance, rounding)
+    kv_shape = problem.kv_heads, problem.head_dim
     return Case(
         (torch.cat((angles.cos(), angles.sin()), dim=-1),),
         {
             "query": draw.activations(problem.heads, problem.head_dim),
-            "key": draw.activations(problem.kv_heads, problem.head_dim),
-            "value": draw.activations(problem.kv_heads, problem.head_dim),
+            "key": draw.activations(*kv_shape),
+            "value": None if problem.latent_dim else draw.activations(*kv_shape),
             "key_cache": key_cache,
             "value_cache": value_cache,
             "batch": batch,
@@ -227,7 +287,7 @@ def _attention(problem: AttentionProblem, draw: _Draw) -> Case:
             "key_cache": key_cache,
             "value_cache": value_cache,
             "batch": batch,
-            "out": draw.blank(problem.heads, problem.head_dim),
+            "out": draw.blank(problem.heads, problem.value_dim),
         },
         {"out": draw.tolerance},
     )
@@ -259,6 +319,8 @@ _BUILDERS: Mapping[str, Callable[[Any, _Draw], Case]] = {
     LinearProblem.op: _linear,
     NormProblem.op: _norm,
     ActivationProblem.op: _activation,
+    RouteProblem.op: _route,
+    ExpertsProblem.op: _experts,
     RotaryProblem.op: _rotary,
     AttentionProblem.op: _attention,
     SampleProblem.op: _sample,

@@ -21,7 +21,8 @@ SELF_TEST_STEPS = ((1,), (1, 1, 0), (37, 1))
 
 #: Cells around each tensor and between its rows. A multiple of 16, which keeps rows aligned.
 _GUARD_CELLS = 64
-_GUARD_VALUE = 123
+#: Exact in every dtype, 8-bit floats included.
+_GUARD_VALUE = 120
 #: Arguments whose contract promises a kernel contiguous memory.
 _CONTIGUOUS = frozenset({"key_cache", "value_cache", "block_tables"})
 #: A row of a few values can be near zero by chance, so it is measured against a typical size.
@@ -127,4 +128,4 @@ class _Guarded:
         host = self._buffer.to("cpu", copy=True)
         values = self._inside(host).clone()
         self._inside(host).fill_(_GUARD_VALUE)
-        return values, bool((host == _GUARD_VALUE).all())
+        return values, bool((host.float() == _GUARD_VALUE).all())

@@ -7,23 +7,27 @@ from accel.spi.findings import AccelError, Finding, InputError, LaunchError, Sev
 from accel.spi.hooks import API_VERSION, hookimpl
 from accel.spi.kernels import Kernel, Reason, lazy
 from accel.spi.problems import (
+    FP8_CACHE,
     ActivationProblem,
     AttentionProblem,
     EmbeddingProblem,
+    ExpertsProblem,
     LinearProblem,
     NormProblem,
     PagedProblem,
     Problem,
     RotaryProblem,
+    RouteProblem,
     SampleProblem,
 )
 from accel.spi.steps import NO_SLOT, Batch, BoundOp, Call, Sampling, run_calls
-from accel.spi.validation import Checks, Facts, Probe
+from accel.spi.validation import Checks, Derived, Facts, Probe, ProbeFailed, Stage
 from accel.spi.weights import Format, Weight
 
 __all__ = [
     "API_VERSION",
     "DTYPE_BYTES",
+    "FP8_CACHE",
     "NO_SLOT",
     "AccelError",
     "ActivationProblem",
@@ -34,9 +38,11 @@ __all__ = [
     "Call",
     "Checks",
     "CollectivePlan",
+    "Derived",
     "Device",
     "Discovery",
     "EmbeddingProblem",
+    "ExpertsProblem",
     "Facts",
     "Finding",
     "Format",
@@ -47,15 +53,18 @@ __all__ = [
     "NormProblem",
     "PagedProblem",
     "Probe",
+    "ProbeFailed",
     "Problem",
     "Rank",
     "Reason",
     "Replay",
     "RotaryProblem",
+    "RouteProblem",
     "SampleProblem",
     "Sampling",
     "Setting",
     "Severity",
+    "Stage",
     "Weight",
     "hookimpl",
     "lazy",

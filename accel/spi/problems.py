@@ -8,8 +8,12 @@ contiguous in their last dimension, rows may be strided, and there may be no row
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
+
+#: The dtype of an 8-bit KV cache.
+FP8_CACHE = "float8_e4m3fn"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +34,10 @@ class Problem:
         return frozenset()
 
 
+def _named(wanted: Mapping[str, object]) -> frozenset[str]:
+    return frozenset(name for name, value in wanted.items() if value)
+
+
 @dataclass(frozen=True, kw_only=True)
 class EmbeddingProblem(Problem):
     """Look up rows of a weight.
@@ -42,6 +50,12 @@ class EmbeddingProblem(Problem):
     format: str
     vocab_size: int
     width: int
+    #: Feature `scale`: the rows are multiplied by it.
+    scale: float = 1.0
+
+    @property
+    def features(self) -> frozenset[str]:
+        return _named({"scale": self.scale != 1})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,11 +70,16 @@ class LinearProblem(Problem):
     format: str
     in_features: int
     out_features: int
+    #: Feature `bias`.
     bias: bool = False
+    #: Feature `grouped`: this many products side by side, in a dense format and without a bias.
+    #: The weight is `[groups * out_features, in_features]`, and `x` and `out` are `groups` times
+    #: as wide; each stretch of `x` meets its own rows of the weight.
+    groups: int = 1
 
     @property
     def features(self) -> frozenset[str]:
-        return frozenset({"bias"} if self.bias else ())
+        return _named({"bias": self.bias, "grouped": self.groups > 1})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,17 +87,27 @@ class NormProblem(Problem):
     """`x += addend` in place, if there is one; then `out = x / rms(x) * scale`.
 
     bind: `scale`, float32 `[width]`.
-    call: `x`, `addend` or None, `out`, each `[tokens, width]`.
+    call: `x`, `addend` or None, `out`, each `[tokens, width]`. Without an addend, `out` may be `x`.
     """
 
     op = "norm"
     width: int
     eps: float
+    #: Feature `layer-norm`: the mean is taken off first, and `bind` also receives `shift`, shaped
+    #: like `scale`, which is added last.
+    centered: bool = False
+    #: Feature `grouped`: tensors and `scale` are `groups` times as wide, and each stretch of
+    #: `width` is normalised alone.
+    groups: int = 1
+
+    @property
+    def features(self) -> frozenset[str]:
+        return _named({"layer-norm": self.centered, "grouped": self.groups > 1})
 
 
 @dataclass(frozen=True, kw_only=True)
 class ActivationProblem(Problem):
-    """`out = silu(gate) * up`.
+    """`out = function(gate) * up`.
 
     bind: nothing.
     call: `gate_up [tokens, 2 * width]`, the gate first; `out [tokens, width]`.
@@ -86,6 +115,65 @@ class ActivationProblem(Problem):
 
     op = "activation"
     width: int
+    #: `silu`, or a feature of the same name: `gelu` (exact), `gelu-tanh`, or `soft-cap`, which is
+    #: `cap * tanh(x / cap)`.
+    function: str = "silu"
+    cap: float = 0.0
+    #: False is the feature `ungated`: the input is the gate alone, and `out` may be the input.
+    gated: bool = True
+
+    @property
+    def features(self) -> frozenset[str]:
+        return _named({self.function: self.function != "silu", "ungated": not self.gated})
+
+
+@dataclass(frozen=True, kw_only=True)
+class RouteProblem(Problem):
+    """Choose each token's experts: those with the highest scores, which are `softmax(logits)`.
+
+    The best comes first, and ties go to the lower index. An expert's weight is its score, over the
+    sum of the chosen ones if `normalize`, times `scale`.
+
+    bind: `bias`, float32 `[experts]` or None.
+    call: `logits [tokens, experts]`; `expert_ids` int32 and `weights` float32, `[tokens, top_k]`.
+    """
+
+    op = "route"
+    experts: int
+    top_k: int
+    normalize: bool
+    scale: float = 1.0
+    #: Feature `sigmoid`: scores are `sigmoid(logits)`, and the bias is added to them for the
+    #: choice but not for the weights.
+    sigmoid: bool = False
+    #: Feature `grouped`: the experts form equal, consecutive groups, each worth the sum of its two
+    #: best. Only those in the `top_groups` best groups can be chosen.
+    groups: int = 1
+    top_groups: int = 1
+
+    @property
+    def features(self) -> frozenset[str]:
+        return _named({"sigmoid": self.sigmoid, "grouped": self.groups > 1})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExpertsProblem(Problem):
+    """`out` is the weighted sum, over a token's experts, of `down(silu(gate(x)) * up(x))`.
+
+    A kernel reads only the chosen experts, and does not wait for the device to learn which.
+
+    bind: `gate_up`, a `Weight` of `[2 * inner, width]` for each expert, the gate first; `down`, a
+        `Weight` of `[width, inner]` for each.
+    call: `x [tokens, width]`; `expert_ids` and `weights`, as the route op gives them;
+        `out [tokens, width]`.
+    """
+
+    op = "experts"
+    format: str
+    experts: int
+    top_k: int
+    width: int
+    inner: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,23 +188,40 @@ class PagedProblem(Problem):
     kv_heads: int
     head_dim: int
     block_size: int
+    #: `FP8_CACHE` is the feature `fp8-cache`. It has no scale.
     cache_dtype: str
+    #: Feature `latent`: a value is the last `latent_dim` elements of its key. `value` and
+    #: `value_cache` are then None, and attention's `out` is `[tokens, heads, latent_dim]`.
+    latent_dim: int = 0
+
+    @property
+    def features(self) -> frozenset[str]:
+        return _named({"fp8-cache": self.cache_dtype == FP8_CACHE, "latent": self.latent_dim})
 
 
 @dataclass(frozen=True, kw_only=True)
 class RotaryProblem(PagedProblem):
     """Rotate `query` in place; write the rotated `key` and the `value` to `batch.slots`.
 
-    Element `i` of a head pairs with element `i + head_dim / 2`. `key` and `value` stay as they
+    Element `i` of a head pairs with element `i + rotary_dim / 2`. `key` and `value` stay as they
     are. Values beyond the cache dtype's range are stored as its largest finite value.
 
-    bind: `table`, float32 `[positions, head_dim]`: the cosines, then the sines. Every layer is
-        served by one bound op.
+    bind: `table`, float32 `[positions, rotary_dim]`: the cosines, then the sines.
     call: `query [tokens, heads, head_dim]`, `key` and `value [tokens, kv_heads, head_dim]`, each
         strided between tokens only; `key_cache`, `value_cache`, `batch`.
     """
 
     op = "rotary"
+    #: Feature `partial`: this many elements at the end of each head are not rotated.
+    unrotated: int = 0
+
+    @property
+    def rotary_dim(self) -> int:
+        return self.head_dim - self.unrotated
+
+    @property
+    def features(self) -> frozenset[str]:
+        return super().features | _named({"partial": self.unrotated})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,13 +231,25 @@ class AttentionProblem(PagedProblem):
     A sequence's queries are the last of its `context_lens` tokens. A padding sequence, whose
     context is empty, gets zeros.
 
-    bind: nothing. Every layer is served by one bound op.
+    bind: nothing. One bound op serves many layers.
     call: `query [tokens, heads, head_dim]`, strided between tokens only; `key_cache`,
         `value_cache`, `batch`, `out` shaped like `query`.
     """
 
     op = "attention"
     scale: float
+    #: Feature `window`: a query sees this many tokens, its own included.
+    window: int | None = None
+    #: Feature `soft-cap`: a scaled score becomes `soft_cap * tanh(score / soft_cap)`.
+    soft_cap: float | None = None
+
+    @property
+    def value_dim(self) -> int:
+        return self.latent_dim or self.head_dim
+
+    @property
+    def features(self) -> frozenset[str]:
+        return super().features | _named({"window": self.window, "soft-cap": self.soft_cap})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,7 +23,7 @@ class Batch:
     When a step is replayed, the tensors and the host lists are updated in place.
     """
 
-    #: `[tokens]`: each token's position in its sequence.
+    #: `[tokens]`: each token's row of the rotary table. Attention goes by `context_lens` instead.
     positions: Tensor
     #: `[tokens]`: `block * block_size + offset`, or `NO_SLOT`.
     slots: Tensor

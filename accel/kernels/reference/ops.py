@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -14,9 +16,11 @@ from accel.spi import (
     BoundOp,
     Device,
     EmbeddingProblem,
+    ExpertsProblem,
     LinearProblem,
     NormProblem,
     RotaryProblem,
+    RouteProblem,
     SampleProblem,
     Sampling,
     Weight,
@@ -33,7 +37,7 @@ def bind_embedding(problem: EmbeddingProblem, device: Device, weight: Weight) ->
 
     def embedding(token_ids: Tensor, out: Tensor) -> None:
         rows = {name: part.index_select(0, token_ids) for name, part in parts.items()}
-        out.copy_(dequantize(rows))
+        out.copy_(dequantize(rows) * problem.scale)
 
     return embedding
 
@@ -46,34 +50,111 @@ def bind_linear(
     tile_rows = max(1, _TILE_VALUES // problem.in_features)
 
     def linear(x: Tensor, out: Tensor) -> None:
-        wide = x.float()
-        for first in range(0, problem.out_features, tile_rows):
-            rows = slice(first, first + tile_rows)
-            tile = dequantize({name: part[rows] for name, part in parts.items()})
-            tile_bias = None if device_bias is None else device_bias[rows]
-            out[:, rows] = functional.linear(wide, tile, tile_bias)
+        for group, wide in enumerate(x.float().split(problem.in_features, dim=1)):
+            end = (group + 1) * problem.out_features
+            for first in range(end - problem.out_features, end, tile_rows):
+                rows = slice(first, min(first + tile_rows, end))
+                tile = dequantize({name: part[rows] for name, part in parts.items()})
+                tile_bias = None if device_bias is None else device_bias[rows]
+                out[:, rows] = functional.linear(wide, tile, tile_bias)
 
     return linear
 
 
-def bind_norm(problem: NormProblem, device: Device, scale: Tensor) -> BoundOp:
+def bind_norm(
+    problem: NormProblem, device: Device, scale: Tensor, shift: Tensor | None = None
+) -> BoundOp:
     scale = scale.to(device.torch_device)
+    device_shift = None if shift is None else shift.to(device.torch_device)
 
     def norm(x: Tensor, addend: Tensor | None, out: Tensor) -> None:
         if addend is not None:
             x.add_(addend)
-        wide = x.float()
-        out.copy_(wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + problem.eps) * scale)
+        wide = x.float().unflatten(1, (problem.groups, problem.width))
+        if problem.centered:
+            wide = wide - wide.mean(-1, keepdim=True)
+        unit = wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + problem.eps)
+        scaled = unit.flatten(1) * scale
+        out.copy_(scaled if device_shift is None else scaled + device_shift)
 
     return norm
 
 
 def bind_activation(problem: ActivationProblem, device: Device) -> BoundOp:
+    functions: dict[str, Callable[[Tensor], Tensor]] = {
+        "silu": functional.silu,
+        "gelu": functional.gelu,
+        "gelu-tanh": lambda x: functional.gelu(x, approximate="tanh"),
+        "soft-cap": lambda x: _soft_cap(x, problem.cap),
+    }
+    function = functions[problem.function]
+
     def activation(gate_up: Tensor, out: Tensor) -> None:
-        gate, up = gate_up.float().split(problem.width, dim=-1)
-        out.copy_(functional.silu(gate) * up)
+        wide = gate_up.float()
+        activated = function(wide[:, : problem.width])
+        out.copy_(activated * wide[:, problem.width :] if problem.gated else activated)
 
     return activation
+
+
+def _soft_cap(x: Tensor, cap: float) -> Tensor:
+    return (x / cap).tanh() * cap
+
+
+def bind_route(problem: RouteProblem, device: Device, bias: Tensor | None) -> BoundOp:
+    device_bias = None if bias is None else bias.to(device.torch_device)
+
+    def route(logits: Tensor, expert_ids: Tensor, weights: Tensor) -> None:
+        scores = logits.float().sigmoid() if problem.sigmoid else logits.float().softmax(-1)
+        merits = scores if device_bias is None else scores + device_bias
+        if problem.groups > 1:
+            grouped = merits.unflatten(1, (problem.groups, problem.experts // problem.groups))
+            worth = grouped.topk(min(2, grouped.shape[-1])).values.sum(-1)
+            dropped = torch.ones_like(worth).scatter(1, _best(worth, problem.top_groups), 0.0) > 0
+            merits = grouped.masked_fill(dropped.unsqueeze(-1), -torch.inf).flatten(1)
+        chosen = _best(merits, problem.top_k)
+        shares = scores.gather(1, chosen)
+        if problem.normalize:
+            shares = shares / shares.sum(-1, keepdim=True).clamp(min=torch.finfo().tiny)
+        expert_ids.copy_(chosen)
+        weights.copy_(shares * problem.scale)
+
+    return route
+
+
+def _best(values: Tensor, count: int) -> Tensor:
+    return values.sort(dim=-1, descending=True, stable=True).indices[:, :count]
+
+
+def bind_experts(
+    problem: ExpertsProblem, device: Device, gate_up: Sequence[Weight], down: Sequence[Weight]
+) -> BoundOp:
+    def linear(weight: Weight) -> BoundOp:
+        wide = LinearProblem(
+            dtype="float32",
+            format=problem.format,
+            in_features=weight.columns,
+            out_features=weight.rows,
+        )
+        return bind_linear(wide, device, weight, None)
+
+    pairs = [(linear(first), linear(second)) for first, second in zip(gate_up, down, strict=True)]
+
+    def experts(x: Tensor, expert_ids: Tensor, weights: Tensor, out: Tensor) -> None:
+        hidden = weights.new_empty(len(x), 2 * problem.inner)
+        total, result = weights.new_zeros(x.shape), weights.new_empty(x.shape)
+        for expert, (widen, narrow) in enumerate(pairs):
+            chosen = expert_ids == expert
+            # Only the host can tell without a wait that no token has chosen an expert.
+            if x.is_cpu and not chosen.any():
+                continue
+            widen(x, hidden)
+            gate, up = hidden.split(problem.inner, dim=1)
+            narrow(functional.silu(gate) * up, result)
+            total += result * (weights * chosen).sum(-1, keepdim=True)
+        out.copy_(total)
+
+    return experts
 
 
 def bind_rotary(problem: RotaryProblem, device: Device, table: Tensor) -> BoundOp:
@@ -82,9 +163,9 @@ def bind_rotary(problem: RotaryProblem, device: Device, table: Tensor) -> BoundO
     def rotary(
         query: Tensor,
         key: Tensor,
-        value: Tensor,
+        value: Tensor | None,
         key_cache: Tensor,
-        value_cache: Tensor,
+        value_cache: Tensor | None,
         batch: Batch,
     ) -> None:
         if not len(query):
@@ -92,14 +173,16 @@ def bind_rotary(problem: RotaryProblem, device: Device, table: Tensor) -> BoundO
         cos, sin = table.index_select(0, batch.positions).unsqueeze(1).chunk(2, dim=-1)
         query.copy_(_rotate(query, cos, sin))
         write_slots(key_cache, batch.slots, _rotate(key, cos, sin))
-        write_slots(value_cache, batch.slots, value.float())
+        if value is not None and value_cache is not None:
+            write_slots(value_cache, batch.slots, value.float())
 
     return rotary
 
 
 def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    first, second = heads.float().chunk(2, dim=-1)
-    return torch.cat((first * cos - second * sin, second * cos + first * sin), dim=-1)
+    half = cos.shape[-1]
+    first, second, rest = heads.float().split([half, half, heads.shape[-1] - 2 * half], dim=-1)
+    return torch.cat((first * cos - second * sin, second * cos + first * sin, rest), dim=-1)
 
 
 def write_slots(cache: Tensor, slots: Tensor, rows: Tensor) -> None:
@@ -121,7 +204,7 @@ def write_slots(cache: Tensor, slots: Tensor, rows: Tensor) -> None:
 
 def bind_attention(problem: AttentionProblem, device: Device) -> BoundOp:
     def attention(
-        query: Tensor, key_cache: Tensor, value_cache: Tensor, batch: Batch, out: Tensor
+        query: Tensor, key_cache: Tensor, value_cache: Tensor | None, batch: Batch, out: Tensor
     ) -> None:
         for sequence, context_len in enumerate(batch.host_context_lens):
             start, end = batch.host_query_starts[sequence], batch.host_query_starts[sequence + 1]
@@ -130,7 +213,10 @@ def bind_attention(problem: AttentionProblem, device: Device) -> BoundOp:
                 continue
             blocks = batch.block_tables[sequence, : -(-context_len // problem.block_size)]
             keys = _gather(key_cache, blocks, context_len)
-            values = _gather(value_cache, blocks, context_len)
+            if value_cache is None:
+                values = keys[..., -problem.latent_dim :]
+            else:
+                values = _gather(value_cache, blocks, context_len)
             for first in range(start, end, _QUERY_TILE):
                 tile = slice(first, min(first + _QUERY_TILE, end))
                 first_position = context_len - (end - first)
@@ -150,9 +236,13 @@ def _attend(
 ) -> Tensor:
     grouped = query.float().transpose(0, 1).unflatten(0, (problem.kv_heads, -1))
     scores = grouped @ keys.mT * problem.scale
+    if problem.soft_cap:
+        scores = _soft_cap(scores, problem.soft_cap)
     key_positions = torch.arange(keys.shape[2], device=query.device)
     query_positions = key_positions[first_position : first_position + len(query)].unsqueeze(1)
     scores.masked_fill_(key_positions > query_positions, -torch.inf)
+    if problem.window:
+        scores.masked_fill_(key_positions <= query_positions - problem.window, -torch.inf)
     return (scores.softmax(-1) @ values).flatten(0, 1).transpose(0, 1)
 
 
