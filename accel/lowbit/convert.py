@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -26,7 +27,7 @@ def quantize(matrix: Tensor, format: Format, name: str = "the weight") -> Weight
             )
         )
     parts: dict[str, Tensor] = {}
-    chunk_rows = max(1, _CHUNK_VALUES // columns)
+    chunk_rows = rows if format.tables else max(1, _CHUNK_VALUES // columns)
     for first in range(0, rows, chunk_rows):
         chunk = matrix[first : first + chunk_rows]
         require_finite(chunk, name)
@@ -41,7 +42,9 @@ def quantize(matrix: Tensor, format: Format, name: str = "the weight") -> Weight
                     )
                 )
             if part_name not in parts:
-                parts[part_name] = part.new_empty(rows, *part.shape[1:])
+                parts[part_name] = part.new_empty(
+                    len(part) if format.tables else rows, *part.shape[1:]
+                )
             parts[part_name][first : first + chunk_rows] = part
     return Weight(format, rows, columns, parts)
 
@@ -63,6 +66,10 @@ def stack(weights: Sequence[Weight]) -> Weight:
     if len(weights) == 1:
         return first
     parts = {name: torch.cat([weight.parts[name] for weight in weights]) for name in first.parts}
+    for table, index in first.format.tables.items():
+        starts = accumulate((len(weight.parts[table]) for weight in weights[:-1]), initial=0)
+        moved = (weight.parts[index] + start for weight, start in zip(weights, starts, strict=True))
+        parts[index] = torch.cat(list(moved))
     return Weight(first.format, sum(weight.rows for weight in weights), first.columns, parts)
 
 
