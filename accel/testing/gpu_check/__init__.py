@@ -1,0 +1,1 @@
+"""Checks a backend on real hardware: `python -m accel.testing.gpu_check [--device NAME]`."""

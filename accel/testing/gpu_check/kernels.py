@@ -1,0 +1,155 @@
+"""Every kernel that a backend offers, against the reference, at the sizes of a real model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from accel.engine.runner import on_device
+from accel.kernels.cases import make_case
+from accel.kernels.check import check_case
+from accel.lowbit.formats import DENSE_DTYPES, DENSE_FORMATS, FORMATS
+from accel.models.layout import BLOCK_SIZE
+from accel.registry.plugins import load_registry
+from accel.spi import (
+    DTYPE_BYTES,
+    NO_SLOT,
+    ActivationProblem,
+    AttentionProblem,
+    Batch,
+    BoundOp,
+    Device,
+    EmbeddingProblem,
+    Kernel,
+    LinearProblem,
+    NormProblem,
+    Problem,
+    RotaryProblem,
+    SampleProblem,
+)
+from accel.testing.gpu_check.supervisor import Outcome, Status
+
+#: Query lengths, and the tokens before each.
+Step = tuple[Sequence[int], Sequence[int] | None]
+
+_WIDTH = 4096
+#: Ends in part of a tile, yet keeps rows aligned as a model's are.
+_ROWS = 1040
+_FAR_VALUES = 2**31
+_DECODE: Step = ((1, 1, 0, 1), (3000, 0, 0, 333))
+_MIXED: Step = ((1, 300, 2, 45), (1500, 0, 31, 200))
+_STEPS: dict[str, Sequence[Step]] = {
+    "linear": [((tokens,), None) for tokens in (1, 5, 32, 50, 300)],
+    "attention": [((1,), (5000,)), _DECODE, ((1,) * 40, None), _MIXED],
+    # A draw close to the edge between two tokens may fall either way, so the rows are few.
+    "sample": [((1,), None), ((7,), None)],
+}
+_USUAL_STEPS: Sequence[Step] = [((1,), None), _MIXED]
+
+
+def llama_heads(dtype: str) -> dict[str, Any]:
+    """The fields of a paged problem for Llama-3.1-8B."""
+    shape = {"heads": 32, "kv_heads": 8, "head_dim": 128, "block_size": BLOCK_SIZE}
+    return {"dtype": dtype, "cache_dtype": dtype, **shape}
+
+
+def _problems(dtype: str) -> Iterator[Problem]:
+    low_bit = [name for name in FORMATS if name not in DENSE_DTYPES]
+    for format in (DENSE_FORMATS[dtype].name, *low_bit):
+        yield EmbeddingProblem(dtype=dtype, format=format, vocab_size=_ROWS, width=_WIDTH)
+        yield LinearProblem(dtype=dtype, format=format, in_features=_WIDTH, out_features=_ROWS)
+    yield LinearProblem(
+        dtype=dtype, format="sym_int4", in_features=1184, out_features=72, bias=True
+    )
+    yield NormProblem(dtype=dtype, width=_WIDTH, eps=1e-5)
+    yield ActivationProblem(dtype=dtype, width=14336)
+    yield SampleProblem(dtype=dtype, vocab_size=128256)
+    for heads in (
+        llama_heads(dtype),
+        llama_heads(dtype) | {"heads": 9, "kv_heads": 3, "head_dim": 80},
+    ):
+        yield RotaryProblem(**heads)
+        yield AttentionProblem(**heads, scale=heads["head_dim"] ** -0.5)
+
+
+def able_kernels(problem: Problem, device: Device) -> list[Kernel]:
+    offered = load_registry().ranked_kernels(device.backend, problem.op)
+    return [kernel for kernel in offered if not kernel.refusals(problem, device)]
+
+
+def check_op(device: Device, op: str, dtype: str) -> Outcome:
+    return _check(
+        device,
+        [
+            (problem, step, able_kernels(problem, device))
+            for problem in _problems(dtype)
+            if problem.op == op
+            for step in _STEPS.get(op, _USUAL_STEPS)
+        ],
+    )
+
+
+def check_far_cache(device: Device, dtype: str) -> Outcome:
+    """A large card's cache has more values than a 32-bit offset can reach."""
+    cache_bytes = _FAR_VALUES * DTYPE_BYTES[dtype]
+    if device.free_memory < 3 * cache_bytes or (device.max_allocation or 2**63) <= cache_bytes:
+        return Outcome(Status.SKIPPED, "this device cannot hold such a cache")
+    heads = llama_heads(dtype)
+    return _check(
+        device,
+        [
+            (problem, step, [with_far_cache(kernel) for kernel in able_kernels(problem, device)])
+            for problem in (RotaryProblem(**heads), AttentionProblem(**heads, scale=0.1))
+            for step in (_DECODE, _MIXED)
+        ],
+    )
+
+
+def with_far_cache(kernel: Kernel) -> Kernel:
+    """A paged kernel that works on a copy of the caches, which it puts past 2**31 other values."""
+
+    def bind(problem: Problem, device: Device, *constants: Any) -> BoundOp:
+        op = kernel.bind(problem, device, *constants)
+
+        def far(*arguments: Any) -> None:
+            at = next(index for index, value in enumerate(arguments) if isinstance(value, Batch))
+            near: Sequence[Tensor] = arguments[at - 2 : at]
+            batch, skipped = arguments[at], _FAR_VALUES // near[0][0].numel() + 1
+            caches = [cache.new_empty(skipped + len(cache), *cache.shape[1:]) for cache in near]
+            for cache, source in zip(caches, near, strict=True):
+                cache[skipped:] = source
+            slots = batch.slots + skipped * near[0].shape[2]
+            moved = replace(
+                batch,
+                slots=torch.where(batch.slots == NO_SLOT, batch.slots, slots),
+                block_tables=batch.block_tables + skipped,
+            )
+            op(*arguments[: at - 2], *caches, moved, *arguments[at + 1 :])
+            for cache, source in zip(caches, near, strict=True):
+                source.copy_(cache[skipped:])
+
+        return far
+
+    return replace(kernel, bind=bind)
+
+
+def _check(device: Device, work: Sequence[tuple[Problem, Step, Sequence[Kernel]]]) -> Outcome:
+    failures, names, count = [], set(), 0
+    with on_device(load_registry().backend(device.backend), device):
+        for problem, (query_lens, past_lens), kernels in work:
+            case = make_case(problem, query_lens, past_lens=past_lens)
+            for kernel in kernels:
+                names.add(kernel.name)
+                count += 1
+                if faults := check_case(kernel, problem, device, case):
+                    where = f"{sum(query_lens)} tokens of {problem}"
+                    failures.append(f"{kernel.name}: {'; '.join(faults)}, on {where}")
+    if failures:
+        return Outcome(Status.FAILED, f"{len(failures)} of {count} cases: " + "\n".join(failures))
+    if not count:
+        return Outcome(Status.SKIPPED, "no kernel can run it")
+    return Outcome(Status.PASSED, f"{count} cases on {', '.join(sorted(names))}")

@@ -1,0 +1,110 @@
+"""A seeded model against transformers on the host, and replayed steps against eager ones."""
+
+from __future__ import annotations
+
+import random
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+
+from accel.engine.llm import LLM
+from accel.engine.request import Completion
+from accel.kernels.check import row_error
+from accel.lowbit.convert import quantize
+from accel.spi import Device, Severity
+from accel.testing.gpu_check.supervisor import Outcome, Status
+
+#: The largest relative error of a row of logits, by the dtype of the activations.
+_TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 6e-2}
+#: The same where a kernel may round activations to 8 bits.
+_LOW_BIT_TOLERANCE = 6e-2
+#: Every matrix has this many columns, so that few kernels have to be compiled.
+_WIDTH = 256
+_VOCABULARY = 512
+_STEP_TOKENS = 128
+#: Five sequences are padded to a graph of eight, and the longest prompt takes two steps.
+_PROMPT_LENS = (1, 7, 31, 64, 150)
+_OUTPUT_TOKENS = 12
+#: Findings that mean the run did not use what it was meant to check.
+_FALLBACKS = ("kernel-self-test-failed", "reference-fallback")
+
+
+def check_model(device: Device, dtype: str, low_bit: str | None) -> Outcome:
+    with _seeded_model() as (oracle, folder):
+        llm = _load(folder, device, dtype=dtype, low_bit=low_bit)
+    if failed := [finding for finding in llm.findings if finding.code in _FALLBACKS]:
+        return Outcome(Status.FAILED, " ".join(f"{f.message} {dict(f.evidence)}" for f in failed))
+    # The oracle gets the values that the formats hold, so any distance is the kernels' doing.
+    for matrix in llm.plan.layout.matrices():
+        for module in matrix.modules:
+            weight = oracle.get_submodule(module).weight
+            weight.data = quantize(weight.data, matrix.format).dequantize()
+    error = 0.0
+    for completion in _generate(llm):
+        tokens = torch.tensor([completion.prompt_token_ids + completion.token_ids[:-1]])
+        with torch.no_grad():
+            expected = oracle(tokens).logits[0, -len(completion.token_ids) :]
+        error = max(error, row_error(torch.stack(completion.logits), expected))
+    allowed = _LOW_BIT_TOLERANCE if low_bit else _TOLERANCES[dtype]
+    return _judge(error, allowed, f"linear on {llm.kernels['linear']}")
+
+
+def check_replay(device: Device, dtype: str) -> Outcome:
+    with _seeded_model() as (_, folder):
+        replayed = _load(folder, device, dtype=dtype)
+        eager = _load(folder, device, dtype=dtype, enforce_eager=True)
+    if not replayed.replays:
+        why = " ".join(f.message for f in replayed.findings if f.severity is Severity.WARNING)
+        # The loader survives a capture that raises, but here that is what is being checked.
+        status = Status.FAILED if "recording failed" in why else Status.SKIPPED
+        return Outcome(status, why or "the backend records no steps")
+    error, steps = 0.0, 0
+    for ours, theirs in zip(_generate(replayed), _generate(eager), strict=True):
+        # Rounding may tip a near tie, after which the two no longer have the same input.
+        differing = [a != b for a, b in zip(ours.token_ids, theirs.token_ids, strict=True)]
+        alike = [*differing, True].index(True) + 1
+        left, right = (torch.stack(each.logits[:alike]) for each in (ours, theirs))
+        error, steps = max(error, row_error(left, right)), steps + len(left)
+    return _judge(error, _TOLERANCES[dtype], f"{steps} tokens")
+
+
+def _judge(error: float, allowed: float, note: str) -> Outcome:
+    status = Status.PASSED if error <= allowed else Status.FAILED
+    return Outcome(status, f"logits differ by {error:.2g} (allowed: {allowed:.2g}); {note}")
+
+
+@contextmanager
+def _seeded_model() -> Iterator[tuple[Any, str]]:
+    transformers.logging.disable_progress_bar()
+    config = transformers.LlamaConfig(
+        vocab_size=_VOCABULARY,
+        hidden_size=_WIDTH,
+        intermediate_size=_WIDTH,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        # At the default, attention is nearly uniform and hides mistakes.
+        initializer_range=_WIDTH**-0.5,
+    )
+    torch.manual_seed(0)
+    model = transformers.LlamaForCausalLM(config).eval()
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        yield model, folder
+
+
+def _load(folder: str, device: Device, **settings: Any) -> LLM:
+    limits = {"max_num_seqs": 8, "max_num_batched_tokens": _STEP_TOKENS, "max_model_len": 256}
+    return LLM(folder, device=device.label, **{**limits, **settings})
+
+
+def _generate(llm: LLM) -> list[Completion]:
+    draw = random.Random(0)
+    prompts = [draw.choices(range(_VOCABULARY), k=length) for length in _PROMPT_LENS]
+    return llm.generate(
+        prompts, max_tokens=_OUTPUT_TOKENS, temperature=0, ignore_eos=True, return_logits=True
+    )
