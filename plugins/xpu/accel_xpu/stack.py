@@ -1,0 +1,89 @@
+"""Facts worked out from the probes: which GPUs torch will use, and which add-ons suit it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from accel.spi import Facts
+from accel.spi.validation import ProbeFailed, version_tuple
+from accel_xpu import selector
+
+IPEX = "intel-extension-for-pytorch"
+TORCH_CCL = "oneccl-bind-pt"
+#: Triton's distribution for XPU has had both names.
+TRITON = ("triton-xpu", "pytorch-triton-xpu")
+
+
+def may_have_gpu(facts: Facts) -> bool:
+    """Whether Level Zero is worth asking."""
+    kernel = facts["xpu_cards"]
+    unseen = kernel["dxg"] or kernel["bus_hidden"] or "ZE_ENABLE_ALT_DRIVERS" in facts["env"]
+    return bool(kernel["cards"] or unseen)
+
+
+def in_other_image(facts: Facts) -> bool:
+    """The launch runs in a container that was not looked into, so this host's software is moot."""
+    try:
+        facts["python"]
+    except ProbeFailed:
+        return True
+    return False
+
+
+def torch_has_xpu(facts: Facts) -> bool:
+    torch = facts["torch"] or {}
+    return bool(torch.get("xpu")) or "xpu" in (torch.get("version") or "")
+
+
+def matches_torch(facts: Facts, package: str) -> bool:
+    """The package is installed, and from the same minor release as torch."""
+    release = version_tuple(facts["packages"].get(package))[:2]
+    return bool(release) and release == version_tuple((facts["torch"] or {}).get("version"))[:2]
+
+
+def reachable_cards(facts: Facts) -> list[Mapping[str, Any]]:
+    """The cards whose device file this process may open."""
+    return [card for card in facts["xpu_cards"]["cards"] if (card["node"] or {}).get("usable")]
+
+
+def selector_fault(facts: Facts) -> dict[str, str] | None:
+    return selector.fault(facts["env"].get(selector.VARIABLE, ""))
+
+
+def visible_gpus(facts: Facts) -> dict[str, Any]:
+    """Level Zero's GPUs after the selector: `used` in torch's order, and those `passed_over`."""
+    gpus = facts["level_zero"]["gpus"] if facts["level_zero"] else []
+    selected = []
+    if not facts["xpu_selector_fault"]:
+        selected = selector.select(facts["env"].get(selector.VARIABLE, ""), gpus)
+    # torch takes one driver's discrete GPUs, and integrated ones only where there is no other.
+    preferred = [gpu for gpu in selected if not gpu["integrated"]] or selected
+    used = [gpu for gpu in preferred if gpu["platform"] == preferred[0]["platform"]]
+    return {
+        "used": used,
+        "passed_over": [gpu for gpu in selected if gpu["integrated"] and gpu not in used],
+        "discrete_numbers": [index for index, gpu in enumerate(gpus) if not gpu["integrated"]],
+    }
+
+
+def torch_add_ons(facts: Facts) -> dict[str, Any]:
+    """The build of torch, and the versions of the packages that extend it to XPU."""
+    packages = facts["packages"]
+    return {
+        "built": torch_has_xpu(facts),
+        "triton": next((packages[name] for name in TRITON if name in packages), None),
+        "ipex": packages.get(IPEX),
+        "ipex_matches": matches_torch(facts, IPEX),
+        "torch_ccl": packages.get(TORCH_CCL),
+        "torch_ccl_matches": matches_torch(facts, TORCH_CCL),
+    }
+
+
+def ipex(facts: Facts) -> dict[str, Any]:
+    """Whether IPEX may be imported for its XPU kernels. A crash of its probe is an answer too."""
+    try:
+        imported = facts["ipex_import"] or {"error": None, "xpu": False}
+    except ProbeFailed as failure:
+        imported = {"error": failure.reason, "xpu": False}
+    return {"usable": imported["xpu"], "error": imported["error"]}
