@@ -69,11 +69,12 @@ def _dense(name: str, dtype: str) -> Format:
 
 
 def _blockwise(name: str, bits: int, halves: int = 1) -> Format:
+    on_grid = partial(lazy("accel.lowbit.codecs:quantize_on_grid"), name=name)
     return Format(
         name=name,
         block_size=BLOCK_SIZE,
         block_bytes=BLOCK_SIZE * bits // 8 + halves * _HALF_BYTES,
-        quantize=lazy(f"accel.lowbit.codecs:quantize_{name}"),
+        quantize=on_grid if bits == 4 else lazy(f"accel.lowbit.codecs:quantize_{name}"),
         dequantize=lazy(f"accel.lowbit.codecs:dequantize_{name}"),
     )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -44,10 +44,10 @@ class SafetensorsReader:
                 message = f"{name} in {path} is {list(shape)}; config.json implies {list(wanted)}."
                 raise InputError(Finding.error("weights-mismatch-config", message, _OWN_CONFIG))
 
-    def refuse_unused(self, used: Collection[str], ignorable: tuple[str, ...]) -> None:
-        """Refuse tensors that would be left out, but for those whose names end as `ignorable`."""
+    def refuse_unused(self, used: Collection[str], is_leftover: Callable[[str], bool]) -> None:
+        """Refuse a tensor that would be left out, unless it is known not to matter."""
         for name, (path, _, _) in self._entries.items():
-            if name not in used and not name.endswith(ignorable):
+            if name not in used and not is_leftover(name):
                 message = f"{path} holds {name}, for which config.json has no place."
                 raise InputError(Finding.error("weights-mismatch-config", message, _OWN_CONFIG))
 
