@@ -63,6 +63,8 @@ class Settings(OptionGroup):
     max_model_len: int | None = option(
         None, whole(2), "Tokens in a prompt and its answer. Default: the model's own limit."
     )
+    tensor_parallel_size: int = option(1, whole(1), "Devices that split each matrix.")
+    pipeline_parallel_size: int = option(1, whole(1), "Stages that split the layers.")
     max_num_seqs: int = option(128, whole(1), "Sequences in one step.")
     max_num_batched_tokens: int | None = option(
         None, whole(1), "Tokens in one step. Default: 512 on a CPU, 2048 on a GPU."
@@ -72,6 +74,10 @@ class Settings(OptionGroup):
     )
     kv_cache_tokens: int | None = option(
         None, whole(2), "Hold no more than this many tokens in the KV cache."
+    )
+    enable_prefix_caching: bool = option(True, switch, "Reuse prompts' prefixes. Default: on.")
+    prefix_cache_tokens: int | None = option(
+        None, whole(0), "Grow by this many tokens to keep prefixes. Default: 8192 on a CPU."
     )
     load_format: str = option(
         AUTO,

@@ -56,6 +56,9 @@ def _run(engine: Engine, workload: Workload, decode_steps: int) -> Speed:
     prompts = [
         draw.choices(range(engine.vocab_size), k=workload.prompt_tokens) for _ in range(size)
     ]
+    # The runs repeat their prompts, and each has to compute them.
+    engine.scheduler.allocator.forget_keys()
+    preemptions = engine.scheduler.preemptions
     requests = [engine.add(prompt, params) for prompt in prompts]
     try:
         # Early sequences decode while later prompts are read; those tokens count in neither figure.
@@ -64,10 +67,12 @@ def _run(engine: Engine, workload: Workload, decode_steps: int) -> Speed:
             engine.step()
         prefilled = time.perf_counter()
         context = statistics.mean(len(request.token_ids) for request in requests)
-        tokens = sum(len(engine.step()) for _ in range(decode_steps))
+        tokens = 0
+        while tokens < size * decode_steps:  # in a pipeline, a step holds a part of the batch
+            if engine.scheduler.preemptions > preemptions or any(r.finish_reason for r in requests):
+                raise _cut_short(engine, max(len(request.token_ids) for request in requests))
+            tokens += len(engine.step())
         end = time.perf_counter()
-        if tokens < size * decode_steps:
-            raise _cut_short(engine, max(len(request.token_ids) for request in requests))
     finally:
         for request in requests:
             engine.abort(request)

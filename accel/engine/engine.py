@@ -5,17 +5,17 @@ from __future__ import annotations
 import operator
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from accel.engine.request import Request
 from accel.engine.sampling import SamplingParams
 from accel.engine.scheduler import Scheduler
-from accel.engine.step import Executor
+from accel.engine.step import Executor, Sampled
 from accel.engine.text_stream import TextStream
 from accel.engine.tokenizer import Tokenizer
 from accel.models.layout import BLOCK_SIZE
-from accel.planning.memory import MemoryPlan
-from accel.spi import Finding, InputError
+from accel.planning.memory import MemoryPlan, blocks_for
+from accel.spi import AccelError, Finding, InputError
 
 #: Text, or token ids.
 Prompt = str | Sequence[int]
@@ -31,7 +31,12 @@ class Update(NamedTuple):
 
 
 class Engine:
-    """One thread at a time adds and steps."""
+    """One thread at a time adds and steps.
+
+    `prefix_cache_tokens` bounds the memory taken only to keep the prefixes of finished requests;
+    with None, no prefix is shared. A sequence of more than `long_rope_from` tokens reads the
+    rotary table from that row on.
+    """
 
     def __init__(
         self,
@@ -40,13 +45,23 @@ class Engine:
         vocab_size: int,
         tokenizer: Tokenizer | None,
         generation_config: Mapping[str, Any],
+        *,
+        prefix_cache_tokens: int | None = None,
+        long_rope_from: int | None = None,
     ) -> None:
         self.executor = executor
         self.max_model_len = plan.max_model_len
         self.vocab_size = vocab_size
-        self.scheduler = Scheduler(
-            plan.kv_blocks, BLOCK_SIZE, plan.max_num_seqs, plan.max_num_batched_tokens
+        self.scheduler: Scheduler[Request] = Scheduler(
+            plan.kv_blocks,
+            BLOCK_SIZE,
+            plan.max_num_seqs,
+            plan.max_num_batched_tokens,
+            executor.depth,
+            None if prefix_cache_tokens is None else blocks_for(prefix_cache_tokens),
         )
+        self._long_rope_from = long_rope_from
+        self._closed = False
         self._aborted: deque[Request] = deque()
         self._tokenizer = tokenizer
         self._generation_config = generation_config
@@ -65,12 +80,24 @@ class Engine:
 
     @property
     def busy(self) -> bool:
-        return bool(self.scheduler.running or self.scheduler.waiting)
+        return bool(self.scheduler.running or self.scheduler.waiting or self.scheduler.in_flight)
 
     def add(self, prompt: Prompt, params: SamplingParams, keep_logits: bool = False) -> Request:
         """Queue a prompt. Raises InputError, and queues nothing, if it cannot be served."""
+        request = self.prepare(prompt, params, keep_logits)
+        self.scheduler.add(request)
+        return request
+
+    def prepare(
+        self, prompt: Prompt, params: SamplingParams, keep_logits: bool = False, salt: str = ""
+    ) -> Request:
+        """A checked request for the scheduler. Safe in any thread."""
         token_ids = self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt
         token_ids = self._checked(token_ids)
+        if outside := [token for token, _ in params.logit_bias if token >= self.vocab_size]:
+            message = f"logit_bias names token {outside[0]}; the model has {self.vocab_size}."
+            fix = "Take the ids from the tokenizer that came with the model."
+            raise InputError(Finding.error("setting-invalid", message, fix, setting="logit_bias"))
         has_text = self._tokenizer is not None or params.stop
         decode = self.tokenizer.decode if has_text else lambda token_ids: ""
         request = Request(
@@ -80,8 +107,9 @@ class Engine:
             {*params.stop_token_ids, *(() if params.ignore_eos else self._eos_token_ids)},
             self.max_model_len,
             keep_logits,
+            salt,
         )
-        self.scheduler.add(request)
+        request.rotary_offset = self._rotary_offset(request)
         return request
 
     def abort(self, request: Request) -> None:
@@ -91,23 +119,47 @@ class Engine:
             self._aborted.append(request)
 
     def step(self) -> list[Update]:
-        """Compute one batch. Returns an update for each request that got a token."""
+        """Fill the executor with batches and wait for the oldest. Returns its new tokens."""
+        if self._closed:
+            raise AccelError(
+                Finding.error("engine-closed", "The model is closed.", "Load it again.")
+            )
+        scheduler = self.scheduler
         while self._aborted:
-            self.scheduler.remove(self._aborted.popleft())
-        scheduled = cast(list[tuple[Request, int]], self.scheduler.schedule())
-        if not scheduled:
-            return []
-        chunks = [request.next_chunk(count, self.vocab_size) for request, count in scheduled]
-        results = iter(self.executor.execute(chunks))
-        updates = []
-        for request, count in scheduled:
-            request.computed += count
-            if not request.pending:
-                sampled = next(results)
-                updates.append(Update(request, sampled.token_id, request.append(sampled)))
-                if request.finish_reason:
-                    self.scheduler.remove(request)
-        return updates
+            scheduler.remove(self._aborted.popleft())
+        try:
+            while step := scheduler.schedule():
+                self.executor.submit([work.sequence.chunk(work, self.vocab_size) for work in step])
+            if not scheduler.in_flight:
+                return []
+            results = self.executor.collect()
+            drawn = [work.sequence for work in scheduler.retire() if work.draws]
+        except BaseException:  # after Ctrl-C, the next step goes on with the requests that remain
+            scheduler.start_over()
+            raise
+        return [
+            self._append(request, sampled)
+            for request, sampled in zip(drawn, results, strict=True)
+            if request.finish_reason is None
+        ]
+
+    def close(self) -> None:
+        self._closed = True
+        self.executor.close()
+
+    def _append(self, request: Request, sampled: Sampled) -> Update:
+        text = request.append(sampled)
+        if request.finish_reason:
+            self.scheduler.remove(request)
+        elif (offset := self._rotary_offset(request)) != request.rotary_offset:
+            # Its keys so far were rotated with the short context's frequencies.
+            request.rotary_offset = offset
+            self.scheduler.requeue(request)
+        return Update(request, sampled.token_id, text)
+
+    def _rotary_offset(self, request: Request) -> int:
+        start = self._long_rope_from
+        return start if start is not None and len(request.token_ids) > start else 0
 
     def _checked(self, prompt: Sequence[int]) -> list[int]:
         try:

@@ -7,20 +7,23 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
-from typing import Any
+from typing import Any, Self
 
 from accel.engine.chat import Message
 from accel.engine.engine import Engine, Prompt
 from accel.engine.launch import plan_launch
 from accel.engine.request import Completion, Request
 from accel.engine.sampling import SamplingParams
+from accel.engine.step import LocalExecutor
 from accel.engine.tokenizer import load_tokenizer
+from accel.models.layout import BLOCK_SIZE
 from accel.options import build
 from accel.registry.plugins import Registry
 from accel.settings import Settings
 from accel.spi import Finding, Severity
 
 _log = logging.getLogger("accel")
+_HOST_PREFIX_TOKENS = 8192
 
 
 def _log_finding(finding: Finding) -> None:
@@ -63,9 +66,25 @@ class LLM:
         self.findings = (*self.plan.findings, *loaded.findings)
         vocab_size = self.plan.layout.spec.vocab_size
         self.engine = Engine(
-            loaded.runner, loaded.memory, vocab_size, tokenizer, self.plan.generation_config
+            LocalExecutor(loaded.runner.execute),
+            loaded.memory,
+            vocab_size,
+            tokenizer,
+            self.plan.generation_config,
+            prefix_cache_tokens=self._prefix_cache_tokens(),
         )
         self._lock = threading.Lock()
+
+    def close(self) -> None:
+        """End the workers, and let go of the weights and the cache."""
+        with self._lock:
+            self.engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
 
     def generate(
         self,
@@ -101,6 +120,16 @@ class LLM:
     ) -> Stream:
         """Continue one prompt piece by piece."""
         return Stream(self, prompt, _params(params, sampling))
+
+    def _prefix_cache_tokens(self) -> int | None:
+        settings = self.plan.settings
+        if not settings.enable_prefix_caching:
+            return None
+        if settings.prefix_cache_tokens is not None:
+            return settings.prefix_cache_tokens
+        # A GPU's cache is allocated whole, so keeping prefixes in it costs nothing.
+        on_host = self.device.shares_host_memory
+        return _HOST_PREFIX_TOKENS if on_host else self.memory.kv_blocks * BLOCK_SIZE
 
     def _step(self) -> None:
         with self._lock:
@@ -158,4 +187,4 @@ class Stream(Iterator[str]):
 
 
 def _params(params: SamplingParams | None, overrides: Mapping[str, Any]) -> SamplingParams:
-    return build(SamplingParams, {**vars(params or SamplingParams()), **overrides})
+    return (params or SamplingParams()).changed(**overrides)

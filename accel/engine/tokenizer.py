@@ -18,6 +18,10 @@ from accel.spi.text import exception_text
 _FAST_FILE = "tokenizer.json"
 _SLOW_FILES = ("tokenizer.model", "vocab.json")
 _PRIVATE_USE = range(0xF0000, 0x10FFFE)
+_BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
+#: A byte-level vocabulary spells these bytes as in Latin-1, and the rest from U+0100 on, in order.
+_VISIBLE_BYTES = (*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100))
+_SPELLED_BYTES = dict(enumerate((b for b in range(0x100) if b not in _VISIBLE_BYTES), 0x100))
 
 
 class Tokenizer:
@@ -49,10 +53,23 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         """A raw prompt, in which the names of special tokens mean those tokens."""
         _require_unicode(text)
-        return list(self._backend.encode(text).ids)
+        return list(_encode(self._backend, text, add_special_tokens=True).ids)
 
     def decode(self, token_ids: Sequence[int]) -> str:
         return str(self._backend.decode(token_ids, skip_special_tokens=True))
+
+    def token_bytes(self, token_id: int) -> bytes:
+        """What a token stands for within a text, which may be a part of a character."""
+        # Decoded twice, because a decoder may drop the first token's leading space.
+        once, twice = (
+            self._backend.decode([token_id] * n, skip_special_tokens=False) for n in (1, 2)
+        )
+        spelling: str = self._backend.id_to_token(token_id) or ""
+        if "\ufffd" not in once or "\ufffd" in spelling:
+            return str(twice[len(once) :]).encode()
+        if byte := _BYTE_TOKEN.fullmatch(spelling):
+            return bytes.fromhex(byte[1])
+        return spelling.translate(_SPELLED_BYTES).encode("latin-1")
 
     def encode_chat(self, messages: Sequence[Message]) -> list[int]:
         """A conversation. Only the template writes special tokens: in a message they are text."""
@@ -61,7 +78,7 @@ class Tokenizer:
         _require_unicode(written)
         if not any(name in written for name in self._special.values()):
             rendered = self._template.render(messages)
-            return list(self._backend.encode(rendered, add_special_tokens=False).ids)
+            return list(_encode(self._backend, rendered).ids)
 
         # A mark inside each such name hides it, so the special tokens that remain are the
         # template's. The stretches between them that hold a mark are then encoded as plain text.
@@ -76,7 +93,7 @@ class Tokenizer:
         return self._encode_marked(self._template.render(hidden), mark)
 
     def _encode_marked(self, text: str, mark: str) -> list[int]:
-        encoding = self._backend.encode(text, add_special_tokens=False)
+        encoding = _encode(self._backend, text)
         # An unknown character also comes out as a special token, but is not spelled like one.
         tokens = [
             (token_id, span, self._special.get(token_id) == text[slice(*span)].strip())
@@ -89,7 +106,7 @@ class Tokenizer:
             end = groups[index + 1][0][1][0] if index + 1 < len(groups) else len(text)
             if mark in text[start:end]:
                 stretch = text[start:end].replace(mark, "")
-                token_ids += self._plain_backend.encode(stretch, add_special_tokens=False).ids
+                token_ids += _encode(self._plain_backend, stretch).ids
             else:
                 token_ids += [token_id for token_id, _, _ in group]
         return token_ids
@@ -126,6 +143,11 @@ def load_tokenizer(source: ModelSource) -> Tokenizer | None:
         fix = "Download or copy it again."
         raise InputError(Finding.error("model-file-damaged", message, fix)) from error
     return Tokenizer(backend, config, _template_source(source, config))
+
+
+def _encode(backend: Any, text: str, add_special_tokens: bool = False) -> Any:
+    # Only the batch call releases the GIL, without which a long prompt would stall every stream.
+    return backend.encode_batch([text], add_special_tokens=add_special_tokens)[0]
 
 
 def _convert_with_transformers(source: ModelSource) -> Any:
