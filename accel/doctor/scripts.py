@@ -20,6 +20,7 @@ from accel.doctor.shell.words import Variable, why_unknown
 from accel.spi import Finding, InputError, Severity
 
 _LONGEST_QUOTE = 200
+_READS = re.compile(r"\$\{?[#!]?\w+|\(\(.*")
 #: Findings get posted, so a line is quoted without the value of a token, key or password.
 _SECRET = re.compile(r"(?i)((?:token|key|secret|password)\b[= ]+)(?![\"']?\$)\S+")
 
@@ -189,11 +190,11 @@ def _warnings(path: Path, saved: files.SavedText, launch: Launch) -> Iterator[Fi
             "It is checked as if it had not.",
             f"Save it as plain UTF-8 with LF line ends: dos2unix -- {shlex.quote(str(path))}",
         )
+    # A variable that the script itself never reads can only be meant for the launch.
+    read = set(re.findall(r"\w+", " ".join(_READS.findall(saved.text))))
     for name, variable in launch.invocation.variables.items():
-        # A variable that the script itself never reads can only be meant for the launch.
-        is_read = re.search(rf"\$\{{?{re.escape(name)}\b|\(\(.*\b{re.escape(name)}\b", saved.text)
-        is_lost = variable.line and variable.value and not variable.exported and not is_read
-        if is_lost and name.isupper() and "_" in name:
+        is_lost = variable.line and variable.value and not variable.exported and name not in read
+        if is_lost and launch.invocation.arguments and name.isupper() and "_" in name:
             yield Finding.warning(
                 "script-variable-not-exported",
                 f"Line {variable.line} of {path} sets {name} without exporting it, "

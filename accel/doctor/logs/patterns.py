@@ -1,7 +1,7 @@
 """The patterns of signatures: a message as its library prints it, with holes for what varies.
 
 Case, blanks, line breaks, quotes and backslashes count for nothing, so that a pattern still fits a
-message that was wrapped, run together or escaped. Every hole is bounded, so no log is slow to match.
+message that was wrapped, run together or escaped. Every hole has a bounded length.
 """
 
 from __future__ import annotations
@@ -25,15 +25,18 @@ SHORTEST_ANCHOR = 6
 _SKIP = "[" + re.escape(NOISE.decode()) + "]*+"
 _UNITS = "bkmgt"
 _NUMBER = r"(?<!\d)\d{1,18}+"
+#: A terminal may have wrapped the line anywhere in a size.
+_WRAPPED = r"\d(?:\n?\d){0,17}+"
+_UNIT = r"(?:b\n?y\n?t\n?e\n?s|[kmgt]\n?i?\n?b)"
 _PART = re.compile(r"(\{\w*(?::\w+)?\}|\.\.\.|^\^|\$$)")
 _CHOICE = re.compile(r"<([^<>]*\|[^<>]*)>")
 
 
 def _size(text: str) -> int:
     """Logs write GB for GiB more often than not, so every unit is read as binary."""
-    number = text.rstrip(string.ascii_letters + string.whitespace)
-    unit = text[len(number) :].strip()[0].lower()
-    return int(float(number) * 1024 ** _UNITS.index(unit))
+    text = "".join(text.lower().split())
+    number = text.rstrip(string.ascii_lowercase)
+    return int(float(number) * 1024 ** _UNITS.index(text[len(number)]))
 
 
 #: Each type of hole: what it matches, and how that is read.
@@ -41,7 +44,7 @@ _HOLES: dict[str, tuple[str, Callable[[str], Value]]] = {
     "word": (r"[^\s'\"`\\,;:()\[\]]{1,200}", str),
     "int": (_NUMBER, int),
     "version": (_NUMBER + r"(?:\.\d{1,9}){0,3}", str),
-    "size": (_NUMBER + r"(?:\.\d{1,18})?\s{0,2}(?:bytes|[kmgt]i?b)", _size),
+    "size": (rf"(?<!\d){_WRAPPED}(?:\n?\.\n?{_WRAPPED})?\s{{0,2}}{_UNIT}", _size),
 }
 _MARKS = {"...": f".{{0,{GAP_BYTES}}}?", "^": r"(?<![^\n\r])", "$": r"[ \t]*+(?![^\n\r])"}
 
@@ -77,10 +80,10 @@ class Pattern:
         return {name for name, _ in self._holes if name}
 
     @functools.cached_property
-    def anchors(self) -> frozenset[bytes]:
-        """Text that is all there, once squeezed, wherever the pattern matches."""
+    def anchors(self) -> tuple[bytes, ...]:
+        """Text that is all there, once squeezed, wherever the pattern matches; longest first."""
         runs = (squeezed(part.encode()) for part in self._parts[::2])
-        return frozenset(run for run in runs if len(run) >= SHORTEST_ANCHOR)
+        return tuple(sorted((r for r in runs if len(r) >= SHORTEST_ANCHOR), key=len, reverse=True))
 
     @functools.cached_property
     def regex(self) -> re.Pattern[bytes]:

@@ -1,4 +1,4 @@
-"""Puts what a log shows in order: the cause, then what else it could be, then what is by the way."""
+"""Puts what a log shows in order: the cause, then loose ends, then mere warnings."""
 
 from __future__ import annotations
 
@@ -36,21 +36,23 @@ def rank(
     def order(sighting: Sighting) -> tuple[bool, int]:
         return is_past(sighting), sighting.first.offset
 
-    causes, hints, symptoms = (
+    all_causes, hints, symptoms, errors = (
         sorted((s for s in seen if s.signature.kind is kind), key=order) for kind in Kind
     )
-    symptoms = [symptom for symptom in symptoms if not is_past(symptom)]
-    causes = _roots(causes)
+    symptoms = [symptom for symptom in (*symptoms, *errors) if not is_past(symptom)]
+    causes = _roots(all_causes)
     # A cause that the launch outlived counts only if it explains what went wrong afterwards.
     current = [s for s in (*causes, *symptoms) if not is_past(s)]
     outlived = [c for c in causes if is_past(c) and not any(map(c.explains, current))]
     causes = [cause for cause in causes if cause not in outlived]
+    unexplained = _unexplained(symptoms, all_causes)
     for hint in hints:
-        if any(map(hint.explains, _unexplained(symptoms, causes))):
+        if any(map(hint.explains, unexplained)):
             causes.append(hint)
+            unexplained = _unexplained(unexplained, [hint])
     asides = [_outlived(cause, ready) for cause in outlived if ready]
     asides += [_aside(hint) for hint in _unexplained(hints, causes) if hint not in causes]
-    ambiguous = _roots([s for s in _unexplained(symptoms, causes) if s.signature.candidates])
+    ambiguous = _roots([s for s in unexplained if s.signature.candidates])
     if causes:
         consequences = [s for s in seen if s.signature.kind is not Kind.HINT and not is_past(s)]
         findings = [_cause(cause, consequences) for cause in causes]

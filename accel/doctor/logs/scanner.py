@@ -5,6 +5,7 @@ One Aho-Corasick search of each block says which patterns could be in it, and on
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -21,6 +22,10 @@ _MARGIN = 2048
 _BEFORE_BYTES = 160
 _AFTER_BYTES = 240
 _LINE_BREAK = re.compile(rb"[\n\r]|\\n(?= *[A-Z]|  )")
+_LEVEL = re.compile(
+    r"(?P<harmless>(?i:warn|\bignor)|\b(INFO|DEBUG)\b|_TRACE|\[W\d* |: [WI] \w+/|\b[WI]\d{4} )"
+    r"|\bERROR\b|Error: |Traceback|, line \d+, in |\^\^\^"
+)
 #: Servers log what their users send, and users ask about error messages.
 _IN_REQUEST = re.compile(
     rb"""(?:prompt|content|inputs)\\?["']?[:=] ?\\?["'](?:(?!["'], )[^\n])*\Z"""
@@ -39,6 +44,15 @@ class Hit:
     text: str
     after: str
     values: dict[str, Value]
+
+    @property
+    def in_warning(self) -> bool:
+        """Whether the message is only passed on by a warning or a note.
+
+        The nearest sign decides, since earlier lines may have been run into this one.
+        """
+        signs = list(_LEVEL.finditer(self.before))
+        return bool(signs and signs[-1]["harmless"])
 
     @property
     def quote(self) -> str:
@@ -107,12 +121,17 @@ def _windows(blocks: Iterable[bytes]) -> Iterator[_Window]:
     yield _Window(text, start, len(text), offset, line)
 
 
+@functools.lru_cache(maxsize=2)
+def _searcher(anchors: tuple[bytes, ...]) -> BytesAhoCorasick:
+    return BytesAhoCorasick(anchors, implementation=Implementation.DFA)
+
+
 def scan(blocks: Iterable[bytes], patterns: Iterable[Pattern]) -> Scan:
     by_longest_anchor: dict[bytes, list[Pattern]] = defaultdict(list)
     for pattern in dict.fromkeys(patterns):
-        by_longest_anchor[max(sorted(pattern.anchors), key=len)].append(pattern)
-    anchors = list(by_longest_anchor)
-    search = BytesAhoCorasick(anchors, implementation=Implementation.DFA)
+        by_longest_anchor[pattern.anchors[0]].append(pattern)
+    anchors = tuple(by_longest_anchor)
+    search = _searcher(anchors)
     hits: dict[Pattern, list[Hit]] = defaultdict(list)
     latest: dict[Pattern, list[_Window]] = defaultdict(list)
     for window in _windows(blocks):

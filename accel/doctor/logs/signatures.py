@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -18,7 +19,7 @@ from accel.validation.schema import list_of, mapping_of, of_type, record, text_a
 
 CORE_FILE = Path(__file__).with_name("signatures.yaml")
 #: What a signature's expressions see of the matching line, beside the pattern's holes.
-CONTEXT_NAMES = ("before", "text", "after")
+CONTEXT_NAMES = ("before", "text", "after", "in_warning")
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 #: A code's first signature gives these, and its later ones may leave them out.
@@ -35,6 +36,8 @@ class Kind(StrEnum):
     HINT = "hint"
     #: Something failed, but this is not why.
     SYMPTOM = "symptom"
+    #: It has the form of an error, and no more is known.
+    ERROR = "error"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,12 +79,11 @@ class SignatureFile:
 
 def load_signatures(registry: Registry) -> tuple[list[Signature], list[Finding]]:
     """The core's signatures and every plugin's, with a finding for each file that is left out."""
-    core = read_signatures(CORE_FILE)
-    signatures, findings = list(core.signatures), []
+    signatures, findings = list(read_signatures(CORE_FILE).signatures), []
     for checks in registry.checks:
         for path in checks.signature_files:
             try:
-                signatures += read_signatures(path, checks.backend, core).signatures
+                signatures += read_signatures(path, checks.backend).signatures
             except ValueError as error:
                 message = f"The log signatures for {checks.backend} were left out: {error}"
                 fix = "Correct the file, or upgrade the plugin that it came with."
@@ -89,11 +91,10 @@ def load_signatures(registry: Registry) -> tuple[list[Signature], list[Finding]]
     return signatures, findings
 
 
-def read_signatures(
-    path: Path, backend: str = "", core: SignatureFile | None = None
-) -> SignatureFile:
+@functools.cache
+def read_signatures(path: Path, backend: str = "") -> SignatureFile:
     """Raises ValueError, naming the place, where the file does not follow the schema."""
-    core = core or SignatureFile()
+    core = SignatureFile() if path == CORE_FILE else read_signatures(CORE_FILE)
     try:
         data = _FILE(yaml.load(path.read_bytes(), _LOADER))
         clues = {**core.clues, **data.get("clues", {})}

@@ -211,6 +211,8 @@ signatures:
       - "<exitcode:|exit code|return code => -7"
       - shutdown with signal 7
       - SIGBUS received
+      - ^Bus error$
+      - ": {:int} Bus error"
     summary: A process died of a bus error.
     candidates: [shm-too-small, mapped-file-changed]
     fix: Run `df -h /dev/shm` where the job runs.
@@ -236,7 +238,7 @@ signatures:
     source: torch.distributed, uvicorn, ZeroMQ and Go
     versions: any
     match: "<Errno 98]|Errno 48]|errno: 98|EADDRINUSE|bind:|ZMQError:> ... address already in use"
-    when: not matches(before, r'\[W|Warn')
+    when: not in_warning
     summary: Another process, often an earlier launch, holds the port.
     fix: Find it with `ss -ltnp`, or choose another --port or --master-port.
 
@@ -270,7 +272,7 @@ signatures:
       - to less than max local gpu count
       - sharded is true but only found {:int}
       - "error: invalid device ordinal"
-    when: not matches(before, 'WARN')
+    when: not in_warning
     summary: The launch needs more devices than the process can see.
     fix: >-
       Lower the parallel sizes, or expose more devices. `accel devices` lists those that are
@@ -279,7 +281,7 @@ signatures:
     source: vLLM and SGLang
     versions: any
     match: "is greater than the derived <max_model_len|context_length>"
-    when: not matches(before, '(?i)warning')
+    when: not in_warning
     summary: The context that was asked for is longer than the model's own.
     fix: Leave out --max-model-len, or give no more than the config's max_position_embeddings.
   - code: multiple-platforms-detected
@@ -392,11 +394,19 @@ signatures:
       Install the build of that package that matches `python -c 'import torch; print(torch.__version__)'`,
       rebuild it with `pip install --no-build-isolation --no-cache-dir`, or remove it if it is optional.
     explains: [attention-kernel-unavailable, package-missing, package-version-conflict]
+  - code: backend-autoload-failed
+    kind: symptom
+    source: torch
+    versions: ">=2.5"
+    match: Failed to load the backend extension
+    summary: A package that torch imports by itself failed to import.
+    candidates: [package-version-conflict, extension-abi-mismatch]
+    fix: Import torch first, or set TORCH_DEVICE_BACKEND_AUTOLOAD=0.
   - code: package-missing
     source: Python
     versions: any
     match: "ModuleNotFoundError: No module named {module}"
-    when: not matches(before, '(?i)warn|info|debug')
+    when: not in_warning
     summary: A Python package is not installed for the Python that ran the job.
     detail: The module is {module}.
     fix: Install it with that Python's own pip (`python -m pip install`).
@@ -407,7 +417,7 @@ signatures:
       - "ImportError: cannot import name"
       - numpy.dtype size changed
       - "RuntimeError: Numpy is not available"
-    when: not matches(before, '(?i)warn|info|debug')
+    when: not in_warning
     summary: Two installed packages are of versions that do not work together.
     fix: Run `python -m pip check`, or install the engine into a fresh environment.
   - code: system-library-too-old
@@ -446,27 +456,51 @@ signatures:
     summary: Extensions are built with ninja, which is not on PATH.
     fix: Run `python -m pip install ninja`, and activate the environment.
     explains: [extension-build-failed]
+  - code: extension-cache-unwritable
+    source: Python
+    versions: any
+    match: &denied "<[Errno 13] Permission denied|[Errno 30] Read-only file system>: {path}"
+    when: matches(path, 'torch_extensions')
+    summary: The folder in which torch builds extensions cannot be written.
+    fix: Run `export TORCH_EXTENSIONS_DIR="$(mktemp -d)"`, or name a lasting folder of your own.
+    explains: [extension-build-failed, cache-unwritable]
+  - code: triton-cache-unwritable
+    source: Python
+    versions: any
+    match: *denied
+    when: matches(path, r'/\.triton')
+    summary: The folder in which Triton keeps kernels cannot be written.
+    fix: Run `export TRITON_CACHE_DIR="$(mktemp -d)"`, or name a lasting folder of your own.
+    explains: [cache-unwritable]
   - code: cache-unwritable
     source: Python
     versions: any
-    match: "<[Errno 13] Permission denied|[Errno 30] Read-only file system>: {path}"
-    when: >-
-      matches(path, r'cache|torch_extensions|\.triton|torchinductor') and not matches(before,
-      '(?i)warn|ignor')
+    match: *denied
+    when: matches(path, 'cache|torchinductor') and not in_warning
     summary: A cache folder cannot be written.
     detail: The path is {path}.
-    fix: >-
-      Point TORCH_EXTENSIONS_DIR, TRITON_CACHE_DIR, HF_HOME or XDG_CACHE_HOME at a folder of your
-      own.
-    explains: [extension-build-failed]
+    fix: Point XDG_CACHE_HOME, HF_HOME or TORCHINDUCTOR_CACHE_DIR at a folder of your own.
   - code: kernel-needs-more-shared-memory
     source: Triton
     versions: any
     match: "OutOfResources: out of resource: shared memory"
-    when: not matches(before, '(?i)warn|ignor|autotun')
+    when: not in_warning and not matches(before, 'autotun')
     summary: >-
       A Triton kernel's tiles need more on-chip memory than this GPU has. This is not /dev/shm.
     fix: Choose another attention or MoE backend, or lower the kernel's block sizes or num_stages.
+  - code: c-compiler-broken
+    source: Triton
+    versions: any
+    summary: The C compiler cannot build or link against the device's driver library.
+    fix: Run the command in the message by hand to see its error. CC chooses another compiler.
+  - code: triton-helper-build-failed
+    kind: symptom
+    source: Triton's run-time build
+    versions: any
+    match: "Command [...<main|_utils|_launcher>.<c|cpp>, <-O3|/nologo|/LD>"
+    summary: Triton could not build its C helper.
+    candidates: [python-headers-missing, c-compiler-broken]
+    fix: The compiler's own message, if it was kept, is above the traceback.
   - code: extension-build-failed
     kind: symptom
     source: torch.utils.cpp_extension and ninja
@@ -546,6 +580,25 @@ signatures:
     candidates: [rank-failed-elsewhere, peer-unreachable]
     fix: "`py-spy dump` on each rank shows which one is not in the collective."
 
+  - code: worker-stalled
+    kind: hint
+    source: vLLM
+    versions: any
+    match: No available shared memory broadcast block found in
+    summary: A worker has not answered for a minute, as during a long compile or a hung collective.
+    fix: >-
+      If the log ends here, run `py-spy dump` on a worker, and try --disable-custom-all-reduce. The
+      size of /dev/shm is not the cause.
+  - code: gpu-unused
+    kind: hint
+    source: ollama, llama.cpp and vLLM
+    versions: any
+    match:
+      - <no compatible GPUs were discovered|driver library init failure|no usable GPU found>
+      - not compiled with GPU offload support
+    summary: The engine found no GPU that it can use, and runs on the CPU.
+    fix: If the machine has one, `accel devices` says why it is not usable.
+
   # Failures that say nothing of their cause.
   - code: no-device-detected
     kind: symptom
@@ -575,13 +628,13 @@ signatures:
     detail: Its code is {finding}.
     fix: Follow the fix that is printed below that line.
   - code: error-unrecognised
-    kind: symptom
+    kind: error
     source: Python, compilers and Go's slog
     versions: any
     match: ["error:", "exception:", level=error, Traceback (most recent call last)]
     when: >-
       matches(text, '^([Ee]rror:|ERROR:|Exception:|level=ERROR|Traceback)')
-      and not matches(before, r'(?i)warn|\binfo\b|debug|ignor|\[W|\bW\d{4} ')
+      and not in_warning
       and not matches(after, r"(?i)^\s*(\d|none|null|false|pip's)")
     summary: It has an error that Accel does not know.
     fix: >-
@@ -596,5 +649,5 @@ signatures:
       - <Received sigquit from a child process|ShardCannotStart|ChildFailedError>
       - <llama runner process has terminated|failed to load model|The actor died unexpectedly>
       - exits with return code =
-    summary: It says only that a worker failed.
-    fix: The worker's own error comes earlier, or in its own log. Give that part too.
+    summary: A worker failed.
+    fix: Look at the first error quoted. If it is only the launcher's, give the worker's own log too.

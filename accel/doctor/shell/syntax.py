@@ -57,7 +57,12 @@ class Function:
     body: Statement
 
 
-Statement = Command | Group | Chain | Condition | Maybe | Function
+@dataclass(frozen=True)
+class Negation:
+    body: Statement
+
+
+Statement = Command | Group | Chain | Condition | Maybe | Function | Negation
 Block = tuple[Statement, ...]
 
 
@@ -133,6 +138,8 @@ class _Parser:
             raise self._unexpected()
         first = self._take()
         match first.text:
+            case "!":
+                return Negation(self._pipeline())
             case "(":
                 return Group(self._block_to(")"), subshell=True)
             case "{":

@@ -43,12 +43,12 @@ def tokenize(text: str, line: int = 1) -> Iterator[Token]:
     while at < len(text):
         start = at
         try:
-            if blank := _BLANKS.match(text, at):
-                at = blank.end()
-            elif at < test_end and text[at] in _WORD_ENDS:
+            if at < test_end and text[at] in "#;&|()<>\n":
                 # Between [[ and ]], operators are only words of the test.
                 at += 1
                 yield Token(text[start:at], line, is_word=True)
+            elif blank := _BLANKS.match(text, at):
+                at = blank.end()
             elif redirection := _REDIRECTION.match(text, at):
                 at = _word_end(text, redirection.end())
                 if redirection[0].strip("0123456789- \t") == "<<":

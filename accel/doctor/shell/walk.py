@@ -102,6 +102,9 @@ class Walker:
                 if counter:
                     self._set(counter, unknown(f"it changes in the loop at line {line}"), line)
                 self._either((*bodies, ()), line)
+            case syntax.Negation(body):
+                status = self._run(body)
+                return None if status is None else not status
             case syntax.Function(name, body):
                 self._functions[name] = body
         return None
@@ -143,9 +146,6 @@ class Walker:
     def _command(self, words: Sequence[Token]) -> bool | None:
         if self._outer_line:
             words = [replace(word, line=self._outer_line) for word in words]
-        if words[0].text == "!" and words[1:]:
-            status = self._command(words[1:])
-            return None if status is None else not status
         count = next((i for i, w in enumerate(words) if not ASSIGNMENT.match(w.text)), len(words))
         prefix, rest = words[:count], words[count:]
         if rest and rest[0].text in _DECLARATIONS:
@@ -310,6 +310,8 @@ def _assigned_name(word: Token) -> str:
 def _first_command(statement: syntax.Statement) -> Token | None:
     while isinstance(statement, syntax.Chain):
         statement = statement.first
+    if isinstance(statement, syntax.Negation):
+        return _first_command(statement.body)
     if isinstance(statement, syntax.Group) and statement.body:
         return _first_command(statement.body[0])
     return statement.words[0] if isinstance(statement, syntax.Command) else None
@@ -323,5 +325,5 @@ def _first_line(statement: syntax.Statement) -> int:
 def _asks(statement: syntax.Statement) -> bool:
     """Whether the statement is there to find something out, so that either result is normal."""
     first = _first_command(statement)
-    questions = ("[", "[[", "test", "!", "command", "which", "type", "grep")
+    questions = ("[", "[[", "test", "command", "which", "type", "grep")
     return first is not None and (first.text in questions or first.text.startswith("(("))

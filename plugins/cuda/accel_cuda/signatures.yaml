@@ -72,6 +72,7 @@ signatures:
       - "unsatisfied condition: cuda"
       - <PTX was compiled with an unsupported toolchain|CUDA_ERROR_UNSUPPORTED_PTX_VERSION>
       - API call is not supported in the installed CUDA driver
+      - "undefined symbol: <cuGreenCtx|cuTensorMap|cuMem|cuLaunch|cuGraph|cuLibrary|cuModule|cuCtx>"
     summary: The NVIDIA driver is older than this build's CUDA version needs.
     fix: >-
       Upgrade the driver or, without root, install a build for the CUDA version that `nvidia-smi`
@@ -138,7 +139,7 @@ signatures:
       - Found no NVIDIA driver on your system
       - "libcuda.so.1: cannot open shared object file"
       - <libcuda.so cannot found|NVML Shared Library Not Found>
-    when: not matches(before, '(?i)warn|info|debug|dlerror')
+    when: not in_warning
     summary: The process cannot find the NVIDIA driver's library.
     candidates: [container-without-gpu, driver-missing]
     fix: If `nvidia-smi` works on the host, the driver is not at fault.
@@ -159,7 +160,7 @@ signatures:
       - <no CUDA-capable device is detected|CUDA_ERROR_NO_DEVICE>
       - ProcessGroupNCCL is only supported with GPUs
       - on a CUDA device but torch.cuda.is_available() is False
-    when: not matches(before, '(?i)info|debug|cuInit')
+    when: not in_warning and not matches(before, 'cuInit')
     summary: CUDA sees no GPU.
     candidates: [cuda-visible-devices-hides-gpu, container-without-gpu, driver-missing]
     fix: Run `accel doctor` where the job runs.
@@ -361,7 +362,7 @@ signatures:
     match:
       - Installed CUDA version {found:version} does not match the version torch was compiled with {needed:version}
       - The detected CUDA version ({found:version}) mismatches the version that was used to compile PyTorch ({needed:version})
-    when: not matches(after, 'APIs are compatible') and not matches(before, 'WARNING')
+    when: not matches(after, 'APIs are compatible') and not in_warning
     summary: nvcc and torch are of different CUDA versions.
     detail: nvcc is {found}, and torch was built for {needed}.
     fix: >-
@@ -395,9 +396,9 @@ signatures:
       - CUDA_HOME <environment variable is not set|does not exist>
       - "<nvcc: not found|nvcc: No such file|Could not find nvcc>"
       - "No such file or directory: {}/nvcc"
-      - "fatal error: <cuda|cublas|cusparse|curand|cusolver|thrust/|nv/target>...: No such file"
+      - "fatal error: <cuda|cublas|cusparse|curand|cusolver|thrust/|nv/>{}: No such file"
       - cannot find -l<cuda|curand|cublas>
-    when: not matches(before, '(?i)warn|info|debug')
+    when: not in_warning
     summary: >-
       An extension is being built, and the toolkit's compiler, headers or libraries are not found.
     fix: >-
@@ -408,11 +409,11 @@ signatures:
     source: the dynamic loader and torch
     versions: any
     match:
-      - "<libcudart|libcublas|libcudnn|libcusparse|libnvrtc|libnccl|libcupti|libnvJitLink>...: cannot open shared object"
-      - "undefined symbol: <__nvJitLink|nccl|cublas|cudnn|cuMem>"
+      - "<libcudart|libcublas|libcudnn|libcusparse|libnvrtc|libnccl|libcupti|libnvJitLink>{}: cannot open shared object"
+      - "undefined symbol: <__nvJitLink|nccl|cublas|cudnn>"
       - cuDNN version incompatibility
     when: >-
-      not matches(before, '(?i)warn|info|debug|dlerror|NET/Plugin|TUNER') and not matches(text,
+      not in_warning and not matches(text,
       'libnccl-')
     summary: A CUDA library is missing, or is of another version than the package was built for.
     fix: >-
@@ -535,6 +536,14 @@ signatures:
     summary: A CUDA call failed inside NCCL.
     candidates: [p2p-unsupported, driver-too-old, gpu-memory-in-use]
     fix: Run it again with NCCL_DEBUG=WARN, which prints the call.
+  - code: nccl-invalid-usage
+    kind: symptom
+    source: NCCL, ncclInvalidUsage
+    versions: any
+    match: [invalid usage (run with NCCL_DEBUG, "ncclInvalidUsage:"]
+    summary: NCCL refused the way that it was called.
+    candidates: [duplicate-gpu-ranks, driver-too-old]
+    fix: Run it again with NCCL_DEBUG=WARN, which prints the reason.
   - code: peer-lost
     kind: symptom
     source: NCCL, ncclRemoteError

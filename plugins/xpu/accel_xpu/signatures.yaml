@@ -1,6 +1,7 @@
 # Log signatures of the Intel stack. docs/explain.md describes the format.
 clues:
-  provider: can't create providers for name {name}
+  provider: can't create providers for name
+  shm_provider: can't create providers for name shm
   integrated: ["Intel(R) <UHD|Iris(R) Xe|Iris Xe> Graphics", "Intel <UHD|Iris Xe> Graphics"]
   discrete: ["Arc(TM) <A|B|Pro >", "Intel Arc <A|B|Pro >"]
 
@@ -15,7 +16,7 @@ signatures:
       - can't find suitable provider
       - failed to initialize ATL
     # The shm provider wants 64 MiB for each CPU, so even a few GiB can be too little.
-    when: shm.bytes < 4 * GiB and (not provider or matches(provider.name, '^shm'))
+    when: shm.bytes < 4 * GiB and (shm_provider or not provider)
     detail: >-
       It has {size(shm.bytes)} free, and under oneCCL libfabric's shm provider declines with less
       than about 64 MiB for each CPU of the host. A missing provider gives the same error, so look
@@ -32,7 +33,7 @@ signatures:
     source: oneCCL's OFI transport
     versions: any
     match: can't create providers for name {name}
-    when: not matches(name, '^shm')
+    when: not shm_provider
     summary: libfabric cannot supply the provider that oneCCL asked for.
     detail: The provider is {name}.
     fix: >-
@@ -121,6 +122,14 @@ signatures:
       With one GPU, use a version of the engine that starts no collective. For more, use Linux
       itself.
     explains: [crashed, ccl-failed]
+  - code: ccl-ipc-failed
+    kind: symptom
+    source: oneCCL's calls to Level Zero
+    versions: any
+    match: ze error at zeMem<Open|Get>IpcHandle
+    summary: One rank could not map another's GPU memory.
+    candidates: [xpu-driver-fault, ccl-pidfd-unavailable]
+    fix: CCL_TOPO_P2P_ACCESS=0 sends the data through the host instead.
   - code: ccl-failed
     kind: symptom
     source: oneCCL
@@ -138,9 +147,9 @@ signatures:
     source: the dynamic loader
     versions: any
     match:
-      - "libur_loader.so...: version LIBUR_LOADER_{:version} not found"
-      - "libsycl.so...: undefined symbol: ur"
-      - "/oneapi/...: undefined symbol: <_ZN4sycl|_ZNK4sycl|ur>"
+      - "libur_loader.so{}: version LIBUR_LOADER_{:version} not found"
+      - "libsycl.so{}: undefined symbol: ur"
+      - "/oneapi/{}: undefined symbol: <_ZN4sycl|_ZNK4sycl|ur>"
     summary: >-
       A system oneAPI library was loaded in the place of the one that came with the pip packages.
     fix: >-
@@ -150,10 +159,10 @@ signatures:
     source: the dynamic loader
     versions: any
     match:
-      - "<libmkl_|libsycl|libsvml|libimf|libdnnl|libccl|libintlc|libpti_|libur_loader>...: cannot open shared object"
+      - "<libmkl_|libsycl|libsvml|libimf|libdnnl|libccl|libintlc|libpti_|libur_loader>{}: cannot open shared object"
       - "undefined symbol: <_ZN4sycl|_ZNK4sycl|iJIT_NotifyEvent>"
       - Error loading ... intel-ext-pt-gpu
-    when: not matches(before, '(?i)warn|info|debug|TRACE')
+    when: not in_warning
     summary: >-
       The package needs libraries of a oneAPI release that is not installed, or not on the library
       path.
@@ -175,14 +184,14 @@ signatures:
     versions: any
     match:
       - "libze_intel_gpu.so.1: cannot open shared object"
-      - "libze_loader.so...: cannot open shared object"
+      - "libze_loader.so<|.1>: cannot open shared object"
     summary: Level Zero's loader or GPU driver is not installed. OpenCL alone is not enough.
     fix: Run `apt-get install libze1 libze-intel-gpu1`.
     explains: [no-device-detected]
   - code: render-group-missing
     source: open(2)
     versions: any
-    match: ["/dev/dri/renderD...Permission denied", "Permission denied: /dev/dri/"]
+    match: ["/dev/dri/renderD{:int}: Permission denied", "Permission denied: /dev/dri/"]
     summary: The user may not open the GPU's device node.
     fix: Run `sudo usermod -aG render,video $USER` and log in again. In Docker, use `--group-add`.
     explains: [no-device-detected]
@@ -197,6 +206,7 @@ signatures:
     versions: any
     match:
       - No XPU devices are available
+      - Number of dpcpp devices should be greater than zero
       - No device of requested type ... available
       - <xpu device_count|xpu device_count:|xpu.device_count():> 0
       - "dpcppSetDevice: device_id is out of range"

@@ -1,0 +1,429 @@
+# For each code: logs in which it is found, and a near miss in which it is not.
+# The messages follow each library's format, with values made up for the test.
+weights-do-not-fit:
+  found:
+    - |
+      File "/env/vllm/worker/worker.py", line 183, in load_model
+      torch.OutOfMemoryError: HIP out of memory. Tried to allocate 448.00 MiB. GPU 0 has a total capacity of 23.98 GiB
+    - "llama_model_load: error loading model: unable to allocate CUDA1 buffer"
+    - "ValueError: Some modules are dispatched on the CPU or the disk. Make sure you have enough GPU RAM"
+  not: "llama_model_load: error loading model: unable to allocate CPU buffer"
+pipeline-stage-imbalance:
+  found:
+    - |
+      server_args=ServerArgs(tp_size=1, pp_size=4)
+      [PP0] Load weight end. type=Qwen2ForCausalLM, avail mem=70.10 GB, mem usage=7.21 GB.
+      torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 1.00 GiB (GPU 3; 79.15 GiB total capacity; 78.02 GiB already allocated)
+  not: |
+    config: tensor_parallel_size=8, pipeline_parallel_size=2
+    Loading model weights took 40.2 GB
+    File "worker.py", line 183, in load_model
+    CUDA out of memory. Tried to allocate 1.00 GiB. GPU 0 has a total capacity of 44.53 GiB. 43.09 GiB is allocated by PyTorch
+activations-do-not-fit:
+  found:
+    - |
+      config: pipeline_parallel_size=2
+      Model loading took 3.1 GiB and 2.2 seconds
+      File "gpu_model_runner.py", line 1441, in _dummy_run
+      torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 9.00 GiB. GPU 0 has a total capacity of 23.64 GiB
+    - "Server error: Not enough memory to handle 4096 prefill tokens. You need to decrease `--max-batch-prefill-tokens`"
+  not: 'File "gpu_model_runner.py", line 1441, in _dummy_run'
+gpu-memory-in-use:
+  found:
+    - |
+      File "worker.py", line 183, in load_model
+      CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacty of 79.15 GiB of which 1.02 GiB is free. Process 77 has 60.00 GiB memory in use. Of the allocated memory 17.50 GiB is allocated by PyTorch, and 9.00 MiB is reserved by PyTorch but unallocated.
+    - "ValueError: Free memory on device (9.30/79.15 GiB) on startup is less than desired GPU memory utilization (0.9, 71.24 GiB)."
+    - "RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable"
+  not: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 23.64 GiB of which 1.02 GiB is free. Of the allocated memory 21.50 GiB is allocated by PyTorch, and 9.00 MiB is reserved by PyTorch but unallocated.
+kv-cache-too-small:
+  found:
+    - "ValueError: To serve at least one request with the models's max seq len (65536), (8.00 GiB KV cache is needed, which is larger than the available KV cache memory (2.00 GiB). Based on the available memory, the estimated maximum model length is 16384."
+    - "RuntimeError: Not enough memory. Please try to increase --mem-fraction-static."
+  not: "INFO Available KV cache memory: 22.5 GiB"
+device-out-of-memory:
+  found:
+    - "allocating 390.00 MiB on device 0: cudaMalloc failed: out of memory"
+    - "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"
+    - "RuntimeError: UR backend failed. UR backend returns:39 (UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY)"
+  not: If you run out of memory, lower the batch size.
+host-memory-exhausted:
+  found: ["Error: model requires more system memory (40.1 GiB) than is available (12.0 GiB)"]
+  not: system memory total="61.8 GiB"
+process-killed:
+  found: ["Loading shards: 40%\nKilled\n", "start.sh: line 9:  4411 Killed   python serve.py", "  exitcode  : -9 (pid: 12)"]
+  not: "The dragon was killed\nexitcode : -98"
+shm-too-small:
+  found:
+    - "RuntimeError: DataLoader worker (pid 5) is killed by signal: Bus error. It is possible that dataloader's workers are out of shared memory."
+    - "WARNING /dev/shm has only 67108864 bytes available.\nRuntimeError: NCCL error: unhandled system error"
+    - "misc/shmutils.cc:72 NCCL WARN Error: failed to extend /dev/shm/nccl-Ab12Cd to 9637892 bytes"
+    - "/dev/shm has only 2147483648 bytes available\nEXCEPTION: failed to initialize ATL"
+    - "libfabric:9:shm:core:smr_shm_space_check():142<warn> Not enough available space in /dev/shm.\nfi_getinfo error: ret -61"
+  not: "/dev/shm has only 17179869184 bytes available\ncan't create providers for name shm"
+bus-error:
+  found: [Bus error (core dumped), "ERROR Shard process was signaled to shutdown with signal 7 rank=1"]
+  not: Failed to connect to D-Bus error ignored
+disk-full:
+  found: ["OSError: [Errno 28] No space left on device"]
+  not: "NCCL WARN Call to posix_fallocate failed: No space left on device"
+open-file-limit:
+  found: ["OSError: [Errno 24] Too many open files"]
+  not: WARNING Found ulimit of 4096. This can cause too many open files.
+port-in-use:
+  found: ["OSError: [Errno 98] Address already in use", "Error: listen tcp 127.0.0.1:11434: bind: address already in use"]
+  not: "[W socket.cpp:426] [c10d] The server socket has failed to bind to [::]:29400 (errno: 98 - Address already in use)."
+heads-not-divisible-by-tp:
+  found:
+    - "ValueError: Total number of attention heads (28) must be divisible by tensor parallel size (3)."
+    - "ValueError: `num_heads` must be divisible by `num_shards` (got `num_heads`: 71 and `num_shards`: 2"
+  not: "Total number of attention heads (32), tensor parallel size (4)"
+weights-not-divisible-by-tp:
+  found: ["AssertionError: 32001 is not divisible by 2"]
+  not: "note: 50 is not divisible by 8, padding"
+too-few-devices:
+  found: ["ValueError: The number of required GPUs exceeds the total number of available GPUs in the placement group.", "RuntimeError: CUDA error: invalid device ordinal"]
+  not: WARNING 05-01 ray_utils.py:320] The number of required GPUs exceeds the total number of available GPUs in the placement group.
+max-model-len-too-long:
+  found: ["ValueError: User-specified max_model_len (65536) is greater than the derived max_model_len (max_position_embeddings=8192"]
+  not: WARNING User-specified max_model_len (65536) is greater than the derived max_model_len (8192). Make sure that it is right.
+multiple-platforms-detected:
+  found: ["RuntimeError: Only one platform plugin can be activated, but got: ['rocm', 'cpu']"]
+  not: INFO Automatically detected platform cuda.
+fork-after-device-init:
+  found: ["RuntimeError: Cannot re-initialize XPU in forked subprocess."]
+  not: "huggingface/tokenizers: The current process just got forked"
+main-guard-missing:
+  found: ["An attempt has been made to start a new process before the\n        current process has finished its bootstrapping phase."]
+  not: bootstrapping phase finished
+flag-unknown:
+  found: ["api_server.py: error: unrecognized arguments: --load-in-low-bit fp8"]
+  not: "WARNING unrecognized arguments are ignored"
+script-windows-text:
+  found: ["start.sh: line 2: $'\\r': command not found"]
+  not: "start.sh: line 2: r: command not found"
+model-access-denied:
+  found: ["OSError: You are trying to access a gated repo."]
+  not: Using a gated linear unit
+model-not-found:
+  found: ["OSError: org/absent is not a local folder and is not a valid model identifier listed on the hub"]
+  not: No model.safetensors.index.json found in remote.
+hub-unreachable:
+  found: ["OSError: We couldn't connect to 'https://hub.example' to load the files"]
+  not: Retrying to connect to the hub
+model-unsupported:
+  found: ["ValueError: Model architectures ['NewForCausalLM'] are not supported for now."]
+  not: "Resolved architecture: LlamaForCausalLM"
+remote-code-required:
+  found: ["ValueError: The repository org/m contains custom code which must be executed to correctly load the model."]
+  not: trust_remote_code=True
+checkpoint-corrupt:
+  found: ["safetensors_rust.SafetensorError: Error while deserializing header: HeaderTooLarge"]
+  not: "llama_model_loader: loaded meta data with 29 key-value pairs"
+torch-build-lacks-accelerator:
+  found: ["AssertionError: Torch not compiled with XPU enabled"]
+  not: "UserWarning: 1Torch was not compiled with flash attention."
+extension-abi-mismatch:
+  found: ["ImportError: /env/vllm/_C.abi3.so: undefined symbol: _ZN5torch3jit17parseSchemaOrNameERKSs"]
+  not: "ImportError: /env/_ssl.so: undefined symbol: EVP_md2"
+backend-autoload-failed:
+  found: ["RuntimeError: Failed to load the backend extension: torch_npu."]
+  not: Loaded the backend extension
+package-missing:
+  found: ["ModuleNotFoundError: No module named 'flashinfer'"]
+  not: "WARNING 05-01 importing.py:29] ModuleNotFoundError: No module named 'triton'"
+package-version-conflict:
+  found: ["ImportError: cannot import name 'shard_checkpoint' from 'transformers.modeling_utils'"]
+  not: "Ignore import error when loading a model: cannot import name 'X'"
+system-library-too-old:
+  found: ["ImportError: /lib/libstdc++.so.6: version `GLIBCXX_3.4.30' not found (required by x.so)"]
+  not: "Libc version: GLIBC_2.31"
+c-compiler-missing:
+  found: ["torch._inductor.exc.InvalidCxxCompiler: No working C++ compiler found in torch._inductor.config.cpp.cxx"]
+  not: "-- The C compiler identification is GNU 12.2.0"
+python-headers-missing:
+  found: ["/tmp/tmpab/main.c:5:10: fatal error: Python.h: No such file or directory"]
+  not: "#include <Python.h>"
+ninja-missing:
+  found: ["RuntimeError: Ninja is required to load C++ extensions"]
+  not: "ninja: no work to do."
+extension-cache-unwritable:
+  found: ["PermissionError: [Errno 13] Permission denied: '/opt/torch_extensions/py310_cu121'"]
+  not: "PermissionError: [Errno 13] Permission denied: '/etc/shadow'"
+triton-cache-unwritable:
+  found: ["PermissionError: [Errno 13] Permission denied: '/.triton'"]
+  not: "df: /root/.triton/autotune: No such file or directory"
+cache-unwritable:
+  found: ["OSError: [Errno 30] Read-only file system: '/.cache'"]
+  not: "Ignored error while writing commit hash: [Errno 30] Read-only file system: '/data/cache/refs/main'"
+kernel-needs-more-shared-memory:
+  found: ["triton.runtime.errors.OutOfResources: out of resource: shared memory, Required: 131072, Hardware limit: 101376."]
+  not: "Runtime error during autotuning: OutOfResources: out of resource: shared memory. Ignoring this choice."
+triton-helper-build-failed:
+  found: ["CalledProcessError: Command '['/usr/bin/gcc', '/tmp/tmpab/cuda_utils.c', '-O3', '-shared']' returned non-zero exit status 1."]
+  not: "CalledProcessError: Command '['git', 'log']' returned non-zero exit status 1."
+extension-build-failed:
+  found: ["RuntimeError: Error building extension 'fused_adam'"]
+  not: Building extension module fused_adam...
+gloo-wrong-interface:
+  found:
+    - "RuntimeError: Gloo connectFullMesh failed with [pair.cc:799] connect [127.0.1.1]:4410: Connection refused"
+    - "Warning: Unable to resolve hostname to a (local) address.\nRuntimeError: Gloo connectFullMesh failed with no error"
+  not: "RuntimeError: Gloo connectFullMesh failed with [pair.cc:799] connect [10.0.0.7]:4410: Connection refused"
+rendezvous-unreachable:
+  found: ["torch.distributed.DistStoreError: Timed out after 601 seconds waiting for clients. 1/2 clients joined."]
+  not: "[W socket.cpp:697] [c10d] The client socket has failed to connect to [host]:29500 (errno: 97)."
+gloo-connect-failed:
+  found: ["RuntimeError: Gloo connectFullMesh failed with [pair.cc:144] no error"]
+  not: "[Gloo] Rank 0 is connected to 1 peer ranks."
+peer-lost:
+  found: ["RuntimeError: [pair.cc:534] Connection closed by peer [10.0.0.7]:4410", "NCCL error: remote process exited or there was a network error"]
+  not: "INFO connection closed"
+collective-timeout:
+  found: ["[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=3, OpType=ALLREDUCE)"]
+  not: watchdog_timeout=300
+worker-stalled:
+  found: ["INFO [shm_broadcast.py:705] No available shared memory broadcast block found in 60 seconds."]
+  not: "INFO [shm_broadcast.py:264] vLLM message queue communication handle"
+gpu-unused:
+  found: ['level=INFO source=gpu.go:377 msg="no compatible GPUs were discovered"']
+  not: level=INFO msg="looking for compatible GPUs"
+no-device-detected:
+  found: ["RuntimeError: Failed to infer device type"]
+  not: "device type: cuda"
+crashed:
+  found: [Segmentation fault (core dumped)]
+  not: Loading the segmentation model
+accel-refused:
+  found: ["error [model-too-large] It does not fit."]
+  not: "warning [kernel-dropped] A kernel was left out."
+error-unrecognised:
+  found: ["KeyError: 'lm_head.weight'"]
+  not: "mean absolute error: 0.02"
+worker-failed:
+  found: ["RuntimeError: Engine core initialization failed. See root cause above."]
+  not: Engine core initialization finished
+
+forward-compat-804:
+  found: ["ggml_cuda_init: failed to initialize CUDA: forward compatibility was attempted on non supported HW", "cuInit err: 804"]
+  not: "Error 8041 while parsing; CUDA Forward Compatibility mode ENABLED."
+compat-lib-shadows-driver-803:
+  found: ["Error 803: system has unsupported display driver / cuda driver combination"]
+  not: "gpu.go:803 display driver found"
+fabric-manager-802:
+  found: ["Error 802: system not yet initialized"]
+  not: system initialized in 802 ms
+driver-too-old:
+  found:
+    - "nvidia-container-cli: requirement error: unsatisfied condition: cuda>=12.8, please update your driver"
+    - "ImportError: ops.abi3.so: undefined symbol: cuTensorMapEncodeTiled"
+  not: NVIDIA_REQUIRE_CUDA=cuda>=12.8
+driver-insufficient:
+  found: ["Cuda failure 'CUDA driver version is insufficient for CUDA runtime version'"]
+  not: "CUDA driver version: 12.5"
+driver-library-mismatch:
+  found: ["nvidia-container-cli: initialization error: nvml error: driver/library version mismatch"]
+  not: "NVML library version: 550.90"
+libcuda-stub-loaded:
+  found: ["Error 34: CUDA driver is a stub library"]
+  not: -L/usr/local/cuda/lib64/stubs
+container-without-gpu:
+  found:
+    - 'docker: Error response from daemon: could not select device driver "" with capabilities: [[gpu]].'
+    - "WARNING: The NVIDIA Driver was not detected.\nRuntimeError: Found no NVIDIA driver on your system."
+  not: "NVIDIA Driver 550.90 detected"
+driver-missing:
+  found: ["NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."]
+  not: NVIDIA-SMI 550.90
+driver-not-found:
+  found: ["ImportError: libcuda.so.1: cannot open shared object file: No such file or directory"]
+  not: "WARNING Failed to import from vllm._C with ImportError('libcuda.so.1: cannot open shared object file')"
+gpu-not-found:
+  found: ["RuntimeError: CUDA error: no CUDA-capable device is detected"]
+  not: "E cuda_driver.cc:271] failed call to cuInit: CUDA_ERROR_NO_DEVICE: no CUDA-capable device is detected"
+cuda-visible-devices-uuid:
+  found: ["ValueError: invalid literal for int() with base 10: 'GPU-11111111-2222'"]
+  not: "ValueError: invalid literal for int() with base 10: 'abc'"
+driver-state-broken:
+  found: ["Failed to initialize NVML: Unknown Error"]
+  not: "UserWarning: Can't initialize NVML"
+cuda-init-failed:
+  found: ["RuntimeError: CUDA error: initialization error"]
+  not: CUDA initialization finished
+gpu-arch-too-new-for-wheel:
+  found:
+    - "NVIDIA B200 with CUDA capability sm_100 is not compatible with the current PyTorch installation."
+    - "Found GPU0 RTX 5090 which is of compute capability (CC) 12.0.\nand the hardware CCs it supports:\n- 5.0 which supports hardware CC >=5.0,<6.0"
+    - "Found GPU0 RTX 5090 which is of cuda capability 12.0.\nMinimum and Maximum cuda capability supported by this version of PyTorch is\n(5.0) - (9.0)"
+  not: "Found GPU0 NVIDIA GB10 which is of cuda capability 12.1.\nMinimum and Maximum cuda capability supported by this version of PyTorch is\n(8.0) - (12.0)"
+gpu-arch-too-old-for-wheel:
+  found:
+    - "Tesla P40 with CUDA capability sm_61 is not compatible with the current PyTorch installation.\nThe current PyTorch install supports CUDA capabilities sm_70 sm_75."
+    - "Found GPU0 Tesla V100 which is of compute capability (CC) 7.0."
+    - "PyTorch no longer supports this GPU because it is too old."
+    - "Found GPU0 Tesla P40 which is of cuda capability 6.1.\nMinimum and Maximum cuda capability supported by this version of PyTorch is\n(7.0) - (12.0)"
+  not: "A100 with CUDA capability sm_80 is not compatible with the current PyTorch installation.\nThe current PyTorch install supports CUDA capabilities sm_37 sm_50 sm_70."
+no-kernel-image:
+  found: ["RuntimeError: RMSNorm failed with error code no kernel image is available for execution on the device"]
+  not: kernel image loaded
+gpu-arch-too-old-for-kernel:
+  found:
+    - "RuntimeError: Unable to load inference_core_ops op due to no compute capabilities remaining after filtering"
+    - "ValueError: The quantization method awq is not supported for the current GPU. Minimum capability: 75. Current capability: 70."
+    - "WARN Could not import Flash Attention enabled models: GPU with CUDA capability 7 0 is not supported\nNotImplementedError: Mistral requires Flash Attention enabled models."
+  not: INFO Cannot use FlashAttention-2 backend for Volta and Turing GPUs.
+bf16-unsupported:
+  found: ["ptxas x.ptx, line 9; error   : Feature '.bf16' requires .target sm_80 or higher"]
+  not: Casting torch.bfloat16 to torch.float16.
+fp8-unsupported:
+  found: ["AssertionError: fp8e4nv data type is not supported on CUDA arch < 89"]
+  not: WARNING Your GPU does not have native support for FP8 computation. Weight-only FP8 will be used.
+attention-kernel-unavailable:
+  found: ["ImportError: FlashAttention2 has been toggled on, but it cannot be used due to the following error"]
+  not: Using Flash Attention backend.
+nvcc-gcc-mismatch:
+  found:
+    - "host_config.h:132:2: error: #error -- unsupported GNU version! gcc versions later than 12 are not supported!"
+    - "[1/2] /usr/bin/nvcc -O3 -c a.cu\nstd_function.h:530:146: error: parameter packs not expanded with '...':"
+  not: "UserWarning: There are no g++ version bounds defined for CUDA version 12.4"
+nvcc-torch-mismatch:
+  found:
+    - "RuntimeError:\nThe detected CUDA version (11.8) mismatches the version that was used to compile\nPyTorch (12.1). Please make sure"
+    - "torch cuda version ...... 12.1\nnvcc version ...... 11.5"
+  not: "torch cuda version ...... 12.1\nnvcc version ...... 12.4"
+nvcc-too-old-for-gpu:
+  found: ["nvcc fatal   : Unsupported gpu architecture 'compute_120'"]
+  not: "nvcc fatal   : Unsupported gpu architecture 'compute_35'"
+cuda-toolkit-missing:
+  found: ["/usr/bin/ld: cannot find -lcurand: No such file or directory", "a.h:7:10: fatal error: cuda_runtime.h: No such file or directory"]
+  not: "/usr/bin/ld: cannot find -laio: No such file or directory"
+cuda-library-mismatch:
+  found: ["ImportError: libcudart.so.11.0: cannot open shared object file: No such file or directory"]
+  not: "Plugin load returned 2 : libnccl-net.so: cannot open shared object file"
+bitsandbytes-without-gpu:
+  found: ["RuntimeError:\n CUDA Setup failed despite GPU being available."]
+  not: "CUDA SETUP: Loading binary libbitsandbytes_cuda118.so"
+duplicate-gpu-ranks:
+  found: ["NCCL WARN Duplicate GPU detected : rank 2 and rank 3 both on CUDA device 41000"]
+  not: "UserWarning: Found duplicate ['libcudart.so'] files"
+nccl-ifname-matches-nothing:
+  found: ["NCCL WARN Bootstrap : no socket interface found", "ncclSocketInit: connecting to address  with family 0 is neither AF_INET(2) nor AF_INET6(10)"]
+  not: "NCCL WARN NET/IB : No IP interface found."
+nccl-connect-failed:
+  found: ["NCCL WARN socketStartConnect: Connect to 172.17.0.1<4411> failed : Software caused connection abort"]
+  not: "NCCL INFO socketPollConnect: connect returned Connection refused, retrying (1/34)"
+memlock-too-low:
+  found: ["NCCL WARN Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"]
+  not: "NCCL INFO Call to ibv_reg_mr succeeded"
+nccl-infiniband-misconfigured:
+  found: ["NCCL WARN NET/IB : Got completion from peer 10.0.0.7<4411> with error 12, opcode 0"]
+  not: "NCCL INFO Call to ibv_modify_qp failed with 110 Connection timed out, retrying 1/34"
+nccl-nvls-unavailable:
+  found: ["NCCL WARN Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152 : CUDA error 1"]
+  not: NCCL INFO NVLS multicast support is not available on dev 0
+p2p-unsupported:
+  found: ["NCCL WARN Cuda failure 217 'peer access is not supported between these two devices'"]
+  not: NCCL INFO P2P is disabled between connected GPUs 0 and 1.
+nccl-system-error:
+  found: ["RuntimeError: NCCL error: unhandled system error (run with NCCL_DEBUG=INFO for details)"]
+  not: "NCCL INFO Init COMPLETE"
+nccl-cuda-error:
+  found: ["RuntimeError: NCCL error: unhandled cuda error (run with NCCL_DEBUG=INFO for details)"]
+  not: "NCCL INFO cudaDriverVersion 12040"
+nccl-invalid-usage:
+  found: ["RuntimeError: NCCL error: invalid usage (run with NCCL_DEBUG=WARN for details)"]
+  not: "usage: vllm serve [-h]"
+kernel-fault:
+  found: ["Triton Error [CUDA]: an illegal memory access was encountered"]
+  not: Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.
+
+ofi-provider-unavailable:
+  found: ["/dev/shm has only 67108864 bytes available\n|CCL_ERROR| can't create providers for name <default>"]
+  not: "|CCL_ERROR| can't create providers for name shm"
+ccl-transport-failed:
+  found: ["EXCEPTION: failed to initialize ATL"]
+  not: "|CCL_WARN| did not find MPI-launcher specific variables, switch to ATL/OFI"
+ofi-shm-misconfigured:
+  found: ["|CCL_ERROR| shm provider is requested through FI_PROVIDER but not requested from CCL level"]
+  not: "|CCL_INFO| shm provider is requested and available"
+env-value-invalid:
+  found: ["EXCEPTION: CCL_PROCESS_LAUNCHER: unexpected value: torch, expected values: hydra, torchrun, pmix, none"]
+  not: "colour: unexpected value: red, expected values: blue"
+ccl-interface-missing:
+  found: ["|CCL_ERROR| internal_kvs.cpp:269 fill_local_host_ip: can't find interface eth9 to get host IP"]
+  not: "|CCL_INFO| use interface eth0"
+ccl-dri-by-path-missing:
+  found: ["init_device_bdfs: EXCEPTION: bdfs opendir failed: could not open device directory"]
+  not: "opendir failed: /models"
+ccl-pidfd-unavailable:
+  found: ["|CCL_WARN| pidfd is not supported, fallbacks to drmfd exchange mode", "EXCEPTION: pidfd_getfd failed: convert_from_fd: 7"]
+  not: "|CCL_WARN| value of CCL_ZE_IPC_EXCHANGE changed to be sockets (default:pidfd)"
+ccl-device-node-missing:
+  found: ["oneCCL: ze_fd_manager.cpp:214 fill_device_fds: EXCEPTION: open failed: fd: -1"]
+  not: "|CCL_DEBUG| fill_device_fds: device 0"
+ccl-worker-affinity:
+  found: ["EXCEPTION: unexpected worker affinity length 1, should be 2"]
+  not: "|CCL_WARN| value of CCL_WORKER_COUNT changed to be 2 (default:1)"
+ccl-topology-unavailable:
+  found: ["|CCL_WARN| failed to get PCI device: [0:3:0:0]\nSegmentation fault"]
+  not: "|CCL_WARN| topology recognition shows PCIe connection between devices."
+ccl-ipc-failed:
+  found: ["oneCCL: ze_call.cpp:28 do_call: EXCEPTION: ze error at zeMemOpenIpcHandle, code: ZE_RESULT_ERROR_INVALID_ARGUMENT"]
+  not: "|CCL_DEBUG| call zeMemOpenIpcHandle"
+ccl-failed:
+  found: ["|CCL_ERROR| sched.cpp:12 something else"]
+  not: "|CCL_WARN| something else"
+oneapi-setvars-shadows-pip-runtime:
+  found: ["ImportError: /env/lib/libsycl.so.8: undefined symbol: urBindlessImagesImportExternalMemoryExp, version LIBUR_LOADER_0.10"]
+  not: ":: oneAPI environment initialized ::"
+oneapi-version-mismatch:
+  found: ["OSError: libmkl_intel_lp64.so.2: cannot open shared object file: No such file or directory"]
+  not: "OSError: libGL.so.1: cannot open shared object file: No such file or directory"
+ipex-torch-mismatch:
+  found: ["ERROR! Intel® Extension for PyTorch* needs to work with PyTorch 2.8.*, but PyTorch 2.13.0+cpu is found."]
+  not: "Intel® Extension for PyTorch* 2.8.0"
+level-zero-missing:
+  found: ["OSError: libze_loader.so.1: cannot open shared object file: No such file or directory"]
+  not: "ZE_LOADER_DEBUG_TRACE:Load Library of libze_intel_vpu.so.1 failed with libze_intel_vpu.so.1: cannot open shared object file"
+render-group-missing:
+  found: ["failed to open /dev/dri/renderD128: Permission denied"]
+  not: crw-rw---- 1 root render /dev/dri/renderD128
+xpu-not-found:
+  found: ["RuntimeError: No XPU devices are available."]
+  not: xpu device_count 2
+oneapi-device-selector-invalid:
+  found: ["what():  Incomplete selector!  Try 'level_zero:*' if all devices under the backend was original intention."]
+  not: "Warning: ONEAPI_DEVICE_SELECTOR environment variable is set to level_zero:0."
+igpu-dgpu-mix:
+  found: ["| 0| Intel Arc A750 Graphics|\n| 1| Intel UHD Graphics 730|\nRuntimeError: could not create a primitive"]
+  not: "| 0| Intel Arc A750 Graphics|\nRuntimeError: could not create a primitive"
+xpu-kernel-build-failed:
+  found: ["Native API returns: -11 (PI_ERROR_BUILD_PROGRAM_FAILURE)"]
+  not: "RuntimeError: could not create a primitive descriptor for a matmul primitive"
+arc-4gb-allocation-limit:
+  found:
+    - "RuntimeError: Current platform can NOT allocate memory block with size larger than 4GB! Tried to allocate 5.00 GiB"
+    - "XPU out of memory. Tried to allocate 4.50 GiB. GPU 0 has a total capacity of 15.11 GiB of which 12.00 GiB is free."
+  not: "XPU out of memory. Tried to allocate 4.50 GiB. GPU 0 has a total capacity of 15.11 GiB of which 15.11 GiB is free. Of the allocated memory 13.00 GiB is allocated by PyTorch"
+fp64-unsupported:
+  found: ["RuntimeError: Required aspect fp64 is not supported on the device"]
+  not: "Warning: Native FP64 type not supported on this platform"
+xpu-device-lost:
+  found: ["RuntimeError: Native API failed. Native API returns: 20 (UR_RESULT_ERROR_DEVICE_LOST)"]
+  not: UR_RESULT_SUCCESS
+
+cpu-instruction-missing:
+  found: ["ERROR Shard process was signaled to shutdown with signal 4 rank=0", "llama runner process has terminated: exit status 0xc000001d"]
+  not: "CUDA error: an illegal instruction was encountered"
+cpu-half-unsupported:
+  found: ["RuntimeError: \"addmm_impl_cpu_\" not implemented for 'Half'"]
+  not: "RuntimeError: \"addmm_cuda\" not implemented for 'Long'"
+openmp-loaded-twice:
+  found: ["OMP: Error #15: Initializing libiomp5.so, but found libomp.so already initialized."]
+  not: "OMP: Info #276: omp_set_nested routine deprecated"
+thread-limit-reached:
+  found: ["libgomp: Thread creation failed: Resource temporarily unavailable"]
+  not: Reducing Torch parallelism from 16 threads to 1
+numa-call-denied:
+  found: ["get_mempolicy: Operation not permitted"]
+  not: "chown: Operation not permitted"
