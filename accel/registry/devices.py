@@ -62,6 +62,10 @@ def choose_device(registry: Registry, name: str, facts: Facts) -> DeviceChoice:
     discovery = discover(backend, facts)
     if not discovery.devices:
         cause, *others = discovery.findings
+        if cause.severity is Severity.SKIPPED:
+            message = f"It could not be found out whether {backend.name} has a device."
+            unknown = Finding.error("discovery-failed", message, cause.fix, cause=cause.message)
+            raise LaunchError(unknown, *discovery.findings)
         raise LaunchError(replace(cause, severity=Severity.ERROR), *others)
     for device in discovery.devices:
         if parsed["index"] is None or device.index == int(parsed["index"]):

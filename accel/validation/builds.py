@@ -17,8 +17,10 @@ from accel.spi import Facts
 _SOURCE = b"#include <Python.h>\nPyObject *none(void) { Py_RETURN_NONE; }\n"
 _COMPILE_TIMEOUT_S = 10
 _ERROR_CHARACTERS = 300
-#: A C++ name in one of torch's namespaces, as the loader reports it.
-_MISSING_FROM_TORCH = re.compile(r"undefined symbol: (_Z[A-Z]*(?:2at|3c10|5torch|6caffe2)\w+)")
+#: How the loader reports the lack of a C++ name in torch's namespaces, or of a library of torch's.
+_MISSING_FROM_TORCH = re.compile(
+    r"undefined symbol: _Z[A-Z]*(2at|3c10|5torch|6caffe2)\w+|lib(c10|torch)\w*\.so: cannot open"
+)
 
 
 def compiler() -> dict[str, Any]:
@@ -69,7 +71,7 @@ def _folder(name: str | Path) -> dict[str, Any]:
 
 
 def extensions(facts: Facts) -> list[dict[str, str]]:
-    """Load each known extension's libraries after torch, and list those that lack its symbols."""
+    """Load each known extension's libraries after torch, and list those that do not fit it."""
     from importlib.metadata import files
 
     from accel.validation.core import EXTENSIONS
@@ -81,19 +83,19 @@ def extensions(facts: Facts) -> list[dict[str, str]]:
     broken = []
     for name in sorted(facts["packages"].keys() & EXTENSIONS):
         for library in (file for file in files(name) or () if file.suffix == ".so"):
-            if symbol := _missing_symbol(str(library.locate())):
+            if error := _mismatch(str(library.locate())):
                 version = facts["packages"][name]
                 broken.append(
-                    {"name": name, "version": version, "file": str(library), "symbol": symbol}
+                    {"name": name, "version": version, "file": str(library), "error": error}
                 )
                 break
     return broken
 
 
-def _missing_symbol(library: str) -> str | None:
+def _mismatch(library: str) -> str | None:
     try:
         ctypes.CDLL(library)
     except OSError as error:
         missing = _MISSING_FROM_TORCH.search(str(error))
-        return missing[1] if missing else None
+        return missing[0] if missing else None
     return None

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from accel.spi.validation import EVERY_BACKEND, Checks, Derived, Facts, Probe
+from accel.spi.validation import EVERY_BACKEND, Checks, Derived, Facts, Probe, ProbeFailed
+from accel.validation.isolation import CRASHED, EXITED
 
 _HOST = "accel.validation.host"
 _SOFTWARE = "accel.validation.software"
@@ -23,6 +24,15 @@ def _interface_names(facts: Facts) -> dict[str, list[str]]:
         "usable": [each["name"] for each in usable],
         "routed": [each["name"] for each in usable if not each["loopback"]],
     }
+
+
+def _torch_crash(facts: Facts) -> str | None:
+    """How importing torch ended its process, if it did. A hang may be only a slow disk."""
+    try:
+        facts["torch_import"]
+    except ProbeFailed as failure:
+        return failure.reason if failure.reason.startswith((CRASHED, EXITED)) else None
+    return None
 
 
 CORE_CHECKS = Checks(
@@ -69,7 +79,7 @@ CORE_CHECKS = Checks(
         Probe(name="compiler", target=f"{_BUILDS}:compiler", isolated=False),
         Probe(name="caches", target=f"{_BUILDS}:caches", isolated=False),
     ),
-    derived=(Derived("interface_names", _interface_names),),
+    derived=(Derived("interface_names", _interface_names), Derived("torch_crash", _torch_crash)),
     variables=(
         *("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CC", "CXX"),
         *("CONDA_PREFIX", "VIRTUAL_ENV", "OMP_NUM_THREADS", "GLOO_SOCKET_IFNAME"),

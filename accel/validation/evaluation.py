@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from accel.spi import Checks, Facts, Finding, Severity
@@ -23,16 +23,15 @@ def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 def evaluate(
     facts: Facts,
-    checks: Iterable[Checks],
-    backends: Collection[str],
+    checks: Collection[Checks],
+    backends: Sequence[str],
     stages: Collection[Stage] = tuple(Stage),
 ) -> tuple[Finding, ...]:
-    """The findings of these backends' rules: by severity, then by stage, then as the files go."""
+    """The findings of these backends' rules: by severity, then stage, then the order given."""
     found: list[Finding] = []
     rules: list[tuple[Path, Rule | VariableTable]] = []
-    for path in (
-        path for entry in checks if entry.backend in backends for path in entry.rule_files
-    ):
+    chosen = (entry for backend in backends for entry in checks if entry.backend == backend)
+    for path in (path for entry in chosen for path in entry.rule_files):
         try:
             file = load_rules(path)
         except ValueError as error:

@@ -156,7 +156,8 @@ def _compare(test: ast.cmpop, left: Any, right: Any) -> bool:
     if isinstance(test, ast.Eq | ast.NotEq):
         return bool(left == right) == isinstance(test, ast.Eq)
     if isinstance(test, ast.In | ast.NotIn):
-        return (left is not None and left in (right or ())) == isinstance(test, ast.In)
+        is_in = not (left is None and isinstance(right, str)) and left in (right or ())
+        return is_in == isinstance(test, ast.In)
     return left is not None and right is not None and _ORDERINGS[type(test)](left, right)
 
 

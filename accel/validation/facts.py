@@ -14,17 +14,21 @@ from accel.spi.validation import Probe, Stage
 from accel.validation.core import CORE_CHECKS
 from accel.validation.launch import Launch, world_fact
 
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|(?<![A-Z])KEY|APIKEY", re.IGNORECASE)
+_PRIVATE_NAME = re.compile(
+    r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|(?<![A-Z])KEY|APIKEY"
+    r"|_ADDR(?!_FAMILY)|HOST_?(ID|NAME)|COMM_ID",
+    re.IGNORECASE,
+)
 
 
 def allowed_variables(checks: Iterable[Checks], environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables that some check asks for, less any whose name suggests a secret."""
+    """The variables that some check asks for, less any whose name suggests a secret or a host."""
     patterns = [pattern for entry in (CORE_CHECKS, *checks) for pattern in entry.variables]
     allowed = re.compile("|".join(map(fnmatch.translate, patterns)))
     return {
         name: value
         for name, value in sorted(environ.items())
-        if allowed.match(name) and not _SECRET_NAME.search(name)
+        if allowed.match(name) and not _PRIVATE_NAME.search(name)
     }
 
 

@@ -19,6 +19,7 @@ _IFF_UP = 0x1
 _IFF_LOOPBACK = 0x8
 _IFREQ = struct.Struct("16sH22x")
 _CAP_SYS_PTRACE = 19
+_VECTOR_FLAGS = ("sse4_2", "avx", "avx2", "avx512f")
 
 
 def _read(path: str) -> str:
@@ -47,11 +48,20 @@ def system() -> dict[str, Any]:
         "container": _container(),
         "root": os.geteuid() == 0,
         "cap_sys_ptrace": bool(int(status.get("CapEff", "0"), 16) >> _CAP_SYS_PTRACE & 1),
+        "cpu_flags": _cpu_flags(),
         "online_cpus": os.sysconf("SC_NPROCESSORS_ONLN"),
         "allowed_cpus": sorted(os.sched_getaffinity(0)),
         "memory": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         "memlock": None if memlock == resource.RLIM_INFINITY else memlock,
     }
+
+
+def _cpu_flags() -> list[str]:
+    # The first CPU's are enough, and reading those of hundreds takes the kernel a while.
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open(errors="replace") as lines:
+        flags = next((line.split() for line in lines if line.startswith("flags")), [])
+        return [flag for flag in _VECTOR_FLAGS if flag in flags]
+    return []
 
 
 def _container() -> str | None:

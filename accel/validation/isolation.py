@@ -14,6 +14,10 @@ from typing import Any
 
 from accel.spi.validation import Probe, ProbeFailed
 
+#: How the reason begins where a probe's process ended with no answer.
+CRASHED = "it crashed"
+EXITED = "it exited"
+
 _CHILD = Path(__file__).with_name("child.py")
 #: A process stuck inside a kernel driver survives SIGKILL, so the wait for it has a limit too.
 _REAP_TIMEOUT_S = 1.0
@@ -64,8 +68,8 @@ def _stop(child: subprocess.Popen[bytes]) -> None:
 
 
 def _ending(status: int, output: bytes) -> str:
-    how = f"it exited with status {status}"
+    how = f"{EXITED} with status {status}"
     if status < 0:
-        how = f"it crashed with signal {-status} ({signal.strsignal(-status)})"
+        how = f"{CRASHED} with signal {-status} ({signal.strsignal(-status)})"
     last = " ".join(output.decode(errors="replace").split())[-_OUTPUT_CHARACTERS:]
     return f"{how}, after printing: {last}" if last else f"{how}."

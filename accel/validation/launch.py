@@ -2,36 +2,53 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 OWN_ENGINE = "accel"
+ENGINES = (
+    OWN_ENGINE,
+    "vllm",
+    "sglang",
+    "deepspeed",
+    "tgi",
+    "ipex-llm",
+    "torchrun",
+    "llama.cpp",
+    "ollama",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
     """What is about to be started. Rules read it as the `launch` fact."""
 
-    #: The program: accel, vllm, sglang, deepspeed, tgi, torchrun and so on.
+    #: One of `ENGINES`.
     engine: str = OWN_ENGINE
     device: str = "auto"
     dtype: str = "auto"
     low_bit: str | None = None
     tensor_parallel_size: int = 1
     pipeline_parallel_size: int = 1
+    data_parallel_size: int = 1
     #: Ranks on this host, where there are others elsewhere.
     local_world_size: int | None = None
     #: Files that a launch script sources.
     sourced: tuple[str, ...] = ()
+    #: The container that a launch script starts: image, gpus, devices, mounts and so on.
+    container: dict[str, Any] | None = field(default=None, hash=False)
     #: Probes may try a real collective.
     rehearse: bool = True
 
+    @property
+    def world_size(self) -> int:
+        return self.tensor_parallel_size * self.pipeline_parallel_size * self.data_parallel_size
+
     def to_fact(self) -> dict[str, Any]:
-        world_size = self.tensor_parallel_size * self.pipeline_parallel_size
         return {
             **asdict(self),
             "sourced": list(self.sourced),
-            **world_fact(world_size, self.local_world_size or world_size),
+            **world_fact(self.world_size, self.local_world_size or self.world_size),
         }
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from accel.spi import Facts, Finding, Severity
-from accel.spi.validation import Stage
+from accel.spi.validation import ProbeFailed, Stage
 from accel.validation.expressions import Expression, Template, in_range, version_bounds
 from accel.validation.schema import list_of, mapping_of, of_type, record, text_as
 from accel.validation.variables import Variable, VariableTable
@@ -29,6 +29,12 @@ class Advice:
 
     text: Template
     when: Expression | None = None
+
+    def __call__(self, scope: Facts) -> str:
+        try:
+            return self.text(scope) if not self.when or self.when(scope) else ""
+        except ProbeFailed:  # the finding stands without this sentence
+            return ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,8 +84,7 @@ class Rule:
 
     def _finding(self, scope: Facts) -> Finding:
         fatal = self.error_when and self.error_when(scope)
-        suited = (advice for advice in self.fix if not advice.when or advice.when(scope))
-        fix = " ".join(advice.text(scope) for advice in suited)
+        fix = " ".join(filter(None, (advice(scope) for advice in self.fix)))
         fix = re.sub("`sudo (?=(apt|apt-get|dnf) )", lambda _: _install_as(scope), fix)
         return Finding(
             self.code,

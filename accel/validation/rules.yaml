@@ -18,12 +18,37 @@ rules:
     when: torch_import.error
     message: Importing torch {torch.version} fails with {torch_import.error}
     evidence: {found: torch_import.error, file: torch.path}
-    fix:
+    fix: &repair-torch
       - when: env.LD_LIBRARY_PATH
         text: >-
           A library in LD_LIBRARY_PATH may stand in front of torch's own: try
           `env -u LD_LIBRARY_PATH {python.executable} -c 'import torch'`.
       - Reinstall it with `{python.executable} -m pip install --force-reinstall torch`.
+
+  - code: torch-import-failed
+    variant: crash
+    summary: Importing torch ends the process.
+    source: a real import, in a child process
+    stage: runtime
+    severity: error
+    when: torch_crash
+    message: "Importing torch {torch.version} ends the process: {torch_crash}"
+    evidence: {found: torch_crash, file: torch.path}
+    fix: *repair-torch
+
+  - code: cpu-instruction-missing
+    summary: The CPU lacks instructions that other engines' builds assume.
+    source: /proc/cpuinfo; the build options of llama.cpp and of vLLM's CPU backend
+    stage: runtime
+    severity: warning
+    when: launch.engine != 'accel' and system.machine == 'x86_64' and 'avx2' not in system.cpu_flags
+    message: >-
+      This CPU has no {"AVX2" if "avx" in system.cpu_flags else "AVX"}, so a build of
+      {launch.engine} that assumes it will stop with "Illegal instruction".
+    evidence: {found: system.cpu_flags, needed: "'avx2'"}
+    fix: >-
+      Build the engine on this machine. In a virtual machine, pass the host's CPU model through.
+      Accel chooses its own kernels by the CPU, and needs neither.
 
   - code: extension-abi-mismatch
     summary: A compiled extension was built for another version of torch.
@@ -33,10 +58,10 @@ rules:
     error_when: >-
       launch.engine != 'accel' and item.name in [launch.engine, 'flash-attn', 'sgl-kernel']
     for_each: extensions
-    when: item.symbol
+    when: item.error
     message: >-
       {item.name} {item.version} was built for another torch than {torch.version}, and fails to load.
-    evidence: {file: item.file, found: "'undefined symbol ' + item.symbol", needed: torch.version}
+    evidence: {file: item.file, found: item.error, needed: torch.version}
     fix: >-
       Install the build of it for this torch, or remove it with
       `{python.executable} -m pip uninstall {item.name}`.
@@ -50,8 +75,8 @@ rules:
     error_when: launch.engine != 'accel'
     when: host_name.loopback
     message: >-
-      This host's name {"resolves to a loopback address" if host_name.resolves else "does not resolve"},
-      so Gloo would tell the other hosts to connect to 127.0.0.1.
+      This host's name {"resolves to loopback" if host_name.resolves else "does not resolve"}, so
+      Gloo would tell the other hosts to connect to 127.0.0.1.
     evidence: {variable: "'GLOO_SOCKET_IFNAME'", found: "'unset'", needed: interface_names.routed}
     fix: >-
       On each host, name the interface that reaches the others, such as with
@@ -75,7 +100,9 @@ rules:
     source: torch.utils.cpp_extension
     stage: toolchain
     severity: warning
-    when: not caches.extensions.writable and (launch.engine != 'accel' or packages.deepspeed or env.TORCH_EXTENSIONS_DIR)
+    when: >-
+      not caches.extensions.writable
+      and (launch.engine != 'accel' or packages.deepspeed or env.TORCH_EXTENSIONS_DIR)
     message: Extensions cannot be built, because {caches.extensions.path} cannot be written.
     evidence: {file: caches.extensions.path, variable: "'TORCH_EXTENSIONS_DIR'"}
     fix: Run `export TORCH_EXTENSIONS_DIR=$(mktemp -d)`, or name a folder of yours that lasts.

@@ -9,7 +9,7 @@ import os
 import re
 import socket
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,15 @@ from accel.spi.validation import Probe, ProbeFailed
 from accel.validation.facts import MachineFacts
 from accel.validation.launch import Launch
 from accel.validation.probes import LiveFacts
+from accel.validation.schema import Reader, list_of, mapping_of, of_type, record
 
 FORMAT = "accel-snapshot"
 VERSION = 1
 
-#: Names that identify nobody, and that also occur as words in facts.
+#: Names that identify nobody.
 _COMMON_NAMES = frozenset({"root", "user", "localhost", "ubuntu", "debian", "docker", "accel"})
 _SECRETS = re.compile(r"\b(hf_|ghp_|github_pat_|sk-)[\w-]{8,}|(?<=://)[^/@\s]+(?=@)")
+_TERM = re.compile(r"[\w.+-]*")
 _HOME_FOLDERS = re.compile(r"(?<=/home/)[^/:\s]+|(?<=/Users/)[^/:\s]+")
 
 
@@ -74,7 +76,14 @@ def take_snapshot(live: LiveFacts) -> Snapshot:
 
 def save_snapshot(snapshot: Snapshot, path: Path) -> None:
     """Write it, without this machine's user name, host name or anything shaped like a token."""
-    text = json.dumps(_map_text(snapshot.to_json(), _redactor()), indent=1)
+    redact = _redactor()
+
+    def redact_unless_a_term(text: str) -> str:
+        # A user may well be called nvidia or vllm, and rules compare such words.
+        return text if _TERM.fullmatch(text) else redact(text)
+
+    data = _map_text(snapshot.to_json(), redact_unless_a_term)
+    text = json.dumps(data | {"env": _map_text(snapshot.env, redact)}, indent=1)
     try:
         path.write_text(text + "\n", encoding="utf-8")
     except OSError as error:
@@ -112,48 +121,57 @@ def _map_text(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def load_snapshot(path: Path) -> Snapshot:
-    def refuse(
-        problem: str, fix: str = "Make one with `accel doctor --save-snapshot FILE`."
-    ) -> Any:
-        raise InputError(Finding.error("snapshot-invalid", f"{path} {problem}.", fix))
-
     try:
         data = json.loads(path.read_bytes())
     except OSError as error:
-        refuse(f"cannot be read: {error.strerror}")
+        raise _invalid(f"{path} cannot be read: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
-        refuse(f"is not JSON: {error}")
-    if not isinstance(data, dict) or data.get("format") != FORMAT:
-        refuse("is not an Accel snapshot")
-    if data.get("version") != VERSION:
-        refuse(
-            f"has snapshot version {data.get('version')!r}, and this Accel reads {VERSION}",
+        raise _invalid(f"{path} is not JSON: {error}.") from None
+    if not isinstance(data, dict) or data.pop("format", None) != FORMAT:
+        raise _invalid(f"{path} is not an Accel snapshot.")
+    if (version := data.pop("version", None)) != VERSION:
+        raise _invalid(
+            f"{path} has snapshot version {version!r}, and this Accel reads {VERSION}.",
             "Diagnose it with the version of Accel that saved it.",
         )
-    parts = {name: data.get(name, {}) for name in ("launch", "env", "facts", "failures")}
-    for name, part in parts.items():
-        if not isinstance(part, dict):
-            refuse(f"is damaged: {name} is not an object")
-    if not all(
-        isinstance(text, str) for text in (*parts["env"].values(), *parts["failures"].values())
-    ):
-        refuse("is damaged: env and failures hold only text")
     try:
-        return Snapshot(**parts | {"launch": _launch(parts["launch"])})
+        return _SNAPSHOT(data)
     except ValueError as error:
-        refuse(f"is damaged: {error}")
-        raise
+        raise _invalid(f"{path} is damaged: {error}.") from None
 
 
-def _launch(saved: dict[str, Any]) -> Launch:
-    kinds = {"low_bit": str, "local_world_size": int, "sourced": list}
-    settings = {}
-    for setting in fields(Launch):
-        value = saved.get(setting.name)
-        if value is None:
-            continue
-        kind = kinds.get(setting.name, type(setting.default))
-        if type(value) is not kind or (kind is int and value < 1):
-            raise ValueError(f"launch.{setting.name} cannot be {value!r}")
-        settings[setting.name] = tuple(map(str, value)) if kind is list else value
-    return Launch(**settings)  # type: ignore[arg-type]
+def _invalid(
+    message: str, fix: str = "Make one with `accel doctor --save-snapshot FILE`."
+) -> InputError:
+    return InputError(Finding.error("snapshot-invalid", message, fix))
+
+
+def _count(value: Any) -> int:
+    if of_type(int)(value) < 1:
+        raise ValueError(f"{value} is not a count")
+    return int(value)
+
+
+def _or_null(read: Reader[Any]) -> Reader[Any]:
+    return lambda value: None if value is None else read(value)
+
+
+_TEXT = of_type(str)
+_LAUNCH = record(
+    Launch,
+    required={},
+    optional={
+        **dict.fromkeys(("engine", "device", "dtype"), _TEXT),
+        **{f"{kind}_parallel_size": _count for kind in ("tensor", "pipeline", "data")},
+        "low_bit": _or_null(_TEXT),
+        "local_world_size": _or_null(_count),
+        "sourced": list_of(_TEXT),
+        "container": _or_null(of_type(dict)),
+        "rehearse": of_type(bool),
+    },
+)
+_SNAPSHOT = record(
+    Snapshot,
+    required={"facts": of_type(dict)},
+    optional={"launch": _LAUNCH, "env": mapping_of(_TEXT), "failures": mapping_of(_TEXT)},
+)

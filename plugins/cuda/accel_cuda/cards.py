@@ -57,8 +57,10 @@ def cuda(facts: Facts) -> dict[str, Any]:
 
 
 def _architectures(facts: Facts) -> list[str] | None:
-    from_file: list[str] | None = facts["torch_architectures"]
-    return from_file or (facts["torch_cuda"] or {}).get("architectures")
+    found: list[str] | None = None
+    with contextlib.suppress(ProbeFailed):  # the rules on torch say so; the driver's need no torch
+        found = facts["torch_architectures"] or (facts["torch_cuda"] or {}).get("architectures")
+    return found
 
 
 def _instances(card: Card) -> list[Card]:

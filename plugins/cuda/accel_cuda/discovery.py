@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from accel.spi import Device, Discovery, Facts, Finding, Severity
-from accel.spi.validation import DEVICE_STAGES, Stage, rule_findings
+from accel.spi.validation import DEVICE_STAGES, ProbeFailed, Stage, rule_findings
 from accel_cuda.kernels import BACKEND, BFLOAT16_NEEDS
 
+_NO_DEVICE = 100
 #: The findings that leave Triton unable to launch a kernel.
 _TRITON_BLOCKERS = (
     "triton-missing",
@@ -20,13 +22,10 @@ _TRITON_BLOCKERS = (
 
 
 def discover(facts: Facts) -> Discovery:
-    if not facts["nvidia"]["present"]:
+    if not facts["nvidia"]["present"] or _has_only_libraries(facts):
         return Discovery(findings=(_absent(facts["system"]["container"]),))
     findings = rule_findings(facts, BACKEND, DEVICE_STAGES)
-    is_blocked = any(finding.severity is Severity.ERROR for finding in findings)
-    # Where libcuda's probe failed, its `skipped` finding is the reason.
-    libcuda_failed = any(finding.evidence.get("probe") == "libcuda" for finding in findings)
-    if is_blocked or libcuda_failed or facts["libcuda"]["init"] != 0:
+    if any(finding.severity is Severity.ERROR for finding in findings) or not _has_started(facts):
         return Discovery(findings=findings)
     toolchain = rule_findings(facts, BACKEND, [Stage.TOOLCHAIN])
     blocker = next((finding for finding in toolchain if finding.code in _TRITON_BLOCKERS), None)
@@ -34,14 +33,31 @@ def discover(facts: Facts) -> Discovery:
     return Discovery(devices, findings)
 
 
+def _has_only_libraries(facts: Facts) -> bool:
+    """A driver package or a CUDA image on a machine with no card."""
+    signs = facts["nvidia"]
+    if signs["pci_cards"] or signs["nodes"] or signs["kernel_module"]:
+        return False
+    with contextlib.suppress(ProbeFailed):
+        no_device = facts["libcuda"]["init"] == _NO_DEVICE and not facts["cuda"]["installed"]
+        return no_device and "CUDA_VISIBLE_DEVICES" not in facts["env"]
+    return False
+
+
+def _has_started(facts: Facts) -> bool:
+    with contextlib.suppress(ProbeFailed):  # the rules have given its `skipped` finding
+        return bool(facts["libcuda"]["init"] == 0)
+    return False
+
+
 def _absent(container: str | None) -> Finding:
     if container:
         return Finding.info(
             "container-without-gpu",
-            f"This {container} container sees no NVIDIA card and no driver.",
+            f"This {container} container sees no NVIDIA card.",
             "If the host has one, start the container with `--gpus all`.",
         )
-    return Finding.info("device-absent", "This machine has no NVIDIA card and no driver.")
+    return Finding.info("device-absent", "This machine has no NVIDIA card.")
 
 
 def _device(card: dict[str, Any], facts: Facts, triton_blocker: Finding | None) -> Device:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from accel.spi import CollectivePlan, Facts, Rank, Setting
-from accel.spi.validation import Stage, rule_findings, version_tuple
+from accel.spi.validation import ProbeFailed, Stage, rule_findings, version_tuple
 from accel_cuda.kernels import BACKEND
 
 #: The segment in /dev/shm through which a rank receives on one channel, and the fewest channels.
@@ -42,8 +43,7 @@ def collective_plan(rank: Rank, facts: Facts) -> CollectivePlan:
 def nccl(facts: Facts) -> dict[str, Any]:
     """The `nccl` fact."""
     env, ranks = facts["env"], facts["launch"]["local_world_size"]
-    wheels = (version for name, version in facts["packages"].items() if "nccl" in name)
-    version = next(wheels, None)
+    version = _installed_version(facts)
     family = {"AF_INET": ["ipv4"], "AF_INET6": ["ipv6"]}.get(env.get("NCCL_SOCKET_FAMILY", ""))
     reachable = [
         interface
@@ -65,6 +65,12 @@ def nccl(facts: Facts) -> dict[str, Any]:
         "no_peer": no_peer,
         "shm_needed": ranks * _FEWEST_CHANNELS * _SHM_SEGMENT_BYTES if uses_shm else 0,
     }
+
+
+def _installed_version(facts: Facts) -> str | None:
+    with contextlib.suppress(ProbeFailed):  # most of the rules hold for any version
+        return next((v for name, v in facts["packages"].items() if "nccl" in name), None)
+    return None
 
 
 def selected_interfaces(setting: str, names: Sequence[str]) -> list[str] | None:

@@ -144,6 +144,21 @@ rules:
     evidence: {variable: "'CUDA_VISIBLE_DEVICES'", found: env.CUDA_VISIBLE_DEVICES}
     fix: Give the indices that `nvidia-smi -L` shows, or upgrade vLLM.
 
+  - code: gpu-memory-in-use
+    summary: Other processes hold more than half of a card that the launch will use.
+    source: nvmlDeviceGetMemoryInfo
+    stage: settings
+    severity: warning
+    for_each: cuda.usable
+    when: >-
+      ':' not in launch.device and item.index < launch.local_world_size
+      and item.free_memory * 2 < item.total_memory
+    message: >-
+      Card {item.index} ({item.name}) has only {size(item.free_memory)} free of
+      {size(item.total_memory)}.
+    evidence: {found: size(item.free_memory), total: size(item.total_memory)}
+    fix: See who holds it with `nvidia-smi`, or choose another card with CUDA_VISIBLE_DEVICES.
+
   - code: cuda-launch-blocking
     summary: A debugging variable makes every kernel launch wait.
     source: CUDA C++ Programming Guide, on environment variables

@@ -109,8 +109,8 @@ rules:
     stage: driver
     severity: error
     when: >-
-      system.container and nvidia.present and (libcuda.load_error
-      or (libcuda.init in [100, 999] and not nvidia.nodes and not cuda.installed))
+      system.container and (libcuda.load_error or (libcuda.init in [100, 999]
+      and (nvidia.pci_cards or nvidia.kernel_module) and not nvidia.nodes and not cuda.installed))
     message: >-
       This {system.container} container was started without
       {"the driver's compute libraries" if nvidia.nodes else "access to the host's NVIDIA cards"}.
@@ -127,6 +127,22 @@ rules:
         text: "Ask for `nvidia.com/gpu: 1` under the container's resources.limits."
       - when: system.container == 'apptainer'
         text: Start it with `--nv`.
+    hides: [cuda-init-failed]
+
+  - code: container-without-gpu
+    variant: script
+    summary: A launch script starts a container and does not give it the host's cards.
+    source: NVIDIA Container Toolkit's user guide
+    stage: driver
+    severity: warning
+    when: >-
+      launch.container and cuda.installed and not launch.container.gpus
+      and not matches(launch.container.devices, 'nvidia')
+    message: >-
+      The script starts {launch.container.image} without `--gpus`, so unless NVIDIA's runtime is
+      the default one it will see no card.
+    evidence: {found: "'no --gpus'", needed: "'--gpus all'"}
+    fix: Add `--gpus all` after `docker run`.
 
   - code: driver-missing
     summary: There is an NVIDIA card, but its driver is not installed or not loaded.
@@ -192,7 +208,8 @@ rules:
     severity: error
     when: >-
       env.CUDA_VISIBLE_DEVICES != null and libcuda.init in [0, 100, 101] and not cuda.cards
-      and (cuda.installed or nvidia.nodes) and not cuda.empty_mig
+      and (cuda.installed or nvidia.nodes or not (nvidia.pci_cards or nvidia.kernel_module))
+      and not cuda.empty_mig
     message: CUDA_VISIBLE_DEVICES is "{env.CUDA_VISIBLE_DEVICES}", which leaves no card visible.
     evidence: &visible-devices
       variable: "'CUDA_VISIBLE_DEVICES'"
@@ -242,8 +259,8 @@ rules:
     stage: driver
     severity: error
     when: >-
-      libcuda.init not in [null, 0, 34, 35, 100, 802, 803, 804] and (nvidia.nodes or cuda.installed
-      or not system.container) or (libcuda.init == 100 and (nvidia.nodes or cuda.installed))
+      libcuda.init not in [null, 0, 34, 35, 802, 803, 804]
+      and (libcuda.init != 100 or nvidia.pci_cards or nvidia.nodes or cuda.installed)
     message: "CUDA does not start: cuInit answered with error {libcuda.init}."
     evidence: {found: libcuda.init, file: libcuda.path}
     fix:

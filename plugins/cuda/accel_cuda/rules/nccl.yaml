@@ -20,7 +20,7 @@ rules:
         No more than {len(cuda.usable)} can start here: tensor and pipeline parallel sizes multiply.
         For a launch on several hosts, tell `accel doctor` with `--nodes`.
 
-  - code: nccl-unavailable
+  - code: collective-backend-missing
     summary: The installed torch has CUDA but was built without NCCL.
     source: torch.distributed.is_nccl_available()
     stage: collective
@@ -52,7 +52,7 @@ rules:
           `export NCCL_SOCKET_IFNAME={interface_names.routed[0]}`.
       - To let NCCL choose, run `unset NCCL_SOCKET_IFNAME`.
 
-  - code: nccl-ifname-loopback
+  - code: nccl-wrong-interface
     summary: Ranks span hosts, and NCCL_SOCKET_IFNAME selects only the loopback interface.
     source: NCCL's user guide
     stage: collective

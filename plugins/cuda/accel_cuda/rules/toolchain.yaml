@@ -66,7 +66,23 @@ rules:
     evidence: {found: nvcc.version, needed: torch.cuda, nvcc: nvcc.path, python: python.executable}
     fix: [*toolkit-without-root]
 
-  - code: nvcc-missing
+  - code: nvcc-too-old-for-gpu
+    summary: The nvcc that builds extensions is older than the card.
+    source: NVIDIA's compatibility guides for Ampere, Ada, Hopper and Blackwell
+    stage: toolchain
+    severity: warning
+    for_each: cuda.usable
+    when: >-
+      (item.capability >= [10, 0] and version(nvcc.version) < [12, 8])
+      or (item.capability >= [8, 9] and version(nvcc.version) < [11, 8])
+      or (item.capability >= [8, 6] and version(nvcc.version) < [11, 1])
+    message: >-
+      nvcc {nvcc.version} ({nvcc.path}) cannot build extensions for the {item.name} (compute
+      capability {item.capability_text}).
+    evidence: {found: nvcc.version, nvcc: nvcc.path}
+    fix: [*toolkit-without-root, A newer toolkit in CUDA_HOME cures it.]
+
+  - code: cuda-toolkit-missing
     summary: An engine that builds CUDA extensions will find no nvcc.
     source: _find_cuda_home in torch.utils.cpp_extension
     stage: toolchain
@@ -82,7 +98,8 @@ rules:
       - *toolkit-without-root
       - If there is a toolkit elsewhere, set CUDA_HOME to its folder.
 
-  - code: cuda-headers-not-on-path
+  - code: cuda-toolkit-missing
+    variant: headers
     summary: The toolkit keeps its headers where a build of an extension does not look.
     source: include_paths in torch.utils.cpp_extension; the layout of conda's CUDA 12 packages
     stage: toolchain

@@ -1,0 +1,150 @@
+"""`accel doctor`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from accel.cli.options import JsonFlag, ModelArgument, with_options
+from accel.cli.output import console, print_findings, print_json, printable
+from accel.doctor.diagnosis import Diagnosis, as_launched, diagnose, observe
+from accel.doctor.intent import resolve_intent
+from accel.doctor.scripts import read_script
+from accel.registry.plugins import load_registry
+from accel.settings import Settings
+from accel.spi import InputError, LaunchError, Severity
+from accel.spi.text import size_text
+from accel.validation.launch import ENGINES, OWN_ENGINE
+from accel.validation.snapshot import Snapshot, load_snapshot, save_snapshot
+
+_LONGEST_TIMEOUT_S = 3600
+
+
+def _file(flag: str, help: str) -> Any:
+    return typer.Option(flag, metavar="FILE", help=help)
+
+
+def _engine(name: str | None) -> str | None:
+    if name is not None and name.lower() not in ENGINES:
+        raise typer.BadParameter(f"it has to be one of {', '.join(ENGINES)}.")
+    return name and name.lower()
+
+
+@with_options
+def command(
+    context: typer.Context,
+    settings: Settings,
+    model_name: ModelArgument = None,
+    script_file: Annotated[
+        Path | None, _file("--script", "Read exports and flags from a script or .env file.")
+    ] = None,
+    snapshot_file: Annotated[
+        Path | None, _file("--snapshot", "Diagnose a saved machine in place of this one.")
+    ] = None,
+    save_to: Annotated[
+        Path | None, _file("--save-snapshot", "Save the machine's facts, safe to post.")
+    ] = None,
+    engine: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", callback=_engine, help=f"One of {', '.join(ENGINES)}."),
+    ] = None,
+    nodes: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Hosts that the ranks are spread over.")
+    ] = None,
+    rehearse: Annotated[bool, typer.Option(help="Try a real collective where possible.")] = True,
+    probe_timeout: Annotated[
+        int | None,
+        typer.Option(metavar="SECONDS", min=1, max=_LONGEST_TIMEOUT_S, help="Limit on a probe."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Say whether a launch will work on this machine, and if not, why and what to do.
+
+    Example: accel doctor --device cuda --tensor-parallel-size 2
+    """
+    registry = load_registry(settings.disable_plugin)
+    saved = load_snapshot(snapshot_file) if snapshot_file else None
+    script = None
+    if script_file:
+        script = read_script(script_file, saved.env if saved else os.environ)
+    intent = resolve_intent(
+        registry,
+        settings,
+        given=[name for name, value in context.params.items() if value is not None],
+        script=script,
+        saved=saved.launch if saved else None,
+        engine=engine,
+        nodes=nodes,
+        rehearse=rehearse,
+    )
+    snapshot = as_launched(registry, saved or observe(registry, intent, probe_timeout), intent)
+    if save_to:
+        save_snapshot(snapshot, save_to)
+    diagnosis = diagnose(registry, snapshot, intent)
+
+    if as_json:
+        print_json(_result(diagnosis, snapshot), diagnosis.findings)
+    else:
+        print_findings(diagnosis.findings)
+        out = console()
+        for label, text in _summary(diagnosis, snapshot):
+            out.print(printable(f"{label:<8}{text}"), soft_wrap=True)
+        out.print(_verdict(diagnosis), style="bold", soft_wrap=True)
+    if diagnosis.model and diagnosis.model.is_bad_input:
+        raise typer.Exit(InputError.exit_status)
+    if diagnosis.count(Severity.ERROR):
+        raise typer.Exit(LaunchError.exit_status)
+
+
+def _result(diagnosis: Diagnosis, snapshot: Snapshot) -> dict[str, Any]:
+    plan = diagnosis.model.plan if diagnosis.model else None
+    return {
+        "ok": not diagnosis.count(Severity.ERROR),
+        "complete": not diagnosis.count(Severity.SKIPPED),
+        "device": diagnosis.choice.device.label if diagnosis.choice else None,
+        "launch": snapshot.launch.to_fact(),
+        "model": plan
+        and {
+            "dtype": plan.layout.precision.activations,
+            "format": plan.layout.precision.body.name,
+            "weight_bytes": plan.memory.weight_bytes,
+            "kv_bytes": plan.memory.kv_bytes,
+            "max_model_len": plan.memory.max_model_len,
+        },
+    }
+
+
+def _summary(diagnosis: Diagnosis, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    launch = snapshot.launch
+    ranks = _counted(launch.world_size, "rank")
+    yield "launch", f"{launch.engine}, --device {launch.device}, {ranks}"
+    for name, place in (("python", "executable"), ("torch", "path")):
+        if isinstance(fact := snapshot.facts.get(name), dict):
+            yield name, f"{fact.get('version')} in {fact.get(place)}"
+    if diagnosis.choice:
+        device = diagnosis.choice.device
+        memory = f"{size_text(device.free_memory)} free of {size_text(device.total_memory)}"
+        yield "device", f"{device.label} ({device.name}), {memory}"
+    if diagnosis.model and (plan := diagnosis.model.plan):
+        weights = f"{size_text(plan.memory.weight_bytes)} of {plan.layout.precision.body.name}"
+        whose = "" if launch.engine == OWN_ENGINE else ", as Accel would lay it out"
+        yield "model", f"{weights}, a context of {plan.memory.max_model_len} tokens{whose}"
+
+
+def _verdict(diagnosis: Diagnosis) -> str:
+    errors, skipped = diagnosis.count(Severity.ERROR), diagnosis.count(Severity.SKIPPED)
+    if errors:
+        return f"This launch will fail: {_counted(errors, 'blocker')}, the root cause first."
+    warnings = diagnosis.count(Severity.WARNING)
+    found = (
+        f"No blocker found ({_counted(warnings, 'warning')})" if warnings else "No blocker found"
+    )
+    return f"{found}, but {_counted(skipped, 'check')} could not run." if skipped else f"{found}."
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

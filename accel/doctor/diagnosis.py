@@ -1,0 +1,114 @@
+"""The whole diagnosis of a launch: take or load a snapshot, then judge it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from accel.doctor.intent import Intent
+from accel.doctor.model_fit import ModelFit, fit_model
+from accel.doctor.scripts import Script
+from accel.registry.devices import AUTO, DeviceChoice, discover
+from accel.registry.plugins import Registry
+from accel.spi import Finding, Severity
+from accel.validation.evaluation import by_severity
+from accel.validation.facts import allowed_variables
+from accel.validation.launch import OWN_ENGINE
+from accel.validation.preflight import examine
+from accel.validation.probes import LiveFacts
+from accel.validation.snapshot import SavedFacts, Snapshot, take_snapshot
+
+#: Engines that move to the CPU when the GPU is unusable, as `--device auto` does.
+_FALL_BACK = (OWN_ENGINE, "llama.cpp", "ollama")
+#: The facts that a container brings with its image.
+_IN_THE_IMAGE = ("python", "packages", "torch", "torch_import", "extensions", "compiler", "caches")
+_NOT_INSPECTED = "it would have to run inside the container's image."
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What a launch would meet, root causes first."""
+
+    choice: DeviceChoice | None
+    model: ModelFit | None
+    findings: tuple[Finding, ...]
+
+    def count(self, severity: Severity) -> int:
+        return sum(finding.severity is severity for finding in self.findings)
+
+
+def observe(registry: Registry, intent: Intent, timeout_s: float | None = None) -> Snapshot:
+    """A snapshot of this machine, as the launch would find it."""
+    environ = dict(os.environ)
+    if intent.script and not intent.script.container:
+        # Only what the checks ask about is taken from a script: never LD_PRELOAD or PYTHONPATH.
+        scripted = allowed_variables(registry.checks, intent.script.environment(environ))
+        replaced = allowed_variables(registry.checks, environ)
+        environ = {name: environ[name] for name in environ if name not in replaced} | scripted
+    live = LiveFacts(
+        registry.checks, intent.launch, thorough=True, environ=environ, timeout_s=timeout_s
+    )
+    return take_snapshot(live)
+
+
+def as_launched(registry: Registry, snapshot: Snapshot, intent: Intent) -> Snapshot:
+    """The snapshot with this launch in it, and with what its script would change."""
+    snapshot = replace(snapshot, launch=intent.launch)
+    script = intent.script
+    if script is None:
+        return snapshot
+    env = allowed_variables(registry.checks, script.environment(snapshot.env))
+    if script.container is None:
+        return replace(snapshot, env=env)
+    facts = {name: fact for name, fact in snapshot.facts.items() if name not in _IN_THE_IMAGE}
+    if "system" in facts:
+        may_trace = script.container.privileged or "SYS_PTRACE" in script.container.capabilities
+        facts["system"] = facts["system"] | {"container": "docker", "cap_sys_ptrace": may_trace}
+    if script.container.shm_size is not None:
+        facts["shm"] = dict.fromkeys(("total", "free"), script.container.shm_size)
+    failures = {**snapshot.failures, **dict.fromkeys(_IN_THE_IMAGE, _NOT_INSPECTED)}
+    return replace(snapshot, env=env, facts=facts, failures=failures)
+
+
+def diagnose(registry: Registry, snapshot: Snapshot, intent: Intent) -> Diagnosis:
+    """Judge a snapshot. Beside it, only the model's config is read."""
+    facts = SavedFacts(registry.checks, snapshot)
+    if snapshot.launch.device == AUTO and snapshot.launch.engine not in _FALL_BACK:
+        launch = replace(snapshot.launch, device=_expected_backend(registry, facts))
+        facts = SavedFacts(registry.checks, replace(snapshot, launch=launch))
+    choice, findings = examine(registry, facts)
+    model = fit_model(registry, intent, choice)
+    findings = (*findings, *(model.findings if model else ()), *intent.findings)
+    if intent.script:
+        findings = tuple(_with_line(finding, intent.script) for finding in findings)
+    return Diagnosis(choice, model, by_severity(map(_about_the_image, findings)))
+
+
+def _expected_backend(registry: Registry, facts: SavedFacts) -> str:
+    """The backend with the best hardware on this machine, whether or not that is usable."""
+    for backend in registry.ranked_backends():
+        found = discover(backend, facts)
+        if found.devices or any(finding.severity is Severity.ERROR for finding in found.findings):
+            return backend.name
+    return AUTO
+
+
+def _with_line(finding: Finding, script: Script) -> Finding:
+    line = script.lines.get(str(finding.evidence.get("variable")))
+    if line is None:
+        return finding
+    evidence: Mapping[str, object] = {**finding.evidence, "set_at": f"{script.path}:{line}"}
+    return replace(finding, evidence=evidence)
+
+
+def _about_the_image(finding: Finding) -> Finding:
+    """One finding stands for all the probes that a container's image keeps from running."""
+    if finding.severity is not Severity.SKIPPED or not finding.message.endswith(_NOT_INSPECTED):
+        return finding
+    return Finding(
+        "container-not-inspected",
+        Severity.SKIPPED,
+        "The launch runs in a container, so its torch, packages and compilers were not checked.",
+        fix="Run `accel doctor` inside that container as well.",
+    )

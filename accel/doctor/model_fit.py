@@ -1,0 +1,58 @@
+"""Whether a model's dtype, format, parallel sizes and memory suit the snapshot's devices."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from accel.doctor.intent import Intent
+from accel.engine.launch import LaunchPlan, plan_launch
+from accel.models.families import describe
+from accel.models.source import CONFIG, open_model
+from accel.registry.devices import DeviceChoice
+from accel.registry.plugins import Registry
+from accel.spi import AccelError, Discovery, Finding, InputError, Severity
+from accel.validation.launch import OWN_ENGINE
+
+
+@dataclass(frozen=True)
+class ModelFit:
+    plan: LaunchPlan | None
+    findings: tuple[Finding, ...]
+    #: The findings are about a name or a file that the user gave, and not about the machine.
+    is_bad_input: bool = False
+
+
+def fit_model(registry: Registry, intent: Intent, choice: DeviceChoice | None) -> ModelFit | None:
+    """Plan the launch as the engine would. None where no model is named."""
+    settings = intent.settings
+    if settings.model is None:
+        return None
+    is_own = intent.launch.engine == OWN_ENGINE
+    try:
+        describe(open_model(settings.model).read_json(CONFIG))
+        if settings.low_bit:
+            registry.format(settings.low_bit)
+    except AccelError as error:
+        # A script's path may be a container's, and another engine may run what Accel cannot.
+        if intent.model_is_given and is_own:
+            return ModelFit(None, error.findings, isinstance(error, InputError))
+        return _skipped(error.findings[0].message, "Name a local copy as MODEL, if there is one.")
+    if choice is None:
+        return _skipped("There is no device to plan for.", "Fix that, and ask again.")
+    settings = replace(settings, device=choice.device.label, skip_checks=True)
+    try:
+        plan = plan_launch(settings, _with_known_devices(registry, choice))
+    except AccelError as error:
+        return ModelFit(None, error.findings)
+    return ModelFit(plan, plan.findings if is_own else plan.memory.findings)
+
+
+def _skipped(why: str, fix: str) -> ModelFit:
+    message = f"The model's dtype, parallel sizes and memory were not checked. {why}"
+    return ModelFit(None, (Finding("model-not-checked", Severity.SKIPPED, message, fix=fix),))
+
+
+def _with_known_devices(registry: Registry, choice: DeviceChoice) -> Registry:
+    """A registry that looks at no machine: its one backend has the devices already found."""
+    backend = replace(choice.backend, discover=lambda facts: Discovery(choice.devices))
+    return replace(registry, backends={backend.name: backend}, checks=[], findings=[])
