@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import settings
 
+# Before anything imports Triton. The tests that compile kernels do so in child processes.
+os.environ["TRITON_INTERPRET"] = "1"
+
 # Property tests are seeded and untimed, so that they pass or fail alike on every machine.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -1,5 +1,6 @@
 """Small seeded models, written and run by transformers, which is the tests' oracle."""
 
+import copy
 import random
 
 import torch
@@ -25,8 +26,12 @@ def byte_tokenizer():
     return tokenizer
 
 
-def save_llama(folder, dtype=torch.float32, max_shard_size="1GB", seed=0, **overrides):
-    """Write a Llama with a tokenizer. `overrides` are LlamaConfig's arguments."""
+def save_llama(folder, **overrides):
+    return save_model(folder, "llama", **overrides)
+
+
+def save_model(folder, model_type, dtype=torch.float32, max_shard_size="1GB", seed=0, **overrides):
+    """Write a model with a tokenizer. `overrides` are the config's arguments; `...` drops one."""
     config = {
         "vocab_size": VOCAB_SIZE,
         "hidden_size": 128,
@@ -35,6 +40,7 @@ def save_llama(folder, dtype=torch.float32, max_shard_size="1GB", seed=0, **over
         "num_attention_heads": 4,
         "num_key_value_heads": 2,
         "max_position_embeddings": 256,
+        "pad_token_id": None,
         "bos_token_id": VOCAB_SIZE - 2,
         "eos_token_id": VOCAB_SIZE - 1,
         # Larger than the default, at which attention is nearly uniform and hides mistakes.
@@ -42,10 +48,13 @@ def save_llama(folder, dtype=torch.float32, max_shard_size="1GB", seed=0, **over
         **overrides,
     }
     torch.manual_seed(seed)
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**config))
-    for parameter in model.parameters():
-        if parameter.dim() == 1:  # norms start as ones and biases as zeros
-            parameter.data += 0.2 * torch.randn_like(parameter)
+    config = {key: copy.deepcopy(value) for key, value in config.items() if value is not ...}
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(model_type, **config)
+    )
+    for tensor in model.state_dict().values():
+        if tensor.dim() == 1:  # norms start as ones and biases as zeros
+            tensor += 0.2 * torch.randn_like(tensor)
     model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=byte_tokenizer(), eos_token="<|end|>", chat_template=TEMPLATE
@@ -59,7 +68,10 @@ def prompts(*lengths, seed=0):
 
 
 def load_oracle(folder):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    # Eager attention, because transformers' faster kinds leave out soft-capping.
+    return transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager"
+    ).eval()
 
 
 def oracle_logits(oracle, completion):

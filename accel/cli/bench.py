@@ -35,7 +35,7 @@ def command(
     size = workload.batch_size
     bandwidth = read_bandwidth(llm.plan)
     read = (
-        step_bytes(llm.plan.layout, size * speed.context_tokens) * speed.decode_tokens_per_s / size
+        step_bytes(llm.plan.layout, size, speed.context_tokens) * speed.decode_tokens_per_s / size
     )
     if as_json:
         roofline = {"bandwidth_bytes_per_s": bandwidth, "roofline_share": read / bandwidth}

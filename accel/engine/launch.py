@@ -36,7 +36,13 @@ def plan_launch(settings: Settings, registry: Registry | None = None) -> LaunchP
     """Raises InputError for a bad name or file, and LaunchError where the machine falls short."""
     registry = registry or load_registry(settings.disable_plugin)
     low_bit = registry.format(settings.low_bit) if settings.low_bit else None
-    launch = Launch(device=settings.device, dtype=settings.dtype, low_bit=settings.low_bit)
+    launch = Launch(
+        device=settings.device,
+        dtype=settings.dtype,
+        low_bit=settings.low_bit,
+        tensor_parallel_size=settings.tensor_parallel_size,
+        pipeline_parallel_size=settings.pipeline_parallel_size,
+    )
     preflight = check_launch(registry, launch, skip_checks=settings.skip_checks)
     device = preflight.choice.device
     device = replace(device, threads=settings.threads or device.threads)

@@ -9,8 +9,8 @@ import torch
 from accel.engine.launch import LaunchPlan
 from accel.engine.runner import Runner, on_device
 from accel.lowbit.safetensors_reader import SafetensorsReader
-from accel.models.decoder import Decoder, Progress
-from accel.models.layout import LEFTOVER_TENSORS
+from accel.models.decoder import Decoder, Links, Progress
+from accel.models.layout import ModelLayout
 from accel.models.weights import CheckpointWeights, DummyWeights, Weights
 from accel.planning.memory import MemoryPlan, plan_memory
 from accel.registry.kernels import KernelPicker
@@ -31,14 +31,17 @@ class Loaded:
     findings: tuple[Finding, ...]
 
 
-def load(plan: LaunchPlan, progress: Progress | None = None) -> Loaded:
+def load(plan: LaunchPlan, progress: Progress | None = None, links: Links | None = None) -> Loaded:
     layout, settings = plan.layout, plan.settings
     try:
         with on_device(plan.backend, plan.device):
             picker = _choose_kernels(plan)
-            decoder = Decoder(layout, picker, _weights(plan), plan.memory.max_model_len, progress)
+            decoder = Decoder(
+                layout, picker, _weights(plan), plan.memory.max_model_len, progress, links
+            )
             memory = _memory_after_weights(plan)
-            runner = Runner(decoder, picker.bind(layout.sample), memory, plan.backend, plan.device)
+            sample = picker.bind(layout.sample) if layout.is_last else None
+            runner = Runner(decoder, sample, memory, plan.backend, plan.device)
             wants_replay = plan.backend.replay is not None and not settings.enforce_eager
             obstacles = _start_replay(plan, picker, runner) if wants_replay else []
     except (MemoryError, torch.OutOfMemoryError) as error:
@@ -62,7 +65,11 @@ def _choose_kernels(plan: LaunchPlan) -> KernelPicker:
             message = f"--kernel names {op!r}, which is not an op of this model."
             raise InputError(Finding.error("kernel-unknown", message, choices_text(op, ops)))
     picker = KernelPicker(
-        plan.registry, plan.device, strict=settings.strict, forced=settings.forced_kernels
+        plan.registry,
+        plan.device,
+        strict=settings.strict,
+        forced=settings.forced_kernels,
+        eager=settings.enforce_eager,
     )
     for problem in problems:
         picker.choose(problem)
@@ -73,9 +80,10 @@ def _weights(plan: LaunchPlan) -> Weights:
     if plan.settings.load_format == DUMMY:
         return DummyWeights()
     reader = SafetensorsReader(plan.source.weight_files())
-    shapes = plan.layout.tensor_shapes()
+    whole = ModelLayout(plan.layout.spec, plan.layout.precision)
+    shapes = whole.tensor_shapes()
     reader.require(shapes)
-    reader.refuse_unused(shapes, LEFTOVER_TENSORS)
+    reader.refuse_unused(shapes, whole.is_leftover)
     return CheckpointWeights(reader)
 
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from accel.engine.launch import LaunchPlan
 from accel.engine.runner import on_device
 from accel.lowbit.formats import DENSE_FORMATS
-from accel.models.layout import BLOCK_SIZE, ModelLayout
+from accel.models.layout import BLOCK_SIZE, ModelLayout, bytes_of
 from accel.registry.kernels import KernelPicker
-from accel.spi import DTYPE_BYTES, LinearProblem, Weight
+from accel.spi import DTYPE_BYTES, AttentionProblem, LinearProblem, Weight
 
 #: Far more than a processor's caches hold, yet within what a memory plan leaves free.
 _PROBE_BYTES = 2**28
@@ -22,11 +22,21 @@ _PASSES = 4
 _TRIES = 5
 
 
-def step_bytes(layout: ModelLayout, cached_tokens: float) -> float:
-    """What one decode step has to read, with this many tokens cached over the whole batch."""
-    lookup_only = 0 if layout.spec.tied_embeddings else layout.embedding.bytes
-    token_bytes = 2 * layout.spec.layers * layout.block_bytes / BLOCK_SIZE
-    return layout.weight_bytes - lookup_only + cached_tokens * token_bytes
+def step_bytes(layout: ModelLayout, sequences: int, context: float) -> float:
+    """What one decode step has to read, for a batch of sequences with this many tokens each."""
+    spec = layout.spec
+    unread = 0.0 if spec.tied_embeddings else bytes_of(layout.entry)
+    if spec.experts:
+        # The share of experts that no sequence of the batch chooses, if they choose at random.
+        idle = (1 - spec.experts.top_k / spec.experts.count) ** sequences
+        unread += idle * sum(matrix.bytes for matrix in layout.matrices() if matrix.experts)
+    seen = [
+        min(context, op.what.window or context)
+        for op in layout.ops
+        if isinstance(op.what, AttentionProblem)
+    ]
+    token_bytes = layout.caches_per_layer * layout.block_bytes / BLOCK_SIZE
+    return layout.weight_bytes - unread + sequences * sum(seen) * token_bytes
 
 
 def read_bandwidth(plan: LaunchPlan) -> float:

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from accel.engine.staging import Staging
 from accel.engine.step import Chunk, Draw, Sampled
+from accel.models.blocks.layer import NORMED, RESIDUAL, UPDATE
 from accel.models.decoder import Decoder
 from accel.planning.memory import MemoryPlan
 from accel.spi import Backend, BoundOp, Call, Device, Replay, run_calls
@@ -51,7 +52,12 @@ class Runner:
     """Owns the KV cache and the buffers of a step. Make it inside `on_device`."""
 
     def __init__(
-        self, decoder: Decoder, sample: BoundOp, plan: MemoryPlan, backend: Backend, device: Device
+        self,
+        decoder: Decoder,
+        sample: BoundOp | None,
+        plan: MemoryPlan,
+        backend: Backend,
+        device: Device,
     ) -> None:
         self._decoder, self._sample = decoder, sample
         self._backend, self._device = backend, device
@@ -64,12 +70,13 @@ class Runner:
             return torch.empty(shape, dtype=getattr(torch, dtype), device=device.torch_device)
 
         cache = partial(empty, precision.cache, plan.kv_blocks, *layout.block_shape)
-        self._caches = [(cache(), cache()) for _ in layout.layers]
+        self._caches = [[cache() for _ in range(layout.caches_per_layer)] for _ in layout.layers]
         self._buffers = {
-            name: empty(precision.activations, plan.max_num_batched_tokens, width)
-            for name, width in layout.buffer_widths.items()
+            name: empty(dtype, plan.max_num_batched_tokens, *filter(None, [width]))
+            for name, (width, dtype) in layout.buffers().items()
         }
-        self._logits = empty(precision.activations, plan.max_num_seqs, spec.vocab_size)
+        logit_rows = plan.max_num_seqs if layout.is_last else 0
+        self._logits = empty(precision.activations, logit_rows, spec.vocab_size)
         self._sampled = empty("int32", plan.max_num_seqs)
         self._staging = Staging(plan, spec.vocab_size, device.torch_device)
 
@@ -108,8 +115,8 @@ class Runner:
 
         with on_device(self._backend, self._device):
             self._staging.send(chunks, padding, draws, rows)
-            self._program(shape)()
-            if not any(wanted):
+            self._run_stage(shape)
+            if self._sample is None or not any(wanted):
                 return []
             logits, sampled = self._logits[: len(draws)], self._sampled[: len(draws)]
             self._sample(logits, self._staging.sampling(draws), sampled)
@@ -119,6 +126,14 @@ class Runner:
                 for row, draw in enumerate(wanted)
                 if draw
             ]
+
+    def _run_stage(self, shape: _Shape) -> None:
+        layout, links = self._decoder.layout, self._decoder.links
+        if links and not layout.is_first:
+            links.receive(self._buffers[RESIDUAL][: shape.tokens])
+        self._program(shape)()
+        if links and not layout.is_last:
+            links.send(self._buffers[RESIDUAL][: shape.tokens])
 
     def _program(self, shape: _Shape) -> Callable[[], None]:
         if shape in self._graphs:
@@ -138,14 +153,14 @@ class Runner:
         batch = self._staging.batch(shape.tokens, shape.sequences)
         token_ids = self._staging.token_ids(shape.tokens)
         calls = self._decoder.calls(token_ids, batch, buffers, self._caches)
-        if not shape.logit_rows:
+        if not shape.logit_rows or not self._decoder.layout.is_last:
             return calls
-        hidden = buffers["normed"]
+        hidden = buffers[NORMED]
         if shape.logit_rows < shape.tokens:
-            last = buffers["update"][: shape.logit_rows]
+            last = buffers[UPDATE][: shape.logit_rows]
             calls.append(Call(_select_rows, (hidden, self._staging.logit_rows(len(last)), last)))
             hidden = last
-        return [*calls, Call(self._decoder.head, (hidden, self._logits[: shape.logit_rows]))]
+        return calls + self._decoder.head_calls(hidden, self._logits[: shape.logit_rows])
 
 
 def _select_rows(source: Tensor, rows: Tensor, out: Tensor) -> None:

@@ -1,37 +1,46 @@
-"""The decoder: binds a kernel to each weight, and lists the calls of a step."""
+"""The decoder: binds a kernel to each op of a layout, and lists the calls of a step."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
-import torch
 from torch import Tensor
 
-from accel.models.layout import LayerLayout, Matrix, ModelLayout
+from accel.models import glue
+from accel.models.blocks.vocabulary import LAST_HIDDEN, LOGITS
+from accel.models.layout import ModelLayout
+from accel.models.parts import Angles, Argument, Constant, Glue, Input, Matrix, Op, Vector, View
 from accel.models.rope import rotary_table
 from accel.models.weights import Weights
 from accel.registry.kernels import KernelPicker
-from accel.spi import Batch, BoundOp, Call, Weight
+from accel.spi import Batch, BoundOp, Call, Problem, Weight
 
 #: Told the bytes of weights loaded so far, and of all of them.
 Progress = Callable[[int, int], None]
-#: One layer's key cache and value cache.
-LayerCache = tuple[Tensor, Tensor]
 
 
-@dataclass(frozen=True)
-class _Layer:
-    attention_norm: BoundOp
-    qkv: BoundOp
-    attention_out: BoundOp
-    mlp_norm: BoundOp
-    gate_up: BoundOp
-    down: BoundOp
+class Links(Protocol):
+    """A rank's ways to the others. Every tensor is contiguous and on the rank's device."""
+
+    def all_reduce(self, tensor: Tensor) -> None:
+        """Sum in place over the ranks of this stage."""
+
+    def receive(self, tensor: Tensor) -> None:
+        """Fill from the stage before."""
+
+    def send(self, tensor: Tensor) -> None:
+        """Pass to the stage after. The tensor may be overwritten once this returns."""
+
+
+class _Bound(NamedTuple):
+    op: BoundOp
+    arguments: tuple[Argument, ...]
 
 
 class Decoder:
-    """A loaded model. It holds no device code and no state between steps."""
+    """A loaded shard of a model. It holds no device code and no state between steps."""
 
     def __init__(
         self,
@@ -40,94 +49,110 @@ class Decoder:
         weights: Weights,
         max_model_len: int,
         progress: Progress | None = None,
+        links: Links | None = None,
     ) -> None:
-        self.layout = layout
-        binder = _Binder(layout, picker, weights, progress)
+        self.layout, self.links = layout, links
+        binder = _Binder(layout, picker, weights, max_model_len, progress, links)
         # The largest tensors come first, while there is the most room for their conversion.
-        self._embedding, self.head = binder.embedding_and_head()
-        self._layers = [binder.layer(layer) for layer in layout.layers]
-        self._final_norm = binder.norm(layout.final_norm)
-        table = rotary_table(layout.spec.rope, layout.spec.head_dim, max_model_len)
-        self._rotary = picker.bind(layout.rotary, table)
-        self._attention = picker.bind(layout.attention)
-        self._activation = picker.bind(layout.activation)
+        vocabulary = binder.bind([*layout.entry, *layout.head])
+        self._entry, self._head = vocabulary[: len(layout.entry)], vocabulary[len(layout.entry) :]
+        self._layers = [binder.bind(layer) for layer in layout.layers]
+        self._exit = binder.bind(layout.exit)
 
     def calls(
         self,
         token_ids: Tensor,
         batch: Batch,
         buffers: Mapping[str, Tensor],
-        caches: Sequence[LayerCache],
+        caches: Sequence[Sequence[Tensor]],
     ) -> list[Call]:
-        """The calls that turn tokens into the head's input, which ends up in `buffers["normed"]`.
+        """The calls for every token. They end in the buffer `NORMED`, or in `RESIDUAL` where
+        another stage follows.
 
-        `buffers` are those of `ModelLayout.buffer_widths`, with one row for each token.
+        `buffers` are those of the layout, with one row for each token; `caches` are each layer's.
         """
-        layout = self.layout
-        residual, normed, update = buffers["residual"], buffers["normed"], buffers["update"]
-        qkv, attended = buffers["qkv"], buffers["attended"]
-        gate_up, activated = buffers["gate_up"], buffers["activated"]
-        split = qkv.split([layout.query_width, layout.kv_width, layout.kv_width], dim=1)
-        query, key, value, attended_heads = (
-            part.unflatten(1, (-1, layout.spec.head_dim)) for part in (*split, attended)
-        )
-
-        calls = [Call(self._embedding, (token_ids, residual))]
-        # Each block's output is added to the residual by the norm that follows it.
-        pending: Tensor | None = None
+        values = _Values(buffers, {Input.TOKEN_IDS: token_ids, Input.BATCH: batch})
+        calls = values.calls(self._entry)
         for layer, cache in zip(self._layers, caches, strict=True):
-            calls += [
-                Call(layer.attention_norm, (residual, pending, normed)),
-                Call(layer.qkv, (normed, qkv)),
-                Call(self._rotary, (query, key, value, *cache, batch)),
-                Call(self._attention, (query, *cache, batch, attended_heads)),
-                Call(layer.attention_out, (attended, update)),
-                Call(layer.mlp_norm, (residual, update, normed)),
-                Call(layer.gate_up, (normed, gate_up)),
-                Call(self._activation, (gate_up, activated)),
-                Call(layer.down, (activated, update)),
-            ]
-            pending = update
-        return [*calls, Call(self._final_norm, (residual, pending, normed))]
+            values.update(zip((Input.KEY_CACHE, Input.VALUE_CACHE), cache, strict=False))
+            calls += values.calls(layer)
+        return calls + values.calls(self._exit)
+
+    def head_calls(self, hidden: Tensor, logits: Tensor) -> list[Call]:
+        return _Values({LAST_HIDDEN: hidden, LOGITS: logits}, {}).calls(self._head)
+
+
+class _Values(dict[Argument, Any]):
+    """The value of each argument in one step. A view is made once, when it is first needed."""
+
+    def __init__(self, buffers: Mapping[str, Tensor], inputs: Mapping[Argument, Any]) -> None:
+        super().__init__({None: None, **inputs})
+        self._buffers = buffers
+
+    def __missing__(self, view: View) -> Tensor:
+        tensor = self._buffers[view.buffer]
+        if view.width:
+            tensor = tensor[:, view.start : view.start + view.width]
+        self[view] = tensor = tensor.unflatten(1, (view.heads, -1)) if view.heads else tensor
+        return tensor
+
+    def calls(self, bound: Sequence[_Bound]) -> list[Call]:
+        return [Call(op, tuple(map(self.__getitem__, arguments))) for op, arguments in bound]
 
 
 class _Binder:
-    """Reads one weight at a time and hands it to its kernel."""
+    """Reads weights and hands them to their kernels, one op at a time."""
 
     def __init__(
-        self, layout: ModelLayout, picker: KernelPicker, weights: Weights, progress: Progress | None
+        self,
+        layout: ModelLayout,
+        picker: KernelPicker,
+        weights: Weights,
+        max_model_len: int,
+        progress: Progress | None,
+        links: Links | None,
     ) -> None:
-        self._layout, self._picker, self._weights = layout, picker, weights
-        self._progress = progress
+        self._picker, self._weights, self._max_model_len = picker, weights, max_model_len
+        self._progress, self._links = progress, links
         self._loaded_bytes = 0
         self._total_bytes = sum(matrix.bytes for matrix in layout.matrices())
+        #: Ops without weights of their own, which serve every layer.
+        self._shared: dict[tuple[Problem, tuple[Constant, ...]], BoundOp] = {}
 
-    def embedding_and_head(self) -> tuple[BoundOp, BoundOp]:
-        layout = self._layout
-        table = self._read(layout.embedding)
-        embedding = self._picker.bind(layout.lookup, table)
-        return embedding, self.linear(layout.head, table if layout.spec.tied_embeddings else None)
+    def bind(self, ops: Sequence[Op]) -> list[_Bound]:
+        """A matrix that several of these ops use is read once, and kept only until the last."""
+        held: dict[Constant, Any] = {}
+        bound = []
+        for index, op in enumerate(ops):
+            bound.append(_Bound(self._bind(op, held), op.arguments))
+            later = {constant for each in ops[index + 1 :] for constant in each.constants}
+            held = {constant: value for constant, value in held.items() if constant in later}
+        return bound
 
-    def layer(self, layer: LayerLayout) -> _Layer:
-        return _Layer(
-            attention_norm=self.norm(layer.attention_norm),
-            qkv=self.linear(layer.qkv),
-            attention_out=self.linear(layer.attention_out),
-            mlp_norm=self.norm(layer.mlp_norm),
-            gate_up=self.linear(layer.gate_up),
-            down=self.linear(layer.down),
-        )
+    def _bind(self, op: Op, held: dict[Constant, Any]) -> BoundOp:
+        if op.what is Glue.ALL_REDUCE:
+            assert self._links is not None
+            return self._links.all_reduce
+        if isinstance(op.what, Glue):
+            return partial(getattr(glue, op.what.name.lower()), *op.constants)
+        key = op.what, op.constants
+        if key in self._shared:
+            return self._shared[key]
+        held.update({c: self._load(c) for c in op.constants if c not in held})
+        bound = self._picker.bind(op.what, *(held[constant] for constant in op.constants))
+        if all(isinstance(constant, Angles) for constant in op.constants):
+            self._shared[key] = bound
+        return bound
 
-    def norm(self, name: str) -> BoundOp:
-        problem = self._layout.norm
-        return self._picker.bind(problem, self._weights.vector(name, problem.width))
-
-    def linear(self, matrix: Matrix, weight: Weight | None = None) -> BoundOp:
-        bias = None
-        if matrix.bias:
-            modules = matrix.modules.items()
-            bias = torch.cat([self._weights.vector(f"{name}.bias", n) for name, n in modules])
-        return self._picker.bind(self._layout.linear(matrix), weight or self._read(matrix), bias)
+    def _load(self, constant: Constant) -> Any:
+        if isinstance(constant, Matrix):
+            weights = [self._read(matrix) for matrix in constant.each()]
+            return weights if constant.experts else weights[0]
+        if isinstance(constant, Vector):
+            return self._weights.vector(constant)
+        if isinstance(constant, Angles):
+            return rotary_table(*constant, self._max_model_len)
+        return constant
 
     def _read(self, matrix: Matrix) -> Weight:
         weight = self._weights.matrix(matrix)

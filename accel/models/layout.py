@@ -1,210 +1,154 @@
-"""A model's tensors and problems at one precision. The planner and the loader both read it."""
+"""One shard of a model as a list of ops. The planner counts it, and the decoder runs it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
 
+from accel.models.blocks import vocabulary
+from accel.models.blocks.attention import BLOCK_SIZE as BLOCK_SIZE
+from accel.models.blocks.builder import Builder
+from accel.models.blocks.layer import NORMED, RESIDUAL, UPDATE, decoder_layer
+from accel.models.parts import Angles, Glue, Matrix, Op, Vector, View
 from accel.models.precision import Precision
+from accel.models.shard import WHOLE, Shard, require_splittable
 from accel.models.spec import ModelSpec
-from accel.spi import (
-    DTYPE_BYTES,
-    ActivationProblem,
-    AttentionProblem,
-    EmbeddingProblem,
-    Finding,
-    Format,
-    LinearProblem,
-    NormProblem,
-    Problem,
-    RotaryProblem,
-    SampleProblem,
-)
+from accel.spi import DTYPE_BYTES, FP8_CACHE, Finding, PagedProblem, Problem, SampleProblem
 
-#: Tokens in one block of the KV cache.
-BLOCK_SIZE = 32
-#: Endings of tensors that checkpoints may hold in vain: saved buffers, and a tied head's copy.
-LEFTOVER_TENSORS = ("inv_freq", "cos_cached", "sin_cached", "lm_head.weight")
-_FLOAT32_BYTES = DTYPE_BYTES["float32"]
-
-
-@dataclass(frozen=True)
-class Matrix:
-    """One weight of the decoder: checkpoint matrices, one below the other."""
-
-    #: Each checkpoint module's name and rows.
-    modules: Mapping[str, int]
-    columns: int
-    format: Format
-    bias: bool = False
-
-    @property
-    def rows(self) -> int:
-        return sum(self.modules.values())
-
-    @property
-    def bytes(self) -> int:
-        bias_bytes = self.rows * _FLOAT32_BYTES if self.bias else 0
-        return self.format.bytes_for(self.rows, self.columns) + bias_bytes
-
-    def shapes(self) -> Iterator[tuple[str, tuple[int, ...]]]:
-        for module, rows in self.modules.items():
-            yield f"{module}.weight", (rows, self.columns)
-            if self.bias:
-                yield f"{module}.bias", (rows,)
-
-
-@dataclass(frozen=True)
-class LayerLayout:
-    """One decoder layer. A norm is the name of its scale in the checkpoint."""
-
-    attention_norm: str
-    qkv: Matrix
-    attention_out: Matrix
-    mlp_norm: str
-    gate_up: Matrix
-    down: Matrix
-
-    @property
-    def matrices(self) -> tuple[Matrix, ...]:
-        return self.qkv, self.attention_out, self.gate_up, self.down
-
-    @property
-    def norms(self) -> tuple[str, ...]:
-        return self.attention_norm, self.mlp_norm
+_VALUE_BYTES = {**DTYPE_BYTES, "int32": 4, FP8_CACHE: 1}
+#: Endings of buffers that older checkpoints hold, and that are worked out anew.
+_SAVED_BUFFERS = ("inv_freq", "cos_cached", "sin_cached")
 
 
 class ModelLayout:
-    """What the decoder is made of, known before any weight is read."""
+    """What a rank is made of, known before any weight is read.
 
-    def __init__(self, spec: ModelSpec, precision: Precision) -> None:
-        self.spec, self.precision = spec, precision
-        self.query_width = spec.heads * spec.head_dim
-        self.kv_width = spec.kv_heads * spec.head_dim
-        self.embedding = self._vocabulary("model.embed_tokens")
-        self.layers = [self._layer(f"model.layers.{index}") for index in range(spec.layers)]
-        self.final_norm = "model.norm.weight"
-        self.head = self.embedding if spec.tied_embeddings else self._vocabulary("lm_head")
+    A step runs `entry`, each of `layers` and `exit` on every token, and then `head` on the tokens
+    that are sampled from. Only the first stage has an entry, and only the last a head.
+    """
 
-        dtype = precision.activations
-        self.lookup = EmbeddingProblem(
-            dtype=dtype,
-            format=self.embedding.format.name,
-            vocab_size=spec.vocab_size,
-            width=spec.hidden_size,
-        )
-        self.norm = NormProblem(dtype=dtype, width=spec.hidden_size, eps=spec.norm_eps)
-        self.rotary = RotaryProblem(
-            dtype=dtype,
-            heads=spec.heads,
-            kv_heads=spec.kv_heads,
-            head_dim=spec.head_dim,
-            block_size=BLOCK_SIZE,
-            cache_dtype=precision.cache,
-        )
-        self.attention = AttentionProblem(**vars(self.rotary), scale=spec.head_dim**-0.5)
-        self.activation = ActivationProblem(dtype=dtype, width=spec.intermediate_size)
-        self.sample = SampleProblem(dtype=dtype, vocab_size=spec.vocab_size)
+    def __init__(self, spec: ModelSpec, precision: Precision, shard: Shard = WHOLE) -> None:
+        require_splittable(spec, precision, shard.size)
+        self.spec, self.precision, self.shard = spec, precision, shard
+        own = shard.layers or range(spec.layers)
+        self.is_first, self.is_last = own.start == 0, own.stop == spec.layers
+        build = Builder(spec, precision, shard)
+        residual, update = build.hidden(RESIDUAL), build.hidden(UPDATE)
 
-    def linear(self, matrix: Matrix) -> LinearProblem:
-        return LinearProblem(
-            dtype=self.precision.activations,
-            format=matrix.format.name,
-            in_features=matrix.columns,
-            out_features=matrix.rows,
-            bias=matrix.bias,
-        )
+        def built() -> list[Op]:
+            ops, build.ops = build.ops, []
+            return ops
+
+        if self.is_first:
+            vocabulary.embedding(build, residual)
+        self.entry = built()
+        self.layers: list[list[Op]] = []
+        for layer in own:
+            decoder_layer(build, layer, None if layer == own.start else update)
+            self.layers.append(built())
+        if self.is_last:
+            build.norm(spec.names.final_norm, residual, build.hidden(NORMED), update)
+        else:
+            build.add(Glue.ADD, residual, update)
+        self.exit = built()
+        if self.is_last:
+            vocabulary.head(build)
+        self.head = built()
+
+        self.sample = SampleProblem(dtype=precision.activations, vocab_size=spec.vocab_size)
+        self._unsuited = build.unsuited
+        self._body = [*self.entry, *(op for layer in self.layers for op in layer), *self.exit]
+        self._paged = next(op.what for op in self._body if isinstance(op.what, PagedProblem))
+
+    @property
+    def ops(self) -> list[Op]:
+        return [*self._body, *self.head]
 
     def problems(self) -> list[Problem]:
         """Every distinct problem that a step poses."""
-        linears = [self.linear(matrix) for matrix in (*self._layer_matrices(), self.head)]
-        others = (self.norm, self.rotary, self.attention, self.activation, self.sample)
-        return list(dict.fromkeys((self.lookup, *linears, *others)))
+        posed = [op.what for op in self.ops if isinstance(op.what, Problem)]
+        return list(dict.fromkeys([*posed, *([self.sample] if self.is_last else [])]))
 
     def matrices(self) -> list[Matrix]:
-        """Every matrix in memory; a tied head is the embedding."""
-        head = [] if self.spec.tied_embeddings else [self.head]
-        return [self.embedding, *head, *self._layer_matrices()]
-
-    def norms(self) -> list[str]:
-        return [*(norm for layer in self.layers for norm in layer.norms), self.final_norm]
+        """Every matrix in memory. A tied head is the embedding, and is listed once."""
+        return [weight for weight in weights_of(self.ops) if isinstance(weight, Matrix)]
 
     def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The tensors that the checkpoint has to hold."""
-        shapes = dict(shape for matrix in self.matrices() for shape in matrix.shapes())
-        return shapes | dict.fromkeys(self.norms(), (self.spec.hidden_size,))
+        """The tensors that it reads from a checkpoint, with their whole shapes."""
+        return dict(shape for weight in weights_of(self.ops) for shape in weight.shapes())
+
+    def is_leftover(self, tensor: str) -> bool:
+        """Whether a checkpoint may hold this tensor although the model does not read it."""
+        names = self.spec.names
+        tied_head = self.spec.tied_embeddings and tensor.startswith(f"{names.head}.")
+        return tied_head or tensor.endswith(_SAVED_BUFFERS) or tensor.startswith(names.unused)
 
     @property
     def weight_bytes(self) -> int:
-        norm_bytes = len(self.norms()) * self.spec.hidden_size * _FLOAT32_BYTES
-        return sum(matrix.bytes for matrix in self.matrices()) + norm_bytes
+        return bytes_of(self.ops)
 
     @property
     def block_shape(self) -> tuple[int, int, int]:
-        """One block of one layer's keys, or of its values."""
-        return self.spec.kv_heads, BLOCK_SIZE, self.spec.head_dim
+        """One block of one cache."""
+        return self._paged.kv_heads, BLOCK_SIZE, self._paged.head_dim
 
     @property
     def block_bytes(self) -> int:
-        return math.prod(self.block_shape) * DTYPE_BYTES[self.precision.cache]
+        return math.prod(self.block_shape) * _VALUE_BYTES[self.precision.cache]
 
     @property
-    def buffer_widths(self) -> dict[str, int]:
-        """The activations that a step keeps for each token."""
-        spec = self.spec
-        return {
-            "residual": spec.hidden_size,
-            "normed": spec.hidden_size,
-            "update": spec.hidden_size,
-            "qkv": self.query_width + 2 * self.kv_width,
-            "attended": self.query_width,
-            "gate_up": 2 * spec.intermediate_size,
-            "activated": spec.intermediate_size,
-        }
+    def caches_per_layer(self) -> int:
+        """Keys and values, or the keys alone where they hold the values."""
+        return 1 if self._paged.latent_dim else 2
+
+    @property
+    def kv_block_bytes(self) -> int:
+        """One block in every cache of every layer."""
+        return len(self.layers) * self.caches_per_layer * self.block_bytes
+
+    def buffers(self) -> dict[str, tuple[int, str]]:
+        """The width and dtype of each buffer that has a row for every token of a step."""
+        buffers: dict[str, tuple[int, str]] = {}
+        for view in (view for op in self._body for view in op.arguments if isinstance(view, View)):
+            width = max(view.start + view.width, buffers.get(view.buffer, (0,))[0])
+            buffers[view.buffer] = width, view.dtype or self.precision.activations
+        return buffers
+
+    def token_bytes(self) -> list[int]:
+        """What one token takes in each buffer."""
+        return [max(1, width) * _VALUE_BYTES[dtype] for width, dtype in self.buffers().values()]
+
+    def table_bytes(self, positions: int) -> int:
+        """Of the rotary tables."""
+        tables = {c for op in self._body for c in op.constants if isinstance(c, Angles)}
+        rows = positions + (self.long_rope_from or 0)
+        return sum(rows * table.rotary_dim * DTYPE_BYTES["float32"] for table in tables)
+
+    @property
+    def long_rope_from(self) -> int | None:
+        """The length past which a sequence takes other angles, from this row of the table on."""
+        rope = self.spec.rope
+        return rope.original_positions if rope.scaling == "longrope" else None
 
     def findings(self) -> list[Finding]:
         """What the user should know about the precision."""
-        body, head = self.precision.body, self.precision.head
-        kept = [matrix for matrix in self.matrices() if matrix.format not in (body, head)]
+        kept = {piece.module: piece.shape[1] for piece in self._unsuited}
         if not kept:
             return list(self.precision.findings)
-        widths = ", ".join(map(str, sorted({matrix.columns for matrix in kept})))
+        body, widths = self.precision.body, ", ".join(map(str, sorted(set(kept.values()))))
         unsuited = Finding.warning(
             "width-unsuited-to-format",
             f"{len(kept)} matrices stay in {self.precision.dense.name}: {body.name} needs a "
             f"multiple of {body.block_size} columns, and they have {widths}.",
-            first=next(iter(kept[0].modules)),
+            first=next(iter(kept)),
         )
         return [*self.precision.findings, unsuited]
 
-    def _layer_matrices(self) -> list[Matrix]:
-        return [matrix for layer in self.layers for matrix in layer.matrices]
 
-    def _suited(self, format: Format, columns: int) -> Format:
-        return self.precision.dense if columns % format.block_size else format
+def weights_of(ops: Iterable[Op]) -> list[Matrix | Vector]:
+    constants = (constant for op in ops for constant in op.constants)
+    return list(dict.fromkeys(c for c in constants if isinstance(c, Matrix | Vector)))
 
-    def _vocabulary(self, module: str) -> Matrix:
-        width = self.spec.hidden_size
-        return Matrix(
-            {module: self.spec.vocab_size}, width, self._suited(self.precision.head, width)
-        )
 
-    def _layer(self, prefix: str) -> LayerLayout:
-        spec = self.spec
-        hidden, inner = spec.hidden_size, spec.intermediate_size
-
-        def matrix(block: str, columns: int, **rows: int) -> Matrix:
-            modules = {f"{prefix}.{block}.{name}": count for name, count in rows.items()}
-            bias = spec.mlp_bias if block == "mlp" else spec.attention_bias
-            return Matrix(modules, columns, self._suited(self.precision.body, columns), bias)
-
-        query, kv = self.query_width, self.kv_width
-        return LayerLayout(
-            attention_norm=f"{prefix}.input_layernorm.weight",
-            qkv=matrix("self_attn", hidden, q_proj=query, k_proj=kv, v_proj=kv),
-            attention_out=matrix("self_attn", query, o_proj=hidden),
-            mlp_norm=f"{prefix}.post_attention_layernorm.weight",
-            gate_up=matrix("mlp", hidden, gate_proj=inner, up_proj=inner),
-            down=matrix("mlp", inner, down_proj=hidden),
-        )
+def bytes_of(ops: Iterable[Op]) -> int:
+    return sum(weight.bytes for weight in weights_of(ops))

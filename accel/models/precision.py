@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from accel.lowbit.formats import DENSE_DTYPES, DENSE_FORMATS, SYM_INT8
+from accel.models.spec import Names
 from accel.settings import AUTO
 from accel.spi import Device, Finding, Format, LaunchError
 
@@ -21,6 +22,10 @@ class Precision:
     dense: Format
     findings: tuple[Finding, ...] = ()
 
+    def format_of(self, module: str, names: Names) -> Format:
+        """The format asked for a checkpoint module's matrix."""
+        return self.head if module in (names.embedding, names.head) else self.body
+
 
 def choose_precision(stored: str, dtype: str, low_bit: Format | None, device: Device) -> Precision:
     """`stored` is the checkpoint's dtype, and `dtype` the value of `--dtype`."""
@@ -32,7 +37,7 @@ def choose_precision(stored: str, dtype: str, low_bit: Format | None, device: De
         # Sixteen bits are only stored. In a cache, float16's precision beats bfloat16's range.
         activations, cache = "float32", "float16" if dtype == AUTO else wanted
     else:
-        substitute = device.dtypes[0]
+        substitute = "float16" if "float16" in device.dtypes else device.dtypes[0]
         code = "bf16-unsupported" if wanted == "bfloat16" else "dtype-unsupported"
         lacks = f"{device.label} ({device.name}) does not compute in {wanted}"
         if dtype != AUTO:

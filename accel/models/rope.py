@@ -9,22 +9,44 @@ from torch import Tensor
 
 from accel.models.spec import Rope
 
+#: The least width of YaRN's blend, in waves.
+_LEAST_BLEND = 1e-3
 
-def rotary_table(rope: Rope, head_dim: int, positions: int) -> Tensor:
-    """float32 `[positions, head_dim]` on the host: the cosines, then the sines."""
+
+def rotary_table(rope: Rope, rotary_dim: int, positions: int) -> Tensor:
+    """float32 `[rows, rotary_dim]` on the host: the cosines, then the sines.
+
+    With longrope, the rows for sequences that outgrow the original context follow the others.
+    """
     # In float32, as the models were trained: more precise angles would be different ones.
-    frequencies = 1.0 / rope.theta ** (torch.arange(0, head_dim, 2).float() / head_dim)
-    angles = torch.outer(torch.arange(positions).float(), _scaled(frequencies, rope))
-    return torch.cat((angles.cos(), angles.sin()), dim=-1)
+    frequencies = 1.0 / rope.theta ** (torch.arange(0, rotary_dim, 2).float() / rotary_dim)
+    if rope.scaling == "longrope":
+        short = frequencies / torch.tensor(rope.short_factors)
+        sections = [(short, min(positions, rope.original_positions))]
+        if positions > rope.original_positions:
+            sections.append((frequencies / torch.tensor(rope.long_factors), positions))
+    else:
+        kept = _kept_share(rope, frequencies)
+        sections = [(torch.lerp(frequencies / rope.factor, frequencies, kept), positions)]
+    angles = torch.cat([torch.outer(torch.arange(rows).float(), waves) for waves, rows in sections])
+    return torch.cat((angles.cos(), angles.sin()), dim=-1) * rope.magnitude
 
 
-def _scaled(frequencies: Tensor, rope: Rope) -> Tensor:
-    if rope.scaling == "default":
-        return frequencies
-    slowed = frequencies / rope.parameters["factor"]
-    if rope.scaling == "linear":
-        return slowed
-    # Llama 3 slows the waves that turn few times within the original context, and keeps the rest.
-    turns = frequencies * rope.parameters["original_max_position_embeddings"] / (2 * math.pi)
-    few, many = rope.parameters["low_freq_factor"], rope.parameters["high_freq_factor"]
-    return torch.lerp(slowed, frequencies, ((turns - few) / (many - few)).clamp(0, 1))
+def _kept_share(rope: Rope, frequencies: Tensor) -> Tensor:
+    """For each wave, 1 where it keeps its speed and 0 where it is slowed by the whole factor."""
+    few, many = rope.turns
+    if rope.scaling == "llama3":
+        turns = frequencies * rope.original_positions / (2 * math.pi)
+        return ((turns - few) / (many - few)).clamp(0, 1)
+    if rope.scaling != "yarn":
+        return torch.zeros_like(frequencies)
+    waves = len(frequencies)
+
+    def wave_with(turns: float) -> float:
+        return waves * math.log(rope.original_positions / (2 * math.pi * turns), rope.theta)
+
+    first, last = wave_with(many), wave_with(few)
+    if rope.truncate:
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, 2 * waves - 1)
+    return 1 - ((torch.arange(waves) - first) / (last - first or _LEAST_BLEND)).clamp(0, 1)

@@ -1,30 +1,85 @@
-"""A model's architecture as plain numbers, and the checked reading of config.json."""
+"""A model's architecture as plain data. The defaults are Llama's."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
-
-from accel import options
-from accel.spi import DTYPE_BYTES, Finding, InputError
-from accel.spi.text import choices_text
-
-_positive = options.real("a number above 0", lambda number: number > 0)
-
-#: The parameters of each kind of rope scaling.
-ROPE_SCALINGS: Mapping[str, tuple[str, ...]] = {
-    "default": (),
-    "linear": ("factor",),
-    "llama3": ("factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings"),
-}
+from dataclasses import dataclass
+from typing import Literal
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rope:
+    """Rotary angles. Each kind of scaling reads only its own fields."""
+
     theta: float
     scaling: str = "default"
-    parameters: Mapping[str, float] = field(default_factory=dict, hash=False)
+    factor: float = 1.0
+    #: The context that the model had before it was stretched.
+    original_positions: int = 0
+    #: llama3 and yarn slow the waves that turn less often than the first of these within the
+    #: original context, keep those that turn more often than the second, and blend the rest.
+    turns: tuple[float, float] = (0.0, 0.0)
+    #: yarn: the blend starts and ends at whole waves.
+    truncate: bool = True
+    #: longrope: each wave's factor within the original context, and beyond it.
+    short_factors: tuple[float, ...] = ()
+    long_factors: tuple[float, ...] = ()
+    #: Multiplies the cosines and sines.
+    magnitude: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Latent:
+    """Attention over a compressed cache. A head is `plain_dim` elements and then `rotary_dim`."""
+
+    query_rank: int | None
+    kv_rank: int
+    plain_dim: int
+    value_dim: int
+    #: The checkpoint pairs neighbouring elements for rotation, and not the two halves.
+    interleaved: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experts:
+    """Routed experts, in the terms of `accel.spi.RouteProblem`."""
+
+    layers: frozenset[int]
+    count: int
+    top_k: int
+    inner: int
+    normalize: bool = True
+    scale: float = 1.0
+    sigmoid: bool = False
+    groups: int = 1
+    top_groups: int = 1
+    #: The inner size of the MLP that every token also goes through.
+    shared_inner: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Names:
+    """The checkpoint's modules. From `attention_norm` on, they are within a layer."""
+
+    embedding: str = "model.embed_tokens"
+    layers: str = "model.layers"
+    final_norm: str = "model.norm"
+    head: str = "lm_head"
+    attention_norm: str = "input_layernorm"
+    #: None where the MLP shares the attention's norm.
+    mlp_norm: str | None = "post_attention_layernorm"
+    #: Norms of each block's output, where there are any.
+    output_norms: tuple[str, str] | None = None
+    attention: str = "self_attn"
+    #: Three modules, or one that holds all three as `fused_qkv` says.
+    qkv: tuple[str, ...] = ("q_proj", "k_proj", "v_proj")
+    fused_qkv: Literal["stacked", "by-kv-head"] = "stacked"
+    attention_out: str = "o_proj"
+    mlp: str = "mlp"
+    #: The gate and the up projection, or one module that holds all that the MLP has of them.
+    gate_up: tuple[str, ...] = ("gate_proj", "up_proj")
+    down: str = "down_proj"
+    #: Beginnings of tensors that are not part of the text model.
+    unused: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,83 +87,43 @@ class ModelSpec:
     """All that the decoder and the planner need to know about a model."""
 
     family: str
+    stored_dtype: str
     vocab_size: int
     hidden_size: int
     intermediate_size: int
     layers: int
+    max_positions: int
+    tied_embeddings: bool
+    names: Names = Names()
+
     heads: int
     kv_heads: int
     head_dim: int
-    max_positions: int
-    norm_eps: float
+    rotary_dim: int
     rope: Rope
-    tied_embeddings: bool
-    attention_bias: bool
-    mlp_bias: bool
-    stored_dtype: str
+    attention_scale: float
+    qkv_bias: bool = False
+    attention_out_bias: bool = False
+    #: Each head's query and key are normalised before they are rotated.
+    qk_norm: bool = False
+    soft_cap: float | None = None
+    window: int | None = None
+    windowed_layers: frozenset[int] = frozenset()
+    #: The windowed layers' angles, where they have their own.
+    windowed_rope: Rope | None = None
+    latent: Latent | None = None
 
+    activation: str = "silu"
+    gated: bool = True
+    mlp_bias: bool = False
+    experts: Experts | None = None
+    #: Attention and MLP both read the layer's input.
+    parallel_blocks: bool = False
 
-class Config:
-    """config.json, or an object in it, read so that a bad value is refused by name."""
-
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self.values = values
-
-    def get(self, key: str, parse: options.Parser, default: Any = None) -> Any:
-        """A parsed value. Without a default the key is required; null counts as absent."""
-        value = self.values.get(key)
-        if value is None:
-            if default is None:
-                raise invalid_config(f"config.json has no {key}.")
-            return default
-        try:
-            return parse(value)
-        except ValueError as error:
-            raise invalid_config(f"{key} in config.json is {value!r}, not {error}.") from None
-
-    def size(self, key: str, default: int | None = None) -> int:
-        return int(self.get(key, options.whole(1), default))
-
-    def number(self, key: str, default: float | None = None) -> float:
-        return float(self.get(key, _positive, default))
-
-    def switch(self, key: str, default: bool) -> bool:
-        return bool(self.get(key, options.switch, default))
-
-    def require(self, key: str, *supported: Any) -> None:
-        """Refuse an option that would change the arithmetic in a way that is not implemented."""
-        value = self.values.get(key)
-        if value is not None and value not in supported:
-            known = f"Supported: {', '.join(map(str, supported))}." if supported else ""
-            raise _unsupported(f"{key} = {value!r}", known)
-
-    def stored_dtype(self) -> str:
-        key = "dtype" if self.values.get("dtype") else "torch_dtype"
-        return str(self.get(key, options.one_of(*DTYPE_BYTES), "float32"))
-
-    def rope(self, default_theta: float) -> Rope:
-        """Rope settings, in the layout of transformers 4 or 5."""
-        given = self.values.get("rope_scaling") or self.values.get("rope_parameters") or {}
-        if not isinstance(given, dict):
-            raise invalid_config(f"The rope settings in config.json are {given!r}, not an object.")
-        settings = Config(given)
-        for scope in (self, settings):
-            scope.require("partial_rotary_factor", 1)
-        scaling = str(given.get("rope_type") or given.get("type") or "default")
-        if scaling not in ROPE_SCALINGS:
-            raise _unsupported(f"rope scaling {scaling!r}", choices_text(scaling, ROPE_SCALINGS))
-        return Rope(
-            theta=settings.number("rope_theta", self.number("rope_theta", default_theta)),
-            scaling=scaling,
-            parameters={key: settings.number(key) for key in ROPE_SCALINGS[scaling]},
-        )
-
-
-def invalid_config(message: str) -> InputError:
-    fix = "Correct the file, or download it again."
-    return InputError(Finding.error("model-config-invalid", message, fix))
-
-
-def _unsupported(what: str, fix: str) -> InputError:
-    message = f"config.json asks for {what}, which Accel does not implement."
-    return InputError(Finding.error("model-option-unsupported", message, fix))
+    norm_eps: float
+    #: Layer norm with a shift, in place of RMS norm.
+    centered_norms: bool = False
+    #: Added to each norm's stored scale.
+    norm_offset: float = 0.0
+    embedding_scale: float = 1.0
+    logit_cap: float | None = None

@@ -47,7 +47,7 @@ def plan_memory(layout: ModelLayout, settings: Settings, device: Device) -> Memo
         )
     context = settings.max_model_len or spec.max_positions
     value_bytes = DTYPE_BYTES[layout.precision.activations]
-    widths = layout.buffer_widths.values()
+    token_bytes = layout.token_bytes()
 
     def within_one_allocation(count: int, bytes_each: int) -> int:
         limit = device.max_allocation
@@ -55,17 +55,17 @@ def plan_memory(layout: ModelLayout, settings: Settings, device: Device) -> Memo
 
     default_tokens = _HOST_STEP_TOKENS if device.shares_host_memory else _DEVICE_STEP_TOKENS
     tokens = settings.max_num_batched_tokens or default_tokens
-    tokens = within_one_allocation(tokens, max(widths) * value_bytes)
+    tokens = within_one_allocation(tokens, max(token_bytes))
     # Sampling widens the logits, and sorting them takes 64-bit indices.
     sequences = within_one_allocation(min(settings.max_num_seqs, tokens), spec.vocab_size * 8)
     buffer_bytes = (
-        tokens * sum(widths) * value_bytes
+        tokens * sum(token_bytes)
         + sequences * spec.vocab_size * value_bytes
-        + context * spec.head_dim * DTYPE_BYTES["float32"]
+        + layout.table_bytes(context)
     )
 
     budget = memory_budget(settings, device)
-    block_bytes = 2 * spec.layers * layout.block_bytes
+    block_bytes = layout.kv_block_bytes
     room = budget - layout.weight_bytes - buffer_bytes
     if room < block_bytes * blocks_for(min(context, _LEAST_CONTEXT)):
         raise LaunchError(_weights_do_not_fit(layout, settings, device, buffer_bytes))

@@ -40,8 +40,8 @@ def check_model(device: Device, dtype: str, low_bit: str | None) -> Outcome:
         return Outcome(Status.FAILED, " ".join(f"{f.message} {dict(f.evidence)}" for f in failed))
     # The oracle gets the values that the formats hold, so any distance is the kernels' doing.
     for matrix in llm.plan.layout.matrices():
-        for module in matrix.modules:
-            weight = oracle.get_submodule(module).weight
+        for piece in matrix.pieces:
+            weight = oracle.get_submodule(piece.module).weight
             weight.data = quantize(weight.data, matrix.format).dequantize()
     error = 0.0
     for completion in _generate(llm):

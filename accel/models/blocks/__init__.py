@@ -1,0 +1,1 @@
+"""The blocks that families are made of. Each appends its ops, for one shard, to a builder."""

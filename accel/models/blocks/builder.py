@@ -1,0 +1,94 @@
+"""Collects ops, and knows the few that every block uses."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from accel.models.parts import Argument, Constant, Glue, Matrix, Op, Piece, Stretch, Vector, View
+from accel.models.precision import Precision
+from accel.models.shard import Shard
+from accel.models.spec import ModelSpec
+from accel.spi import Format, LinearProblem, NormProblem, Problem
+
+
+class Builder:
+    def __init__(self, spec: ModelSpec, precision: Precision, shard: Shard) -> None:
+        self.spec, self.precision, self.shard = spec, precision, shard
+        self.dtype = precision.activations
+        self.ops: list[Op] = []
+        #: Pieces that stay dense because their width does not suit their format.
+        self.unsuited: list[Piece] = []
+
+    def add(
+        self, what: Problem | Glue, *arguments: Argument, constants: Sequence[Constant] = ()
+    ) -> None:
+        self.ops.append(Op(what, tuple(constants), arguments))
+
+    def hidden(self, buffer: str) -> View:
+        return View(buffer, self.spec.hidden_size)
+
+    def format_of(self, piece: Piece) -> Format:
+        """The format asked for, unless the stored matrix's width does not suit it."""
+        format = self.precision.format_of(piece.module, self.spec.names)
+        return self.precision.dense if piece.shape[1] % format.block_size else format
+
+    def matrix(self, pieces: Sequence[Piece], format: Format, experts: int = 0) -> Matrix:
+        asked = (self.precision.format_of(piece.module, self.spec.names) for piece in pieces)
+        self.unsuited += itertools.compress(pieces, (each != format for each in asked))
+        return Matrix(tuple(pieces), format, experts=experts)
+
+    def linear(self, x: View, pieces: Sequence[Piece], out: View | str, bias: bool = False) -> View:
+        """Multiply by pieces, one below the other: in one product, where their formats agree."""
+        if isinstance(out, str):
+            out = View(out, sum(piece.height for piece in pieces))
+        start = 0
+        for format, alike in itertools.groupby(pieces, self.format_of):
+            matrix = self.matrix(list(alike), format)
+            biases = (Stretch(f"{p.module}.bias", p.shape[0], p.rows) for p in matrix.pieces)
+            vector = Vector(tuple(biases)) if bias else None
+            self.product(x, matrix, out.columns(start, matrix.rows), vector)
+            start += matrix.rows
+        return out
+
+    def product(
+        self, x: View, matrix: Matrix, out: View, bias: Vector | None = None, groups: int = 1
+    ) -> None:
+        problem = LinearProblem(
+            dtype=self.dtype,
+            format=matrix.format.name,
+            in_features=matrix.columns,
+            out_features=matrix.rows // groups,
+            bias=bias is not None,
+            groups=groups,
+        )
+        self.add(problem, x, out, constants=(matrix, bias))
+
+    def partial_sum(self, x: View, piece: Piece, out: View, bias: bool) -> None:
+        """A product over this rank's columns. The ranks' results add up, so one has the bias."""
+        self.linear(x, [piece], out, bias and self.shard.rank == 0)
+
+    def all_reduce(self, view: View) -> None:
+        if self.shard.size > 1:
+            self.add(Glue.ALL_REDUCE, view)
+
+    def norm(
+        self, module: str, x: View, out: View, addend: View | None = None, eps: float | None = None
+    ) -> View:
+        spec = self.spec
+        problem = NormProblem(
+            dtype=self.dtype, width=x.width, eps=eps or spec.norm_eps, centered=spec.centered_norms
+        )
+        vectors = [self.norm_scale(Stretch.whole(f"{module}.weight", x.width))]
+        if spec.centered_norms:
+            vectors.append(Vector((Stretch.whole(f"{module}.bias", x.width),)))
+        self.add(problem, x, addend, out, constants=vectors)
+        return out
+
+    def norm_scale(self, *stretches: Stretch) -> Vector:
+        return Vector(stretches, offset=self.spec.norm_offset, neutral=1.0)
+
+
+def span(items: range, size: int, offset: int = 0) -> range:
+    """The rows of consecutive items of `size` rows each."""
+    return range(offset + items.start * size, offset + items.stop * size)

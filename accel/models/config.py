@@ -1,0 +1,113 @@
+"""The checked reading of config.json: a bad or unimplemented value is refused by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from accel import options
+from accel.spi import DTYPE_BYTES, Finding, InputError
+
+_positive = options.real("a number above 0", lambda number: number > 0)
+_ACTIVATIONS = {
+    "silu": "silu",
+    "swish": "silu",
+    "gelu": "gelu",
+    "gelu_new": "gelu-tanh",
+    "gelu_pytorch_tanh": "gelu-tanh",
+}
+WINDOWED, UNWINDOWED = "sliding_attention", "full_attention"
+
+
+class Config:
+    """config.json, or an object in it."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = values
+
+    def with_defaults(self, **defaults: Any) -> Config:
+        """Fill in absent keys, as transformers does for this family. A null stays null."""
+        return Config({**defaults, **self.values})
+
+    def with_synonyms(self, **others: str) -> Config:
+        """Fill in absent keys from their other spellings."""
+        known = {key: self.values[other] for key, other in others.items() if self.has(other)}
+        return self.with_defaults(**known)
+
+    def section(self, key: str) -> Config:
+        values = self.values.get(key) or {}
+        if not isinstance(values, dict):
+            raise invalid_config(f"{key} in config.json is {values!r}, not an object.")
+        return Config(values)
+
+    def has(self, key: str) -> bool:
+        return self.values.get(key) is not None
+
+    def get(self, key: str, parse: options.Parser, default: Any = None) -> Any:
+        """A parsed value. Without a default the key is required; null counts as absent."""
+        value = self.values.get(key)
+        if value is None:
+            if default is None:
+                raise invalid_config(f"config.json has no {key}.")
+            return default
+        try:
+            return parse(value)
+        except ValueError as error:
+            raise invalid_config(f"{key} in config.json is {value!r}, not {error}.") from None
+
+    def size(self, key: str, default: int | None = None) -> int:
+        return int(self.get(key, options.whole(1), default))
+
+    def count(self, key: str, default: int | None = None) -> int:
+        return int(self.get(key, options.whole(0), default))
+
+    def number(self, key: str, default: float | None = None) -> float:
+        return float(self.get(key, _positive, default))
+
+    def numbers(self, key: str) -> tuple[float, ...]:
+        return tuple(self.get(key, options.several(_positive)))
+
+    def switch(self, key: str, default: bool = False) -> bool:
+        return bool(self.get(key, options.switch, default))
+
+    def optional_size(self, key: str) -> int | None:
+        return self.size(key) if self.has(key) else None
+
+    def optional_number(self, key: str) -> float | None:
+        return self.number(key) if self.has(key) else None
+
+    def require(self, key: str, *supported: Any) -> None:
+        """Refuse an option that would change the arithmetic in a way that is not implemented."""
+        if self.has(key) and self.values[key] not in supported:
+            raise unsupported(f"{key} = {self.values[key]!r}", *supported)
+
+    def stored_dtype(self) -> str:
+        named = self.with_synonyms(dtype="torch_dtype")
+        return str(named.get("dtype", options.one_of(*DTYPE_BYTES), "float32"))
+
+    def activation(self, key: str, default: str) -> str:
+        self.require(key, *_ACTIVATIONS)
+        return _ACTIVATIONS[self.values.get(key) or default]
+
+    def windowed_layers(self, otherwise: Callable[[int], bool]) -> frozenset[int]:
+        """The layers that `layer_types` gives a window, or else those that `otherwise` picks."""
+        layers = range(self.size("num_hidden_layers"))
+        if not self.has("layer_types"):
+            return frozenset(filter(otherwise, layers))
+        kinds = self.get("layer_types", options.several(options.text))
+        if len(kinds) != len(layers):
+            raise invalid_config(f"layer_types lists {len(kinds)} of {len(layers)} layers.")
+        if unknown := set(kinds) - {WINDOWED, UNWINDOWED}:
+            raise unsupported(f"{min(unknown)} in layer_types", WINDOWED, UNWINDOWED)
+        return frozenset(index for index in layers if kinds[index] == WINDOWED)
+
+
+def invalid_config(message: str) -> InputError:
+    fix = "Correct the file, or download it again."
+    return InputError(Finding.error("model-config-invalid", message, fix))
+
+
+def unsupported(what: str, *supported: Any) -> InputError:
+    message = f"config.json asks for {what}, which Accel does not implement."
+    known = f"Supported: {', '.join(map(str, supported))}." if supported else "Use another model."
+    return InputError(Finding.error("model-option-unsupported", message, known))

@@ -1,0 +1,83 @@
+"""Each model family, as a short description over the shared blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from accel.models.config import Config, invalid_config
+from accel.models.families import deepseek, falcon, gemma, llama, qwen
+from accel.models.spec import ModelSpec
+from accel.spi import Finding, InputError
+
+
+class Family(NamedTuple):
+    #: The entry of `architectures` that it runs.
+    architecture: str
+    describe: Callable[[Config], ModelSpec]
+
+
+#: Each family under its `model_type`.
+FAMILIES: Mapping[str, Family] = {
+    "llama": Family("LlamaForCausalLM", llama.llama),
+    "mistral": Family("MistralForCausalLM", llama.mistral),
+    "mixtral": Family("MixtralForCausalLM", llama.mixtral),
+    "phi3": Family("Phi3ForCausalLM", llama.phi3),
+    "qwen2": Family("Qwen2ForCausalLM", qwen.qwen2),
+    "qwen3": Family("Qwen3ForCausalLM", qwen.qwen3),
+    "qwen3_moe": Family("Qwen3MoeForCausalLM", qwen.qwen3_moe),
+    "gemma2": Family("Gemma2ForCausalLM", gemma.gemma2),
+    "gemma3_text": Family("Gemma3ForCausalLM", gemma.gemma3_text),
+    "gemma3": Family("Gemma3ForConditionalGeneration", gemma.gemma3),
+    "falcon": Family("FalconForCausalLM", falcon.falcon),
+    "RefinedWeb": Family("RWForCausalLM", falcon.first_falcon_40b),
+    "RefinedWebModel": Family("RWForCausalLM", falcon.falcon),
+    "deepseek_v3": Family("DeepseekV3ForCausalLM", deepseek.deepseek_v3),
+}
+
+
+def describe(values: Mapping[str, Any]) -> ModelSpec:
+    """The architecture that a config.json describes."""
+    spec = _family(values).describe(Config(values))
+    if values.get("quantization_config"):
+        raise InputError(
+            Finding.error(
+                "checkpoint-format-unsupported",
+                "This checkpoint is already quantized, in a format that Accel does not read.",
+                "Use the 16-bit checkpoint with --low-bit.",
+            )
+        )
+    _check(spec)
+    return spec
+
+
+def _family(values: Mapping[str, Any]) -> Family:
+    model_type = values.get("model_type")
+    listed = values.get("architectures") or []
+    architectures = listed if isinstance(listed, list) else [listed]
+    for name, family in FAMILIES.items():
+        named = family.architecture in architectures
+        if (model_type == name and (named or not architectures)) or (named and not model_type):
+            return family
+    found = f"{', '.join(map(str, architectures)) or 'unnamed'} (model_type {model_type})"
+    known = ", ".join(dict.fromkeys(family.architecture for family in FAMILIES.values()))
+    message = f"Accel cannot run this model's architecture: {found}."
+    raise InputError(Finding.error("architecture-unknown", message, f"It knows: {known}."))
+
+
+def _check(spec: ModelSpec) -> None:
+    """Refuse numbers that are each valid but do not go together."""
+    if spec.heads % spec.kv_heads:
+        raise invalid_config(f"{spec.heads} heads cannot share {spec.kv_heads} KV heads evenly.")
+    if spec.rotary_dim % 2 or not 0 < spec.rotary_dim <= spec.head_dim:
+        raise invalid_config(f"Cannot rotate {spec.rotary_dim} of {spec.head_dim} in pairs.")
+    factors = {len(spec.rope.short_factors), len(spec.rope.long_factors)}
+    if spec.rope.scaling == "longrope" and factors != {spec.rotary_dim // 2}:
+        raise invalid_config(f"short_factor and long_factor need {spec.rotary_dim // 2} numbers.")
+    if experts := spec.experts:
+        reachable = experts.count // experts.groups * experts.top_groups
+        if experts.count % experts.groups or not experts.top_k <= reachable <= experts.count:
+            raise invalid_config(
+                f"Cannot choose {experts.top_k} of {experts.count} experts from "
+                f"{experts.top_groups} of {experts.groups} groups."
+            )

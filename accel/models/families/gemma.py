@@ -1,0 +1,74 @@
+"""Gemma 2, and the text model of Gemma 3."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from accel.models.config import UNWINDOWED, WINDOWED, Config
+from accel.models.families.llama import plain, with_attention_bias
+from accel.models.rope_config import read_rope, rope_settings
+from accel.models.spec import ModelSpec, Names
+
+_NAMES = Names(
+    mlp_norm="pre_feedforward_layernorm",
+    output_norms=("post_attention_layernorm", "post_feedforward_layernorm"),
+)
+
+
+def _gemma(family: str, config: Config, unwindowed_every: int) -> ModelSpec:
+    # The published configs leave out whatever equals these.
+    config = config.with_defaults(
+        num_attention_heads=8,
+        num_key_value_heads=4,
+        head_dim=256,
+        sliding_window=4096,
+        tie_word_embeddings=True,
+    )
+    config.require("use_bidirectional_attention", False)
+    spec = with_attention_bias(plain(family, config), config)
+    return replace(
+        spec,
+        names=_NAMES,
+        attention_scale=config.number("query_pre_attn_scalar", 256) ** -0.5,
+        soft_cap=config.optional_number("attn_logit_softcapping"),
+        window=config.optional_size("sliding_window"),
+        windowed_layers=config.windowed_layers(lambda layer: (layer + 1) % unwindowed_every > 0),
+        activation=config.activation("hidden_activation", "gelu_pytorch_tanh"),
+        norm_offset=1.0,
+        embedding_scale=spec.hidden_size**0.5,
+        logit_cap=config.optional_number("final_logit_softcapping"),
+    )
+
+
+def gemma2(config: Config) -> ModelSpec:
+    caps = config.with_defaults(attn_logit_softcapping=50.0, final_logit_softcapping=30.0)
+    return _gemma("gemma2", caps, unwindowed_every=2)
+
+
+def gemma3_text(config: Config) -> ModelSpec:
+    config = config.with_defaults(vocab_size=262_208, max_position_embeddings=2**17, rope_theta=1e6)
+    config.require("attn_logit_softcapping")
+    ropes = config.section("rope_parameters")
+    unwindowed = Config({**config.values, "rope_parameters": ropes.values.get(UNWINDOWED)})
+    windowed = Config(
+        {
+            "rope_parameters": ropes.values.get(WINDOWED),
+            "rope_theta": config.values.get("rope_local_base_freq"),
+            "max_position_embeddings": config.values["max_position_embeddings"],
+        }
+    )
+    spec = _gemma("gemma3", unwindowed, config.size("sliding_window_pattern", 6))
+    return replace(spec, qk_norm=True, windowed_rope=read_rope(rope_settings(windowed)))
+
+
+def gemma3(config: Config) -> ModelSpec:
+    """A checkpoint that also holds a vision tower, which is left unread."""
+    spec = gemma3_text(config.section("text_config").with_defaults(dtype=config.stored_dtype()))
+    outer = {
+        key: f"language_model.{getattr(_NAMES, key)}"
+        for key in ("embedding", "layers", "final_norm", "head")
+    }
+    names = Names(
+        **{**vars(_NAMES), **outer, "unused": ("vision_tower.", "multi_modal_projector.")}
+    )
+    return replace(spec, names=names)

@@ -1,0 +1,182 @@
+"""The terms in which a model is laid out: ops, their constants and the buffers between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+from accel.models.spec import Rope
+from accel.spi import DTYPE_BYTES, Format, Problem
+
+#: Stands for each expert's number in a module's name.
+EXPERT = "{expert}"
+
+TensorShapes = Iterator[tuple[str, tuple[int, ...]]]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some rows and columns of the matrix that the checkpoint holds as `module.weight`."""
+
+    module: str
+    #: Of the whole stored matrix.
+    shape: tuple[int, int]
+    rows: tuple[range, ...]
+    columns: range
+
+    @classmethod
+    def whole(cls, module: str, rows: int, columns: int) -> Piece:
+        return cls(module, (rows, columns), (range(rows),), range(columns))
+
+    def with_rows(self, *rows: range) -> Piece:
+        return replace(self, rows=rows)
+
+    def with_columns(self, columns: range) -> Piece:
+        return replace(self, columns=columns)
+
+    @property
+    def height(self) -> int:
+        return sum(map(len, self.rows))
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """One weight of the decoder: pieces of equal width, one below the other."""
+
+    pieces: tuple[Piece, ...]
+    format: Format
+    #: Its rows fall into this many equal groups, each of which is transposed. For dense formats.
+    transposed_groups: int = 0
+    #: It stands for a list of matrices, one for each expert.
+    experts: int = 0
+
+    @property
+    def rows(self) -> int:
+        return self.transposed_groups * self._width or self._height
+
+    @property
+    def columns(self) -> int:
+        return self._height // self.transposed_groups if self.transposed_groups else self._width
+
+    @property
+    def parameters(self) -> int:
+        return self.rows * self.columns * (self.experts or 1)
+
+    @property
+    def bytes(self) -> int:
+        return self.format.bytes_for(self.rows, self.columns) * (self.experts or 1)
+
+    def each(self) -> Iterator[Matrix]:
+        """Itself, or each expert's matrix."""
+        if not self.experts:
+            yield self
+        for expert in map(str, range(self.experts)):
+            own = (replace(p, module=p.module.replace(EXPERT, expert)) for p in self.pieces)
+            yield replace(self, pieces=tuple(own), experts=0)
+
+    def shapes(self) -> TensorShapes:
+        for matrix in self.each():
+            yield from ((f"{piece.module}.weight", piece.shape) for piece in matrix.pieces)
+
+    @property
+    def _height(self) -> int:
+        return sum(piece.height for piece in self.pieces)
+
+    @property
+    def _width(self) -> int:
+        return len(self.pieces[0].columns)
+
+
+class Stretch(NamedTuple):
+    """Some elements of a stored vector of `size`."""
+
+    name: str
+    size: int
+    elements: tuple[range, ...]
+
+    @classmethod
+    def whole(cls, name: str, size: int, repeats: int = 1) -> Stretch:
+        return cls(name, size, (range(size),) * repeats)
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A norm's scale or a bias, in float32: stretches, one after the other, plus `offset`."""
+
+    stretches: tuple[Stretch, ...]
+    offset: float = 0.0
+    #: The value at which it changes nothing.
+    neutral: float = 0.0
+
+    @property
+    def size(self) -> int:
+        return sum(len(elements) for stretch in self.stretches for elements in stretch.elements)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * DTYPE_BYTES["float32"]
+
+    def shapes(self) -> TensorShapes:
+        return ((stretch.name, (stretch.size,)) for stretch in self.stretches)
+
+
+class Angles(NamedTuple):
+    """A rotary table."""
+
+    rope: Rope
+    rotary_dim: int
+
+
+@dataclass(frozen=True)
+class View:
+    """Columns of a buffer that has one row for each token."""
+
+    buffer: str
+    width: int
+    start: int = 0
+    #: The op sees it as `[tokens, heads, width / heads]`.
+    heads: int = 0
+    #: Where it is not the activations'.
+    dtype: str | None = None
+
+    def columns(self, start: int, width: int) -> View:
+        return replace(self, start=self.start + start, width=width)
+
+    def split(self, *widths: int) -> list[View]:
+        return [self.columns(sum(widths[:index]), width) for index, width in enumerate(widths)]
+
+    def by_head(self, heads: int) -> View:
+        return replace(self, heads=heads)
+
+
+class Input(Enum):
+    """What a step brings, and the current layer's cache."""
+
+    TOKEN_IDS = auto()
+    BATCH = auto()
+    KEY_CACHE = auto()
+    VALUE_CACHE = auto()
+
+
+class Glue(Enum):
+    """Moves between kernels, in plain torch. Each is the function of its name in `glue.py`."""
+
+    ADD = auto()
+    CLEAR = auto()
+    CONCATENATE = auto()
+    OWN_TOKENS = auto()
+    CLEAR_OTHERS_TOKENS = auto()
+    #: Not in `glue.py`: the ranks' links provide it.
+    ALL_REDUCE = auto()
+
+
+Constant = Matrix | Vector | Angles | range | None
+Argument = View | Input | None
+
+
+class Op(NamedTuple):
+    what: Problem | Glue
+    constants: tuple[Constant, ...]
+    arguments: tuple[Argument, ...]
