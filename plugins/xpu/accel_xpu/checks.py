@@ -126,7 +126,7 @@ CHECKS = Checks(
         *("oneccl", "impi-rt", "modified-libfabric", "intel-sycl-rt"),
     ),
     rule_files=(
-        *(_HERE / "rules" / f"{name}.yaml" for name in ("devices", "oneccl", "variables")),
+        *(_HERE / "rules" / f"{name}.yaml" for name in ("devices", "variables", "oneccl")),
         Path(triton.__file__).with_name("rules.yaml"),
     ),
     signature_files=(_HERE / "signatures.yaml",),

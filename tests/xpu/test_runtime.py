@@ -1,0 +1,71 @@
+"""The calls into `torch.xpu`, against stand-ins that are held to its real signatures."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import create_autospec
+
+import pytest
+import torch
+
+from accel.kernels import graphs
+from accel.spi import Call, LaunchError
+from accel_xpu import runtime
+from accel_xpu.discovery import discover
+from tests.validation.machines import GiB
+from tests.xpu.machines import A770, B580, facts_of, machine
+
+FIRST, SECOND = discover(facts_of(machine(A770, B580))).devices
+
+
+@pytest.fixture
+def xpu(monkeypatch):
+    """`xpu(name, function)` puts a function in the place of one of torch.xpu's."""
+
+    def stand_in(name, function):
+        mock = create_autospec(getattr(torch.xpu, name), side_effect=function)
+        monkeypatch.setattr(torch.xpu, name, mock)
+        return mock
+
+    return stand_in
+
+
+def test_the_context_makes_the_device_current(xpu):
+    xpu("device_count", lambda: 2)
+    xpu("get_device_name", lambda index: (A770, B580)[index]["name"])
+    xpu("device", nullcontext)
+    with runtime.context(SECOND) as current:
+        assert current == 1
+    with pytest.raises(LaunchError, match=r"has .*A770.* as xpu:1"):
+        runtime.context(replace(SECOND, name=FIRST.name))
+
+
+def test_a_torch_that_sees_no_device_is_a_clear_error():
+    with pytest.raises(LaunchError, match="sees no XPU device"):
+        runtime.context(FIRST)
+
+
+@pytest.mark.parametrize(
+    ("answer", "free"),
+    [([(9 * GiB, 16 * GiB)], 9), ([(16 * GiB, 16 * GiB)], 12), (RuntimeError("unsupported"), 12)],
+    ids=["another process", "a figure that never falls", "no figure"],
+)
+def test_free_memory(xpu, answer, free):
+    xpu("get_device_properties", lambda index: SimpleNamespace(total_memory=16 * GiB))
+    xpu("memory_reserved", lambda index: 4 * GiB)
+    xpu("mem_get_info", answer)
+    assert runtime.free_memory(FIRST) == free * GiB
+
+
+def test_a_step_is_captured_in_an_xpu_graph(xpu, monkeypatch):
+    log = []
+    stream = SimpleNamespace(wait_stream=lambda other: None)
+    graph = SimpleNamespace(replay=lambda: log.append("replay"))
+    monkeypatch.setattr(graphs, "_capture_stream", lambda device: stream)
+    xpu("current_stream", lambda: stream)
+    xpu("stream", nullcontext)
+    xpu("XPUGraph", lambda: graph)
+    capture = xpu("graph", lambda *arguments, **options: nullcontext(log.append("capture")))
+    runtime.record([Call(log.append, ("op",))], FIRST)()
+    assert log == ["op", "capture", "op", "replay"]
+    assert capture.call_args.args == (graph,)
