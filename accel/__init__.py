@@ -6,6 +6,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from accel.engine.async_llm import AsyncLLM as AsyncLLM
+    from accel.engine.async_llm import QueueFullError as QueueFullError
     from accel.engine.llm import LLM as LLM
     from accel.engine.request import Completion as Completion
     from accel.engine.sampling import SamplingParams as SamplingParams
@@ -18,11 +20,13 @@ if TYPE_CHECKING:
 #: Each public name's module, which is imported when the name is first used.
 _HOMES = {
     "AccelError": "accel.spi",
+    "AsyncLLM": "accel.engine.async_llm",
     "Completion": "accel.engine.request",
     "Finding": "accel.spi",
     "InputError": "accel.spi",
     "LLM": "accel.engine.llm",
     "LaunchError": "accel.spi",
+    "QueueFullError": "accel.engine.async_llm",
     "SamplingParams": "accel.engine.sampling",
     "Settings": "accel.settings",
 }

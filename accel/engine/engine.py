@@ -92,8 +92,7 @@ class Engine:
         self, prompt: Prompt, params: SamplingParams, keep_logits: bool = False, salt: str = ""
     ) -> Request:
         """A checked request for the scheduler. Safe in any thread."""
-        token_ids = self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt
-        token_ids = self._checked(token_ids)
+        token_ids = self.encode(prompt)
         if outside := [token for token, _ in params.logit_bias if token >= self.vocab_size]:
             message = f"logit_bias names token {outside[0]}; the model has {self.vocab_size}."
             fix = "Take the ids from the tokenizer that came with the model."
@@ -112,6 +111,10 @@ class Engine:
         request.rotary_offset = self._rotary_offset(request)
         return request
 
+    def encode(self, prompt: Prompt) -> list[int]:
+        """A prompt's token ids, checked. Safe in any thread."""
+        return self._checked(self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt)
+
     def abort(self, request: Request) -> None:
         """End a request; the next step frees its blocks. Safe in any thread, and in a finalizer."""
         if request.finish_reason is None:
@@ -121,9 +124,7 @@ class Engine:
     def step(self) -> list[Update]:
         """Fill the executor with batches and wait for the oldest. Returns its new tokens."""
         if self._closed:
-            raise AccelError(
-                Finding.error("engine-closed", "The model is closed.", "Load it again.")
-            )
+            raise closed_error()
         scheduler = self.scheduler
         while self._aborted:
             scheduler.remove(self._aborted.popleft())
@@ -134,14 +135,14 @@ class Engine:
                 return []
             results = self.executor.collect()
             drawn = [work.sequence for work in scheduler.retire() if work.draws]
+            return [
+                self._append(request, sampled)
+                for request, sampled in zip(drawn, results, strict=True)
+                if request.finish_reason is None
+            ]
         except BaseException:  # after Ctrl-C, the next step goes on with the requests that remain
             scheduler.start_over()
             raise
-        return [
-            self._append(request, sampled)
-            for request, sampled in zip(drawn, results, strict=True)
-            if request.finish_reason is None
-        ]
 
     def close(self) -> None:
         self._closed = True
@@ -181,6 +182,10 @@ class Engine:
             message = f"The prompt holds token {outside[0]}; the model has {self.vocab_size}."
             raise _invalid(message, "Use the tokenizer that came with the model.")
         return token_ids
+
+
+def closed_error() -> AccelError:
+    return AccelError(Finding.error("engine-closed", "The engine has been shut down."))
 
 
 def _invalid(message: str, fix: str = "") -> InputError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import operator
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
@@ -81,13 +82,15 @@ class Scheduler(Generic[_Sequence]):
         self.prompt_tokens = self.cached_tokens = 0
 
     def add(self, sequence: _Sequence) -> None:
-        self.waiting.append(sequence)
+        if not sequence.removed:
+            self.waiting.append(sequence)
 
     def remove(self, sequence: _Sequence) -> None:
         """Forget a sequence. It keeps its blocks for as long as a step in flight uses them."""
         if sequence.removed:  # it can finish and be aborted at the same moment
             return
-        (self.running if sequence.blocks else self.waiting).remove(sequence)
+        with suppress(ValueError):  # another thread can abort it before it is added
+            (self.running if sequence.blocks else self.waiting).remove(sequence)
         sequence.removed = True
         if not self._is_in_flight(sequence):
             self._release(sequence)
