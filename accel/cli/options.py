@@ -16,6 +16,7 @@ from accel.cli.config_file import read_config
 from accel.engine.bench import Workload
 from accel.engine.sampling import SamplingParams
 from accel.options import Option, OptionGroup, option, options_of, spellings, switch, text
+from accel.serve.options import ServerOptions
 from accel.settings import Settings
 
 
@@ -28,7 +29,13 @@ class PromptOptions(OptionGroup):
 
 
 #: One config file serves every command, so a key of any of these groups is never unknown.
-SHARED_GROUPS: tuple[type[OptionGroup], ...] = (Settings, SamplingParams, PromptOptions, Workload)
+SHARED_GROUPS: tuple[type[OptionGroup], ...] = (
+    Settings,
+    SamplingParams,
+    PromptOptions,
+    Workload,
+    ServerOptions,
+)
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 #: A command's parameter of this type, named `model_name`, fills `Settings.model`.

@@ -11,7 +11,7 @@ from accel.options import OptionGroup, Parser, build, fraction, option, real, se
 #: Below this, dividing by the temperature overflows, and the choice is greedy in any case.
 _LEAST_TEMPERATURE = 1e-5
 MOST_LOGPROBS = 20
-_MOST_BIAS = 100
+MOST_BIAS = 100
 _FROM_THE_MODEL = ("temperature", "top_p", "top_k", "repetition_penalty")
 
 
@@ -34,7 +34,7 @@ def _logprobs(value: Any) -> int:
 
 def _logit_bias(value: Any) -> tuple[tuple[int, float], ...]:
     """From a mapping, from pairs, or from texts such as 504=-100."""
-    token_id, bias = whole(0), _between(-_MOST_BIAS, _MOST_BIAS)
+    token_id, bias = whole(0), _between(-MOST_BIAS, MOST_BIAS)
     try:
         entries = [value] if isinstance(value, str) else value
         entries = entries.items() if isinstance(entries, Mapping) else entries
@@ -42,7 +42,7 @@ def _logit_bias(value: Any) -> tuple[tuple[int, float], ...]:
         return tuple({token_id(key): bias(amount) for key, amount in pairs}.items())
     except (TypeError, ValueError):
         raise ValueError(
-            f"token ids, each with a bias from -{_MOST_BIAS} to {_MOST_BIAS}"
+            f"token ids, each with a bias from -{MOST_BIAS} to {MOST_BIAS}"
         ) from None
 
 

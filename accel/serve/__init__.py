@@ -1,0 +1,1 @@
+"""The OpenAI HTTP API, over `accel.AsyncLLM`."""
