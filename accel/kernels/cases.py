@@ -22,6 +22,7 @@ from accel.spi import (
     EmbeddingProblem,
     ExpertsProblem,
     Format,
+    GatherProblem,
     LinearProblem,
     NormProblem,
     PagedProblem,
@@ -139,7 +140,11 @@ class _Draw:
         return torch.full((self.tokens, *shape), torch.nan, dtype=self.dtype)
 
     def weight(self, format: str, rows: int, columns: int) -> Weight:
-        return quantize(self.normal(rows, columns) / columns**0.5, self.formats[format])
+        weight = quantize(self.normal(rows, columns) / columns**0.5, self.formats[format])
+        if weight.format.tables:
+            # Shards and reordered heads leave a table's rows in no order.
+            return weight.take_rows(torch.randperm(rows, generator=self.generator))
+        return weight
 
 
 def _int32(values: Sequence[Any]) -> Tensor:
@@ -163,6 +168,16 @@ def _linear(problem: LinearProblem, draw: _Draw) -> Case:
         (weight, draw.normal(outputs) if problem.bias else None),
         {"x": draw.activations(inputs), "out": draw.blank(outputs)},
         {"out": draw.tolerance if problem.format in DENSE_DTYPES else LOW_BIT_TOLERANCE},
+    )
+
+
+def _gather(problem: GatherProblem, draw: _Draw) -> Case:
+    padding = [-1] * (problem.out_features - problem.in_features)
+    columns = draw.random.sample([*range(problem.in_features), *padding], problem.out_features)
+    return Case(
+        (_int32(columns),),
+        {"x": draw.activations(problem.in_features), "out": draw.blank(problem.out_features)},
+        {"out": 0.0},
     )
 
 
@@ -317,6 +332,7 @@ def _sample(problem: SampleProblem, draw: _Draw) -> Case:
 _BUILDERS: Mapping[str, Callable[[Any, _Draw], Case]] = {
     EmbeddingProblem.op: _embedding,
     LinearProblem.op: _linear,
+    GatherProblem.op: _gather,
     NormProblem.op: _norm,
     ActivationProblem.op: _activation,
     RouteProblem.op: _route,

@@ -83,6 +83,21 @@ class LinearProblem(Problem):
 
 
 @dataclass(frozen=True, kw_only=True)
+class GatherProblem(Problem):
+    """`out[:, j] = x[:, columns[j]]`, and 0 where `columns[j]` is -1.
+
+    It comes before a product whose weight has its columns reordered or padded.
+
+    bind: `columns`, int32 `[out_features]`.
+    call: `x [tokens, in_features]`, `out [tokens, out_features]`.
+    """
+
+    op = "gather"
+    in_features: int
+    out_features: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class NormProblem(Problem):
     """`x += addend` in place, if there is one; then `out = x / rms(x) * scale`.
 

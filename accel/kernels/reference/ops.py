@@ -17,6 +17,7 @@ from accel.spi import (
     Device,
     EmbeddingProblem,
     ExpertsProblem,
+    GatherProblem,
     LinearProblem,
     NormProblem,
     RotaryProblem,
@@ -33,11 +34,11 @@ _QUERY_TILE = 128
 
 
 def bind_embedding(problem: EmbeddingProblem, device: Device, weight: Weight) -> BoundOp:
-    parts, dequantize = weight.parts_on(device.torch_device), weight.format.dequantize
+    parts, format = weight.parts_on(device.torch_device), weight.format
 
     def embedding(token_ids: Tensor, out: Tensor) -> None:
-        rows = {name: part.index_select(0, token_ids) for name, part in parts.items()}
-        out.copy_(dequantize(rows) * problem.scale)
+        rows = format.take_rows(parts, token_ids)
+        out.copy_(format.dequantize(rows) * problem.scale)
 
     return embedding
 
@@ -45,7 +46,7 @@ def bind_embedding(problem: EmbeddingProblem, device: Device, weight: Weight) ->
 def bind_linear(
     problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | None
 ) -> BoundOp:
-    parts, dequantize = weight.parts_on(device.torch_device), weight.format.dequantize
+    parts, format = weight.parts_on(device.torch_device), weight.format
     device_bias = None if bias is None else bias.to(device.torch_device)
     tile_rows = max(1, _TILE_VALUES // problem.in_features)
 
@@ -54,11 +55,21 @@ def bind_linear(
             end = (group + 1) * problem.out_features
             for first in range(end - problem.out_features, end, tile_rows):
                 rows = slice(first, min(first + tile_rows, end))
-                tile = dequantize({name: part[rows] for name, part in parts.items()})
+                tile = format.dequantize(format.take_rows(parts, rows))
                 tile_bias = None if device_bias is None else device_bias[rows]
                 out[:, rows] = functional.linear(wide, tile, tile_bias)
 
     return linear
+
+
+def bind_gather(problem: GatherProblem, device: Device, columns: Tensor) -> BoundOp:
+    sources = columns.clamp(min=0).to(device.torch_device)
+    padding = (columns < 0).to(device.torch_device)
+
+    def gather(x: Tensor, out: Tensor) -> None:
+        out.copy_(x.index_select(1, sources).masked_fill_(padding, 0.0))
+
+    return gather
 
 
 def bind_norm(
