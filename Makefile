@@ -1,0 +1,46 @@
+# Each target builds .venv from pinned versions when it is missing or out of date.
+PYTHON ?= python3
+MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
+PROMPT ?= Why is the sky blue?
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+BUILD_INPUTS := pyproject.toml constraints.txt CMakeLists.txt plugins/cpu/CMakeLists.txt \
+	$(shell find plugins/cpu/csrc -type f)
+
+.PHONY: run test test-full test-oneccl lint gpu-check
+
+run: .venv/.installed
+	$(BIN)/accel run "$(MODEL)" "$(PROMPT)" --device auto --low-bit sym_int4
+
+test: .venv/.installed-dev
+	$(BIN)/python -m pytest -m "not full and not oneccl"
+
+test-full: .venv/.installed-dev
+	$(BIN)/python -m pytest -m "not oneccl"
+
+test-oneccl: .venv/.installed-dev
+	$(BIN)/python scripts/install_oneccl.py .venv-oneccl
+	$(BIN)/python -m pytest -m oneccl tests/xpu
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# On the machine's own Python and torch: it installs nothing and needs no network.
+gpu-check:
+	$(PYTHON) scripts/gpu_check.py $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Accel needs Python 3.11 or later: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: $(BUILD_INPUTS) | $(BIN)/python
+	$(PIP) --editable .
+	touch $@
+
+.venv/.installed-dev: $(BUILD_INPUTS) | $(BIN)/python
+	$(PIP) --editable ".[dev]"
+	touch .venv/.installed $@
