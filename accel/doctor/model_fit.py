@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, replace
 
 from accel.doctor.intent import Intent
@@ -10,8 +11,20 @@ from accel.models.families import describe
 from accel.models.source import CONFIG, open_model
 from accel.registry.devices import DeviceChoice
 from accel.registry.plugins import Registry
-from accel.spi import AccelError, Discovery, Finding, InputError, Severity
+from accel.spi import (
+    DTYPE_BYTES,
+    AccelError,
+    Backend,
+    CollectivePlan,
+    Device,
+    Discovery,
+    Finding,
+    InputError,
+    Severity,
+)
 from accel.validation.launch import OWN_ENGINE
+
+_MOST_DEVICES = 4096
 
 
 @dataclass(frozen=True)
@@ -37,19 +50,39 @@ def fit_model(registry: Registry, intent: Intent, choice: DeviceChoice | None) -
         if intent.model_is_given and is_own:
             return ModelFit(None, error.findings, isinstance(error, InputError))
         return _skipped(error.findings[0].message, "Name a local copy as MODEL, if there is one.")
-    if choice is None:
-        return _skipped("There is no device to plan for.", "Fix that, and ask again.")
-    settings = replace(settings, device=choice.device.label, skip_checks=True)
+    target = choice or _boundless(intent.launch.world_size)
+    settings = replace(settings, device=target.device.label, skip_checks=True)
     try:
-        plan = plan_launch(settings, _with_known_devices(registry, choice))
+        plan = plan_launch(settings, _with_known_devices(registry, target))
     except AccelError as error:
         return ModelFit(None, error.findings)
+    if choice is None:
+        return _skipped("There is no device to plan for.", "Fix that, and ask again.")
     return ModelFit(plan, plan.findings if is_own else plan.memory.findings)
 
 
 def _skipped(why: str, fix: str) -> ModelFit:
-    message = f"The model's dtype, parallel sizes and memory were not checked. {why}"
+    message = f"The model's dtype and memory were not checked. {why}"
     return ModelFit(None, (Finding("model-not-checked", Severity.SKIPPED, message, fix=fix),))
+
+
+def _boundless(count: int) -> DeviceChoice:
+    """Devices that anything fits, on which only the faults of the launch itself show."""
+    first = Device(
+        backend="any",
+        name="any device",
+        torch_device="meta",
+        total_memory=sys.maxsize,
+        free_memory=sys.maxsize,
+        dtypes=tuple(DTYPE_BYTES),
+    )
+    devices = tuple(replace(first, index=index) for index in range(min(count, _MOST_DEVICES)))
+    backend = Backend(
+        name=first.backend,
+        discover=lambda facts: Discovery(devices),
+        collective_plan=lambda rank, facts: CollectivePlan(transport="gloo"),
+    )
+    return DeviceChoice(backend, first, devices, ())
 
 
 def _with_known_devices(registry: Registry, choice: DeviceChoice) -> Registry:

@@ -49,6 +49,9 @@ class Probe:
     when: Callable[[Facts], bool] = lambda facts: True
     #: Run it in a child process, because it loads a driver that may crash or hang.
     isolated: bool = True
+    #: Its module imports nothing of Accel's or of its own package. The child then loads that one
+    #: file, and starts in half the time.
+    standalone: bool = False
     timeout_s: float = 10.0
     #: It is slow or imports torch, so it runs for `accel doctor` only. In a launch it is None.
     doctor_only: bool = False

@@ -14,7 +14,14 @@ from typing import Any
 
 from accel.spi import Facts
 
-_SOURCE = b"#include <Python.h>\nPyObject *none(void) { Py_RETURN_NONE; }\n"
+#: Python.h is looked for and not read, since reading it would triple the time.
+_SOURCE = b"""
+#include <stdlib.h>
+#if !__has_include(<Python.h>)
+#error Python.h was not found
+#endif
+void *allocate(void) { return malloc(1); }
+"""
 _COMPILE_TIMEOUT_S = 10
 _ERROR_CHARACTERS = 300
 #: How the loader reports the lack of a C++ name in torch's namespaces, or of a library of torch's.

@@ -7,6 +7,8 @@ import os
 import resource
 import signal
 import sys
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
 
 #: The parent stops a probe first. This margin ends one whose parent has itself been killed.
 _ORPHAN_MARGIN_S = 5
@@ -20,9 +22,14 @@ def main() -> None:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     sys.path[:] = request["path"]
-    module, _, function = request["target"].partition(":")
+    name, _, function = request["target"].partition(":")
     try:
-        probe = getattr(importlib.import_module(module), function)
+        if request["file"]:
+            module = ModuleType(name)
+            SourceFileLoader(name, request["file"]).exec_module(module)
+        else:
+            module = importlib.import_module(name)
+        probe = getattr(module, function)
         text = json.dumps({"value": probe(*request["arguments"])})
     except BaseException as error:
         text = json.dumps({"error": f"{type(error).__name__}: {error}"})

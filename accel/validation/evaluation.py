@@ -37,7 +37,8 @@ def evaluate(
         except ValueError as error:
             found.append(_broken(path, f"A file of rules was left out: {error}"))
         else:
-            rules += [(path, rule) for rule in (*file.variables, *file.rules)]
+            rules += [(path, table) for table in file.variables]
+            rules += [(path, rule) for rule in file.rules]
 
     hidden: set[str] = set()
     for stage in (stage for stage in Stage if stage in stages):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import json
 import os
 import signal
@@ -28,8 +29,10 @@ def run_isolated(
     probe: Probe, arguments: Sequence[Any], environ: Mapping[str, str], timeout_s: float
 ) -> Any:
     """The probe's result; or ProbeFailed, saying how it ended."""
+    spec = importlib.util.find_spec(probe.target.partition(":")[0]) if probe.standalone else None
     request = {
         "target": probe.target,
+        "file": spec.origin if spec else None,
         "arguments": arguments,
         "path": sys.path,
         "timeout_s": timeout_s,

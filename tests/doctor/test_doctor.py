@@ -112,6 +112,15 @@ def test_a_model_is_fitted_to_the_snapshots_card(doctor, card, config, flags, st
     assert (outcome.status, outcome.codes) == (status, codes)
 
 
+def test_with_no_device_the_models_own_limits_are_still_checked(doctor):
+    too_long = doctor(driver_804(), "--max-model-len", "200000", config=LLAMA_8B)
+    assert too_long.codes == ["forward-compat-804", "context-too-long"]
+    assert doctor(driver_804(), config=LLAMA_8B).codes == [
+        "forward-compat-804",
+        "model-not-checked",
+    ]
+
+
 def test_a_script_gives_variables_flags_and_the_line_at_fault(doctor, tmp_path):
     script = (
         f"touch {tmp_path}/ran\n"

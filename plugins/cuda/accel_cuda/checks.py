@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 from accel.kernels import triton
 from accel.spi import Checks, Facts, Probe, lazy
@@ -30,17 +31,20 @@ def _should_start(facts: Facts) -> bool:
     return _has_cuda_torch(facts) and bool(facts["libcuda"]) and facts["libcuda"]["init"] == 0
 
 
+_LOADS_THE_DRIVER: dict[str, Any] = {
+    "when": _is_present,
+    "standalone": True,
+    "timeout_s": _DRIVER_TIMEOUT_S,
+    "advice": _DRIVER_ADVICE,
+}
 _PROBES = (
     Probe(name="nvidia", target="accel_cuda.probes.files:nvidia", isolated=False),
-    *(
-        Probe(
-            name=library,
-            target=f"accel_cuda.probes.{library}:probe",
-            when=_is_present,
-            timeout_s=_DRIVER_TIMEOUT_S,
-            advice=_DRIVER_ADVICE,
-        )
-        for library in ("nvml", "libcuda")
+    Probe(name="nvml", target="accel_cuda.probes.nvml:probe", **_LOADS_THE_DRIVER),
+    Probe(
+        name="libcuda",
+        target="accel_cuda.probes.libcuda:probe",
+        needs=("nvidia",),
+        **_LOADS_THE_DRIVER,
     ),
     Probe(
         name="torch_architectures",

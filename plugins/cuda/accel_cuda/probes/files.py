@@ -10,7 +10,7 @@ from typing import Any
 
 from accel.spi import Facts
 
-LIBCUDA = "libcuda.so.1"
+_LIBCUDA = "libcuda.so.1"
 _LIBNVML = "libnvidia-ml.so.1"
 _PCI_VENDOR = "0x10de"
 _PCI_DISPLAY_CLASS = "0x03"
@@ -28,7 +28,7 @@ def nvidia(root: Path = Path("/")) -> dict[str, Any]:
     ]
     nodes = sorted(path for path in root.glob("dev/nvidia*") if not path.is_dir())
     module = _DRIVER_VERSION.search(_text(root / "proc/driver/nvidia/version"))
-    copies = [describe_library(path) for path in _copies(LIBCUDA, root)]
+    copies = [_describe(path) for path in _copies(_LIBCUDA, root)]
     return {
         "present": bool(cards or nodes or module or copies or _copies(_LIBNVML, root)),
         "pci_cards": len(cards),
@@ -41,7 +41,7 @@ def nvidia(root: Path = Path("/")) -> dict[str, Any]:
     }
 
 
-def describe_library(path: Path) -> dict[str, Any]:
+def _describe(path: Path) -> dict[str, Any]:
     """A copy of libcuda. The file behind the link has its driver's version in its name."""
     file = path.resolve()
     version = _DRIVER_VERSION.search(file.name)
@@ -58,8 +58,8 @@ def triton_libcuda(facts: Facts) -> bool:
     """Whether Triton will find libcuda to link its launcher to. It asks ldconfig to begin with."""
     folder = os.environ.get("TRITON_LIBCUDA_PATH")
     if folder:
-        return Path(folder, LIBCUDA).exists()
-    listed = [*_cached(LIBCUDA, Path("/")), *_on_library_path(LIBCUDA)]
+        return Path(folder, _LIBCUDA).exists()
+    listed = [*_cached(_LIBCUDA, Path("/")), *_on_library_path(_LIBCUDA)]
     return Path("/sbin/ldconfig").exists() and any(map(os.path.exists, listed))
 
 

@@ -5,16 +5,13 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-import uuid
-from pathlib import Path
 from typing import Any
-
-from accel_cuda.probes.files import LIBCUDA, describe_library
 
 _CAPABILITY_MAJOR = 75
 _CAPABILITY_MINOR = 76
 _NAME_BYTES = 256
 _UUID_BYTES = 16
+_UUID_GROUPS = ((0, 4), (4, 6), (6, 8), (8, 10), (10, 16))
 
 
 class _CallFailed(Exception):
@@ -32,13 +29,13 @@ class _SymbolInfo(ctypes.Structure):
     )
 
 
-def probe() -> dict[str, Any]:
+def probe(facts: dict[str, Any]) -> dict[str, Any]:
     try:
-        driver = ctypes.CDLL(LIBCUDA)
+        driver = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
         return {"load_error": str(error), "init": None}
     found: dict[str, Any] = {
-        **describe_library(_loaded_file(driver)),
+        **_loaded_copy(driver, facts["nvidia"]["libcuda_copies"]),
         "init": driver.cuInit(0),
         "visible_devices": os.environ.get("CUDA_VISIBLE_DEVICES"),
         "cuda": None,
@@ -55,10 +52,12 @@ def probe() -> dict[str, Any]:
     return found
 
 
-def _loaded_file(driver: ctypes.CDLL) -> Path:
+def _loaded_copy(driver: ctypes.CDLL, copies: list[dict[str, Any]]) -> dict[str, Any]:
     info = _SymbolInfo()
     ctypes.CDLL("libdl.so.2").dladdr(driver.cuInit, ctypes.byref(info))
-    return Path(os.fsdecode(info.file))
+    path = os.fsdecode(info.file)
+    known = (copy for copy in copies if os.path.realpath(copy["path"]) == os.path.realpath(path))
+    return next(known, {"path": path, "folder": path.rpartition("/")[0]})
 
 
 def _call(driver: ctypes.CDLL, function: str, *arguments: Any) -> None:
@@ -81,7 +80,7 @@ def _device(driver: ctypes.CDLL, handle: int, handles: list[int]) -> dict[str, A
     _call(driver, "cuDeviceGetUuid_v2", identity, handle)
     return {
         "name": name.value.decode(errors="replace"),
-        "uuid": str(uuid.UUID(bytes=identity.raw)),
+        "uuid": "-".join(identity.raw[start:end].hex() for start, end in _UUID_GROUPS),
         "total_memory": memory.value,
         "capability": [
             _integer(driver, "cuDeviceGetAttribute", attribute, handle)
