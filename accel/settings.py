@@ -45,7 +45,7 @@ def _forced_kernel(value: Any) -> str:
 class Settings(OptionGroup):
     """What to load, where, and within which limits."""
 
-    model: str | None = option(None, _model_name, "A hub name or a folder.", "MODEL")
+    model: str | None = option(None, _model_name, "A hub name, a folder or a GGUF file.", "MODEL")
     device: str = option(AUTO, name, "auto, cpu, cuda, xpu or a plugin's backend.", "NAME[:N]")
     low_bit: str | None = option(
         None,
@@ -71,6 +71,12 @@ class Settings(OptionGroup):
     )
     gpu_memory_utilization: float = option(
         0.9, fraction, "The share of the device's memory that may be used.", "SHARE"
+    )
+    kv_cache_dtype: str = option(
+        AUTO,
+        one_of(AUTO, "fp8", synonyms={"fp8_e4m3": "fp8"}),
+        "auto (16 bits, or as --dtype), or fp8 for half the size.",
+        "DTYPE",
     )
     kv_cache_tokens: int | None = option(
         None, whole(2), "Hold no more than this many tokens in the KV cache."

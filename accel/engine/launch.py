@@ -7,7 +7,7 @@ from typing import Any
 
 from accel.models.families import describe
 from accel.models.layout import ModelLayout
-from accel.models.precision import choose_precision
+from accel.models.precision import plan_precision
 from accel.models.source import CONFIG, ModelSource, open_model
 from accel.planning.memory import MemoryPlan, plan_memory
 from accel.registry.plugins import Registry, load_registry
@@ -35,7 +35,6 @@ class LaunchPlan:
 def plan_launch(settings: Settings, registry: Registry | None = None) -> LaunchPlan:
     """Raises InputError for a bad name or file, and LaunchError where the machine falls short."""
     registry = registry or load_registry(settings.disable_plugin)
-    low_bit = registry.format(settings.low_bit) if settings.low_bit else None
     launch = Launch(
         device=settings.device,
         dtype=settings.dtype,
@@ -50,7 +49,7 @@ def plan_launch(settings: Settings, registry: Registry | None = None) -> LaunchP
     source = open_model(settings.model)
     config = source.read_json(CONFIG)
     spec = describe(config)
-    layout = ModelLayout(spec, choose_precision(spec.stored_dtype, settings.dtype, low_bit, device))
+    layout = ModelLayout(spec, plan_precision(source, spec, settings, registry, device))
     return LaunchPlan(
         settings=settings,
         registry=registry,

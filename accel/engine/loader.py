@@ -8,10 +8,8 @@ import torch
 
 from accel.engine.launch import LaunchPlan
 from accel.engine.runner import Runner, on_device
-from accel.lowbit.safetensors_reader import SafetensorsReader
 from accel.models.decoder import Decoder, Links, Progress
-from accel.models.layout import ModelLayout
-from accel.models.weights import CheckpointWeights, DummyWeights, Weights
+from accel.models.weights import CheckpointWeights, DummyWeights, Weights, open_checkpoint
 from accel.planning.memory import MemoryPlan, plan_memory
 from accel.registry.kernels import KernelPicker
 from accel.settings import DUMMY
@@ -79,12 +77,7 @@ def _choose_kernels(plan: LaunchPlan) -> KernelPicker:
 def _weights(plan: LaunchPlan) -> Weights:
     if plan.settings.load_format == DUMMY:
         return DummyWeights()
-    reader = SafetensorsReader(plan.source.weight_files())
-    whole = ModelLayout(plan.layout.spec, plan.layout.precision)
-    shapes = whole.tensor_shapes()
-    reader.require(shapes)
-    reader.refuse_unused(shapes, whole.is_leftover)
-    return CheckpointWeights(reader)
+    return CheckpointWeights(open_checkpoint(plan.source, plan.layout))
 
 
 def _memory_after_weights(plan: LaunchPlan) -> MemoryPlan:

@@ -129,6 +129,9 @@ class Tokenizer:
 
 def load_tokenizer(source: ModelSource) -> Tokenizer | None:
     """The model's tokenizer; None for a model without one, which then takes token ids only."""
+    if ready := source.ready_tokenizer():
+        config = source.read_json("tokenizer_config.json")
+        return Tokenizer(ready, config, config["chat_template"])
     path = source.find_any(_FAST_FILE, *_SLOW_FILES)
     if path is None:
         return None

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 import torch
 from torch import Tensor
 
+from accel.lowbit.formats import FP8_BLOCK_SIZE, FP8_DTYPES
 from accel.spi import Finding, Format, InputError, Weight
 
 #: Values converted at once: few enough that the quantizer's temporaries stay in the CPU's cache.
 _CHUNK_VALUES = 2**18
+_FP8_MAGNITUDE = 0x7F
 
 
-def quantize(matrix: Tensor, format: Format, name: str = "the weight") -> Weight:
+def quantize(matrix: Tensor | Weight, format: Format, name: str = "the weight") -> Weight:
     """Convert a `[rows, columns]` matrix. `name` is for error messages."""
     rows, columns = matrix.shape
     if columns % format.block_size:
@@ -26,31 +28,56 @@ def quantize(matrix: Tensor, format: Format, name: str = "the weight") -> Weight
                 "Keep it in a 16-bit format.",
             )
         )
+    if format.tables:
+        chunks = _chunks(matrix, FP8_BLOCK_SIZE)
+        return stack([_quantize_chunk(chunk, format, name) for _, chunk in chunks])
     parts: dict[str, Tensor] = {}
-    chunk_rows = rows if format.tables else max(1, _CHUNK_VALUES // columns)
-    for first in range(0, rows, chunk_rows):
-        chunk = matrix[first : first + chunk_rows]
-        require_finite(chunk, name)
-        for part_name, part in format.quantize(chunk).items():
-            if part.is_floating_point() and not _is_finite(part):
-                raise InputError(
-                    Finding.error(
-                        "weights-out-of-range",
-                        f"{name} has values up to {chunk.abs().max().item():.3g}, more than "
-                        f"{format.name} can hold.",
-                        "Use bf16 for this model.",
-                    )
-                )
+    for span, chunk in _chunks(matrix, max(1, _CHUNK_VALUES // columns)):
+        for part_name, part in _quantize_chunk(chunk, format, name).parts.items():
             if part_name not in parts:
-                parts[part_name] = part.new_empty(
-                    len(part) if format.tables else rows, *part.shape[1:]
-                )
-            parts[part_name][first : first + chunk_rows] = part
+                parts[part_name] = part.new_empty(rows, *part.shape[1:])
+            parts[part_name][span] = part
     return Weight(format, rows, columns, parts)
 
 
-def require_finite(values: Tensor, name: str) -> None:
-    if not _is_finite(values):
+def _chunks(matrix: Tensor | Weight, rows: int) -> Iterator[tuple[slice, Tensor]]:
+    for first in range(0, matrix.shape[0], rows):
+        span = slice(first, first + rows)
+        yield (
+            span,
+            matrix[span] if isinstance(matrix, Tensor) else matrix.take_rows(span).dequantize(),
+        )
+
+
+def _quantize_chunk(chunk: Tensor, format: Format, name: str) -> Weight:
+    require_finite(chunk, name)
+    weight = Weight(format, len(chunk), chunk.shape[1], format.quantize(chunk))
+    require_in_range(weight, chunk, name)
+    return weight
+
+
+def require_in_range(weight: Weight, original: Tensor, name: str) -> None:
+    """Refuse a weight in which a value or a scale has overflowed."""
+    for part in weight.parts.values():
+        if part is not original and part.is_floating_point() and not _is_finite(part):
+            raise InputError(
+                Finding.error(
+                    "weights-out-of-range",
+                    f"{name} has values up to {original.abs().max().item():.3g}, more than "
+                    f"{weight.format.name} can hold.",
+                    "Use bf16 for this model.",
+                )
+            )
+
+
+def require_finite(values: Tensor | Weight, name: str) -> None:
+    parts = values.parts.values() if isinstance(values, Weight) else [values]
+    finite = all(_is_finite(part) for part in parts if part.is_floating_point())
+    if isinstance(values, Weight) and values.format.name in FP8_DTYPES:
+        dtype = getattr(torch, FP8_DTYPES[values.format.name])
+        largest = (values.parts["codes"] & _FP8_MAGNITUDE).amax()
+        finite = finite and _is_finite(largest.view(dtype).float())
+    if not finite:
         raise InputError(
             Finding.error(
                 "weights-not-finite",

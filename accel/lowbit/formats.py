@@ -22,7 +22,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
-from accel.spi import DTYPE_BYTES, Format, lazy
+from accel.spi import DTYPE_BYTES, Finding, Format, lazy
 
 BLOCK_SIZE = 32
 INT4_OFFSET = 8
@@ -116,3 +116,12 @@ _LOW_BIT = (SYM_INT4, ASYM_INT4, NF4, SYM_INT8, FP8_E4M3, FP8_E5M2, FP8_BLOCK)
 FORMATS: Mapping[str, Format] = {
     format.name: format for format in (*_LOW_BIT, *DENSE_FORMATS.values())
 }
+
+
+def resolve_alias(name: str) -> tuple[str, tuple[Finding, ...]]:
+    """The format that a name given by a user stands for, and what they should be told."""
+    if name != "fp8":
+        return name, ()
+    message = f"fp8 means {FP8_E5M2.name}, as it does in ipex-llm."
+    fix = f"{FP8_E4M3.name} has the same size and half the error."
+    return FP8_E5M2.name, (Finding.info("fp8-means-e5m2", message, fix),)

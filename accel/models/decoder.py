@@ -11,7 +11,18 @@ from torch import Tensor
 from accel.models import glue
 from accel.models.blocks.vocabulary import LAST_HIDDEN, LOGITS
 from accel.models.layout import ModelLayout
-from accel.models.parts import Angles, Argument, Constant, Glue, Input, Matrix, Op, Vector, View
+from accel.models.parts import (
+    Angles,
+    Argument,
+    ColumnOrder,
+    Constant,
+    Glue,
+    Input,
+    Matrix,
+    Op,
+    Vector,
+    View,
+)
 from accel.models.rope import rotary_table
 from accel.models.weights import Weights
 from accel.registry.kernels import KernelPicker
@@ -148,6 +159,8 @@ class _Binder:
         if isinstance(constant, Matrix):
             weights = [self._read(matrix) for matrix in constant.each()]
             return weights if constant.experts else weights[0]
+        if isinstance(constant, ColumnOrder):
+            return self._weights.column_order(constant.matrix)
         if isinstance(constant, Vector):
             return self._weights.vector(constant)
         if isinstance(constant, Angles):

@@ -133,8 +133,9 @@ class ModelLayout:
     def findings(self) -> list[Finding]:
         """What the user should know about the precision."""
         kept = {piece.module: piece.shape[1] for piece in self._unsuited}
+        again = self.precision.rounded_again(self.matrices(), self.weight_bytes)
         if not kept:
-            return list(self.precision.findings)
+            return [*self.precision.findings, *again]
         body, widths = self.precision.body, ", ".join(map(str, sorted(set(kept.values()))))
         unsuited = Finding.warning(
             "width-unsuited-to-format",
@@ -142,7 +143,7 @@ class ModelLayout:
             f"multiple of {body.block_size} columns, and they have {widths}.",
             first=next(iter(kept)),
         )
-        return [*self.precision.findings, unsuited]
+        return [*self.precision.findings, *again, unsuited]
 
 
 def weights_of(ops: Iterable[Op]) -> list[Matrix | Vector]:

@@ -51,6 +51,8 @@ class Matrix:
     transposed_groups: int = 0
     #: It stands for a list of matrices, one for each expert.
     experts: int = 0
+    #: Not 0 where its columns are in an order of their own, with padding up to this many.
+    reordered_width: int = 0
 
     @property
     def rows(self) -> int:
@@ -86,7 +88,7 @@ class Matrix:
 
     @property
     def _width(self) -> int:
-        return len(self.pieces[0].columns)
+        return self.reordered_width or len(self.pieces[0].columns)
 
 
 class Stretch(NamedTuple):
@@ -120,6 +122,12 @@ class Vector:
 
     def shapes(self) -> TensorShapes:
         return ((stretch.name, (stretch.size,)) for stretch in self.stretches)
+
+
+class ColumnOrder(NamedTuple):
+    """The input column that each column of a reordered matrix meets."""
+
+    matrix: Matrix
 
 
 class Angles(NamedTuple):
@@ -172,7 +180,7 @@ class Glue(Enum):
     ALL_REDUCE = auto()
 
 
-Constant = Matrix | Vector | Angles | range | None
+Constant = Matrix | ColumnOrder | Vector | Angles | range | None
 Argument = View | Input | None
 
 

@@ -4,16 +4,36 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from accel.spi import AccelError, Finding, InputError, LaunchError
+from accel.lowbit.checkpoints.base import Checkpoint, Storage
+from accel.lowbit.checkpoints.safetensors_files import SafetensorsCheckpoint
+from accel.lowbit.checkpoints.schemes import CONFIG_KEY, Scheme, recognise
+from accel.lowbit.formats import FORMATS
+from accel.spi import AccelError, Finding, Format, InputError, LaunchError
 from accel.spi.text import exception_text
 
 CONFIG = "config.json"
 _SINGLE_WEIGHTS = "model.safetensors"
 _WEIGHTS_INDEX = "model.safetensors.index.json"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_HUB_GGUF = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/((?:\w[\w.-]*/)*\w[\w.-]*\.gguf)")
+#: Where AutoGPTQ kept its settings before they moved into config.json.
+_GPTQ_CONFIG = "quantize_config.json"
+#: What a converted model takes along.
+_COMPANIONS = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "tokenizer.model",
+    "vocab.json",
+    "merges.txt",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "generation_config.json",
+)
 _NO_ACCESS = (401, 403, 404)
 
 
@@ -45,6 +65,36 @@ class ModelSource:
         """An optional JSON file's object; empty where there is no such file."""
         path = self.find_optional(filename)
         return {} if path is None else read_json_object(path)
+
+    def companions(self) -> dict[str, bytes]:
+        """The tokenizer's files and the generation config."""
+        paths = {name: self.find_optional(name) for name in _COMPANIONS}
+        return {name: path.read_bytes() for name, path in paths.items() if path}
+
+    def ready_tokenizer(self) -> Any:
+        """A `tokenizers.Tokenizer`, where the model holds one in another form than files."""
+        return None
+
+    def storage(self, read_headers: bool = True) -> Storage:
+        """How the matrices are stored: by the config, or by the headers where they are at hand."""
+        scheme = self._scheme()
+        if not read_headers or not scheme.markers:
+            return scheme
+        try:
+            files = ModelSource(self.name, self.folder).weight_files()
+        except InputError:
+            return scheme
+        return SafetensorsCheckpoint(files, scheme)
+
+    def checkpoint(self, formats: Mapping[str, Format] = FORMATS) -> Checkpoint:
+        """The weights, downloaded where need be."""
+        return SafetensorsCheckpoint(self.weight_files(), self._scheme(), formats)
+
+    def _scheme(self) -> Scheme:
+        config = self.read_json(CONFIG)
+        if not config.get(CONFIG_KEY) and (self.folder / _GPTQ_CONFIG).is_file():
+            config[CONFIG_KEY] = {"quant_method": "gptq", **self.read_json(_GPTQ_CONFIG)}
+        return recognise(config)
 
     def weight_files(self) -> list[Path]:
         """Every safetensors file of the model, downloaded where need be."""
@@ -80,7 +130,7 @@ class _HubSource(ModelSource):
 
 
 def open_model(name: str | None) -> ModelSource:
-    """The source behind a folder's path or a hub name."""
+    """The source behind a folder, a GGUF file, a hub name or a hub name's GGUF file."""
     if name is None:
         fix = "Name a folder, or a hub model such as HuggingFaceTB/SmolLM2-360M-Instruct."
         raise InputError(Finding.error("model-not-found", "No model was given.", fix))
@@ -88,9 +138,19 @@ def open_model(name: str | None) -> ModelSource:
     if path.is_dir():
         source = ModelSource(name, path)
         config = source.find(CONFIG)
+    elif path.is_file() and path.suffix.lower() == ".gguf":
+        return _open_gguf(ModelSource(name, path.parent), path.name)
+    elif not path.exists() and (on_hub := _HUB_GGUF.fullmatch(name)) and not path.parent.is_dir():
+        repo, filename = on_hub.groups()
+        if found := _hub_file(repo, filename, revision=None):
+            return _open_gguf(_HubSource(repo, found.parents[filename.count("/")]), filename)
+        raise InputError(Finding.error("model-not-found", f"{repo} has no {filename}."))
     elif path.exists():
-        fix = f"Name the folder that holds {CONFIG} and the safetensors files."
+        fix = f"Name a .gguf file, or the folder that holds {CONFIG} and the safetensors files."
         raise InputError(Finding.error("model-not-found", f"{name} is a file, not a model.", fix))
+    elif path.suffix.lower() == ".gguf":
+        fix = "Check the path. A file on the hub is named OWNER/REPOSITORY/FILE.gguf."
+        raise InputError(Finding.error("model-not-found", f"There is no file {name}.", fix))
     elif _HUB_NAME.fullmatch(name):
         config = _hub_file(name, CONFIG, revision=None)
         source = _HubSource(name, config.parent if config else path)
@@ -98,9 +158,15 @@ def open_model(name: str | None) -> ModelSource:
         message = f"There is no folder {name}, and that is not a hub name either."
         raise InputError(Finding.error("model-not-found", message, "Check the path."))
     if config is None:
-        fix = "Name a model in the transformers layout."
+        fix = f"Name a model in the transformers layout, or one GGUF file: {name}/FILE.gguf."
         raise InputError(Finding.error("model-not-found", f"{name} has no {CONFIG}.", fix))
     return source
+
+
+def _open_gguf(folder: ModelSource, filename: str) -> ModelSource:
+    from accel.models.gguf_source import GgufSource
+
+    return GgufSource(folder, filename)
 
 
 def read_json_object(path: Path) -> dict[str, Any]:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from accel.lowbit.checkpoints.base import Checkpoint, Reordered
 from accel.lowbit.convert import quantize, require_finite, stack
-from accel.lowbit.safetensors_reader import SafetensorsReader
+from accel.lowbit.formats import DENSE_DTYPES, DENSE_FORMATS
+from accel.lowbit.slicing import cut, cut_reordered, take
+from accel.models.layout import ModelLayout
 from accel.models.parts import Matrix, Piece, Vector
-from accel.spi import Weight
+from accel.models.source import ModelSource
+from accel.spi import Finding, InputError, Weight
 
 #: Distinct rows in a dummy matrix; a prime, so that no tile size lines up with the repetition.
 _DUMMY_ROWS = 251
@@ -21,32 +25,60 @@ _DUMMY_ROWS = 251
 class Weights(Protocol):
     def matrix(self, matrix: Matrix) -> Weight: ...
 
+    def column_order(self, matrix: Matrix) -> Tensor:
+        """The input column that each column of a reordered matrix meets, or -1."""
+
     def vector(self, vector: Vector) -> Tensor: ...
 
 
 class CheckpointWeights:
-    """Converts tensor by tensor, so the full-precision model is never in memory."""
+    """Converts tensor by tensor, so the full-precision model is never in memory.
 
-    def __init__(self, reader: SafetensorsReader) -> None:
-        self._reader = reader
+    `replaced` holds modules that are read from there and not from the checkpoint.
+    """
+
+    def __init__(
+        self, checkpoint: Checkpoint, replaced: Mapping[str, Weight] | None = None
+    ) -> None:
+        self._checkpoint = checkpoint
+        self._replaced = {} if replaced is None else replaced
+        #: A matrix is asked for right after its order.
+        self._reordered: dict[Matrix, Weight] = {}
 
     def matrix(self, matrix: Matrix) -> Weight:
+        if matrix.reordered_width:
+            if matrix not in self._reordered:
+                self.column_order(matrix)
+            return self._reordered.pop(matrix)
         return stack([self._piece(piece, matrix) for piece in matrix.pieces])
+
+    def column_order(self, matrix: Matrix) -> Tensor:
+        (piece,) = matrix.pieces
+        stored = self._stored(piece)
+        assert isinstance(stored, Reordered)
+        own = cut_reordered(stored, piece.rows, piece.columns, matrix.columns, piece.module)
+        self._reordered[matrix] = own.weight
+        return own.order
 
     def vector(self, vector: Vector) -> Tensor:
         stretches = []
         for name, _, elements in vector.stretches:
-            stretches.append(take(self._reader.read(name), elements).float())
+            stretches.append(take(self._checkpoint.tensor(name), elements).float())
             require_finite(stretches[-1], name)
         return torch.cat(stretches) + vector.offset
 
+    def _stored(self, piece: Piece) -> Tensor | Weight | Reordered:
+        return self._replaced.get(piece.module) or self._checkpoint.matrix(
+            piece.module, *piece.shape
+        )
+
     def _piece(self, piece: Piece, matrix: Matrix) -> Weight:
         name = f"{piece.module}.weight"
-        # These are views of the mapped file, so only the pages of this rank's slice are read.
-        values = take(self._reader.read(name)[:, _as_slice(piece.columns)], piece.rows)
-        if matrix.transposed_groups:
-            values = values.unflatten(0, (matrix.transposed_groups, -1)).mT.flatten(0, 1)
-        return quantize(values, matrix.format, name)
+        if not matrix.transposed_groups:
+            return cut(self._stored(piece), piece.rows, piece.columns, matrix.format, name)
+        wide = cut(self._stored(piece), piece.rows, piece.columns, DENSE_FORMATS["float32"], name)
+        groups = wide.dequantize().unflatten(0, (matrix.transposed_groups, -1))
+        return quantize(groups.mT.flatten(0, 1), matrix.format, name)
 
 
 class DummyWeights:
@@ -56,19 +88,41 @@ class DummyWeights:
         generator = torch.Generator().manual_seed(zlib.crc32(matrix.pieces[0].module.encode()))
         values = torch.randn(min(_DUMMY_ROWS, matrix.rows), matrix.columns, generator=generator)
         distinct = quantize(values / matrix.columns**0.5, matrix.format)
-        rows = torch.arange(matrix.rows) % _DUMMY_ROWS
-        parts = {name: part.index_select(0, rows) for name, part in distinct.parts.items()}
-        return Weight(matrix.format, matrix.rows, matrix.columns, parts)
+        return distinct.take_rows(torch.arange(matrix.rows) % _DUMMY_ROWS)
+
+    def column_order(self, matrix: Matrix) -> Tensor:
+        order = torch.randperm(matrix.columns, generator=torch.Generator().manual_seed(0))
+        return order.masked_fill(order >= len(matrix.pieces[0].columns), -1).int()
 
     def vector(self, vector: Vector) -> Tensor:
         return torch.full((vector.size,), vector.neutral)
 
 
-def take(tensor: Tensor, rows: Sequence[range]) -> Tensor:
-    """These rows, in this order; without a copy where they are one range."""
-    parts = [tensor[_as_slice(span)] for span in rows]
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
+def open_checkpoint(source: ModelSource, layout: ModelLayout) -> Checkpoint:
+    """The model's checkpoint, once it is known to hold what the whole model needs and no more."""
+    precision = layout.precision
+    checkpoint = source.checkpoint(precision.formats)
+    whole = ModelLayout(layout.spec, precision)
+    shapes = whole.tensor_shapes()
+    checkpoint.require(shapes)
+    checkpoint.refuse_unused(shapes, whole.is_leftover)
+    for matrix in whole.matrices():
+        planned = [precision.stored(piece.module) for piece in matrix.pieces]
+        if matrix.format.name in DENSE_DTYPES or not any(planned):
+            continue
+        for one in matrix.each():
+            for piece, stored in zip(one.pieces, planned, strict=True):
+                if stored and checkpoint.stored(piece.module) is None:
+                    raise _unlike_the_plan(piece.module, checkpoint.label)
+    return checkpoint
 
 
-def _as_slice(span: range) -> slice:
-    return slice(span.start, span.stop, span.step)
+def _unlike_the_plan(module: str, label: str) -> InputError:
+    return InputError(
+        Finding.error(
+            "weights-mismatch-config",
+            f"{module} is not quantized, unlike what this {label} checkpoint's config implies.",
+            "If the weights were only just downloaded, run again: the plan then follows them. "
+            "Otherwise use the 16-bit checkpoint with --low-bit.",
+        )
+    )

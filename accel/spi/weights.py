@@ -57,6 +57,10 @@ class Weight:
     parts: Mapping[str, Tensor]
     _packed: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, self.columns
+
     def packed(self, layout: Hashable, repack: Callable[[Weight], _Packed]) -> _Packed:
         """Repack once for each layout, so that a tied embedding and head share their memory."""
         if layout not in self._packed:

@@ -2,7 +2,6 @@ import pytest
 
 import accel
 from accel.engine.launch import plan_launch
-from accel.lowbit.safetensors_reader import SafetensorsReader
 from accel.models.weights import CheckpointWeights
 from tests import tiny
 from tests.plugins import GIB, registry_of, toy_backend, toy_device
@@ -18,7 +17,7 @@ def plan(model, settings=(), **device):
 @pytest.mark.parametrize("low_bit", [None, "sym_int4", "sym_int8", "fp16"])
 def test_planned_bytes_are_those_of_the_converted_tensors(tiny_llama, low_bit):
     launch = plan(tiny_llama, {"low_bit": low_bit})
-    weights = CheckpointWeights(SafetensorsReader(launch.source.weight_files()))
+    weights = CheckpointWeights(launch.source.checkpoint())
     for matrix in launch.layout.matrices():
         assert sum(part.nbytes for part in weights.matrix(matrix).parts.values()) == matrix.bytes
 

@@ -4,12 +4,25 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
-from accel.models.parts import Argument, Constant, Glue, Matrix, Op, Piece, Stretch, Vector, View
+from accel.lowbit.formats import BLOCK_SIZE
+from accel.models.parts import (
+    Argument,
+    ColumnOrder,
+    Constant,
+    Glue,
+    Matrix,
+    Op,
+    Piece,
+    Stretch,
+    Vector,
+    View,
+)
 from accel.models.precision import Precision
 from accel.models.shard import Shard
 from accel.models.spec import ModelSpec
-from accel.spi import Format, LinearProblem, NormProblem, Problem
+from accel.spi import Format, GatherProblem, LinearProblem, NormProblem, Problem
 
 
 class Builder:
@@ -35,7 +48,8 @@ class Builder:
 
     def matrix(self, pieces: Sequence[Piece], format: Format, experts: int = 0) -> Matrix:
         asked = (self.precision.format_of(piece.module, self.spec.names) for piece in pieces)
-        self.unsuited += itertools.compress(pieces, (each != format for each in asked))
+        if format == self.precision.dense:
+            self.unsuited += itertools.compress(pieces, (each != format for each in asked))
         return Matrix(tuple(pieces), format, experts=experts)
 
     def linear(self, x: View, pieces: Sequence[Piece], out: View | str, bias: bool = False) -> View:
@@ -43,13 +57,33 @@ class Builder:
         if isinstance(out, str):
             out = View(out, sum(piece.height for piece in pieces))
         start = 0
-        for format, alike in itertools.groupby(pieces, self.format_of):
-            matrix = self.matrix(list(alike), format)
+        for (format, reordered), alike in itertools.groupby(pieces, self._product_of):
+            matrix, source = self.matrix(list(alike), format), x
+            if reordered:
+                matrix = replace(matrix, reordered_width=self._reordered_width(reordered))
+                source = View("gathered", matrix.columns)
+                gather = GatherProblem(
+                    dtype=self.dtype, in_features=x.width, out_features=source.width
+                )
+                self.add(gather, x, source, constants=[ColumnOrder(matrix)])
             biases = (Stretch(f"{p.module}.bias", p.shape[0], p.rows) for p in matrix.pieces)
             vector = Vector(tuple(biases)) if bias else None
-            self.product(x, matrix, out.columns(start, matrix.rows), vector)
+            self.product(source, matrix, out.columns(start, matrix.rows), vector)
             start += matrix.rows
         return out
+
+    def _product_of(self, piece: Piece) -> tuple[Format, Piece | None]:
+        """Equal for pieces that can share a product. One with reordered columns has its own."""
+        format, stored = self.format_of(piece), self.precision.stored(piece.module)
+        reordered = stored and stored.scattered_groups and stored.format == format.name
+        return format, piece if reordered else None
+
+    def _reordered_width(self, piece: Piece) -> int:
+        """Enough for a slice's part of each group, in whole blocks, however the parts fall."""
+        stored, whole = self.precision.stored(piece.module), piece.shape[1]
+        assert stored is not None
+        padding = -(-whole // stored.scattered_groups) * (BLOCK_SIZE - 1)
+        return min(whole, (len(piece.columns) + padding) // BLOCK_SIZE * BLOCK_SIZE)
 
     def product(
         self, x: View, matrix: Matrix, out: View, bias: Vector | None = None, groups: int = 1

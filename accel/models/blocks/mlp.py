@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from accel.lowbit.formats import SYM_INT8
 from accel.models.blocks.builder import Builder, span
 from accel.models.parts import EXPERT, Glue, Matrix, Piece, Stretch, Vector, View
 from accel.models.spec import Experts
@@ -26,7 +27,9 @@ def routed_mlp(build: Builder, experts: Experts, module: str, x: View, out: View
     choice = _route(build, experts, f"{module}.gate", x)
     gate_up, down = _pieces(build, f"{module}.experts.{EXPERT}", experts.inner)
     formats = {build.format_of(piece) for piece in (*gate_up, down)}
-    format = formats.pop() if len(formats) == 1 else build.precision.dense
+    # One op has one format. Where they differ, it is one that is finer than each.
+    dense = build.precision.dense
+    format = formats.pop() if len(formats) == 1 else dense if dense in formats else SYM_INT8
     problem = ExpertsProblem(
         dtype=build.dtype,
         format=format.name,

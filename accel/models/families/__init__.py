@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from accel.lowbit.checkpoints.schemes import recognise
 from accel.models.config import Config, invalid_config
 from accel.models.families import deepseek, falcon, gemma, llama, qwen
 from accel.models.spec import ModelSpec
@@ -39,14 +40,7 @@ FAMILIES: Mapping[str, Family] = {
 def describe(values: Mapping[str, Any]) -> ModelSpec:
     """The architecture that a config.json describes."""
     spec = _family(values).describe(Config(values))
-    if values.get("quantization_config"):
-        raise InputError(
-            Finding.error(
-                "checkpoint-format-unsupported",
-                "This checkpoint is already quantized, in a format that Accel does not read.",
-                "Use the 16-bit checkpoint with --low-bit.",
-            )
-        )
+    recognise(values)  # refuses a quantization that cannot be read
     _check(spec)
     return spec
 

@@ -1,0 +1,97 @@
+"""What every kind of checkpoint offers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from accel.spi import Finding, InputError, Weight
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Stored:
+    """How a module that is already quantized is held."""
+
+    #: The format that takes its values.
+    format: str
+    #: The stored type, where no format has its values exactly and so they are rounded again.
+    foreign: str | None = None
+    #: Not 0 where columns share scales in groups of this many that are not neighbours.
+    scattered_groups: int = 0
+
+
+@dataclass(frozen=True)
+class Reordered:
+    """A matrix whose columns are sorted by their groups, as GPTQ's act-order needs."""
+
+    weight: Weight
+    #: int32: the input column that each of the weight's columns meets.
+    order: Tensor
+    group_size: int
+
+
+class Storage(Protocol):
+    """What planning needs to know about a checkpoint."""
+
+    @property
+    def label(self) -> str:
+        """The kind of checkpoint, for messages."""
+
+    @property
+    def usual(self) -> Stored | None:
+        """How most of its matrices are held; None where they are floating-point."""
+
+    def stored(self, module: str) -> Stored | None: ...
+
+
+class Checkpoint(Storage, Protocol):
+    """Tensors by their names in transformers. A matrix is `module.weight`, however it is held."""
+
+    def require(self, shapes: Shapes) -> None:
+        """Refuse a checkpoint that lacks one of these tensors."""
+
+    def refuse_unused(self, used: Shapes, is_leftover: Callable[[str], bool]) -> None:
+        """Refuse tensors that would be left out."""
+
+    def tensor(self, name: str) -> Tensor:
+        """Floating-point values, which may be backed by the file until they are dropped."""
+
+    def matrix(self, module: str, rows: int, columns: int) -> Tensor | Weight | Reordered:
+        """A module's matrix as it is stored. It too may be backed by the file."""
+
+
+def unsupported(what: str) -> InputError:
+    message = f"This checkpoint is stored as {what}, which Accel does not read."
+    fix = "Use the 16-bit checkpoint with --low-bit, or one of the kinds in docs/low-bit.md."
+    return InputError(Finding.error("checkpoint-format-unsupported", message, fix))
+
+
+def damaged(path: Path, why: str) -> InputError:
+    message = f"{path} is cut short, damaged or unreadable."
+    fix = "Delete it, then download or copy it again. In a git clone, run `git lfs pull`."
+    return InputError(Finding.error("model-file-damaged", message, fix, cause=why))
+
+
+def mismatch(message: str) -> InputError:
+    fix = "Use the config.json that came with these weights."
+    return InputError(Finding.error("weights-mismatch-config", message, fix))
+
+
+def require_present(missing: list[str]) -> None:
+    if missing:
+        others = f" and {len(missing) - 1} other tensors" if len(missing) > 1 else ""
+        message = f"The checkpoint lacks {missing[0]}{others}."
+        fix = "Download or copy the model again."
+        raise InputError(Finding.error("weights-missing", message, fix))
+
+
+def require_shape(name: str, path: Path, shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
+    if shape != wanted:
+        raise mismatch(f"{name} in {path} is {list(shape)}; the config implies {list(wanted)}.")

@@ -1,0 +1,136 @@
+"""Reads safetensors files one tensor at a time."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from safetensors import SafetensorError, safe_open
+
+from accel.lowbit.checkpoints import base
+from accel.lowbit.checkpoints.base import Reordered, Shapes, Stored
+from accel.lowbit.checkpoints.schemes import Scheme
+from accel.lowbit.formats import FORMATS
+from accel.spi import Format, Weight
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+#: In a file's metadata, this and a tensor's name is the key of its checksum.
+CHECKSUM_PREFIX = "crc32:"
+_FLOAT_TYPES = ("F32", "F16", "BF16")
+#: Scales for 8-bit activations and caches. Activations keep 16 bits here, which is closer.
+_ACTIVATION_SCALES = (".input_scale", ".input_zero_point", ".k_scale", ".v_scale", ".kv_scale")
+
+
+class _Entry(NamedTuple):
+    path: Path
+    shape: tuple[int, ...]
+    dtype: str
+    checksum: str | None
+
+
+class SafetensorsCheckpoint:
+    """Making it reads every header, and so finds a cut file."""
+
+    def __init__(
+        self, files: Iterable[Path], scheme: Scheme, formats: Mapping[str, Format] = FORMATS
+    ) -> None:
+        self._scheme, self._formats = scheme, formats
+        self.label, self.usual = scheme.label, scheme.usual
+        self.entries: dict[str, _Entry] = {}
+        for path in files:
+            with _open(path, "numpy") as file:
+                metadata = file.metadata() or {}
+                for name in file.keys():  # noqa: SIM118 - the file is no dict
+                    entry, checksum = file.get_slice(name), metadata.get(CHECKSUM_PREFIX + name)
+                    shape = tuple(entry.get_shape())
+                    self.entries[name] = _Entry(path, shape, entry.get_dtype(), checksum)
+
+    def stored(self, module: str) -> Stored | None:
+        if self._scheme.listed is not None:
+            return self._scheme.stored(module)
+        marked = any(f"{module}.{marker}" in self.entries for marker in self._scheme.markers)
+        return self.usual if marked else None
+
+    def require(self, shapes: Shapes) -> None:
+        plain = {name: shape for name, shape in shapes.items() if not self._is_quantized(name)}
+        base.require_present([name for name in plain if name not in self.entries])
+        for name, wanted in plain.items():
+            entry = self.entries[name]
+            if entry.dtype not in _FLOAT_TYPES:
+                raise base.unsupported(f"{entry.dtype} ({name} in {entry.path})")
+            base.require_shape(name, entry.path, entry.shape, wanted)
+
+    def refuse_unused(self, used: Shapes, is_leftover: Callable[[str], bool]) -> None:
+        for name, entry in self.entries.items():
+            if name in used or is_leftover(name) or name.endswith(_ACTIVATION_SCALES):
+                continue
+            owners = (f"{name[:dot]}.weight" for dot, char in enumerate(name) if char == ".")
+            belongs = any(owner in used and self._is_quantized(owner) for owner in owners)
+            # AutoGPTQ gave every module a bias, of zeros where the model has none.
+            if not belongs or (name.endswith(".bias") and self.tensor(name).any()):
+                raise base.mismatch(f"{entry.path} holds {name}, which has no place in the model.")
+
+    def tensor(self, name: str) -> Tensor:
+        base.require_present([] if name in self.entries else [name])
+        entry = self.entries[name]
+        # Opened anew each time: a file that stayed mapped would keep all that was read resident.
+        with _open(entry.path, "pt") as file:
+            tensor: Tensor = file.get_tensor(name)
+        if entry.checksum is not None and checksum(tensor) != entry.checksum:
+            raise base.damaged(entry.path, f"{name} does not match its checksum")
+        return tensor
+
+    def matrix(self, module: str, rows: int, columns: int) -> Tensor | Weight | Reordered:
+        stored = self.stored(module)
+        if stored is None or self._scheme.decode is None:
+            return self.tensor(f"{module}.weight")
+        tensors = ModuleTensors(self, module, self._formats)
+        matrix: Tensor | Weight | Reordered = self._scheme.decode(tensors, stored, rows, columns)
+        return matrix
+
+    def _is_quantized(self, name: str) -> bool:
+        return name.endswith(".weight") and self.stored(name.removesuffix(".weight")) is not None
+
+
+class ModuleTensors(NamedTuple):
+    """The tensors of one module, under the endings of their names."""
+
+    checkpoint: SafetensorsCheckpoint
+    module: str
+    formats: Mapping[str, Format]
+
+    def has(self, ending: str) -> bool:
+        return f"{self.module}.{ending}" in self.checkpoint.entries
+
+    def read(self, ending: str, *shape: int | None, dtype: object = None) -> Tensor:
+        """A tensor of this shape, if one is given. None allows any size."""
+        name = f"{self.module}.{ending}"
+        tensor = self.checkpoint.tensor(name)
+        path, found = self.checkpoint.entries[name].path, tuple(tensor.shape)
+        if shape:
+            sizes = (*found, *(0,) * len(shape))
+            wanted = tuple(sizes[i] if size is None else size for i, size in enumerate(shape))
+            base.require_shape(name, path, found, wanted)
+        if dtype not in (None, tensor.dtype):
+            raise base.mismatch(f"{name} in {path} is {tensor.dtype}, not {dtype}.")
+        return tensor
+
+
+def checksum(tensor: Tensor) -> str:
+    import torch
+
+    return f"{zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy()):08x}"
+
+
+@contextmanager
+def _open(path: Path, framework: str) -> Iterator[Any]:
+    try:
+        with safe_open(path, framework=framework) as file:
+            yield file
+    except (SafetensorError, OSError) as error:
+        raise base.damaged(path, str(error)) from None
