@@ -20,7 +20,6 @@ from accel.spi import (
     LinearProblem,
     Problem,
     Replay,
-    Weight,
     run_calls,
 )
 
@@ -54,8 +53,10 @@ class Track:
         problem, where = self._problem, self._device.torch_device
         if isinstance(problem, LinearProblem):
             dtype, tokens = getattr(torch, problem.dtype), sum(query_lens)
-            row = torch.linspace(-1, 1, problem.in_features).to(dtype).to(where)
-            return row.repeat(tokens, 1), row.new_empty(tokens, problem.out_features)
+            row = torch.linspace(-1, 1, problem.groups * problem.in_features).to(dtype).to(where)
+            return row.repeat(tokens, 1), row.new_empty(
+                tokens, problem.groups * problem.out_features
+            )
         past_lens = [past_len] * len(query_lens)
         case = make_case(problem, query_lens, formats=self._formats, past_lens=past_lens)
         return tuple(_moved(value, where) for value in case.arguments.values())
@@ -97,13 +98,13 @@ def _weight_copies(
     row_bytes = format.bytes_for(1, problem.in_features)
     most_rows = max(1, min(_WEIGHT_BYTES // row_bytes, _MOST_ROWS) // _DISTINCT_ROWS)
     rows = min(problem.out_features, most_rows * _DISTINCT_ROWS)
-    few = dataclasses.replace(problem, out_features=min(rows, _DISTINCT_ROWS))
+    few = dataclasses.replace(problem, out_features=min(rows, _DISTINCT_ROWS), groups=1)
     sample, _ = make_case(few, (1,), formats=formats).constants
-    repeated = torch.arange(rows) % sample.rows
-    parts = {name: part[repeated] for name, part in sample.parts.items()}
+    whole = sample.take_rows(torch.arange(problem.groups * rows) % sample.rows)
     bias = torch.zeros(rows) if problem.bias else None
-    copies = min(-(-_WEIGHT_BYTES // (rows * row_bytes)), _MOST_COPIES)
-    constants = [(Weight(format, rows, problem.in_features, parts), bias) for _ in range(copies)]
+    copies = min(-(-_WEIGHT_BYTES // (whole.rows * row_bytes)), _MOST_COPIES)
+    # Each new `Weight` gets device memory of its own.
+    constants = [(whole.take_rows(slice(None)), bias) for _ in range(copies)]
     return dataclasses.replace(problem, out_features=rows), list(constants)
 
 

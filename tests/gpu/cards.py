@@ -1,14 +1,12 @@
 """NVIDIA cards as discovery describes them, with the strict device in place of the hardware."""
 
-from types import SimpleNamespace
-
 import torch
 
 from accel.kernels.cases import make_case
 from accel.kernels.check import check_case
-from accel.registry.plugins import Registry
-from accel.spi import API_VERSION, Backend, Device, Discovery, hookimpl
+from accel.spi import Backend, Device, Discovery
 from accel_cuda.kernels import kernels
+from tests import plugins
 from tests.support.strict_device import TORCH_DEVICE
 
 #: The shared memory that one program may have, in KiB, by architecture.
@@ -40,15 +38,7 @@ def registry_of(gpu, device, offered):
         context=gpu.context,
         replay=gpu.replay,
     )
-    plugin = SimpleNamespace(
-        ACCEL_API_VERSION=API_VERSION,
-        accel_backends=hookimpl(lambda: [backend]),
-        accel_kernels=hookimpl(lambda: offered),
-    )
-    registry = Registry()
-    registry.add_plugin("card", lambda: plugin)
-    assert not registry.findings
-    return registry
+    return plugins.registry_of(backends=[backend], kernels=offered)
 
 
 def faults(gpu, name, problem, query_lens, past_lens=None, device=None):
@@ -76,8 +66,17 @@ def _multiply_int4(x, packed, group, scales_and_zeros):
     return x @ ((codes.bfloat16() - 8) * scales + zeros).flatten(1).T
 
 
-#: CUDA's int4 ops, with the checks and the arithmetic of ATen's int4mm.cu.
-INT4_OPS = {
+def _multiply_fp8(left, right, left_scale, right_scale, bias=None, scale=None, out_dtype=None):
+    assert left.stride(1) == right.stride(0) == 1, "row-major times column-major"
+    assert left.shape[1] % 16 == right.shape[1] % 16 == 0
+    assert left.itemsize == right.itemsize == 1 and torch.float8_e4m3fn in (left.dtype, right.dtype)
+    assert left_scale.dtype == right_scale.dtype == torch.float32 and bias is scale is None
+    return (left.float() @ right.float() * left_scale.item() * right_scale.item()).to(out_dtype)
+
+
+#: CUDA's low-bit ops, with the checks and the arithmetic that ATen's source has for them.
+CUDA_OPS = {
+    torch.ops.aten._scaled_mm.default: _multiply_fp8,
     torch.ops.aten._convert_weight_to_int4pack.default: _convert_int4,
     torch.ops.aten._weight_int4pack_mm.default: _multiply_int4,
 }

@@ -1,12 +1,13 @@
 import pytest
 
+from tests.gpu.cards import CUDA_OPS
 from tests.support.interpreter import interpret_on
 from tests.support.strict_device import StrictDevice
 
 
 @pytest.fixture
 def gpu():
-    return StrictDevice()
+    return StrictDevice(ops=CUDA_OPS)
 
 
 @pytest.fixture

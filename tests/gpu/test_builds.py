@@ -7,20 +7,31 @@ import pytest
 
 from accel.kernels.triton import FORMATS
 from accel.spi import (
+    FP8_CACHE,
     ActivationProblem,
     AttentionProblem,
     EmbeddingProblem,
+    ExpertsProblem,
+    GatherProblem,
     LinearProblem,
     NormProblem,
     RotaryProblem,
+    RouteProblem,
 )
 from accel_cuda.kernels import tunings
 from tests.gpu.building import builds
 from tests.gpu.cards import SHARED_KIB, card
 
 WIDTH = 4096
-WITH_PRODUCTS = ("_matmul", "_attend")
+WITH_PRODUCTS = ("_matmul", "_attend", "_tile_products")
 DECODE, PROMPT = (1,), (40, 1)
+LATENT = {"heads": 128, "kv_heads": 1, "head_dim": 576, "latent_dim": 512}
+ATTENTION_SHAPES = {
+    "llama": {},
+    "gemma": {"heads": 16, "head_dim": 256, "window": 4096, "soft_cap": 50.0},
+    "falcon": {"heads": 71, "kv_heads": 1, "head_dim": 64, "cache_dtype": FP8_CACHE},
+    "deepseek": LATENT,
+}
 
 
 @pytest.fixture(scope="module")
@@ -53,13 +64,28 @@ def linear(dtype, format):
     return LinearProblem(dtype=dtype, format=format, in_features=WIDTH, out_features=128)
 
 
-def heads(dtype, head_dim=128):
-    shape = {"heads": 32, "kv_heads": 8, "head_dim": head_dim, "block_size": 32}
-    return {"dtype": dtype, "cache_dtype": dtype, **shape}
+def heads(dtype, **fields):
+    shape = {"heads": 32, "kv_heads": 8, "head_dim": 128, "block_size": 32}
+    return {"dtype": dtype, "cache_dtype": dtype, **shape, **fields}
 
 
-def attention(dtype, head_dim=128):
-    return AttentionProblem(**heads(dtype, head_dim), scale=0.1)
+def attention(dtype, **fields):
+    return AttentionProblem(**heads(dtype, **fields), scale=0.1)
+
+
+def experts(dtype, format):
+    return ExpertsProblem(dtype=dtype, format=format, experts=8, top_k=2, width=512, inner=512)
+
+
+def family_ops(dtype):
+    route = {"experts": 256, "top_k": 8, "groups": 8, "top_groups": 4}
+    return [
+        NormProblem(dtype=dtype, width=4544, eps=1e-5, centered=True),
+        ActivationProblem(dtype=dtype, width=WIDTH, function="gelu", gated=False),
+        GatherProblem(dtype=dtype, in_features=WIDTH, out_features=WIDTH),
+        RotaryProblem(**heads(dtype, **LATENT, cache_dtype=FP8_CACHE), unrotated=512),
+        RouteProblem(dtype=dtype, **route, normalize=True, sigmoid=True),
+    ]
 
 
 def small_ops(dtype):
@@ -73,14 +99,14 @@ def small_ops(dtype):
 
 @pytest.mark.parametrize(
     ("architecture", "format", "tokens"),
-    [(75, "sym_int4", 16), (86, "sym_int8", 200), (90, "sym_int4", 32)],
+    [(75, "fp8_e4m3", 16), (86, "sym_int8", 200), (90, "sym_int4", 32)],
 )
 def test_linear(build, architecture, format, tokens):
     built = build(architecture, linear(dtype_of(architecture), format), [(1,), (tokens,)])
     assert built[:2] == ["_matvec", "_matmul"]
 
 
-@pytest.mark.parametrize("architecture", [70, 90, 120])
+@pytest.mark.parametrize("architecture", [70, 90])
 def test_attention(build, architecture):
     built = build(architecture, attention(dtype_of(architecture)), [DECODE, PROMPT])
     assert built == ["_attend", "_merge", "_attend"]
@@ -90,6 +116,13 @@ def test_attention(build, architecture):
 def test_small_ops(build, architecture):
     for problem in small_ops(dtype_of(architecture)):
         assert len(build(architecture, problem, [(2,)])) == 1
+
+
+def test_what_other_families_need(build):
+    for problem in family_ops("bfloat16"):
+        assert len(build(80, problem, [(2,)])) == 1
+    built = build(90, experts("bfloat16", "bf16"), [(1,), (9,)])
+    assert {"_pair_products", "_list_pairs", "_tile_products", "_combine"} <= set(built)
 
 
 def test_no_new_batch_size_waits_for_the_compiler(build):
@@ -116,14 +149,18 @@ class TestEveryArchitecture:
         built = build(architecture, linear(dtype_of(architecture), format), steps)
         assert (built.count("_matvec"), built.count("_matmul")) == (1, len(tiles))
 
-    @pytest.mark.parametrize("head_dim", [128, 256])
-    def test_attention(self, build, architecture, head_dim):
-        built = build(architecture, attention(dtype_of(architecture), head_dim), [DECODE, PROMPT])
-        assert built == ["_attend", "_merge", "_attend"]
+    @pytest.mark.parametrize("shape", ATTENTION_SHAPES)
+    def test_attention(self, build, architecture, shape):
+        problem = attention(dtype_of(architecture), **ATTENTION_SHAPES[shape])
+        assert build(architecture, problem, [DECODE, PROMPT]) == ["_attend", "_merge", "_attend"]
+
+    def test_experts(self, build, architecture):
+        built = build(architecture, experts(dtype_of(architecture), "sym_int4"), [(1,), (200,)])
+        assert {"_pair_products", "_list_pairs", "_tile_products", "_combine"} <= set(built)
 
     def test_small_ops(self, build, architecture):
         dtype = dtype_of(architecture)
-        for problem in small_ops(dtype):
+        for problem in (*small_ops(dtype), *family_ops(dtype)):
             assert len(build(architecture, problem, [(2,)])) == 1
         assert build(architecture, linear(dtype, "sym_int4"), [(2,)], "triton-tiles") == ["_expand"]
 

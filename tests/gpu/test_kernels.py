@@ -9,48 +9,34 @@ from accel.kernels.cases import make_case
 from accel.kernels.check import check_case
 from accel.kernels.triton import FORMATS
 from accel.lowbit import formats
+from accel.lowbit.convert import quantize
 from accel.spi import (
     ActivationProblem,
     AttentionProblem,
     EmbeddingProblem,
-    LinearProblem,
     NormProblem,
     RotaryProblem,
     SampleProblem,
-    Weight,
 )
 from accel_cuda.kernels import kernels
-from tests.gpu.cards import INT4_OPS, card, cuda_kernel, faults
+from tests.gpu.cards import card, cuda_kernel, faults
+from tests.gpu.problems import ATTENTION, BOTH, linear, paged
 from tests.support.strict_device import TORCH_DEVICE
 
 pytestmark = pytest.mark.usefixtures("launches")
 
 DTYPES = ("float32", "float16", "bfloat16")
-BOTH = ("triton", "torch")
-ATTENTION = ("triton", "torch-sdpa")
-
-
-def linear(format="sym_int4", dtype="float16", columns=160, rows=21, bias=True):
-    return LinearProblem(
-        dtype=dtype, format=format, in_features=columns, out_features=rows, bias=bias
-    )
-
-
-def paged(kind, dtype="float16", heads=6, kv_heads=2, head_dim=24, block_size=16, cache=None):
-    shape = {"heads": heads, "kv_heads": kv_heads, "head_dim": head_dim, "block_size": block_size}
-    scale = {"scale": head_dim**-0.5} if kind is AttentionProblem else {}
-    return kind(dtype=dtype, cache_dtype=cache or dtype, **shape, **scale)
 
 
 def test_triton_reads_every_built_in_format():
     assert set(FORMATS) == set(formats.FORMATS)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [*DTYPES[::2], pytest.param("float16", marks=pytest.mark.full)])
 @pytest.mark.parametrize("format", FORMATS)
 def test_linear(gpu, format, dtype):
-    problem = linear(format, dtype, bias=dtype != "bfloat16")
-    gpu.ops.update(INT4_OPS)
+    columns = 384 if format == "fp8_block" else 160
+    problem = linear(format, dtype, columns, rows=7, bias=dtype != "bfloat16")
     names = [k.name for k in kernels() if k.op == "linear" and not k.refusals(problem, card())]
     assert "triton" in names and len(names) > 1
     for name in names:
@@ -67,13 +53,17 @@ def test_low_bit_products_lose_nothing_in_float32(gpu, format, tokens):
         assert check_case(cuda_kernel("linear", "triton"), problem, card(), case) == []
 
 
-@pytest.mark.parametrize("format", ["sym_int4", "sym_int8"])
+@pytest.mark.parametrize("format", [name for name in FORMATS if name not in formats.DENSE_DTYPES])
 def test_every_code_is_read_exactly_at_any_scale(gpu, format):
-    codes = torch.arange(256, dtype=torch.uint8).repeat(6, 1)
-    codes, columns = (codes, 512) if format == "sym_int4" else (codes.view(torch.int8), 256)
-    scales = torch.tensor([0, 6e-8, -1e-4, 0.3333, 2047, -65504]).half()
-    parts = {"codes": codes, "scales": scales[:, None].repeat(1, columns // 32)}
-    weight = Weight(formats.FORMATS[format], 6, columns, parts)
+    columns = 512 if format.endswith("4") else 256
+    weight = quantize(torch.randn(6, columns), formats.FORMATS[format])
+    codes = torch.arange(256, dtype=torch.uint8)
+    if format in formats.FP8_DTYPES:
+        codes *= codes.view(getattr(torch, formats.FP8_DTYPES[format])).float().isfinite()
+    weight.parts["codes"].view(torch.uint8)[:] = codes
+    if format != "fp8_block":
+        sizes = torch.tensor([0, 6e-8, -1e-4, 0.3333, 2047, -65504])
+        weight.parts["scales"].view(6, -1)[:] = sizes[:, None]
     problem = EmbeddingProblem(dtype="float32", format=format, vocab_size=6, width=columns)
     with gpu.context():
         out = torch.empty(6, columns, device=TORCH_DEVICE)
@@ -103,7 +93,6 @@ def test_a_long_prompt_spans_several_bands_of_tiles(gpu):
 
 @pytest.mark.parametrize("columns", [32, 64, 384])
 def test_torchs_int4_product_packs_any_width(gpu, columns):
-    gpu.ops.update(INT4_OPS)
     problem = linear(dtype="bfloat16", columns=columns, rows=24)
     assert faults(gpu, "torch-int4", problem, [3]) == []
 
@@ -111,7 +100,9 @@ def test_torchs_int4_product_packs_any_width(gpu, columns):
 @pytest.mark.parametrize("name", BOTH)
 @pytest.mark.parametrize("format", FORMATS)
 def test_embedding(gpu, name, format):
-    problem = EmbeddingProblem(dtype="bfloat16", format=format, vocab_size=50, width=544)
+    problem = EmbeddingProblem(
+        dtype="bfloat16", format=format, scale=2.5, vocab_size=150, width=640
+    )
     assert faults(gpu, name, problem, [11]) == []
 
 
@@ -212,7 +203,6 @@ def test_sdpa_gathers_a_bounded_number_of_keys(gpu, query_lens):
 
 
 def test_a_step_may_have_no_tokens(gpu):
-    gpu.ops.update(INT4_OPS)
     for problem in (
         linear(dtype="bfloat16", rows=8),
         EmbeddingProblem(dtype="float16", format="fp16", vocab_size=5, width=32),

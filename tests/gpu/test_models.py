@@ -9,7 +9,7 @@ import accel
 from accel.kernels import timing
 from accel.spi import Finding, LaunchError, Severity
 from accel_cuda.kernels import kernels
-from tests.gpu.cards import INT4_OPS, card, registry_of
+from tests.gpu.cards import card, registry_of
 from tests.tiny import assert_matches_transformers, load_oracle, oracle_logits, prompts, save_llama
 
 SMALL = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2}
@@ -63,7 +63,6 @@ def test_torchs_kernels_match_transformers_where_triton_cannot_launch(launches, 
 
 
 def test_low_bit_weights_need_no_triton(gpu, load, small_llama):
-    gpu.ops.update(INT4_OPS)
     native = [kernel for kernel in kernels() if kernel.name != "torch-tiles"]
     tiles = replace(next(k for k in kernels() if k.name == "torch-tiles"), layout=None)
     results = {}

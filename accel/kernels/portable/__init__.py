@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from accel.lowbit.formats import DENSE_DTYPES
 from accel.spi import Device, Kernel, LinearProblem, Reason, lazy
@@ -12,45 +13,44 @@ PRIORITY = 10
 #: The `Kernel.layout` of kernels that read weights in their portable form, and of attention.
 PORTABLE_LAYOUT = "portable"
 
-_TORCH_OPS = ("embedding", "norm", "activation", "rotary", "sample")
+#: What these kernels and Triton's implement, by op. A feature is added here once both do.
+FEATURES: Mapping[str, frozenset[str]] = {
+    "embedding": frozenset({"scale"}),
+    "linear": frozenset({"bias", "grouped"}),
+    "gather": frozenset(),
+    "norm": frozenset({"layer-norm", "grouped"}),
+    "activation": frozenset({"gelu", "gelu-tanh", "soft-cap", "ungated"}),
+    "route": frozenset({"sigmoid", "grouped"}),
+    "experts": frozenset(),
+    "rotary": frozenset({"partial", "latent", "fp8-cache"}),
+    "attention": frozenset({"window", "soft-cap", "latent", "fp8-cache"}),
+    "sample": frozenset(),
+}
 
 
 def portable_kernels(backend: str) -> list[Kernel]:
     """A kernel for every op and every format, with which a backend needs no other."""
-    linear = [
-        Kernel(
+
+    def kernel(name: str, op: str, target: str, **more: Any) -> Kernel:
+        return Kernel(
             name=name,
-            op="linear",
-            backend=backend,
-            bind=lazy(f"{__name__}.linear:bind_{name.removeprefix('torch-')}"),
-            objections=objections,
-            features=frozenset({"bias"}),
-            priority=PRIORITY,
-            capturable=True,
-            layout=PORTABLE_LAYOUT,
-        )
-        for name, objections in (("torch-dense", _not_dense), ("torch-tiles", nothing_to_expand))
-    ]
-    attention = Kernel(
-        name="torch-sdpa",
-        op="attention",
-        backend=backend,
-        bind=lazy(f"{__name__}.attention:bind_attention"),
-        priority=PRIORITY,
-        layout=PORTABLE_LAYOUT,
-    )
-    others = [
-        Kernel(
-            name="torch",
             op=op,
             backend=backend,
-            bind=lazy(f"{__name__}.ops:bind_{op}"),
+            bind=lazy(f"{__name__}.{target}"),
             priority=PRIORITY,
-            capturable=True,
+            **{"features": FEATURES[op], "capturable": True, **more},
         )
-        for op in _TORCH_OPS
+
+    raced = {"layout": PORTABLE_LAYOUT}
+    tiles = {"features": frozenset({"bias"}), "objections": nothing_to_expand, **raced}
+    small_ops = ("embedding", "gather", "norm", "activation", "route", "rotary", "sample")
+    return [
+        kernel("torch-dense", "linear", "linear:bind_dense", objections=_not_dense, **raced),
+        kernel("torch-tiles", "linear", "linear:bind_tiles", **tiles),
+        kernel("torch-sdpa", "attention", "attention:bind_attention", capturable=False, **raced),
+        kernel("torch", "experts", "experts:bind_experts"),
+        *(kernel("torch", op, f"ops:bind_{op}") for op in small_ops),
     ]
-    return [*linear, attention, *others]
 
 
 def _is_dense(problem: LinearProblem) -> bool:

@@ -26,7 +26,7 @@ def bind_attention(problem: AttentionProblem, device: Device) -> BoundOp:
     most_values = scratch_bytes(device) // DTYPE_BYTES["float32"]
 
     def attention(
-        query: Tensor, key_cache: Tensor, value_cache: Tensor, batch: Batch, out: Tensor
+        query: Tensor, key_cache: Tensor, value_cache: Tensor | None, batch: Batch, out: Tensor
     ) -> None:
         step = _Step(problem, most_values, key_cache, value_cache, batch)
         starts = batch.host_query_starts
@@ -47,12 +47,12 @@ class _Step:
         problem: AttentionProblem,
         most_values: int,
         key_cache: Tensor,
-        value_cache: Tensor,
+        value_cache: Tensor | None,
         batch: Batch,
     ) -> None:
         self.problem = problem
         self.most_values = most_values
-        self.caches = key_cache, value_cache
+        self.key_cache, self.value_cache = key_cache, value_cache
         self.batch = batch
 
     def runs(self) -> Iterator[slice]:
@@ -78,9 +78,12 @@ class _Step:
             out.zero_()
             return
         lengths = self.batch.context_lens[run].unsqueeze(1)
-        positions = torch.arange(longest, device=query.device).unsqueeze(0)
+        seen = min(longest, problem.window or longest)
+        positions = torch.arange(seen, device=query.device).unsqueeze(0)
+        if seen < longest:
+            positions = positions + (lengths - seen).clamp(min=0)
         visible = None
-        if min(host_lengths) < longest:
+        if min(host_lengths) < seen:
             visible = (positions < lengths)[:, None, None]
             # A mask does not hide the NaN of an unwritten slot, so the last written one repeats.
             positions = torch.minimum(positions, (lengths - 1).clamp(min=0))
@@ -89,9 +92,7 @@ class _Step:
         kv_heads = torch.arange(problem.kv_heads, device=query.device)
         for heads in spans(problem.kv_heads, self.most_values // (rows.numel() * problem.head_dim)):
             keys, values = self._gather(rows, kv_heads[heads], query.dtype)
-            result[:, heads] = scaled_dot_product_attention(
-                grouped[:, heads].contiguous(), keys, values, visible, scale=problem.scale
-            )
+            result[:, heads] = self._attend(grouped[:, heads].contiguous(), keys, values, visible)
         if not min(host_lengths):
             out.masked_fill_((lengths == 0).unsqueeze(2), 0.0)
 
@@ -107,16 +108,37 @@ class _Step:
         past = length - len(query)
         for tokens in spans(len(query), self.most_values // length):
             first, end = past + tokens.start, past + tokens.stop
+            start = max(0, first - problem.window + 1) if problem.window else 0
+            visible = None
             # SDPA's own causal mask puts the first query at the first key.
-            visible = positions[:end] <= positions[first:end, None] if first else None
-            values_a_head = end * max(end - first, problem.head_dim)
+            if first or problem.soft_cap or end > (problem.window or end):
+                ages = positions[first:end, None] - positions[start:end]
+                visible = (ages >= 0) & (ages < (problem.window or length))
+            values_a_head = (end - start) * max(end - first, problem.head_dim)
             for heads in spans(problem.heads, self.most_values // values_a_head):
-                keys, values = self._gather(rows[:, :end], kv_heads[heads], query.dtype)
+                keys, values = self._gather(rows[:, start:end], kv_heads[heads], query.dtype)
                 queries = query[tokens, heads].transpose(0, 1).unsqueeze(0)
-                result = scaled_dot_product_attention(
-                    queries, keys, values, visible, is_causal=not first, scale=problem.scale
-                )
+                result = self._attend(queries, keys, values, visible, causal=visible is None)
                 out[tokens, heads] = result[0].transpose(0, 1)
+
+    def _attend(
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        visible: Tensor | None,
+        causal: bool = False,
+    ) -> Tensor:
+        scale, cap = self.problem.scale, self.problem.soft_cap
+        if not cap:
+            return scaled_dot_product_attention(
+                queries, keys, values, visible, is_causal=causal, scale=scale
+            )
+        # SDPA cannot bend its scores.
+        scores = (queries.float() @ keys.float().mT).mul_(scale / cap).tanh_().mul_(cap)
+        if visible is not None:
+            scores.masked_fill_(~visible, -torch.inf)
+        return scores.softmax(-1) @ values.float()
 
     def _cache_rows(self, run: slice, positions: Tensor) -> Tensor:
         """Where `[sequences, keys]` positions of the first KV head are, among a cache's rows."""
@@ -124,7 +146,16 @@ class _Step:
         blocks = self.batch.block_tables[run].gather(1, positions // size).long()
         return blocks * (self.problem.kv_heads * size) + positions % size
 
-    def _gather(self, rows: Tensor, kv_heads: Tensor, dtype: torch.dtype) -> list[Tensor]:
-        """Keys and values, each `[sequences, heads, keys, head_dim]`."""
+    def _gather(self, rows: Tensor, kv_heads: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """Keys and values, each `[sequences, heads, keys, size]`."""
         index = rows.unsqueeze(1) + (kv_heads * self.problem.block_size).unsqueeze(1)
-        return [cache.flatten(0, 2)[index].to(dtype) for cache in self.caches]
+
+        def take(cache: Tensor) -> Tensor:
+            # Not every backend can index 8-bit floats.
+            plain = cache.view(torch.uint8) if cache.itemsize == 1 else cache
+            return plain.flatten(0, 2)[index].view(cache.dtype).to(dtype)
+
+        keys = take(self.key_cache)
+        if self.value_cache is None:
+            return keys, keys[..., -self.problem.latent_dim :].contiguous()
+        return keys, take(self.value_cache)

@@ -20,7 +20,12 @@ def bind_dense(
     def linear(x: Tensor, out: Tensor) -> None:
         _multiply(x, values, bias, out)
 
-    return linear
+    def grouped(x: Tensor, out: Tensor) -> None:
+        inputs, outputs = (each.unflatten(1, (problem.groups, -1)) for each in (x, out))
+        products = inputs.transpose(0, 1) @ values.unflatten(0, (problem.groups, -1)).mT
+        outputs.copy_(products.transpose(0, 1))
+
+    return grouped if problem.groups > 1 else linear
 
 
 @piecewise
@@ -28,11 +33,11 @@ def bind_tiles(
     problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | None
 ) -> BoundOp:
     """Runs any format, a plugin's too, through the format's own dequantizer."""
-    parts, dequantize = weight.parts_on(device.torch_device), weight.format.dequantize
+    parts, format = weight.parts_on(device.torch_device), weight.format
     dtype = getattr(torch, problem.dtype)
 
     def expand(rows: slice) -> Tensor:
-        return dequantize({name: part[rows] for name, part in parts.items()}).to(dtype)
+        return format.dequantize(format.take_rows(parts, rows)).to(dtype)
 
     return over_tiles(problem, device, expand, bias)
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from accel.kernels.portable.pieces import scratch_bytes, spans, split_weight
 from accel.kernels.reference import ops as reference
-from accel.kernels.reference.ops import bind_rotary
+from accel.kernels.reference.ops import bind_gather, bind_rotary, bind_route
 from accel.spi import (
     ActivationProblem,
     BoundOp,
@@ -22,7 +22,15 @@ from accel.spi import (
     Weight,
 )
 
-__all__ = ["bind_activation", "bind_embedding", "bind_norm", "bind_rotary", "bind_sample"]
+__all__ = [
+    "bind_activation",
+    "bind_embedding",
+    "bind_gather",
+    "bind_norm",
+    "bind_rotary",
+    "bind_route",
+    "bind_sample",
+]
 
 #: Sorting a row of logits also makes an int64 index for each.
 _SORT_INDEX_BYTES = 8
@@ -46,7 +54,11 @@ def bind_embedding(problem: EmbeddingProblem, device: Device, weight: Weight) ->
     return embedding
 
 
-def bind_norm(problem: NormProblem, device: Device, scale: Tensor) -> BoundOp:
+def bind_norm(
+    problem: NormProblem, device: Device, scale: Tensor, shift: Tensor | None = None
+) -> BoundOp:
+    if problem.features:
+        return reference.bind_norm(problem, device, scale, shift)
     scale = scale.to(device.torch_device)
 
     def norm(x: Tensor, addend: Tensor | None, out: Tensor) -> None:
@@ -58,6 +70,9 @@ def bind_norm(problem: NormProblem, device: Device, scale: Tensor) -> BoundOp:
 
 
 def bind_activation(problem: ActivationProblem, device: Device) -> BoundOp:
+    if problem.features:
+        return reference.bind_activation(problem, device)
+
     def activation(gate_up: Tensor, out: Tensor) -> None:
         gate, up = gate_up.split(problem.width, dim=-1)
         torch.mul(functional.silu(gate), up, out=out)

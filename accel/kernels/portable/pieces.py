@@ -25,6 +25,11 @@ def scratch_bytes(device: Device) -> int:
     return min(_SCRATCH_BYTES, device.max_allocation // 2)
 
 
+def fits(size: int, device: Device) -> bool:
+    """Whether the device can allocate that many bytes at once."""
+    return device.max_allocation is None or size < device.max_allocation
+
+
 def spans(length: int, step: int) -> Iterator[slice]:
     """Cut `range(length)` into slices of `step`, or of 1 where `step` is 0."""
     step = max(1, step)
@@ -38,21 +43,15 @@ def row_spans(rows: int, most: int) -> Iterator[slice]:
 
 def split_weight(weight: Weight, device: Device) -> list[tuple[slice, Weight]]:
     """The weight as pieces that are each smaller than the largest allocation, with their rows."""
-    limit = device.max_allocation
-    row_bytes = weight.format.bytes_for(1, weight.columns)
-    if limit is None or weight.rows * row_bytes < limit:
+    if device.max_allocation is None or fits(
+        weight.format.bytes_for(weight.rows, weight.columns), device
+    ):
         return [(slice(0, weight.rows), weight)]
-
-    def piece(rows: slice) -> Weight:
-        parts = {name: part[rows] for name, part in weight.parts.items()}
-        return Weight(weight.format, rows.stop - rows.start, weight.columns, parts)
-
+    most_rows = (device.max_allocation - 1) // weight.format.bytes_for(1, weight.columns)
     # Kept with the weight, so that two kernels get the same pieces and share their device memory.
     return weight.packed(
-        ("pieces", limit),
-        lambda _: [
-            (rows, piece(rows)) for rows in row_spans(weight.rows, (limit - 1) // row_bytes)
-        ],
+        ("pieces", most_rows),
+        lambda _: [(rows, weight.take_rows(rows)) for rows in row_spans(weight.rows, most_rows)],
     )
 
 
@@ -63,14 +62,16 @@ def piecewise(bind: LinearBinder) -> LinearBinder:
     def bind_pieces(
         problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | None
     ) -> BoundOp:
+        pieces = split_weight(weight, device)
+        # A grouped weight is a few matrices of one head's size, far below any device's limit.
+        if len(pieces) == 1 or problem.groups > 1:
+            return bind(problem, device, weight, bias)
         bound = []
-        for rows, piece in split_weight(weight, device):
+        for rows, piece in pieces:
             narrower = replace(problem, out_features=piece.rows)
             bound.append(
                 (rows, bind(narrower, device, piece, None if bias is None else bias[rows]))
             )
-        if len(bound) == 1:
-            return bound[0][1]
 
         def linear(x: Tensor, out: Tensor) -> None:
             for rows, op in bound:

@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from accel.kernels.portable import PORTABLE_LAYOUT, nothing_to_expand
+from accel.kernels.portable import FEATURES, PORTABLE_LAYOUT, nothing_to_expand
 from accel.kernels.triton.tunings import Tunings
-from accel.lowbit.formats import DENSE_DTYPES
+from accel.lowbit.formats import DENSE_DTYPES, FP8_DTYPES
+from accel.lowbit.formats import FORMATS as BUILT_IN_FORMATS
 from accel.spi import (
     AttentionProblem,
     BoundOp,
     Device,
     EmbeddingProblem,
+    ExpertsProblem,
     Kernel,
     LinearProblem,
     Problem,
     Reason,
     lazy,
 )
+from accel.spi.text import size_text
 
 __all__ = ["FORMATS", "PRIORITY", "Tunings", "triton_kernels"]
 
@@ -27,8 +30,9 @@ Objections = Callable[[Any, Device], Iterable[Reason]]
 #: Above torch's portable kernels.
 PRIORITY = 50
 #: The formats that have a reader in `readers.py`.
-FORMATS = ("sym_int4", "sym_int8", *DENSE_DTYPES)
+FORMATS = ("sym_int4", "asym_int4", "nf4", "sym_int8", *FP8_DTYPES, *DENSE_DTYPES)
 MAX_HEAD_DIM = 256
+MAX_LATENT_DIM = 512
 
 
 def triton_kernels(
@@ -56,28 +60,43 @@ def triton_kernels(
             objections=every_objection,
             priority=PRIORITY,
             capturable=True,
-            **more,
+            **{"features": FEATURES[op], **more},
         )
 
-    linear = {"features": frozenset({"bias"}), "layout": PORTABLE_LAYOUT}
+    raced = {"layout": PORTABLE_LAYOUT}
+    tiles = {"features": frozenset({"bias"}), **raced}
     return [
-        kernel("triton", "linear", "linear:bind_fused", _no_reader, **linear),
+        kernel("triton", "linear", "linear:bind_fused", _no_reader, **raced),
         kernel(
-            "triton-tiles", "linear", "lookup:bind_tiles", _no_reader, nothing_to_expand, **linear
+            "triton-tiles", "linear", "lookup:bind_tiles", _no_reader, nothing_to_expand, **tiles
         ),
         kernel("triton", "embedding", "lookup:bind_embedding", _no_reader),
-        kernel("triton", "attention", "attention:bind", _head_too_large, layout=PORTABLE_LAYOUT),
-        kernel("triton", "norm", "fused:bind_norm"),
-        kernel("triton", "activation", "fused:bind_activation"),
-        kernel("triton", "rotary", "fused:bind_rotary"),
+        kernel("triton", "attention", "attention:bind", _head_too_large, **raced),
+        kernel("triton", "rotary", "rotary:bind"),
+        kernel("triton", "route", "route:bind"),
+        kernel("triton", "experts", "experts:Experts", _no_reader, _experts_too_large),
+        *(kernel("triton", op, f"fused:bind_{op}") for op in ("norm", "activation", "gather")),
     ]
 
 
-def _no_reader(problem: LinearProblem | EmbeddingProblem, device: Device) -> Iterator[Reason]:
+def _no_reader(
+    problem: LinearProblem | EmbeddingProblem | ExpertsProblem, device: Device
+) -> Iterator[Reason]:
     if problem.format not in FORMATS:
         yield f"reads {', '.join(FORMATS)}, and the weights are {problem.format}"
 
 
 def _head_too_large(problem: AttentionProblem, device: Device) -> Iterator[Reason]:
-    if problem.head_dim > MAX_HEAD_DIM:
-        yield f"needs a head size of at most {MAX_HEAD_DIM}, and this is {problem.head_dim}"
+    if (size := problem.head_dim - problem.latent_dim) > MAX_HEAD_DIM:
+        yield f"needs a head size of at most {MAX_HEAD_DIM}, and this is {size}"
+    if problem.latent_dim > MAX_LATENT_DIM:
+        yield f"needs a latent size of at most {MAX_LATENT_DIM}, and this is {problem.latent_dim}"
+
+
+def _experts_too_large(problem: ExpertsProblem, device: Device) -> Iterator[Reason]:
+    if problem.format in FORMATS and device.max_allocation is not None:
+        rows = problem.experts * 2 * problem.inner
+        size = BUILT_IN_FORMATS[problem.format].bytes_for(rows, problem.width)
+        if size >= device.max_allocation:
+            limit = size_text(device.max_allocation)
+            yield f"needs one allocation of {size_text(size)}, and the limit is {limit}"

@@ -9,7 +9,6 @@ the shapes of the tensors alone, never from their contents, so a graph can hold 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,15 +16,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from accel.kernels.triton.common import MIN_DOT_SIZE, cdiv, dot, over, power_of_two, store
+from accel.kernels.triton.common import MIN_DOT_SIZE, cdiv, dot, over, power_of_two, soft_cap, store
+from accel.kernels.triton.fp8 import as_bits, from_e4m3
 from accel.kernels.triton.tunings import AttentionTile, Tunings
-from accel.spi import DTYPE_BYTES, AttentionProblem, Batch, BoundOp, Device
+from accel.spi import AttentionProblem, Batch, BoundOp, Device
 
 #: The bytes of one head for which tiles are tuned: 128 values of 16 bits.
 _TUNED_HEAD_BYTES = 256
 _MOST_SPLITS = 32
 #: Below any real score, yet finite, so that a row which has seen no key makes no NaN.
 _NO_SCORE = tl.constexpr(-1e30)
+_LOG2_E = tl.constexpr(math.log2(math.e))
 _METADATA = ["query_starts", "context_lens", "block_tables"]
 
 
@@ -43,7 +44,8 @@ def _find_sequence(
 
 
 @triton.jit(
-    do_not_specialize=["sequence_count", "table_width"], do_not_specialize_on_alignment=_METADATA
+    do_not_specialize=["sequence_count", "table_width", "window"],
+    do_not_specialize_on_alignment=_METADATA,
 )
 def _attend(
     query: tl.tensor,
@@ -58,11 +60,15 @@ def _attend(
     table_width: tl.int32,
     query_stride: tl.int32,
     out_stride: tl.int32,
-    LOG2_SCALE: tl.constexpr,
+    window: tl.tensor,
+    cap: tl.tensor,
+    SCALE: tl.constexpr,
     KV_HEADS: tl.constexpr,
     GROUP: tl.constexpr,
     HEAD_DIM: tl.constexpr,
+    VALUE_DIM: tl.constexpr,
     PADDED_DIM: tl.constexpr,
+    PADDED_LEAD: tl.constexpr,
     BLOCK_SIZE: tl.constexpr,
     DECODE: tl.constexpr,
     QUERIES: tl.constexpr,
@@ -72,7 +78,8 @@ def _attend(
 ) -> None:
     """A tile has `QUERIES` rows, of which `TOKENS * HEADS` are used.
 
-    With `log_sums`, each split of the keys has a row of its own in that and in `out`.
+    With `log_sums`, each split of the keys has a row of its own in that and in `out`. Without a
+    `value_cache`, a key is a lead followed by its value, and the two are scored apart.
     """
     split, splits = tl.program_id(2), tl.num_programs(2)
     if DECODE:
@@ -98,31 +105,52 @@ def _attend(
     members = tl.program_id(1) % GROUP_TILES * HEADS + rows % HEADS
     heads = kv_head * GROUP + members
     used = (rows < TOKENS * HEADS) & (tokens < query_len) & (members < GROUP)
-    dims = tl.arange(0, PADDED_DIM)[None, :]
-    inside = used[:, None] & (dims < HEAD_DIM)
+    LEAD: tl.constexpr = HEAD_DIM - VALUE_DIM
+    dims, lead_dims = tl.arange(0, PADDED_DIM)[None, :], tl.arange(0, PADDED_LEAD)[None, :]
+    inside = used[:, None] & (dims < VALUE_DIM)
     query_rows = (query_start + tokens).to(tl.int64)
-    query_cells = (query_rows * query_stride + heads * HEAD_DIM)[:, None] + dims
-    queries = tl.load(query + query_cells, mask=inside, other=0.0)
+    own = query + (query_rows * query_stride + heads * HEAD_DIM)[:, None]
+    queries = tl.load(own + LEAD + dims, mask=inside, other=0.0)
+    if LEAD > 0:
+        query_leads = tl.load(own + lead_dims, mask=used[:, None] & (lead_dims < LEAD), other=0.0)
 
-    key_count = tl.minimum(past_len + first_token + TOKENS, context_len)
-    turns = tl.cdiv(tl.cdiv(key_count, KEYS), splits)
+    first_key = 0 if window is None else tl.maximum(past_len + first_token - window + 1, 0)
+    end_key = tl.minimum(past_len + first_token + TOKENS, context_len)
+    end_turn = tl.cdiv(end_key, KEYS)
+    turns = tl.cdiv(end_turn - first_key // KEYS, splits)
+    first_turn = first_key // KEYS + split * turns
     table = block_tables + sequence.to(tl.int64) * table_width
     best = tl.full((QUERIES,), _NO_SCORE, tl.float32)
     total = tl.zeros((QUERIES,), tl.float32)
     result = tl.zeros((QUERIES, PADDED_DIM), tl.float32)
-    for turn in range(split * turns, tl.minimum((split + 1) * turns, tl.cdiv(key_count, KEYS))):
+    for turn in range(first_turn, tl.minimum(first_turn + turns, end_turn)):
         positions = turn * KEYS + tl.arange(0, KEYS)
-        written = positions < key_count
-        blocks = tl.load(table + positions // BLOCK_SIZE, mask=written, other=0).to(tl.int64)
+        # No other slot is read: a weight of 0 would not hide the NaN of an unwritten one.
+        wanted = positions < end_key
+        if window is not None:
+            wanted &= positions >= first_key
+        blocks = tl.load(table + positions // BLOCK_SIZE, mask=wanted, other=0).to(tl.int64)
         cache_rows = (blocks * KV_HEADS + kv_head) * BLOCK_SIZE + positions % BLOCK_SIZE
-        cells = cache_rows[:, None] * HEAD_DIM + dims
-        # Unwritten slots are never read: a weight of 0 would not hide their NaN.
-        readable = written[:, None] & (dims < HEAD_DIM)
-        keys = _cached(key_cache + cells, readable, queries.dtype)
-        values = _cached(value_cache + cells, readable, queries.dtype)
+        cells = cache_rows[:, None] * HEAD_DIM
+        readable = wanted[:, None] & (dims < VALUE_DIM)
+        keys = _cached(key_cache + cells + LEAD + dims, readable, queries.dtype)
+        values = keys
+        if value_cache is not None:
+            values = _cached(value_cache + cells + dims, readable, queries.dtype)
 
-        scores = dot(queries, tl.trans(keys), tl.zeros((QUERIES, KEYS), tl.float32)) * LOG2_SCALE
-        scores = tl.where(positions[None, :] <= past_len + tokens[:, None], scores, -float("inf"))
+        scores = dot(queries, tl.trans(keys), tl.zeros((QUERIES, KEYS), tl.float32))
+        if LEAD > 0:
+            is_lead = wanted[:, None] & (lead_dims < LEAD)
+            leads = _cached(key_cache + cells + lead_dims, is_lead, queries.dtype)
+            scores = dot(query_leads, tl.trans(leads), scores)
+        if cap is None:
+            scores *= SCALE * _LOG2_E
+        else:
+            scores = soft_cap(scores * SCALE, cap) * _LOG2_E
+        visible = positions[None, :] <= past_len + tokens[:, None]
+        if window is not None:
+            visible &= positions[None, :] > past_len + tokens[:, None] - window
+        scores = tl.where(visible, scores, -float("inf"))
         new_best = tl.maximum(best, tl.max(scores, axis=1))
         weights = tl.exp2(scores - new_best[:, None])
         fade = tl.exp2(best - new_best)
@@ -133,7 +161,7 @@ def _attend(
     # The best key weighs 1, so this changes only a row without keys, which gets zeros.
     total = tl.maximum(total, 1.0)
     out_rows = query_rows * splits + split
-    out_cells = (out_rows * out_stride + heads * HEAD_DIM)[:, None] + dims
+    out_cells = (out_rows * out_stride + heads * VALUE_DIM)[:, None] + dims
     store(out + out_cells, result * (1.0 / total)[:, None], inside)
     if log_sums is not None:
         tl.store(log_sums + out_rows * (KV_HEADS * GROUP) + heads, best + tl.log2(total), mask=used)
@@ -141,8 +169,10 @@ def _attend(
 
 @triton.jit
 def _cached(pointers: tl.tensor, readable: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    entries = tl.load(pointers, mask=readable, other=0.0)
-    if entries.dtype != DTYPE:
+    entries = tl.load(pointers, mask=readable, other=0)
+    if entries.dtype == tl.uint8:
+        entries = from_e4m3(entries).to(DTYPE)
+    elif entries.dtype != DTYPE:
         entries = entries.to(tl.float32).to(DTYPE)
     return entries
 
@@ -154,7 +184,7 @@ def _merge(
     out: tl.tensor,
     splits: tl.int32,
     out_stride: tl.int32,
-    HEAD_DIM: tl.constexpr,
+    VALUE_DIM: tl.constexpr,
     PADDED_DIM: tl.constexpr,
     MOST_SPLITS: tl.constexpr,
 ) -> None:
@@ -163,11 +193,11 @@ def _merge(
     dims = tl.arange(0, PADDED_DIM)
     rows = (token * splits + each) * tl.num_programs(1) + head
     sizes = tl.load(log_sums + rows, mask=each < splits, other=-float("inf"))
-    inside = (each < splits)[:, None] & (dims < HEAD_DIM)[None, :]
-    results = tl.load(partials + rows[:, None] * HEAD_DIM + dims[None, :], mask=inside, other=0.0)
+    inside = (each < splits)[:, None] & (dims < VALUE_DIM)[None, :]
+    results = tl.load(partials + rows[:, None] * VALUE_DIM + dims[None, :], mask=inside, other=0.0)
     weights = tl.exp2(sizes - tl.max(sizes))
     merged = tl.sum(results * weights[:, None], axis=0) / tl.sum(weights)
-    store(out + token * out_stride + head * HEAD_DIM + dims, merged, dims < HEAD_DIM)
+    store(out + token * out_stride + head * VALUE_DIM + dims, merged, dims < VALUE_DIM)
 
 
 def bind(tunings: Tunings, problem: AttentionProblem, device: Device) -> BoundOp:
@@ -175,7 +205,7 @@ def bind(tunings: Tunings, problem: AttentionProblem, device: Device) -> BoundOp
     prefill = _constants(problem, tunings.prefill, decodes=False)
 
     def attention(
-        query: Tensor, key_cache: Tensor, value_cache: Tensor, batch: Batch, out: Tensor
+        query: Tensor, key_cache: Tensor, value_cache: Tensor | None, batch: Batch, out: Tensor
     ) -> None:
         tokens, (sequences, table_width) = len(query), batch.block_tables.shape
         if not tokens:
@@ -183,7 +213,8 @@ def bind(tunings: Tunings, problem: AttentionProblem, device: Device) -> BoundOp
         constants = decode if tokens == sequences else prefill
         head_tiles = problem.kv_heads * cdiv(constants["GROUP"], constants["HEADS"])
         if constants is decode:
-            turns = cdiv(table_width * problem.block_size, constants["KEYS"])
+            room = table_width * problem.block_size
+            turns = cdiv(min(room, problem.window or room), constants["KEYS"])
             tiles = sequences
             splits = max(1, min(tunings.programs // (tiles * head_tiles), turns, _MOST_SPLITS))
         else:
@@ -194,8 +225,8 @@ def bind(tunings: Tunings, problem: AttentionProblem, device: Device) -> BoundOp
             log_sums = target.new_empty(target.shape[:2])
         over(_attend, tiles, head_tiles, splits)(
             query,
-            key_cache,
-            value_cache,
+            as_bits(key_cache),
+            as_bits(value_cache),
             batch.query_starts,
             batch.context_lens,
             batch.block_tables,
@@ -214,7 +245,7 @@ def bind(tunings: Tunings, problem: AttentionProblem, device: Device) -> BoundOp
                 out,
                 splits,
                 out.stride(0),
-                HEAD_DIM=problem.head_dim,
+                VALUE_DIM=problem.value_dim,
                 PADDED_DIM=constants["PADDED_DIM"],
                 MOST_SPLITS=_MOST_SPLITS,
             )
@@ -223,25 +254,32 @@ def bind(tunings: Tunings, problem: AttentionProblem, device: Device) -> BoundOp
 
 
 def _constants(problem: AttentionProblem, tile: AttentionTile, decodes: bool) -> dict[str, Any]:
-    padded_dim = max(MIN_DOT_SIZE, power_of_two(problem.head_dim))
-    value_bytes = max(DTYPE_BYTES[problem.dtype], DTYPE_BYTES[problem.cache_dtype])
-    excess = cdiv(padded_dim * value_bytes, _TUNED_HEAD_BYTES)
-    queries, keys = (max(MIN_DOT_SIZE, size // excess) for size in (tile.queries, tile.keys))
-    tile = replace(tile, queries=queries, keys=keys)
-    group = problem.heads // problem.kv_heads
-    heads = min(group, tile.queries)
+    def padded(size: int) -> int:
+        return power_of_two(max(MIN_DOT_SIZE, size))
+
+    value_bytes = max(
+        getattr(torch, name).itemsize for name in (problem.dtype, problem.cache_dtype)
+    )
+    excess = cdiv(padded(problem.value_dim) * value_bytes, _TUNED_HEAD_BYTES)
+    queries, group = padded(tile.queries // excess), problem.heads // problem.kv_heads
+    heads = min(group, queries)
     return {
-        "LOG2_SCALE": problem.scale * math.log2(math.e),
+        # The self-test changes these two, so as constants they would be compiled twice.
+        "window": problem.window or None,
+        "cap": float(problem.soft_cap) if problem.soft_cap else None,
+        "SCALE": problem.scale,
         "KV_HEADS": problem.kv_heads,
         "GROUP": group,
         "HEAD_DIM": problem.head_dim,
-        "PADDED_DIM": padded_dim,
+        "VALUE_DIM": problem.value_dim,
+        "PADDED_DIM": padded(problem.value_dim),
+        "PADDED_LEAD": padded(problem.head_dim - problem.value_dim),
         "BLOCK_SIZE": problem.block_size,
         "DECODE": decodes,
-        "QUERIES": tile.queries,
-        "TOKENS": 1 if decodes else tile.queries // heads,
+        "QUERIES": queries,
+        "TOKENS": 1 if decodes else queries // heads,
         "HEADS": heads,
-        "KEYS": tile.keys,
+        "KEYS": padded(tile.keys // excess),
         "num_warps": tile.warps,
         "num_stages": tile.stages,
     }

@@ -16,6 +16,7 @@ import triton.language as tl
 #: `tl.dot` takes nothing narrower.
 MIN_DOT_SIZE = 16
 
+_SERIES_REACH = tl.constexpr(0.125)
 _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
@@ -32,6 +33,15 @@ def dot(left: tl.tensor, right: tl.tensor, total: tl.tensor) -> tl.tensor:
 @triton.jit
 def store(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
     tl.store(pointers, values.to(pointers.dtype.element_ty), mask=mask)
+
+
+@triton.jit
+def soft_cap(values: tl.tensor, cap: tl.tensor) -> tl.tensor:
+    """`cap * tanh(values / cap)`. Triton has no tanh that every backend shares."""
+    x = values / cap
+    # Near 0 the subtraction would cancel, so tanh's series stands in.
+    near = x * (1.0 - x * x * (1.0 / 3.0 - x * x * (2.0 / 15.0)))
+    return cap * tl.where(tl.abs(x) < _SERIES_REACH, near, 2.0 * tl.sigmoid(2.0 * x) - 1.0)
 
 
 def over(kernel: triton.JITFunction, *grid: int) -> Callable[..., object]:

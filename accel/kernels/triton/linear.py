@@ -1,4 +1,4 @@
-"""Matrix products that unpack the weights in registers."""
+"""The linear op: a matrix-vector path, split columns for small batches, and plain tiles."""
 
 from __future__ import annotations
 
@@ -10,14 +10,11 @@ import triton.language as tl
 from torch import Tensor
 
 from accel.kernels.portable.pieces import piecewise, scratch_bytes
-from accel.kernels.triton.common import cdiv, dot, over, power_of_two, store
-from accel.kernels.triton.readers import read_tile, stored
+from accel.kernels.triton.common import cdiv, over, store
+from accel.kernels.triton.products import Stored, times_matrix, times_vector
 from accel.kernels.triton.tunings import Tunings
-from accel.lowbit.formats import BLOCK_SIZE
 from accel.spi import DTYPE_BYTES, BoundOp, Device, LinearProblem, Weight
 
-#: A matrix product reads at most this much of a row in a turn, which bounds its shared memory.
-_MATMUL_ROW_BYTES = 128
 #: A split has at least this many turns, or its pipeline would never fill.
 _LEAST_TURNS = 4
 _MOST_SPLITS = 8
@@ -40,21 +37,13 @@ def _matvec(
     STAGES: tl.constexpr,
 ) -> None:
     """One token. Memory sets its speed, so it uses no tensor cores and many small programs."""
+    group = tl.program_id(1)
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
-    read_rows = tl.minimum(rows, row_count - 1).to(tl.int64)
-    # A thread holds a run of neighbouring columns, so threads exchange nothing until the end.
-    RUNS: tl.constexpr = min(DEPTH // 8, 64)
-    totals = tl.zeros((ROWS, RUNS), tl.float32)
-    for first in tl.range(0, COLUMNS, DEPTH, num_stages=STAGES):
-        columns = first + tl.arange(0, DEPTH)
-        inputs = tl.load(x + columns, mask=columns < COLUMNS, other=0.0)
-        weights = read_tile(parts, read_rows, first, FORMAT, COLUMNS, DEPTH, tl.num_programs(1))
-        products = weights.to(tl.float32) * inputs[None, :].to(tl.float32)
-        totals += tl.sum(tl.reshape(products, (ROWS, RUNS, DEPTH // RUNS)), axis=2)
-    result = tl.sum(totals, axis=1)
+    read_rows = (group * row_count + tl.minimum(rows, row_count - 1)).to(tl.int64)
+    result = times_vector(parts, read_rows, x + group * COLUMNS, FORMAT, COLUMNS, DEPTH, STAGES)
     if bias is not None:
         result += tl.load(bias + read_rows)
-    store(out + rows, result, rows < row_count)
+    store(out + group * row_count + rows, result, rows < row_count)
 
 
 @triton.jit(do_not_specialize=["token_count", "turns"])
@@ -75,29 +64,20 @@ def _matmul(
     DEPTH: tl.constexpr,
 ) -> None:
     """Split `s` sums `turns` tiles of columns into `out[s]`, of `[splits, tokens, rows]`."""
-    program, split = tl.program_id(0), tl.program_id(1)
+    program, split, group = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     band_programs = _TOKEN_TILES_TOGETHER * tl.cdiv(row_count, ROWS)
     band_start = program // band_programs * _TOKEN_TILES_TOGETHER
     band_height = tl.minimum(tl.cdiv(token_count, TOKENS) - band_start, _TOKEN_TILES_TOGETHER)
     place = program % band_programs
     tokens = (band_start + place % band_height) * TOKENS + tl.arange(0, TOKENS)
     rows = place // band_height * ROWS + tl.arange(0, ROWS)
-    read_rows = tl.minimum(rows, row_count - 1).to(tl.int64)
-    x_rows = x + tl.minimum(tokens, token_count - 1).to(tl.int64) * x_stride
-
-    # The weights are the left operand. That is the one which Hopper's tensor cores take from
-    # registers, and the one that needs 64 rows, which a small batch does not have.
-    total = tl.zeros((ROWS, TOKENS), tl.float32)
-    for turn in range(split * turns, tl.minimum((split + 1) * turns, tl.cdiv(COLUMNS, DEPTH))):
-        columns = turn * DEPTH + tl.arange(0, DEPTH)
-        inputs = tl.load(x_rows[None, :] + columns[:, None], columns[:, None] < COLUMNS, other=0.0)
-        weights = read_tile(parts, read_rows, turn * DEPTH, FORMAT, COLUMNS, DEPTH)
-        if weights.dtype != inputs.dtype:
-            weights = weights.to(tl.float32).to(inputs.dtype)
-        total = dot(weights, inputs, total)
+    read_rows = (group * row_count + tl.minimum(rows, row_count - 1)).to(tl.int64)
+    x_rows = x + tl.minimum(tokens, token_count - 1).to(tl.int64) * x_stride + group * COLUMNS
+    end_turn = tl.minimum((split + 1) * turns, tl.cdiv(COLUMNS, DEPTH))
+    total = times_matrix(parts, read_rows, x_rows, split * turns, end_turn, FORMAT, COLUMNS, DEPTH)
     if bias is not None:
         total += tl.load(bias + read_rows)[:, None]
-    out_rows = out + (split * token_count + tokens).to(tl.int64) * out_stride
+    out_rows = out + (split * token_count + tokens).to(tl.int64) * out_stride + group * row_count
     inside = (rows[:, None] < row_count) & (tokens[None, :] < token_count)
     store(out_rows[None, :] + rows[:, None], total, inside)
 
@@ -144,57 +124,39 @@ class _Fused:
         bias: Tensor | None,
     ) -> None:
         self._tunings = tunings
-        self._rows, self._columns = problem.out_features, problem.in_features
-        self._parts, self._bits = stored(weight, device)
+        self._rows, self._groups = problem.out_features, problem.groups
+        self._weight = Stored(weight, device)
         self._bias = None if bias is None else bias.to(device.torch_device)
-        self._weight_constants = {"FORMAT": problem.format, "COLUMNS": problem.in_features}
         self._most_partials = scratch_bytes(device) // DTYPE_BYTES["float32"]
 
     def __call__(self, x: Tensor, out: Tensor) -> None:
         if len(x) == 1:
-            self._one_token(x, out)
+            tile, weight = self._tunings.matvec, self._weight
+            over(_matvec, cdiv(self._rows, tile.rows), self._groups)(
+                x, weight.parts, self._bias, out, self._rows, **weight.matvec_constants(tile)
+            )
         elif len(x):
             self._many_tokens(x, out)
 
-    def _depth(self, row_bytes: int) -> int:
-        """The columns in that many bytes, but never far more than the weight has."""
-        return max(BLOCK_SIZE, min(8 * row_bytes // self._bits, power_of_two(self._columns)))
-
-    def _one_token(self, x: Tensor, out: Tensor) -> None:
-        tile = self._tunings.matvec
-        over(_matvec, cdiv(self._rows, tile.rows))(
-            x,
-            self._parts,
-            self._bias,
-            out,
-            self._rows,
-            ROWS=tile.rows,
-            DEPTH=self._depth(tile.row_bytes),
-            STAGES=tile.stages,
-            num_warps=tile.warps,
-            **self._weight_constants,
-        )
-
     def _many_tokens(self, x: Tensor, out: Tensor) -> None:
-        tokens, tiles = len(x), self._tunings.matmul
-        tile = next((tile for tile in tiles if tokens <= tile.tokens), tiles[-1])
-        depth = min(tile.depth, self._depth(_MATMUL_ROW_BYTES))
+        tokens, width = out.shape
+        tile = self._tunings.matmul_for(tokens)
+        constants = self._weight.matmul_constants(tile)
         programs = cdiv(tokens, tile.tokens) * cdiv(self._rows, tile.rows)
-        all_turns = cdiv(self._columns, depth)
+        all_turns = cdiv(self._weight.columns, constants["DEPTH"])
         wanted = min(
-            cdiv(self._tunings.programs, programs) if tile is not tiles[-1] else 1,
+            cdiv(self._tunings.programs, programs * self._groups),
             all_turns // _LEAST_TURNS,
             self._most_partials // out.numel(),
-            _MOST_SPLITS,
+            # The largest tile serves every long prompt, so it has just one form to compile.
+            1 if tile is self._tunings.matmul[-1] else _MOST_SPLITS,
         )
         turns = cdiv(all_turns, max(1, wanted))
         splits = cdiv(all_turns, turns)
-        target = (
-            out.new_empty(splits * tokens, self._rows, dtype=torch.float32) if splits > 1 else out
-        )
-        over(_matmul, programs, splits)(
+        target = out.new_empty(splits * tokens, width, dtype=torch.float32) if splits > 1 else out
+        over(_matmul, programs, splits, self._groups)(
             x,
-            self._parts,
+            self._weight.parts,
             None if splits > 1 else self._bias,
             target,
             tokens,
@@ -202,21 +164,9 @@ class _Fused:
             self._rows,
             x.stride(0),
             target.stride(0),
-            TOKENS=tile.tokens,
-            ROWS=tile.rows,
-            DEPTH=depth,
-            num_warps=tile.warps,
-            num_stages=tile.stages,
-            **self._weight_constants,
+            **constants,
         )
         if splits > 1:
-            over(_sum_splits, tokens, cdiv(self._rows, _SUM_WIDTH))(
-                target,
-                self._bias,
-                out,
-                splits,
-                self._rows,
-                out.stride(0),
-                MOST_SPLITS=_MOST_SPLITS,
-                WIDTH=_SUM_WIDTH,
+            over(_sum_splits, tokens, cdiv(width, _SUM_WIDTH))(
+                target, self._bias, out, splits, width, out.stride(0), _MOST_SPLITS, _SUM_WIDTH
             )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import torch
 import triton
 import triton.language as tl
@@ -12,7 +10,8 @@ from torch import Tensor
 from accel.kernels.portable.linear import over_tiles
 from accel.kernels.portable.pieces import piecewise, split_weight
 from accel.kernels.triton.common import cdiv, over, store
-from accel.kernels.triton.readers import read_tile, stored
+from accel.kernels.triton.products import Stored
+from accel.kernels.triton.readers import read_tile
 from accel.kernels.triton.tunings import Tunings
 from accel.spi import BoundOp, Device, EmbeddingProblem, LinearProblem, Weight
 
@@ -31,6 +30,7 @@ def _expand(
     shift: tl.int32,
     row_count: tl.int32,
     out_stride: tl.int32,
+    SCALE: tl.constexpr,
     FORMAT: tl.constexpr,
     COLUMNS: tl.constexpr,
     ROWS: tl.constexpr,
@@ -44,42 +44,35 @@ def _expand(
     tile = read_tile(parts, tl.where(found, rows, 0).to(tl.int64), first, FORMAT, COLUMNS, DEPTH)
     columns = first + tl.arange(0, DEPTH)[None, :]
     out_rows = out + places.to(tl.int64)[:, None] * out_stride
-    store(out_rows + columns, tile.to(tl.float32), found[:, None] & (columns < COLUMNS))
+    store(out_rows + columns, tile.to(tl.float32) * SCALE, found[:, None] & (columns < COLUMNS))
 
 
-def _expander(weight: Weight, device: Device) -> Callable[[Tensor | None, int, Tensor], None]:
-    # The weight itself holds the host's copy, so the function must not keep it alive.
-    parts, format = stored(weight, device).parts, weight.format.name
-    rows, columns = weight.rows, weight.columns
-
-    def expand(ids: Tensor | None, shift: int, out: Tensor) -> None:
-        over(_expand, cdiv(len(out), _ROWS), cdiv(columns, _DEPTH))(
-            ids,
-            parts,
-            out,
-            len(out),
-            shift,
-            rows,
-            out.stride(0),
-            FORMAT=format,
-            COLUMNS=columns,
-            ROWS=_ROWS,
-            DEPTH=_DEPTH,
-        )
-
-    return expand
+def _expand_rows(
+    weight: Stored, ids: Tensor | None, shift: int, out: Tensor, scale: float = 1.0
+) -> None:
+    over(_expand, cdiv(len(out), _ROWS), cdiv(weight.columns, _DEPTH))(
+        ids,
+        weight.parts,
+        out,
+        len(out),
+        shift,
+        weight.rows,
+        out.stride(0),
+        SCALE=scale,
+        ROWS=_ROWS,
+        DEPTH=_DEPTH,
+        **weight.constants,
+    )
 
 
 def bind_embedding(
     tunings: Tunings, problem: EmbeddingProblem, device: Device, weight: Weight
 ) -> BoundOp:
-    pieces = [
-        (rows.start, _expander(piece, device)) for rows, piece in split_weight(weight, device)
-    ]
+    pieces = [(rows.start, Stored(piece, device)) for rows, piece in split_weight(weight, device)]
 
     def embedding(token_ids: Tensor, out: Tensor) -> None:
-        for first_row, expand in pieces if len(out) else ():
-            expand(token_ids, -first_row, out)
+        for first_row, piece in pieces if len(out) else ():
+            _expand_rows(piece, token_ids, -first_row, out, problem.scale)
 
     return embedding
 
@@ -95,12 +88,12 @@ def bind_tiles(
 def _bind_tiles(
     problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | None
 ) -> BoundOp:
-    expand, dtype = _expander(weight, device), getattr(torch, problem.dtype)
+    stored, dtype = Stored(weight, device), getattr(torch, problem.dtype)
 
     def tile(rows: slice) -> Tensor:
         shape = (rows.stop - rows.start, problem.in_features)
         values = torch.empty(shape, dtype=dtype, device=device.torch_device)
-        expand(None, rows.start, values)
+        _expand_rows(stored, None, rows.start, values)
         return values
 
     return over_tiles(problem, device, tile, bias)

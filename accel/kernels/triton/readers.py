@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import triton
 import triton.language as tl
-from torch import Tensor
 
-from accel.lowbit.formats import BLOCK_SIZE, INT4_OFFSET
-from accel.spi import Device, Weight
+from accel.kernels.triton.fp8 import from_e4m3, from_e5m2
+from accel.lowbit.formats import BLOCK_SIZE, FP8_BLOCK_SIZE, INT4_OFFSET, NF4_LEVELS
 
 _BLOCK = tl.constexpr(BLOCK_SIZE)
+_FP8_BLOCK = tl.constexpr(FP8_BLOCK_SIZE)
 _INT4_OFFSET = tl.constexpr(INT4_OFFSET)
+_NF4_LEVELS = tl.constexpr(NF4_LEVELS)
 
 # Converting an integer to float32 is slow on most GPUs. Instead a code is written into the
 # mantissa of the power of two at which bit 12, or bit 16, is worth 1. That gives `power + code`,
@@ -22,21 +21,6 @@ _LOW_POWER_BITS = tl.constexpr(0x45000000)
 _HIGH_POWER = tl.constexpr(2.0**7)
 _HIGH_POWER_BITS = tl.constexpr(0x43000000)
 _INT8_SIGN = tl.constexpr(0x80)
-
-
-class Stored(NamedTuple):
-    """A weight on the device, as `read_tile` takes it."""
-
-    parts: tuple[Tensor, ...]
-    #: Bits in each code, without its share of a scale.
-    bits: int
-
-
-def stored(weight: Weight, device: Device) -> Stored:
-    """The parts in the order of their names, with the codes or the values first."""
-    parts = weight.parts_on(device.torch_device)
-    ordered = tuple(parts[name].contiguous() for name in sorted(parts))
-    return Stored(ordered, 8 * ordered[0][0].nbytes // weight.columns)
 
 
 @triton.jit
@@ -51,16 +35,67 @@ def read_tile(
 ) -> tl.tensor:
     """The values of int64 `rows` in `DEPTH` columns from `first` on, and 0 past the last column.
 
-    Masking a code and merging it into its power are one instruction only if the power is in a
-    register. A kernel can bring that about by passing a `one` that the compiler cannot see through.
+    `parts` are in the order of their names. Masking a code and merging it into its power are one
+    instruction only if the power is in a register, which a kernel can bring about by passing a
+    `one` that the compiler cannot see through.
     """
-    if FORMAT == "sym_int4":
-        tile = _read_sym_int4(parts, rows, first, COLUMNS, DEPTH, one)
-    elif FORMAT == "sym_int8":
-        tile = _read_sym_int8(parts, rows, first, COLUMNS, DEPTH)
+    if FORMAT == "sym_int4" or FORMAT == "asym_int4" or FORMAT == "nf4":
+        tile = _read_nibbles(parts, rows, first, FORMAT, COLUMNS, DEPTH, one)
     else:
         tile = _read_part(parts[0], rows, first, COLUMNS, DEPTH, 1)
+        if FORMAT == "sym_int8":
+            # Flipping the sign bit adds 128.
+            bits = tile.to(tl.uint8, bitcast=True).to(tl.int32) << 12
+            shifted = (bits ^ (_LOW_POWER_BITS | _INT8_SIGN << 12)).to(tl.float32, bitcast=True)
+            scales = _read_blocks(parts[1], rows, first, COLUMNS, DEPTH, _BLOCK)
+            tile = _affine(shifted, scales, scales * -(_LOW_POWER + _INT8_SIGN))
+        elif FORMAT == "fp8_e4m3":
+            tile = from_e4m3(tile) * tl.load(parts[1] + rows)[:, None]
+        elif FORMAT == "fp8_e5m2":
+            tile = from_e5m2(tile) * tl.load(parts[1] + rows)[:, None]
+        elif FORMAT == "fp8_block":
+            bands = tl.load(parts[1] + rows)
+            scales = _read_blocks(parts[2], bands, first, COLUMNS, DEPTH, _FP8_BLOCK)
+            tile = _affine(from_e4m3(tile), scales, None)
     return tile
+
+
+@triton.jit
+def _read_nibbles(
+    parts: tl.tuple,
+    rows: tl.tensor,
+    first: tl.tensor,
+    FORMAT: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    one: tl.tensor,
+) -> tl.tensor:
+    pairs = _read_part(parts[0], rows, first, COLUMNS, DEPTH, 2).to(tl.int32)
+    scales = _read_blocks(parts[len(parts) - 1], rows, first, COLUMNS, DEPTH, _BLOCK)
+    if FORMAT == "nf4":
+        even = _affine(_nf4_level(pairs, 0, 8), scales, None)
+        odd = _affine(_nf4_level(pairs >> 4, 0, 8), scales, None)
+    else:
+        even = (((pairs << 12) & 0x0F000) | one * _LOW_POWER_BITS).to(tl.float32, bitcast=True)
+        odd = (((pairs << 12) & 0xF0000) | one * _HIGH_POWER_BITS).to(tl.float32, bitcast=True)
+        if FORMAT == "sym_int4":
+            even = _affine(even, scales, scales * -(_LOW_POWER + _INT4_OFFSET))
+            odd = _affine(odd, scales, scales * -(_HIGH_POWER + _INT4_OFFSET))
+        else:
+            minimums = _read_blocks(parts[1], rows, first, COLUMNS, DEPTH, _BLOCK)
+            even = _affine(even - _LOW_POWER, scales, minimums)
+            odd = _affine(odd - _HIGH_POWER, scales, minimums)
+    return tl.interleave(even, odd)
+
+
+@triton.jit
+def _nf4_level(codes: tl.tensor, LEAST: tl.constexpr, BIT: tl.constexpr) -> tl.tensor:
+    """Picks by each bit in turn: a load from a table would keep the tile out of registers."""
+    if BIT == 1:
+        low, high = _NF4_LEVELS[LEAST], _NF4_LEVELS[LEAST + 1]
+    else:
+        low, high = _nf4_level(codes, LEAST, BIT // 2), _nf4_level(codes, LEAST + BIT, BIT // 2)
+    return tl.where((codes & BIT) == 0, low, high)
 
 
 @triton.jit
@@ -74,9 +109,8 @@ def _read_part(
 ) -> tl.tensor:
     """The tile's cells of a part that has one cell for every `SHARED_BY` columns."""
     WIDTH: tl.constexpr = COLUMNS // SHARED_BY
-    cells = tl.multiple_of(first // SHARED_BY, DEPTH // SHARED_BY) + tl.arange(
-        0, DEPTH // SHARED_BY
-    )
+    CELLS: tl.constexpr = (DEPTH + SHARED_BY - 1) // SHARED_BY
+    cells = tl.multiple_of(first // SHARED_BY, CELLS) + tl.arange(0, CELLS)
     pointers = part + rows[:, None] * WIDTH + cells[None, :]
     if COLUMNS % DEPTH == 0:
         tile = tl.load(pointers)
@@ -86,40 +120,21 @@ def _read_part(
 
 
 @triton.jit
-def _scaled(shifted: tl.tensor, scales: tl.tensor, SHIFT: tl.constexpr) -> tl.tensor:
-    """`(shifted - SHIFT) * scale` in one multiply-add, with a scale for each run of a row."""
-    runs = tl.reshape(
-        shifted, (scales.shape[0], scales.shape[1], shifted.shape[1] // scales.shape[1])
-    )
-    scales = scales.to(tl.float32)[:, :, None]
-    return tl.reshape(tl.fma(runs, scales, scales * -SHIFT), shifted.shape)
-
-
-@triton.jit
-def _read_sym_int4(
-    parts: tl.tuple,
+def _read_blocks(
+    part: tl.tensor,
     rows: tl.tensor,
     first: tl.tensor,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
-    one: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> tl.tensor:
-    pairs = _read_part(parts[0], rows, first, COLUMNS, DEPTH, 2).to(tl.int32) << 12
-    scales = _read_part(parts[1], rows, first, COLUMNS, DEPTH, _BLOCK)
-    even = ((pairs & 0x0F000) | one * _LOW_POWER_BITS).to(tl.float32, bitcast=True)
-    odd = ((pairs & 0xF0000) | one * _HIGH_POWER_BITS).to(tl.float32, bitcast=True)
-    return tl.interleave(
-        _scaled(even, scales, _LOW_POWER + _INT4_OFFSET),
-        _scaled(odd, scales, _HIGH_POWER + _INT4_OFFSET),
-    )
+    """A float32 for each of the tile's blocks, as `[rows, blocks, 1]`."""
+    return _read_part(part, rows, first, COLUMNS, DEPTH, BLOCK).to(tl.float32)[:, :, None]
 
 
 @triton.jit
-def _read_sym_int8(
-    parts: tl.tuple, rows: tl.tensor, first: tl.tensor, COLUMNS: tl.constexpr, DEPTH: tl.constexpr
-) -> tl.tensor:
-    codes = _read_part(parts[0], rows, first, COLUMNS, DEPTH, 1).to(tl.uint8, bitcast=True)
-    scales = _read_part(parts[1], rows, first, COLUMNS, DEPTH, _BLOCK)
-    # Flipping the sign bit adds 128.
-    bits = (codes.to(tl.int32) << 12) ^ (_LOW_POWER_BITS | _INT8_SIGN << 12)
-    return _scaled(bits.to(tl.float32, bitcast=True), scales, _LOW_POWER + _INT8_SIGN)
+def _affine(tile: tl.tensor, scales: tl.tensor, offsets: tl.tensor) -> tl.tensor:
+    """Each block of the tile times its scale, plus its offset if there are any."""
+    blocks = tl.reshape(tile, (tile.shape[0], scales.shape[1], tile.shape[1] // scales.shape[1]))
+    blocks = blocks * scales if offsets is None else tl.fma(blocks, scales, offsets)
+    return tl.reshape(blocks, tile.shape)

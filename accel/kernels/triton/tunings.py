@@ -56,6 +56,9 @@ class Tunings:
     decode: AttentionTile = AttentionTile(queries=16, keys=16, warps=8, stages=1)
     prefill: AttentionTile = AttentionTile(queries=16, keys=16, warps=8, stages=1)
 
+    def matmul_for(self, tokens: int) -> MatmulTile:
+        return next((tile for tile in self.matmul if tokens <= tile.tokens), self.matmul[-1])
+
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Tunings:
         """Read a mapping with this record's fields, as YAML gives it. Any may be left out."""

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Iterator
 from pathlib import Path
 
+from accel.kernels.portable import PORTABLE_LAYOUT, portable_kernels
 from accel.kernels.portable import PRIORITY as PORTABLE_PRIORITY
-from accel.kernels.portable import portable_kernels
 from accel.kernels.triton import Tunings, triton_kernels
-from accel.lowbit.formats import SYM_INT4
+from accel.lowbit.formats import FP8_E4M3, FP8_E5M2, SYM_INT4
 from accel.spi import Device, Finding, Kernel, LinearProblem, Problem, Reason, Severity, lazy
 
 Capability = tuple[int, int]
@@ -21,23 +21,33 @@ TRITON_NEEDS = (7, 0)
 BFLOAT16_NEEDS = (8, 0)
 #: torch's int4 product works on whole tiles of this many rows.
 INT4_TILE_ROWS = 8
+#: Ada.
+FP8_NEEDS = (8, 9)
+FP8_TILE = 16
 
 _TUNINGS_FILE = Path(__file__).with_name("tunings.yaml")
 
 
 def kernels() -> list[Kernel]:
-    int4 = Kernel(
-        name="torch-int4",
-        op="linear",
-        backend=BACKEND,
-        bind=lazy("accel_cuda.int4:bind"),
-        objections=_int4_objections,
-        features=frozenset({"bias"}),
-        priority=PORTABLE_PRIORITY + 1,
-        capturable=True,
-        layout="int4pack",
-    )
-    return [*triton_kernels(BACKEND, tunings, _triton_objections), int4, *portable_kernels(BACKEND)]
+    native = [
+        Kernel(
+            name=f"torch-{name}",
+            op="linear",
+            backend=BACKEND,
+            bind=lazy(f"accel_cuda.{name}:bind"),
+            objections=objections,
+            features=frozenset({"bias"}),
+            priority=PORTABLE_PRIORITY + 1,
+            capturable=True,
+            layout=layout,
+        )
+        for name, objections, layout in (
+            ("int4", _int4_objections, "int4pack"),
+            ("fp8", _fp8_objections, PORTABLE_LAYOUT),
+        )
+    ]
+    triton = triton_kernels(BACKEND, tunings, _triton_objections)
+    return [*triton, *native, *portable_kernels(BACKEND)]
 
 
 def tunings(device: Device) -> Tunings:
@@ -78,6 +88,18 @@ def _int4_objections(problem: LinearProblem, device: Device) -> Iterator[Reason]
     if _capability(device) < BFLOAT16_NEEDS:
         # Text, since another kernel always takes over and the user has nothing to do.
         yield _shortfall(device, BFLOAT16_NEEDS)
+
+
+def _fp8_objections(problem: LinearProblem, device: Device) -> Iterator[Reason]:
+    if problem.format not in (FP8_E4M3.name, FP8_E5M2.name):
+        yield f"needs {FP8_E4M3.name} or {FP8_E5M2.name} weights, and these are {problem.format}"
+    if problem.dtype == "float32":
+        yield "needs 16-bit activations, and these are float32"
+    if problem.in_features % FP8_TILE or problem.out_features % FP8_TILE:
+        shape = f"{problem.out_features} by {problem.in_features}"
+        yield f"needs multiples of {FP8_TILE} rows and columns, and this is {shape}"
+    if _capability(device) < FP8_NEEDS:
+        yield _shortfall(device, FP8_NEEDS)
 
 
 def _too_old(device: Device, what: str, needed: Capability, fix: str) -> Finding:

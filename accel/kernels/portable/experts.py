@@ -1,0 +1,80 @@
+"""Routed experts in plain torch, without waiting to learn which were chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from accel.kernels.portable.pieces import fits, row_spans, scratch_bytes, spans
+from accel.lowbit.convert import stack
+from accel.lowbit.formats import DENSE_DTYPES
+from accel.spi import DTYPE_BYTES, BoundOp, Device, ExpertsProblem, Weight
+
+#: An expert's number, on the host or as a tensor of one value on the device.
+_Expert = int | Tensor
+
+
+class _Bank:
+    """One matrix of every expert. They are one tensor, if the device allows one that large."""
+
+    def __init__(self, weights: Sequence[Weight], device: Device) -> None:
+        first = weights[0]
+        self._format, self._rows = first.format, first.rows
+        self.joined = fits(len(weights) * first.format.bytes_for(first.rows, first.columns), device)
+        held = [stack(weights)] if self.joined else weights
+        self._parts = [weight.parts_on(device.torch_device) for weight in held]
+        most_rows = scratch_bytes(device) // (first.columns * DTYPE_BYTES["float32"])
+        self._tiles = list(row_spans(first.rows, most_rows))
+
+    def multiply(self, x: Tensor, expert: _Expert) -> Tensor:
+        products = [functional.linear(x, self._tile(expert, rows, x)) for rows in self._tiles]
+        return torch.cat(products, dim=1)
+
+    def _tile(self, expert: _Expert, rows: slice, x: Tensor) -> Tensor:
+        parts = self._parts[0]
+        taken: slice | Tensor = rows
+        if isinstance(expert, Tensor):
+            taken = torch.arange(rows.start, rows.stop, device=x.device) + expert * self._rows
+        elif self.joined:
+            taken = slice(expert * self._rows + rows.start, expert * self._rows + rows.stop)
+        else:
+            parts = self._parts[expert]
+        parts = self._format.take_rows(parts, taken)
+        dense = self._format.name in DENSE_DTYPES
+        return (parts["values"] if dense else self._format.dequantize(parts)).to(x.dtype)
+
+
+def bind_experts(
+    problem: ExpertsProblem, device: Device, gate_up: Sequence[Weight], down: Sequence[Weight]
+) -> BoundOp:
+    widen, narrow = _Bank(gate_up, device), _Bank(down, device)
+    token_bytes = max(2 * problem.inner, problem.width) * DTYPE_BYTES["float32"]
+
+    def run(x: Tensor, expert: _Expert) -> Tensor:
+        gate, up = widen.multiply(x, expert).split(problem.inner, dim=1)
+        return narrow.multiply(functional.silu(gate) * up, expert)
+
+    def some_tokens(x: Tensor, expert_ids: Tensor, weights: Tensor) -> Tensor:
+        total = weights.new_zeros(x.shape)
+        if widen.joined and narrow.joined and expert_ids.numel() < problem.experts:
+            for token in spans(len(x), 1):
+                for choice in range(problem.top_k):
+                    total[token] += (
+                        run(x[token], expert_ids[token, choice]) * weights[token, choice]
+                    )
+            return total
+        # With this many choices nearly every expert has some, so each runs on all the tokens.
+        for expert in range(problem.experts):
+            share = (weights * (expert_ids == expert)).sum(-1, keepdim=True)
+            # An expert may overflow on a token that is not its own.
+            total += torch.where(share == 0, 0.0, run(x, expert) * share)
+        return total
+
+    def experts(x: Tensor, expert_ids: Tensor, weights: Tensor, out: Tensor) -> None:
+        for tokens in spans(len(x), scratch_bytes(device) // token_bytes):
+            out[tokens] = some_tokens(x[tokens], expert_ids[tokens], weights[tokens])
+
+    return experts

@@ -1,0 +1,137 @@
+"""Rotates queries and keys, and writes keys and values to the cache, in one launch."""
+
+from __future__ import annotations
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from accel.kernels.triton.common import cdiv, over, power_of_two, store
+from accel.kernels.triton.fp8 import as_bits, to_e4m3
+from accel.kernels.triton.tunings import Tunings
+from accel.spi import NO_SLOT, Batch, BoundOp, Device, RotaryProblem
+
+_NO_SLOT = tl.constexpr(NO_SLOT)
+_HEADS_A_PROGRAM = 8
+
+
+@triton.jit
+def _wide(pointers: tl.tensor, inside: tl.tensor) -> tl.tensor:
+    return tl.load(pointers, mask=inside, other=0.0).to(tl.float32)
+
+
+@triton.jit
+def _rotated(
+    pointers: tl.tensor, inside: tl.tensor, cos: tl.tensor, sin: tl.tensor, HALF: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    first, second = _wide(pointers, inside), _wide(pointers + HALF, inside)
+    return first * cos - second * sin, second * cos + first * sin
+
+
+@triton.jit
+def _cache(pointers: tl.tensor, values: tl.tensor, inside: tl.tensor, LIMIT: tl.constexpr) -> None:
+    if pointers.dtype.element_ty == tl.uint8:
+        values = to_e4m3(values)
+    else:
+        values = tl.where(values > LIMIT, LIMIT, tl.where(values < -LIMIT, -LIMIT, values))
+    store(pointers, values, inside)
+
+
+@triton.jit(do_not_specialize_on_alignment=["positions", "slots"])
+def _rotary(
+    query: tl.tensor,
+    key: tl.tensor,
+    value: tl.tensor,
+    key_cache: tl.tensor,
+    value_cache: tl.tensor,
+    table: tl.tensor,
+    positions: tl.tensor,
+    slots: tl.tensor,
+    query_stride: tl.int32,
+    key_stride: tl.int32,
+    value_stride: tl.int32,
+    HEADS: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
+    PADDED_DIM: tl.constexpr,
+    HALF: tl.constexpr,
+    PADDED_HALF: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
+    LIMIT: tl.constexpr,
+    STEP: tl.constexpr,
+    KV_STEP: tl.constexpr,
+) -> None:
+    """A program takes `STEP` of a token's query heads, and `KV_STEP` of its KV heads."""
+    token = tl.program_id(0).to(tl.int64)
+    position, slot = tl.load(positions + token).to(tl.int64), tl.load(slots + token).to(tl.int64)
+    pairs = tl.arange(0, PADDED_HALF)[None, :]
+    angles = table + position * (2 * HALF) + pairs
+    cos, sin = _wide(angles, pairs < HALF), _wide(angles + HALF, pairs < HALF)
+
+    kv_heads = tl.program_id(1) * KV_STEP + tl.arange(0, KV_STEP)[:, None]
+    is_cached = kv_heads < tl.where(slot == _NO_SLOT, 0, KV_HEADS)
+    keys = key + token * key_stride + kv_heads * HEAD_DIM
+    cells = ((slot // BLOCK_SIZE * KV_HEADS + kv_heads) * BLOCK_SIZE + slot % BLOCK_SIZE) * HEAD_DIM
+    heads = tl.program_id(1) * STEP + tl.arange(0, STEP)[:, None]
+    queries = query + token * query_stride + heads * HEAD_DIM + pairs
+    is_query, is_key = (heads < HEADS) & (pairs < HALF), is_cached & (pairs < HALF)
+    query_1, query_2 = _rotated(queries, is_query, cos, sin, HALF)
+    key_1, key_2 = _rotated(keys + pairs, is_key, cos, sin, HALF)
+
+    dims = tl.arange(0, PADDED_DIM)[None, :]
+    if value is not None:
+        inside = is_cached & (dims < HEAD_DIM)
+        values = _wide(value + token * value_stride + kv_heads * HEAD_DIM + dims, inside)
+        _cache(value_cache + cells + dims, values, inside, LIMIT)
+    if 2 * HALF < HEAD_DIM:
+        inside = is_cached & (dims >= 2 * HALF) & (dims < HEAD_DIM)
+        _cache(key_cache + cells + dims, _wide(keys + dims, inside), inside, LIMIT)
+    _cache(key_cache + cells + pairs, key_1, is_key, LIMIT)
+    _cache(key_cache + cells + pairs + HALF, key_2, is_key, LIMIT)
+    # Where threads outnumber values, several read each: none may see it already rotated.
+    tl.debug_barrier()
+    store(queries, query_1, is_query)
+    store(queries + HALF, query_2, is_query)
+
+
+def bind(tunings: Tunings, problem: RotaryProblem, device: Device, table: Tensor) -> BoundOp:
+    table = table.contiguous().to(device.torch_device)
+    constants = {
+        "HEADS": problem.heads,
+        "KV_HEADS": problem.kv_heads,
+        "HEAD_DIM": problem.head_dim,
+        "PADDED_DIM": power_of_two(problem.head_dim),
+        "HALF": problem.rotary_dim // 2,
+        "PADDED_HALF": power_of_two(problem.rotary_dim // 2),
+        "BLOCK_SIZE": problem.block_size,
+        "LIMIT": torch.finfo(getattr(torch, problem.cache_dtype)).max,
+        "STEP": _HEADS_A_PROGRAM,
+        "KV_STEP": min(_HEADS_A_PROGRAM, power_of_two(problem.kv_heads)),
+    }
+
+    def rotary(
+        query: Tensor,
+        key: Tensor,
+        value: Tensor | None,
+        key_cache: Tensor,
+        value_cache: Tensor | None,
+        batch: Batch,
+    ) -> None:
+        if len(query):
+            over(_rotary, len(query), cdiv(problem.heads, _HEADS_A_PROGRAM))(
+                query,
+                key,
+                value,
+                as_bits(key_cache),
+                as_bits(value_cache),
+                table,
+                batch.positions,
+                batch.slots,
+                query.stride(0),
+                key.stride(0),
+                0 if value is None else value.stride(0),
+                **constants,
+            )
+
+    return rotary
