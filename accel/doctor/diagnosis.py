@@ -78,7 +78,7 @@ def diagnose(registry: Registry, snapshot: Snapshot, intent: Intent) -> Diagnosi
         launch = replace(snapshot.launch, device=_expected_backend(registry, facts))
         facts = SavedFacts(registry.checks, replace(snapshot, launch=launch))
     choice, findings = examine(registry, facts)
-    model = fit_model(registry, intent, choice)
+    model = fit_model(registry, intent, snapshot, choice)
     findings = (*findings, *(model.findings if model else ()), *intent.findings)
     if intent.script:
         findings = tuple(_with_line(finding, intent.script) for finding in findings)

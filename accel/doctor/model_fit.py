@@ -6,8 +6,11 @@ import sys
 from dataclasses import dataclass, replace
 
 from accel.doctor.intent import Intent
+from accel.doctor.vllm_stages import stage_imbalance
 from accel.engine.launch import LaunchPlan, plan_launch
 from accel.models.families import describe
+from accel.models.precision import plan_precision
+from accel.models.shard import require_splittable
 from accel.models.source import CONFIG, open_model
 from accel.registry.devices import DeviceChoice
 from accel.registry.plugins import Registry
@@ -23,6 +26,7 @@ from accel.spi import (
     Severity,
 )
 from accel.validation.launch import OWN_ENGINE
+from accel.validation.snapshot import Snapshot
 
 _MOST_DEVICES = 4096
 
@@ -35,24 +39,30 @@ class ModelFit:
     is_bad_input: bool = False
 
 
-def fit_model(registry: Registry, intent: Intent, choice: DeviceChoice | None) -> ModelFit | None:
+def fit_model(
+    registry: Registry, intent: Intent, snapshot: Snapshot, choice: DeviceChoice | None
+) -> ModelFit | None:
     """Plan the launch as the engine would. None where no model is named."""
     settings = intent.settings
     if settings.model is None:
         return None
     is_own = intent.launch.engine == OWN_ENGINE
+    boundless = _boundless(intent.launch.world_size)
     try:
-        describe(open_model(settings.model).read_json(CONFIG))
-        if settings.low_bit:
-            registry.format(settings.low_bit)
+        source = open_model(settings.model)
+        spec = describe(source.read_json(CONFIG))
+        precision = plan_precision(source, spec, settings, registry, boundless.device)
     except AccelError as error:
         # A script's path may be a container's, and another engine may run what Accel cannot.
         if intent.model_is_given and is_own:
             return ModelFit(None, error.findings, isinstance(error, InputError))
         return _skipped(error.findings[0].message, "Name a local copy as MODEL, if there is one.")
-    target = choice or _boundless(intent.launch.world_size)
+    target = choice or boundless
     settings = replace(settings, device=target.device.label, skip_checks=True)
     try:
+        require_splittable(spec, precision, settings.tensor_parallel_size)
+        if imbalance := stage_imbalance(spec, precision, snapshot, target.device):
+            return ModelFit(None, (imbalance,))
         plan = plan_launch(settings, _with_known_devices(registry, target))
     except AccelError as error:
         return ModelFit(None, error.findings)

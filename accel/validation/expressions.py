@@ -200,6 +200,7 @@ class Template:
     def __call__(self, scope: Mapping[str, Any]) -> str:
         def filled(expression: Expression, in_command: bool) -> str:
             text = as_text(expression(scope))
-            return shell_word(text) if in_command else text
+            # A line break in a value could pass for the start of another finding.
+            return shell_word(text) if in_command else text.replace("\n", r"\n")
 
         return "".join(part if isinstance(part, str) else filled(*part) for part in self._parts)

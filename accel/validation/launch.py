@@ -39,6 +39,8 @@ class Launch:
     container: dict[str, Any] | None = field(default=None, hash=False)
     #: Probes may try a real collective.
     rehearse: bool = True
+    #: The user overrules the checks, so a backend offers any device that its driver shows.
+    skip_checks: bool = False
 
     @property
     def world_size(self) -> int:

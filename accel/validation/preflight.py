@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from accel.registry.devices import DeviceChoice, choose_device
 from accel.registry.plugins import Registry
@@ -29,7 +29,7 @@ def check_launch(registry: Registry, launch: Launch, *, skip_checks: bool = Fals
     Raises LaunchError, with every finding, where there is no device or a rule gives an error.
     With `skip_checks` only the lack of a device does so.
     """
-    facts = LiveFacts(registry.checks, launch)
+    facts = LiveFacts(registry.checks, replace(launch, skip_checks=skip_checks))
     choice, findings = examine(registry, facts, rules=not skip_checks)
     if choice is None or any(finding.severity is Severity.ERROR for finding in findings):
         raise LaunchError(*findings)

@@ -167,7 +167,7 @@ _LAUNCH = record(
         "local_world_size": _or_null(_count),
         "sourced": list_of(_TEXT),
         "container": _or_null(of_type(dict)),
-        "rehearse": of_type(bool),
+        **dict.fromkeys(("rehearse", "skip_checks"), of_type(bool)),
     },
 )
 _SNAPSHOT = record(

@@ -169,6 +169,18 @@ def test_a_mig_instance_is_a_device(rig):
     assert preflight.findings == ()
 
 
+def test_skip_checks_overrules_a_verdict_on_torch_but_not_a_driver_that_fails(rig):
+    rig(CAPABILITY=70)
+    preflight = check_launch(REGISTRY, Launch(device="cuda"), skip_checks=True)
+    assert preflight.choice.device.label == "cuda:0"
+    assert [(f.code, f.severity) for f in preflight.findings] == [
+        ("gpu-arch-too-old-for-wheel", "warning")
+    ]
+    rig(INIT=804)
+    with pytest.raises(LaunchError, match="804"):
+        check_launch(REGISTRY, Launch(device="cuda"), skip_checks=True)
+
+
 def test_an_old_card_runs_in_float16(rig):
     rig(CAPABILITY=70, cuda="12.6")
     preflight = launch()

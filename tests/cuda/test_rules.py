@@ -274,6 +274,11 @@ def test_a_warning_becomes_an_error_where_the_launch_would_fail(rule):
     assert codes_on(CASES[rule][0], "error") == [rule]
 
 
+def test_a_fault_that_only_torch_shows_is_an_error_under_auto_too():
+    snapshot = changed(CASES["torch-cuda-init-failed"][0], launch={"device": "auto"})
+    assert codes_on(snapshot, "error") == ["torch-cuda-init-failed"]
+
+
 def test_a_missing_compiler_stops_an_engine_with_no_fallback():
     snapshot = changed(CASES["c-compiler-missing"][0], launch=VLLM)
     assert codes_on(snapshot, "error") == ["c-compiler-missing"]

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.cuda.machines import H100, RTX_4090, V100, driver_804, machine, old_gpu, old_nvcc
+from tests.models.real_sizes import DEEPSEEK_V3
 from tests.validation.machines import GiB, MiB, changed, host
 
 LLAMA_70B = {
@@ -68,6 +69,28 @@ def test_the_driver_804_case(doctor, device):
     outcome = doctor(driver_804(), "--device", device)
     assert (outcome.status, outcome.json["ok"]) == (3, False)
     assert outcome.codes == ["forward-compat-804"]
+
+
+def test_the_pipeline_imbalance_case(doctor):
+    node = changed(machine(("NVIDIA L40S", [8, 9], 44)), packages={"vllm": "0.7.2"})
+    fp8 = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
+    config = DEEPSEEK_V3 | {"quantization_config": fp8}
+    flags = ("--engine", "vllm", "--pipeline-parallel-size", "32", "--nodes", "32")
+    outcome = doctor(node, *flags, config=config)
+    assert (outcome.status, outcome.codes) == (3, ["pipeline-stage-imbalance"])
+    cause = outcome.json["findings"][0]
+    assert "30 of the 61 layers in stage 31: they take 32" in cause["message"]
+
+    variable, value = cause["fix"].split("`")[1].removeprefix("export ").split("=")
+    assert value == ",".join(["2"] * 29 + ["1"] * 3)
+    for cured in (changed(node, env={variable: value}), changed(node, packages={"vllm": "0.8.0"})):
+        assert "pipeline-stage-imbalance" not in doctor(cured, *flags, config=config).codes
+
+
+def test_heads_that_the_ranks_cannot_share_are_found_for_any_engine(doctor):
+    flags = ("--engine", "vllm", "--tensor-parallel-size", "3")
+    outcome = doctor(machine(H100, H100, H100), *flags, config=LLAMA_8B)
+    assert (outcome.status, outcome.codes) == (3, ["heads-not-divisible-by-tp"])
 
 
 def test_under_auto_accel_says_what_it_passes_over(doctor):
@@ -165,9 +188,10 @@ def test_a_container_has_its_own_shm_and_its_image_is_not_vouched_for(doctor):
 
 
 def test_a_variable_is_printed_as_text(doctor):
-    value = "[bold]\x1b[2J$(reboot)"
+    value = "[bold]\x1b[2J$(reboot)\nerror"
     outcome = doctor(changed(machine(H100), env={"CUDA_VISIBLE_DEVICES": value}), as_json=False)
     assert "[bold]\\x1b[2J$(reboot)" in outcome.err
+    assert "\nerror" not in outcome.err
     assert "\x1b" not in outcome.out + outcome.err
     assert outcome.out.endswith("This launch will fail: 1 blocker, the root cause first.\n")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 from typing import Any
 
 from accel.spi import Device, Discovery, Facts, Finding, Severity
@@ -25,12 +26,20 @@ def discover(facts: Facts) -> Discovery:
     if not facts["nvidia"]["present"] or _has_only_libraries(facts):
         return Discovery(findings=(_absent(facts["system"]["container"]),))
     findings = rule_findings(facts, BACKEND, DEVICE_STAGES)
-    if any(finding.severity is Severity.ERROR for finding in findings) or not _has_started(facts):
+    is_blocked = any(finding.severity is Severity.ERROR for finding in findings)
+    insists = facts["launch"]["skip_checks"] and facts["launch"]["device"] != "auto"
+    if (is_blocked and not insists) or not _has_started(facts):
         return Discovery(findings=findings)
     toolchain = rule_findings(facts, BACKEND, [Stage.TOOLCHAIN])
     blocker = next((finding for finding in toolchain if finding.code in _TRITON_BLOCKERS), None)
-    devices = tuple(_device(card, facts, blocker) for card in facts["cuda"]["usable"])
-    return Discovery(devices, findings)
+    cards = facts["cuda"]["cards" if insists else "usable"]
+    devices = tuple(_device(card, facts, blocker) for card in cards)
+    return Discovery(devices, tuple(map(_overruled, findings)) if devices else findings)
+
+
+def _overruled(finding: Finding) -> Finding:
+    is_error = finding.severity is Severity.ERROR
+    return replace(finding, severity=Severity.WARNING) if is_error else finding
 
 
 def _has_only_libraries(facts: Facts) -> bool:

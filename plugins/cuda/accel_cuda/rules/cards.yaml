@@ -72,7 +72,8 @@ rules:
   - code: torch-cuda-init-failed
     summary: The driver starts, yet torch cannot start CUDA.
     source: a real torch.cuda.init(), in a child process
-    stage: runtime
+    # A launch does not run this probe and so chooses the card, which discovery must do as well.
+    stage: settings
     severity: error
     when: torch_cuda.error and version(libcuda.cuda)[0] >= version(torch.cuda)[0] and cuda.cards
     message: The driver starts, but torch fails with {torch_cuda.error}
