@@ -114,20 +114,16 @@ def test_a_decode_step_waits_for_the_device_once(gpu, llama):
     assert waits(5) - waits(2) == 3
 
 
-@pytest.mark.parametrize(("version", "graphs"), [("2.10.0+xpu", False), ("2.11.0+xpu", True)])
-def test_triton_runs_where_it_is_installed_and_in_graphs_from_torch_2_11(
-    gpu, tmp_path, monkeypatch, version, graphs
-):
+def test_triton_kernels_run_in_graphs_where_triton_is_installed(gpu, tmp_path, monkeypatch):
     shape = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
     folder = save_llama(tmp_path, dtype=torch.float16, num_attention_heads=2, **shape)
     launches = interpret_on(gpu, monkeypatch)
-    snapshot = changed(ARC, torch={"version": version})
-    llm = load(gpu, folder, snapshot, kernel=["attention=triton", "linear=triton"], max_num_seqs=1)
+    llm = load(gpu, folder, ARC, kernel=["attention=triton", "linear=triton"], max_num_seqs=1)
     (completion,) = llm.generate(prompts(5), max_tokens=2, temperature=0, return_logits=True)
     expected = oracle_logits(load_oracle(folder), completion)
     assert (torch.stack(completion.logits) - expected).norm() < 0.005 * expected.norm()
     assert launches and llm.kernels["norm"] == "triton"
-    assert bool(gpu.replayed) == graphs
+    assert gpu.replayed
 
 
 def test_a_model_on_ipex_kernels_matches_transformers(gpu, ipex, llama):

@@ -134,6 +134,10 @@ CASES = {
         changed(TWO, torch_import={"transports": []}, packages={"oneccl-bind-pt": "2.8.0+xpu"}),
         changed(TWO, torch_import={"transports": []}, packages={"oneccl-bind-pt": "2.13.0+xpu"}),
     ),
+    "level-zero-too-old": (
+        changed(TWO, level_zero={"has_zes_init": False}),
+        changed(TWO, level_zero={"has_zes_init": False}, oneccl={"version": "2021.17.2"}),
+    ),
     "shm-too-small": (small_shm(743 * MiB), small_shm(744 * MiB)),
     "ccl-shm-not-enabled": (env(FI_PROVIDER="shm"), env(FI_PROVIDER="shm,tcp")),
     "ccl-shm-across-hosts": (env(TWO_HOSTS, **SHM), env(TWO_HOSTS, CCL_ATL_SHM="1")),

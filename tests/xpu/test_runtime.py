@@ -8,6 +8,7 @@ from unittest.mock import create_autospec
 import pytest
 import torch
 
+import accel_xpu
 from accel.kernels import graphs
 from accel.spi import Call, LaunchError
 from accel_xpu import runtime
@@ -55,6 +56,15 @@ def test_free_memory(xpu, answer, free):
     xpu("memory_reserved", lambda index: 4 * GiB)
     xpu("mem_get_info", answer)
     assert runtime.free_memory(FIRST) == free * GiB
+
+
+def test_graphs_need_torch_2_11():
+    (backend,) = accel_xpu.accel_backends()
+    older, newer = (
+        replace(FIRST, details={"torch": name}) for name in ("2.10.0+xpu", "2.11.0+xpu")
+    )
+    assert backend.replay.objection(older) == "needs torch 2.11, and this is 2.10.0+xpu"
+    assert backend.replay.objection(newer) is None
 
 
 def test_a_step_is_captured_in_an_xpu_graph(xpu, monkeypatch):

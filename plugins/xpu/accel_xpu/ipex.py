@@ -41,7 +41,7 @@ def bind_norm(problem: NormProblem, device: Device, scale: Tensor) -> BoundOp:
 def bind_activation(problem: ActivationProblem, device: Device) -> BoundOp:
     def activation(gate_up: Tensor, out: Tensor) -> None:
         if len(gate_up):
-            gate, up = gate_up.split(problem.width, dim=-1)
+            gate, up = gate_up.chunk(2, dim=-1)
             out.copy_(_ops.silu_mul(gate.contiguous(), up.contiguous()))
 
     return activation
@@ -101,7 +101,7 @@ def bind_attention(problem: AttentionProblem, device: Device) -> BoundOp:
             if not real:
                 out[tokens].zero_()
                 continue
-            by_head = query[tokens].unflatten(1, (kv_heads, -1)).transpose(0, 1).contiguous()
+            by_head = torch.unflatten(query[tokens], 1, (kv_heads, -1)).transpose(0, 1).contiguous()
             result = torch.empty_like(by_head)
             attend(
                 result.flatten(0, 1),

@@ -30,7 +30,7 @@ class _Properties(ctypes.Structure):
     """How each structure in ze_api.h begins: its type, and a link to an extension of it."""
 
     STYPE: ClassVar[int]
-    _fields_ = (("stype", c_uint32), ("next", c_void_p))
+    _fields_: ClassVar[Any] = (("stype", c_uint32), ("next", c_void_p))
 
     def __init__(self, extension: _Properties | None = None) -> None:
         super().__init__(self.STYPE, ctypes.addressof(extension) if extension else None)
@@ -93,6 +93,7 @@ def probe() -> dict[str, Any]:
         loader = ctypes.CDLL(LOADER)
     except OSError as error:
         return found | {"loader_error": str(error)}
+    found["has_zes_init"] = hasattr(loader, "zesInit")
 
     def call(function: str, *arguments: object) -> None:
         if status := getattr(loader, function)(*arguments):

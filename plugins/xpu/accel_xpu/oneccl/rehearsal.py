@@ -27,8 +27,8 @@ _ON_THIS_HOST = {
         ("CCL_KVS_IFACE", "FI_TCP_IFACE", "FI_SOCKETS_IFACE", "FI_UDP_IFACE"), LOOPBACK
     ),
     "PSM3_DEVICES": "self,shm",
-    "CCL_PLUGIN": "ONECCL_LEGACY_CPU",
 }
+_ON_HOST_MEMORY = {"CCL_PLUGIN": "ONECCL_LEGACY_CPU", "CCL_ZE_ENABLE": "0"}
 #: What follows the time, the process and the place in the source.
 _ERROR_LINE = re.compile(r"\|(?:CCL_)?ERROR\| (?:\S+:[0-9]+ \w+: |\[\S+\] )*(.+)")
 _QUOTED_LINES = 2
@@ -43,7 +43,7 @@ def probe(facts: Facts) -> dict[str, Any]:
         if not name.startswith(_RENDEZVOUS_PREFIXES)
     }
     folders = filter(None, (environ.get("LD_LIBRARY_PATH"), oneccl["folder"]))
-    environ |= _ON_THIS_HOST | {"LD_LIBRARY_PATH": ":".join(folders)}
+    environ |= _ON_THIS_HOST | _ON_HOST_MEMORY | {"LD_LIBRARY_PATH": ":".join(folders)}
     return all_reduce(oneccl["c_api"], environ)
 
 

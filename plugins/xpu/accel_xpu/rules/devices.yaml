@@ -329,5 +329,5 @@ rules:
     message: >-
       The integrated {item.name} ({size(item.memory)} of host memory) is passed over for
       {xpu_gpus.used[0].name}.
-    evidence: {found: item}
+    evidence: {found: item.name, memory: item.memory, fp64: item.fp64, xmx: item.xmx}
     fix: To run on it, name it alone in ZE_AFFINITY_MASK.

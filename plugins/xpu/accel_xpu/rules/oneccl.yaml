@@ -47,10 +47,25 @@ rules:
       {launch.world_size} ranks need a transport, but torch {torch.version} has no xccl, and
       oneccl_bindings_for_pytorch {xpu_torch.torch_ccl + ' is for another torch' if
       xpu_torch.torch_ccl else 'is not installed'}.
-    evidence: {torch: torch.version, found: xpu_torch.torch_ccl}
+    evidence: {torch: torch.version, found: xpu_torch.torch_ccl or 'none'}
     fix: >-
       Run `{python.executable} -m pip install --force-reinstall torch --index-url
       https://download.pytorch.org/whl/xpu`, which brings xccl and oneCCL.
+
+  - code: level-zero-too-old
+    summary: oneCCL needs zesInit, which this Level Zero loader lacks.
+    source: oneCCL 2022.1.2, run with Debian 12's loader 1.8.12
+    stage: collective
+    severity: error
+    when: launch.world_size > 1 and oneccl.version and level_zero.has_zes_init == false
+    versions: {oneccl.version: ">=2022.1"}
+    message: >-
+      The Level Zero loader is too old for oneCCL {oneccl.version}, which will fail with "dlsym is
+      failed on: zesInit".
+    evidence: {file: "'libze_loader.so.1'", needed: "'zesInit'"}
+    fix: >-
+      Install a newer loader from https://github.com/oneapi-src/level-zero/releases, or, with no
+      root, `conda install -c conda-forge level-zero`.
 
   - code: shm-too-small
     summary: libfabric's shm provider needs a region for each online CPU, and /dev/shm has less room.
@@ -88,7 +103,7 @@ rules:
       launch.world_size > 1 and ccl_transport.libfabric
       and env.FI_PROVIDER == 'shm' and env.CCL_ATL_SHM != '1'
     message: FI_PROVIDER is shm, which oneCCL refuses unless CCL_ATL_SHM is 1 as well.
-    evidence: {variable: "'CCL_ATL_SHM'", found: env.CCL_ATL_SHM, needed: "'1'"}
+    evidence: {variable: "'CCL_ATL_SHM'", found: env.CCL_ATL_SHM or 'unset', needed: "'1'"}
     fix: Run `export CCL_ATL_SHM=1`, or `export FI_PROVIDER=tcp`.
 
   - code: ccl-shm-across-hosts
@@ -253,7 +268,10 @@ rules:
     message: >-
       With CCL_KVS_IFACE {env.CCL_KVS_IFACE or 'unset'}, oneCCL finds no interface on which the
       ranks can meet. Interfaces with an address: {interface_names.usable}.
-    evidence: {variable: "'CCL_KVS_IFACE'", found: env.CCL_KVS_IFACE, needed: interface_names.usable}
+    evidence:
+      variable: "'CCL_KVS_IFACE'"
+      found: env.CCL_KVS_IFACE or 'unset'
+      needed: interface_names.usable
     fix:
       - when: not launch.spans_hosts
         text: Run `export CCL_KVS_IFACE=lo`.
@@ -354,7 +372,7 @@ rules:
     severity: error
     when: ccl_rehearsal and not ccl_rehearsal.passed
     message: "A two-rank all-reduce with oneCCL {oneccl.version} failed: {ccl_rehearsal.error}"
-    evidence: {found: ccl_rehearsal.error, file: oneccl.c_api}
+    evidence: {file: oneccl.c_api}
     fix: >-
       Cure the findings above this one, if there are any. Otherwise unset the CCL_ and FI_ variables
       one at a time.
