@@ -24,7 +24,7 @@ MB = 10**6
 CAUSE = "UserWarning: Error 804: forward compatibility was attempted on non supported HW\n"
 CAUSE_CODE = "forward-compat-804"
 HEALTHY = (
-    "INFO 03-01 09:00:{n:02} [loggers.py:87] Avg prompt throughput: {n}.4 tokens/s, Running: 3 reqs\n"
+    "INFO 03-01 09:00:{n:02} [loggers.py:87] Avg throughput: {n}.4 tokens/s, Running: 3 reqs\n"
     'INFO:     10.0.0.{n}:4410 - "POST /v1/chat/completions HTTP/1.1" 200 OK\n'
     "node:7:7 [{n}] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM, error count: 0\n"
 )
@@ -78,6 +78,9 @@ def main(megabytes: int = 100) -> int:
         "UTF-16": (HEALTHY, lambda text: text.encode("utf-16-le"), megabytes // 2),
     }
     with tempfile.TemporaryDirectory() as folder:
+        # An installed package has its bytecode, which a checkout may not.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(folder, "bytecode"))
         path = Path(folder, "log")
         path.write_text(CAUSE)
         start = statistics.median(measure(path)[0] for _ in range(7))

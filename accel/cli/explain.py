@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from accel.cli.options import JsonFlag
 from accel.cli.output import print_findings, print_json
 from accel.doctor.logs.explain import explain_file, explain_stream
 from accel.registry.plugins import load_registry
@@ -15,6 +14,8 @@ from accel.registry.plugins import load_registry
 _Log = Annotated[
     str, typer.Argument(metavar="LOG", help="A log, plain or compressed, or - for standard input.")
 ]
+#: Importing `cli.options` for this would load every launch setting, and slow the start.
+_JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
 
 def command(
@@ -22,7 +23,7 @@ def command(
     disable_plugin: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Do not load this plugin.")
     ] = None,
-    as_json: JsonFlag = False,
+    as_json: _JsonFlag = False,
 ) -> None:
     """Find the root cause in a failure log from any engine.
 

@@ -84,7 +84,7 @@ weights-not-divisible-by-tp:
 too-few-devices:
   found: ["ValueError: The number of required GPUs exceeds the total number of available GPUs in the placement group.", "RuntimeError: CUDA error: invalid device ordinal"]
   not: WARNING 05-01 ray_utils.py:320] The number of required GPUs exceeds the total number of available GPUs in the placement group.
-max-model-len-too-long:
+context-too-long:
   found: ["ValueError: User-specified max_model_len (65536) is greater than the derived max_model_len (max_position_embeddings=8192"]
   not: WARNING User-specified max_model_len (65536) is greater than the derived max_model_len (8192). Make sure that it is right.
 multiple-platforms-detected:
@@ -111,13 +111,13 @@ model-not-found:
 hub-unreachable:
   found: ["OSError: We couldn't connect to 'https://hub.example' to load the files"]
   not: Retrying to connect to the hub
-model-unsupported:
+architecture-unknown:
   found: ["ValueError: Model architectures ['NewForCausalLM'] are not supported for now."]
   not: "Resolved architecture: LlamaForCausalLM"
 remote-code-required:
   found: ["ValueError: The repository org/m contains custom code which must be executed to correctly load the model."]
   not: trust_remote_code=True
-checkpoint-corrupt:
+model-file-damaged:
   found: ["safetensors_rust.SafetensorError: Error while deserializing header: HeaderTooLarge"]
   not: "llama_model_loader: loaded meta data with 29 key-value pairs"
 torch-build-lacks-accelerator:
@@ -247,6 +247,12 @@ cuda-visible-devices-uuid:
 driver-state-broken:
   found: ["Failed to initialize NVML: Unknown Error"]
   not: "UserWarning: Can't initialize NVML"
+gpu-lost:
+  found: ["NVRM: Xid (PCI:0000:41:00): 79, GPU has fallen off the bus."]
+  not: GPU is loaded
+triton-libcuda-not-found:
+  found: ["AssertionError: libcuda.so cannot found!"]
+  not: libcuda.so found
 cuda-init-failed:
   found: ["RuntimeError: CUDA error: initialization error"]
   not: CUDA initialization finished
@@ -284,7 +290,7 @@ attention-kernel-unavailable:
 nvcc-gcc-mismatch:
   found:
     - "host_config.h:132:2: error: #error -- unsupported GNU version! gcc versions later than 12 are not supported!"
-    - "[1/2] /usr/bin/nvcc -O3 -c a.cu\nstd_function.h:530:146: error: parameter packs not expanded with '...':"
+    - "[1/2] /usr/bin/nvcc -O3 -c a.cu\nstd_function.h:530:146: error: parameter packs not expanded with '...':\nFile /env/site-packages/torch/utils/cpp_extension.py"
   not: "UserWarning: There are no g++ version bounds defined for CUDA version 12.4"
 nvcc-torch-mismatch:
   found:
@@ -343,13 +349,16 @@ ofi-provider-unavailable:
 ccl-transport-failed:
   found: ["EXCEPTION: failed to initialize ATL"]
   not: "|CCL_WARN| did not find MPI-launcher specific variables, switch to ATL/OFI"
-ofi-shm-misconfigured:
+ccl-shm-not-enabled:
   found: ["|CCL_ERROR| shm provider is requested through FI_PROVIDER but not requested from CCL level"]
   not: "|CCL_INFO| shm provider is requested and available"
+ccl-shm-across-hosts:
+  found: ["|CCL_ERROR| shm provider is requested as primary provider but global_count (4) != local_count (2)"]
+  not: "|CCL_INFO| shm provider is requested but not available"
 env-value-invalid:
   found: ["EXCEPTION: CCL_PROCESS_LAUNCHER: unexpected value: torch, expected values: hydra, torchrun, pmix, none"]
   not: "colour: unexpected value: red, expected values: blue"
-ccl-interface-missing:
+ccl-iface-unusable:
   found: ["|CCL_ERROR| internal_kvs.cpp:269 fill_local_host_ip: can't find interface eth9 to get host IP"]
   not: "|CCL_INFO| use interface eth0"
 ccl-dri-by-path-missing:

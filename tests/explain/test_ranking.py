@@ -114,6 +114,15 @@ def test_a_persons_words_before_an_error_do_not_hide_it():
     assert codes(log) == ["package-missing"]
 
 
+def test_a_cause_that_explains_the_failure_beats_an_earlier_one_that_does_not():
+    log = "ModuleNotFoundError: No module named 'extras'\n" + saved_log("driver-804")
+    assert codes(log) == ["forward-compat-804", "package-missing"]
+
+
+def test_a_symptom_before_a_start_is_still_mentioned():
+    assert codes("cudaMalloc failed: out of memory\n" + READY)[0] == "device-out-of-memory"
+
+
 def test_the_fix_uses_the_logs_figure():
     log = "is larger than the maximum number of tokens that can be stored in KV cache (7200)."
     assert "`--max-model-len 7200`" in explain(log).findings[0].fix

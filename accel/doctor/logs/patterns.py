@@ -46,7 +46,7 @@ _HOLES: dict[str, tuple[str, Callable[[str], Value]]] = {
     "version": (_NUMBER + r"(?:\.\d{1,9}){0,3}", str),
     "size": (rf"(?<!\d){_WRAPPED}(?:\n?\.\n?{_WRAPPED})?\s{{0,2}}{_UNIT}", _size),
 }
-_MARKS = {"...": f".{{0,{GAP_BYTES}}}?", "^": r"(?<![^\n\r])", "$": r"[ \t]*+(?![^\n\r])"}
+_MARKS = {"...": f".{{0,{GAP_BYTES}}}?", "^": r"(?<![^\n\r].)", "$": r"[ \t]*+(?![^\n\r])"}
 
 
 def squeezed(text: bytes) -> bytes:
@@ -60,6 +60,8 @@ class Pattern:
     def __post_init__(self) -> None:
         if not self.anchors:
             raise ValueError(f"{self.text!r} needs {SHORTEST_ANCHOR} plain characters in a row")
+        if self.text.startswith("^") and not self.text[1].isalnum():
+            raise ValueError(f"{self.text!r}: a letter or a digit has to follow ^")
         for name, kind in self._holes:
             if kind not in _HOLES:
                 raise ValueError(f"{self.text!r}: a hole is one of {', '.join(_HOLES)}, not {kind}")
@@ -88,12 +90,15 @@ class Pattern:
     @functools.cached_property
     def regex(self) -> re.Pattern[bytes]:
         """For lower-case text. It is compiled only once a log has shown the anchors."""
-        pieces = []
+        pieces: list[str] = []
         for place, part in enumerate(self._parts):
             if place % 2 == 0:
                 pieces += map(re.escape, squeezed(part.encode()).decode())
             else:
                 pieces.append(_MARKS.get(part) or f"({_HOLES[_hole(part)[1]][0]})")
+        if pieces[0] == _MARKS["^"]:
+            # `re` skips quickly to a plain first character, so the check comes after that one.
+            pieces[:2] = pieces[1::-1]
         source = pieces[0]
         for before, piece in itertools.pairwise(pieces):
             touches_mark = before in _MARKS.values() or piece in _MARKS.values()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import StrEnum
@@ -33,24 +34,23 @@ def rank(
     def is_past(sighting: Sighting) -> bool:
         return ready is not None and sighting.last.offset < ready.offset
 
-    def order(sighting: Sighting) -> tuple[bool, int]:
-        return is_past(sighting), sighting.first.offset
-
-    all_causes, hints, symptoms, errors = (
-        sorted((s for s in seen if s.signature.kind is kind), key=order) for kind in Kind
+    in_order = sorted(seen, key=lambda sighting: (is_past(sighting), sighting.first.offset))
+    all_causes, hints, all_symptoms, errors = (
+        [s for s in in_order if s.signature.kind is kind] for kind in Kind
     )
-    symptoms = [symptom for symptom in (*symptoms, *errors) if not is_past(symptom)]
-    causes = _roots(all_causes)
+    symptoms = [s for s in (*all_symptoms, *errors) if not is_past(s)]
     # A cause that the launch outlived counts only if it explains what went wrong afterwards.
-    current = [s for s in (*causes, *symptoms) if not is_past(s)]
-    outlived = [c for c in causes if is_past(c) and not any(map(c.explains, current))]
-    causes = [cause for cause in causes if cause not in outlived]
+    current = [s for s in (*all_causes, *symptoms) if not is_past(s)]
+    roots = sorted(_roots(all_causes), key=lambda cause: not any(map(cause.explains, current)))
+    causes = [c for c in roots if not is_past(c) or any(map(c.explains, current))]
+    outlived = [cause for cause in roots if cause not in causes]
+    outlived += filter(is_past, _unexplained(all_symptoms, all_causes))
     unexplained = _unexplained(symptoms, all_causes)
     for hint in hints:
         if any(map(hint.explains, unexplained)):
             causes.append(hint)
             unexplained = _unexplained(unexplained, [hint])
-    asides = [_outlived(cause, ready) for cause in outlived if ready]
+    asides = [_outlived(failure, ready) for failure in outlived if ready]
     asides += [_aside(hint) for hint in _unexplained(hints, causes) if hint not in causes]
     ambiguous = _roots([s for s in unexplained if s.signature.candidates])
     if causes:
@@ -87,7 +87,9 @@ def _quotes(hits: Iterable[Hit]) -> list[str]:
 
 
 def _sentences(*parts: str) -> str:
-    return " ".join(dict.fromkeys(part for part in parts if part))
+    """The parts joined, with a sentence that two signatures share said once."""
+    sentences = (sentence for part in parts for sentence in re.split(r"(?<=\.) ", part))
+    return " ".join(dict.fromkeys(filter(None, sentences)))
 
 
 def _finding(sighting: Sighting, severity: Severity) -> Finding:
@@ -118,9 +120,9 @@ def _aside(hint: Sighting) -> Finding:
     return _with_note(_finding(hint, Severity.WARNING), "No failure in this log is traced to it.")
 
 
-def _outlived(cause: Sighting, ready: Hit) -> Finding:
+def _outlived(failure: Sighting, ready: Hit) -> Finding:
     note = f"The server started all the same, at line {ready.line}."
-    return _with_note(_finding(cause, Severity.WARNING), note)
+    return _with_note(_finding(failure, Severity.WARNING), note)
 
 
 def _loose_end(symptom: Sighting) -> Finding:

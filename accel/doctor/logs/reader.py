@@ -25,12 +25,13 @@ _DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], io.BufferedIOBase]] = {
 }
 _ARCHIVES = {b"PK\x03\x04": "a zip archive", b"\x28\xb5\x2f\xfd": "compressed with zstd"}
 _LONGEST_MAGIC = 8
-#: Colours, cursor moves and window titles; also as JSON, syslog and browsers spell the escape.
-_ESCAPES = re.compile(
-    rb"(?:\x1b|\\u001[bB]|\\x1b|#033|\^\[|\xe2\x90\x9b|\xef\xbf\xbd)\[[0-9;?]{0,30}[A-Za-z]"
-    rb"|\x1b\][^\x07\x1b\n]{0,200}(?:\x07|\x1b\\)|\x1b\(B"
-)
-_ESCAPE_SIGNS = (b"\x1b", b"\\u001", b"\\x1b", b"#033", b"^[", b"\x9b[", b"\xbd[")
+#: The escape character, and how JSON, Python, syslog, pagers and browsers spell it.
+_ESCAPE_SPELLINGS = ("\x1b", "\\u001b", "\\x1b", "#033", "^[", "\u241b", "\ufffd")
+#: Colours, cursor moves and window titles. With a plain start each, they are quick to search for.
+_SEQUENCE = rb"(?:\[[0-9;?]{0,30}[A-Za-z]|\][^\x07\x1b\n]{0,200}(?:\x07|\x1b\\)|\(B)"
+_ESCAPES = {
+    sign: re.compile(re.escape(sign) + _SEQUENCE) for sign in map(str.encode, _ESCAPE_SPELLINGS)
+}
 #: A block is cut at a blank this near its end, so that no escape or character is cut in two.
 _CUT_REACH = 256
 #: What editors and browsers put in the place of plain characters.
@@ -132,8 +133,9 @@ def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _plain(block: bytes, cr_ends_lines: bool) -> bytes:
-    if any(sign in block for sign in _ESCAPE_SIGNS):
-        block = _ESCAPES.sub(b"", block)
+    for sign, sequence in _ESCAPES.items():
+        if sign in block:
+            block = sequence.sub(b"", block)
     if not block.isascii():
         for spelling, plain in _RESPELLED.items():
             block = block.replace(spelling.encode(), plain.encode())

@@ -80,9 +80,13 @@ class _Window:
     offset: int
     line: int
 
+    @functools.cached_property
+    def _lower(self) -> bytes:
+        return self.text.lower()
+
     def hits(self, pattern: Pattern) -> Iterator[Hit]:
         line, counted = self.line, 0
-        for match in pattern.regex.finditer(self.text.lower()):
+        for match in pattern.regex.finditer(self._lower):
             first, last = match.span()
             if self.start <= first < self.end and not self._in_request(first):
                 line += self.text.count(b"\n", counted, first)
@@ -121,17 +125,13 @@ def _windows(blocks: Iterable[bytes]) -> Iterator[_Window]:
     yield _Window(text, start, len(text), offset, line)
 
 
-@functools.lru_cache(maxsize=2)
-def _searcher(anchors: tuple[bytes, ...]) -> BytesAhoCorasick:
-    return BytesAhoCorasick(anchors, implementation=Implementation.DFA)
-
-
 def scan(blocks: Iterable[bytes], patterns: Iterable[Pattern]) -> Scan:
     by_longest_anchor: dict[bytes, list[Pattern]] = defaultdict(list)
     for pattern in dict.fromkeys(patterns):
         by_longest_anchor[pattern.anchors[0]].append(pattern)
     anchors = tuple(by_longest_anchor)
-    search = _searcher(anchors)
+    # A DFA searches faster, but takes longer to build than most logs take to read.
+    search = BytesAhoCorasick(anchors, implementation=Implementation.ContiguousNFA)
     hits: dict[Pattern, list[Hit]] = defaultdict(list)
     latest: dict[Pattern, list[_Window]] = defaultdict(list)
     for window in _windows(blocks):

@@ -15,7 +15,7 @@ from accel.doctor.logs.patterns import Pattern, spellings
 from accel.registry.plugins import Registry
 from accel.spi import Finding
 from accel.validation.expressions import Expression, Template, version_bounds
-from accel.validation.schema import list_of, mapping_of, of_type, record, text_as
+from accel.validation.schema import Reader, list_of, mapping_of, of_type, record, text_as
 
 CORE_FILE = Path(__file__).with_name("signatures.yaml")
 #: What a signature's expressions see of the matching line, beside the pattern's holes.
@@ -150,7 +150,7 @@ def _versions(text: str) -> str:
 
 
 _TEXT = of_type(str)
-_ENTRY = record(
+_ENTRY: Reader[dict[str, Any]] = record(
     dict,
     required={"code": _TEXT, "source": _TEXT, "versions": text_as(_versions)},
     optional={
@@ -165,4 +165,6 @@ _ENTRY = record(
         "candidates": list_of(_TEXT),
     },
 )
-_FILE = record(dict, {"signatures": list_of(_ENTRY)}, {"clues": mapping_of(_patterns)})
+_FILE: Reader[dict[str, Any]] = record(
+    dict, {"signatures": list_of(_ENTRY)}, {"clues": mapping_of(_patterns)}
+)

@@ -124,6 +124,7 @@ signatures:
       - No available memory for the cache blocks
       - Not enough memory. Please try to increase --mem-fraction-static
       - failed to allocate buffer for kv cache
+    explains: [device-out-of-memory]
 
   - code: device-out-of-memory
     kind: symptom
@@ -277,7 +278,7 @@ signatures:
     fix: >-
       Lower the parallel sizes, or expose more devices. `accel devices` lists those that are
       visible.
-  - code: max-model-len-too-long
+  - code: context-too-long
     source: vLLM and SGLang
     versions: any
     match: "is greater than the derived <max_model_len|context_length>"
@@ -341,7 +342,7 @@ signatures:
     match: ["We couldn't connect to ... to load", "LocalEntryNotFoundError:"]
     summary: The model is not in the cache, and the hub cannot be reached.
     fix: Set HTTPS_PROXY or HF_ENDPOINT, or download the model elsewhere and give its folder.
-  - code: model-unsupported
+  - code: architecture-unknown
     source: transformers, vLLM, TGI and llama.cpp
     versions: any
     match:
@@ -359,7 +360,7 @@ signatures:
       - requires you to execute the configuration file
     summary: The model needs its own Python code, which the launch has not allowed.
     fix: Read that code, and add --trust-remote-code if you trust it.
-  - code: checkpoint-corrupt
+  - code: model-file-damaged
     source: safetensors, torch and llama.cpp
     versions: any
     match:

@@ -133,12 +133,12 @@ signatures:
     explains: *no-gpu
   - code: driver-not-found
     kind: symptom
-    source: torch, Triton, NVML and the dynamic loader
+    source: torch, NVML and the dynamic loader
     versions: any
     match:
       - Found no NVIDIA driver on your system
       - "libcuda.so.1: cannot open shared object file"
-      - <libcuda.so cannot found|NVML Shared Library Not Found>
+      - NVML Shared Library Not Found
     when: not in_warning
     summary: The process cannot find the NVIDIA driver's library.
     candidates: [container-without-gpu, driver-missing]
@@ -175,18 +175,25 @@ signatures:
       Upgrade the engine, or give the GPU's index. Put a MIG slice alone in a container, where it is
       device 0.
   - code: driver-state-broken
-    source: the CUDA runtime (errors 999, 214 and 46), NVML and the kernel module
+    source: the CUDA runtime (errors 999 and 214) and NVML
     versions: any
     match:
       - CUDA unknown error - this may be due to
       - "Failed to initialize NVML: Unknown Error"
-      - <GPU has fallen off the bus|uncorrectable ECC error encountered|GPU is lost>
+      - uncorrectable ECC error encountered
     summary: >-
       The driver or the GPU is in a bad state, as after a suspend, a fault or a reload of the host's
       cgroups.
     fix: >-
       Restart the container, or reload nvidia_uvm, or reboot. `dmesg | grep -i xid` shows hardware
       faults.
+    explains: *no-gpu
+  - code: gpu-lost
+    source: NVML, error 15, and the kernel module
+    versions: any
+    match: [GPU has fallen off the bus, GPU is lost]
+    summary: The driver can no longer reach a card.
+    fix: Power the host off and on, and check the card's power cables, riser and cooling.
     explains: *no-gpu
   - code: gpu-memory-in-use
     source: the CUDA runtime, error 46
@@ -346,16 +353,22 @@ signatures:
     summary: nvcc cannot compile with this version of the host's compiler.
     detail: The log names nvcc {nvcc.release}.
     fix: >-
-      Check `which nvcc`: conda's cudatoolkit has none, so the system's is used. Without root, run
+      Check `which nvcc`: conda's cudatoolkit has none, which leaves the system's. Without root, run
       `conda install -c conda-forge cuda-nvcc cuda-version=X.Y` with torch's CUDA version and set
       CUDA_HOME to the environment; or set CC and CXX to an older gcc.
     explains: [extension-build-failed]
   - code: nvcc-gcc-mismatch
-    source: ninja's command lines and Python's tracebacks
+    source: nvcc, with ninja's command line
     versions: any
-    match: parameter packs not expanded with
-    when: nvcc_path or python
-    detail: The build used {nvcc_path.folder}/nvcc, from the Python in {python.folder}.
+    match: &compiler-refused [parameter packs not expanded with, unsupported GNU version]
+    when: nvcc_path
+    detail: The build used {nvcc_path.folder}/nvcc.
+  - code: nvcc-gcc-mismatch
+    source: nvcc, with torch's traceback
+    versions: any
+    match: *compiler-refused
+    when: python
+    detail: It ran under the Python in {python.folder}.
   - code: nvcc-torch-mismatch
     source: DeepSpeed's op builder and torch.utils.cpp_extension
     versions: any
@@ -431,6 +444,12 @@ signatures:
     summary: bitsandbytes did not load its CUDA library.
     candidates: [cuda-library-mismatch, container-without-gpu]
     fix: Upgrade bitsandbytes, then run `python -m bitsandbytes`.
+  - code: triton-libcuda-not-found
+    source: Triton's NVIDIA driver module
+    versions: any
+    match: libcuda.so cannot found
+    summary: Triton cannot find libcuda to link its launcher to.
+    fix: Set TRITON_LIBCUDA_PATH to the folder that holds libcuda.so.1, or run `ldconfig` as root.
 
   # NCCL and peer access.
   - code: shm-too-small

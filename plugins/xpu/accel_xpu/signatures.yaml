@@ -18,7 +18,7 @@ signatures:
     # The shm provider wants 64 MiB for each CPU, so even a few GiB can be too little.
     when: shm.bytes < 4 * GiB and (shm_provider or not provider)
     detail: >-
-      It has {size(shm.bytes)} free, and under oneCCL libfabric's shm provider declines with less
+      It has {size(shm.bytes)} free. Under oneCCL, libfabric's shm provider declines with less
       than about 64 MiB for each CPU of the host. A missing provider gives the same error, so look
       for that if a larger /dev/shm does not cure it.
     advice: "`export FI_PROVIDER=tcp` works at once, and is slower."
@@ -47,12 +47,19 @@ signatures:
     summary: oneCCL got no provider from libfabric.
     candidates: [ofi-provider-unavailable, shm-too-small]
     fix: With FI_PROVIDER=shm, check `df -h /dev/shm` first.
-  - code: ofi-shm-misconfigured
+  - code: ccl-shm-not-enabled
     source: oneCCL's OFI transport
     versions: any
-    match: shm provider is requested <through FI_PROVIDER but not requested|as primary provider but>
-    summary: FI_PROVIDER=shm needs CCL_ATL_SHM=1, and every rank on one host.
-    fix: Set CCL_ATL_SHM=1 or, across hosts, FI_PROVIDER=tcp.
+    match: shm provider is requested through FI_PROVIDER but not requested
+    summary: FI_PROVIDER=shm needs CCL_ATL_SHM=1.
+    fix: Run `export CCL_ATL_SHM=1`.
+    explains: [ccl-transport-failed, shm-too-small]
+  - code: ccl-shm-across-hosts
+    source: oneCCL's OFI transport
+    versions: any
+    match: shm provider is requested as primary provider but
+    summary: FI_PROVIDER=shm needs every rank on one host.
+    fix: Run `export FI_PROVIDER=tcp` on every host.
     explains: [ccl-transport-failed, shm-too-small]
   - code: env-value-invalid
     source: oneCCL's environment parser
@@ -64,7 +71,7 @@ signatures:
     summary: A variable has a value that its library rejects.
     detail: "{name} is {value}."
     fix: Give it one of the values that the message lists, or unset it. Switches take 0 or 1 only.
-  - code: ccl-interface-missing
+  - code: ccl-iface-unusable
     source: oneCCL's key-value store
     versions: any
     match: can't find interface ... to get host IP
@@ -195,7 +202,7 @@ signatures:
     summary: The user may not open the GPU's device node.
     fix: Run `sudo usermod -aG render,video $USER` and log in again. In Docker, use `--group-add`.
     explains: [no-device-detected]
-  - code: xpu-not-passed-to-container
+  - code: container-without-gpu
     source: Docker
     versions: any
     summary: The container has no /dev/dri.
@@ -211,7 +218,7 @@ signatures:
       - <xpu device_count|xpu device_count:|xpu.device_count():> 0
       - "dpcppSetDevice: device_id is out of range"
     summary: The runtime sees no Intel GPU.
-    candidates: [render-group-missing, level-zero-missing, xpu-not-passed-to-container]
+    candidates: [render-group-missing, level-zero-missing, container-without-gpu]
     fix: Run `accel doctor` where the job runs.
   - code: oneapi-device-selector-invalid
     source: the SYCL runtime
