@@ -16,9 +16,9 @@ _LEAST_LOGPROB = -9999.0
 
 
 def choose_tokens(
-    logits: Tensor, draws: Sequence[Draw | None], sample: Callable[[], Tensor]
+    logits: Tensor, draws: Sequence[Draw | None], sample: Callable[[], object], sampled: Tensor
 ) -> list[Sampled]:
-    """One result for each row that has a draw. `sample` runs the kernel on `logits`.
+    """One result for each row that has a draw. `sample` fills `sampled` from `logits`.
 
     Reading the results back is the step's one wait for the device, unless logits are kept.
     """
@@ -31,7 +31,7 @@ def choose_tokens(
     scored = [row for row, draw in wanted.items() if draw.logprobs is not None]
     scores = _Scores(logits, scored) if scored else None
     _penalize(logits, wanted)
-    sampled = sample()
+    sample()
     token_ids, reports = scores.read(sampled) if scores else (sampled.tolist(), {})
 
     results = []

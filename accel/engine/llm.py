@@ -72,6 +72,7 @@ class LLM:
             tokenizer,
             self.plan.generation_config,
             prefix_cache_tokens=self._prefix_cache_tokens(),
+            long_rope_from=self.plan.layout.long_rope_from,
         )
         self._lock = threading.Lock()
 

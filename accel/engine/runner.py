@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from accel.engine.choosing import choose_tokens
 from accel.engine.staging import Staging
 from accel.engine.step import Chunk, Draw, Sampled
 from accel.models.blocks.layer import NORMED, RESIDUAL, UPDATE
@@ -119,13 +120,8 @@ class Runner:
             if self._sample is None or not any(wanted):
                 return []
             logits, sampled = self._logits[: len(draws)], self._sampled[: len(draws)]
-            self._sample(logits, self._staging.sampling(draws), sampled)
-            token_ids = sampled.tolist()  # the step's one wait for the device
-            return [
-                Sampled(token_ids[row], _on_host(logits[row]) if draw.keep_logits else None)
-                for row, draw in enumerate(wanted)
-                if draw
-            ]
+            sample = partial(self._sample, logits, self._staging.sampling(draws), sampled)
+            return choose_tokens(logits, wanted, sample, sampled)
 
     def _run_stage(self, shape: _Shape) -> None:
         layout, links = self._decoder.layout, self._decoder.links
@@ -165,7 +161,3 @@ class Runner:
 
 def _select_rows(source: Tensor, rows: Tensor, out: Tensor) -> None:
     out.copy_(source.index_select(0, rows))
-
-
-def _on_host(logits: Tensor) -> Tensor:
-    return logits.to("cpu", torch.float32, copy=True)

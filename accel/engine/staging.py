@@ -1,4 +1,4 @@
-"""A step's integers, gathered on the host and sent to the device in one copy."""
+"""A step's integers, gathered on the host and sent to the device together."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Staging:
             **dict.fromkeys(("token_ids", "positions", "slots"), tokens),
             **dict.fromkeys(("context_lens", "logit_rows", "top_k", *_FLOAT_SECTIONS), sequences),
             "query_starts": sequences + 1,
-            # Last, so that the rows which a step does not use are not sent.
+            # Last, because they are sent apart, and only when they change.
             "block_tables": sequences * self._table_width,
         }
         spans, end = {}, 0
@@ -46,6 +46,8 @@ class Staging:
             self._host[name] = self._host[name].view(np.float32)
             self._device[name] = self._device[name].view(torch.float32)
         self._host_tables = self._host["block_tables"].reshape(sequences, self._table_width)
+        self._device_tables = self._device["block_tables"].view(sequences, self._table_width)
+        self._sent_blocks: list[list[int]] = [[] for _ in range(sequences)]
         self._query_starts: list[int] = []
         self._context_lens: list[int] = []
         self._samplings: dict[int, Sampling] = {}
@@ -63,7 +65,7 @@ class Staging:
             slots=self._device["slots"][:tokens],
             query_starts=self._device["query_starts"][: sequences + 1],
             context_lens=self._device["context_lens"][:sequences],
-            block_tables=self._device["block_tables"].view(-1, self._table_width)[:sequences],
+            block_tables=self._device_tables[:sequences],
             host_query_starts=self._query_starts,
             host_context_lens=self._context_lens,
         )
@@ -88,14 +90,13 @@ class Staging:
         positions: list[int] = []
         slots: list[int] = []
         self._query_starts[:], self._context_lens[:] = [0], []
-        for index, chunk in enumerate(chunks):
+        for chunk in chunks:
             own = range(chunk.first_position, chunk.first_position + len(chunk.token_ids))
             token_ids += chunk.token_ids
-            positions += own
+            positions += range(own.start + chunk.rotary_offset, own.stop + chunk.rotary_offset)
             slots += [chunk.blocks[at // BLOCK_SIZE] * BLOCK_SIZE + at % BLOCK_SIZE for at in own]
             self._query_starts.append(len(token_ids))
             self._context_lens.append(own.stop)
-            self._host_tables[index, : len(chunk.blocks)] = chunk.blocks
         self._query_starts += range(len(token_ids) + 1, len(token_ids) + padding + 1)
         self._context_lens += [0] * padding
 
@@ -113,6 +114,19 @@ class Staging:
             self._host[name][: len(values)] = values
 
         if self._device_buffer is not self._host_buffer:
-            used = self._tables_start + len(chunks) * self._table_width
+            used = self._tables_start
             # The source is pageable, so the runtime has taken its copy when this returns.
             self._device_buffer[:used].copy_(self._host_buffer[:used], non_blocking=True)
+        self._send_tables(chunks)
+
+    def _send_tables(self, chunks: Sequence[Chunk]) -> None:
+        """A row has room for the longest context, so only the part that has changed is sent."""
+        changed = [row for row, c in enumerate(chunks) if c.blocks != self._sent_blocks[row]]
+        for row in changed:
+            self._sent_blocks[row] = blocks = list(chunks[row].blocks)
+            self._host_tables[row, : len(blocks)] = blocks
+        if changed and self._device_buffer is not self._host_buffer:
+            width = max(len(chunks[row].blocks) for row in changed)
+            part = slice(changed[0], changed[-1] + 1), slice(width)
+            source = torch.from_numpy(self._host_tables[part])
+            self._device_tables[part].copy_(source, non_blocking=True)
