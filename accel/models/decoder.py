@@ -45,7 +45,7 @@ class Links(Protocol):
         """Pass to the stage after. The tensor may be overwritten once this returns."""
 
 
-class _Bound(NamedTuple):
+class Bound(NamedTuple):
     op: BoundOp
     arguments: tuple[Argument, ...]
 
@@ -63,7 +63,7 @@ class Decoder:
         links: Links | None = None,
     ) -> None:
         self.layout, self.links = layout, links
-        binder = _Binder(layout, picker, weights, max_model_len, progress, links)
+        binder = Binder(layout, picker, weights, max_model_len, progress, links)
         # The largest tensors come first, while there is the most room for their conversion.
         vocabulary = binder.bind([*layout.entry, *layout.head])
         self._entry, self._head = vocabulary[: len(layout.entry)], vocabulary[len(layout.entry) :]
@@ -82,7 +82,7 @@ class Decoder:
 
         `buffers` are those of the layout, with one row for each token; `caches` are each layer's.
         """
-        values = _Values(buffers, {Input.TOKEN_IDS: token_ids, Input.BATCH: batch})
+        values = Values(buffers, {Input.TOKEN_IDS: token_ids, Input.BATCH: batch})
         calls = values.calls(self._entry)
         for layer, cache in zip(self._layers, caches, strict=True):
             values.update(zip((Input.KEY_CACHE, Input.VALUE_CACHE), cache, strict=False))
@@ -90,10 +90,10 @@ class Decoder:
         return calls + values.calls(self._exit)
 
     def head_calls(self, hidden: Tensor, logits: Tensor) -> list[Call]:
-        return _Values({LAST_HIDDEN: hidden, LOGITS: logits}, {}).calls(self._head)
+        return Values({LAST_HIDDEN: hidden, LOGITS: logits}, {}).calls(self._head)
 
 
-class _Values(dict[Argument, Any]):
+class Values(dict[Argument, Any]):
     """The value of each argument in one step. A view is made once, when it is first needed."""
 
     def __init__(self, buffers: Mapping[str, Tensor], inputs: Mapping[Argument, Any]) -> None:
@@ -107,11 +107,11 @@ class _Values(dict[Argument, Any]):
         self[view] = tensor = tensor.unflatten(1, (view.heads, -1)) if view.heads else tensor
         return tensor
 
-    def calls(self, bound: Sequence[_Bound]) -> list[Call]:
+    def calls(self, bound: Sequence[Bound]) -> list[Call]:
         return [Call(op, tuple(map(self.__getitem__, arguments))) for op, arguments in bound]
 
 
-class _Binder:
+class Binder:
     """Reads weights and hands them to their kernels, one op at a time."""
 
     def __init__(
@@ -130,12 +130,12 @@ class _Binder:
         #: Ops without weights of their own, which serve every layer.
         self._shared: dict[tuple[Problem, tuple[Constant, ...]], BoundOp] = {}
 
-    def bind(self, ops: Sequence[Op]) -> list[_Bound]:
+    def bind(self, ops: Sequence[Op]) -> list[Bound]:
         """A matrix that several of these ops use is read once, and kept only until the last."""
         held: dict[Constant, Any] = {}
         bound = []
         for index, op in enumerate(ops):
-            bound.append(_Bound(self._bind(op, held), op.arguments))
+            bound.append(Bound(self._bind(op, held), op.arguments))
             later = {constant for each in ops[index + 1 :] for constant in each.constants}
             held = {constant: value for constant, value in held.items() if constant in later}
         return bound
