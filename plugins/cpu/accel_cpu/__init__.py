@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from accel.spi import Backend, Checks, Kernel, Probe, Replay, hookimpl, lazy
 from accel_cpu import backend, kernels
@@ -35,4 +36,5 @@ def accel_kernels() -> Iterable[Kernel]:
 @hookimpl
 def accel_checks() -> Iterable[Checks]:
     probe = Probe(name=backend.PROBE, target="accel_cpu.machine:probe", isolated=False)
-    return [Checks(backend=backend.NAME, probes=(probe,))]
+    signatures = Path(__file__).with_name("signatures.yaml")
+    return [Checks(backend=backend.NAME, probes=(probe,), signature_files=(signatures,))]

@@ -1,4 +1,5 @@
-/* The sources in kernels/ are compiled once for each instruction set, each time into one of these. */
+/* The sources in kernels/ are compiled once for each instruction set, each time into one of these.
+ */
 #pragma once
 
 #include "accel_cpu.h"

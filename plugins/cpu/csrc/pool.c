@@ -34,7 +34,8 @@ typedef struct {
     _Atomic int64_t sleepers;
 } bedroom;
 
-#define EMPTY_BEDROOM {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0}
+#define EMPTY_BEDROOM                                                                              \
+    { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0 }
 
 static pthread_mutex_t leadership = PTHREAD_MUTEX_INITIALIZER;
 static bedroom workers_room = EMPTY_BEDROOM, leader_room = EMPTY_BEDROOM;

@@ -13,7 +13,6 @@ enum {
     TILE_VECTORS = 4,
     /* Rows that share a span while it is in the CPU's cache. */
     PIECE_ROWS = 16 * TILE_ROWS,
-    PREFETCH_KEYS = 16,
 };
 
 /* A row's softmax over some keys, not yet divided by `sum`. Only the head's size of it is used. */
@@ -38,14 +37,27 @@ typedef struct {
     int64_t piece_count, merge_count, partial_count;
 } plan;
 
-/* Where each of a span's entries lies in the caches, and then those to prefetch beyond it. */
-typedef int64_t span_offsets[SPAN + PREFETCH_KEYS];
+/* Where each of a span's entries lies in the caches. */
+typedef int64_t span_offsets[SPAN];
+
+/* A few rows against one span, of which each sees its first `visible` keys; the last sees most.
+ * The first tile on a span keeps the memory busy: it fetches the span's values while it works on
+ * the keys, and the upcoming span's keys while it works on the values. */
+typedef struct {
+    const accel_cache *cache;
+    const int64_t *offsets, *upcoming;
+    const padded_head *queries;
+    int64_t visible[TILE_ROWS];
+    bool first;
+    partial *results;
+} tile;
 
 INLINE int64_t group_size(const accel_attention *op) {
     return op->cache.heads / op->cache.kv_heads;
 }
 
-static float *head_of(const accel_attention *op, accel_rows tensor, const piece *work, int64_t row) {
+static float *head_of(const accel_attention *op, accel_rows tensor, const piece *work,
+                      int64_t row) {
     const int64_t group = group_size(op), index = work->first_row + row;
     const int64_t token = op->query_starts[work->sequence] + index / group;
     return row_of(tensor, token) + (work->kv_head * group + index % group) * op->cache.head_dim;
@@ -64,15 +76,16 @@ static void locate_span(const accel_attention *op, const piece *work, int64_t sp
     const accel_cache *cache = &op->cache;
     const int32_t *table = op->block_tables + work->sequence * op->table_width;
     const int64_t entry_bytes = cache->head_dim * value_bytes(cache->format);
-    const int64_t count = least(SPAN + PREFETCH_KEYS, op->context_lens[work->sequence] - span * SPAN);
-    int64_t block = span * SPAN / cache->block_size, slot = span * SPAN % cache->block_size, key = 0;
+    const int64_t count = least(SPAN, op->context_lens[work->sequence] - span * SPAN);
+    int64_t block = span * SPAN / cache->block_size, slot = span * SPAN % cache->block_size,
+            key = 0;
     for (; key < count; block++, slot = 0) {
         const int64_t first = (table[block] * cache->kv_heads + work->kv_head) * cache->block_size;
         const int64_t end = least(count, key + cache->block_size - slot);
         for (int64_t offset = (first + slot) * entry_bytes; key < end; offset += entry_bytes)
             offsets[key++] = offset;
     }
-    for (; key < SPAN + PREFETCH_KEYS; key++) offsets[key] = offsets[count - 1];
+    for (; key < SPAN; key++) offsets[key] = offsets[count - 1];
 }
 
 INLINE void add_key_products(int64_t format, int rows, const padded_head *queries,
@@ -86,21 +99,20 @@ INLINE void add_key_products(int64_t format, int rows, const padded_head *querie
     }
 }
 
-INLINE void score_keys(int64_t format, int rows, const accel_cache *cache, const int64_t *offsets,
-                       int64_t count, bool cold, const padded_head *queries, float scores[][SPAN]) {
+INLINE void score_keys(int64_t format, int rows, const tile *work, float scores[][SPAN]) {
+    const accel_cache *cache = work->cache;
+    const padded_head *queries = work->queries;
+    const int64_t *offsets = work->offsets, count = work->visible[rows - 1];
     const int64_t size = cache->head_dim, whole = size / LANES * LANES;
     for (int64_t key = 0; key < count; key += TILE_KEYS) {
         const uint8_t *keys[TILE_KEYS];
         UNROLL for (int k = 0; k < TILE_KEYS; k++) keys[k] = cache->keys + offsets[key + k];
-        for (int64_t line = 0; cold && line < size * value_bytes(format); line += CACHE_LINE) {
-            UNROLL for (int k = 0; k < TILE_KEYS; k++) {
-                prefetch(cache->keys, offsets[key + k + PREFETCH_KEYS] + line);
+        for (int64_t line = 0; work->first && line < size * value_bytes(format); line += CACHE_LINE)
+            UNROLL for (int k = 0; k < TILE_KEYS; k++)
                 prefetch(cache->values, offsets[key + k] + line);
-            }
-        }
         vfloat sums[TILE_ROWS][TILE_KEYS];
-        UNROLL for (int r = 0; r < rows; r++)
-            UNROLL for (int k = 0; k < TILE_KEYS; k++) sums[r][k] = splat(0);
+        UNROLL for (int r = 0; r < rows; r++) UNROLL for (int k = 0; k < TILE_KEYS; k++)
+            sums[r][k] = splat(0);
         for (int64_t i = 0; i < whole; i += LANES)
             add_key_products(format, rows, queries, keys, i, LANES, sums);
         if (__builtin_expect(whole < size, 0))
@@ -128,13 +140,16 @@ static void weigh_scores(float *scores, int64_t visible, int64_t count, partial 
 
 /* The weighted sum of `vectors` vectors of each value, from element `i` on. */
 INLINE void mix_values(int64_t format, int rows, int vectors, int64_t lanes, int64_t i,
-                       const accel_cache *cache, const int64_t *offsets, int64_t count,
-                       float weights[][SPAN], partial *results) {
-    const uint8_t *values = cache->values + i * value_bytes(format);
+                       const tile *work, float weights[][SPAN]) {
+    const uint8_t *keys = work->cache->keys + i * value_bytes(format);
+    const uint8_t *values = work->cache->values + i * value_bytes(format);
+    const int64_t *offsets = work->offsets, *upcoming = work->upcoming;
+    const int64_t count = work->visible[rows - 1];
     vfloat sums[TILE_ROWS][TILE_VECTORS];
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
+    UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) sums[r][v] =
+        splat(0);
     for (int64_t key = 0; key < count; key++) {
+        prefetch_bytes(keys, upcoming[key], vectors * LANES * value_bytes(format));
         vfloat weight[TILE_ROWS];
         UNROLL for (int r = 0; r < rows; r++) weight[r] = splat(weights[r][key]);
         UNROLL for (int v = 0; v < vectors; v++) {
@@ -143,39 +158,34 @@ INLINE void mix_values(int64_t format, int rows, int vectors, int64_t lanes, int
             UNROLL for (int r = 0; r < rows; r++) sums[r][v] = fused(weight[r], value, sums[r][v]);
         }
     }
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0; v < vectors; v++) store(results[r].values + i + v * LANES, sums[r][v]);
+    UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
+        store(work->results[r].values + i + v * LANES, sums[r][v]);
 }
 
-/* A few rows against one span, of which each sees its first `visible` keys; the last sees most. */
-typedef struct {
-    const accel_cache *cache;
-    const int64_t *offsets;
-    const padded_head *queries;
-    int64_t visible[TILE_ROWS];
-    bool cold; /* no tile has read this span yet */
-    partial *results;
-} tile;
-
 INLINE void attend_tile_of(int64_t format, int rows, const tile *work) {
-    const accel_cache *cache = work->cache;
-    const int64_t size = cache->head_dim, count = work->visible[rows - 1];
+    const int64_t size = work->cache->head_dim, count = work->visible[rows - 1];
     _Alignas(CACHE_LINE) float scores[TILE_ROWS][SPAN];
-    score_keys(format, rows, cache, work->offsets, count, work->cold, work->queries, scores);
-    for (int r = 0; r < rows; r++) weigh_scores(scores[r], work->visible[r], count, &work->results[r]);
+    score_keys(format, rows, work, scores);
+    for (int r = 0; r < rows; r++)
+        weigh_scores(scores[r], work->visible[r], count, &work->results[r]);
     int64_t i = 0;
     for (; i + TILE_VECTORS * LANES <= size; i += TILE_VECTORS * LANES)
-        mix_values(format, rows, TILE_VECTORS, LANES, i, cache, work->offsets, count, scores,
-                   work->results);
-    for (; i < size; i += LANES)
-        mix_values(format, rows, 1, size - i, i, cache, work->offsets, count, scores, work->results);
+        mix_values(format, rows, TILE_VECTORS, LANES, i, work, scores);
+    for (; i < size; i += LANES) mix_values(format, rows, 1, size - i, i, work, scores);
 }
 
 INLINE void attend_tile_in(int64_t format, int64_t rows, const tile *work) {
     _Static_assert(TILE_ROWS <= 4, "add cases");
-#define ROWS(n) \
-    case n: if (n <= TILE_ROWS) attend_tile_of(format, n, work); break;
-    switch (rows) { ROWS(1) ROWS(2) ROWS(3) ROWS(4) }
+#define ROWS(n)                                                                                    \
+    case n:                                                                                        \
+        if (n <= TILE_ROWS) attend_tile_of(format, n, work);                                       \
+        break;
+    switch (rows) {
+        ROWS(1)
+        ROWS(2)
+        ROWS(3)
+        ROWS(4)
+    }
 #undef ROWS
 }
 
@@ -194,7 +204,8 @@ static void merge(partial *total, const partial *next, int64_t size) {
     total->max = max;
     total->sum = total->sum * factors[0] + next->sum * factors[1];
     for (int64_t i = 0; i < size; i += LANES)
-        store(total->values + i, fused(load(total->values + i), kept, load(next->values + i) * added));
+        store(total->values + i,
+              fused(load(total->values + i), kept, load(next->values + i) * added));
 }
 
 static void finish(const partial *total, int64_t size, float *out) {
@@ -204,8 +215,9 @@ static void finish(const partial *total, int64_t size, float *out) {
 }
 
 static void attend_piece(const void *job, int64_t index, int64_t thread) {
-    const accel_attention *op = ((const plan *)job)->op;
-    const piece *work = &((const plan *)job)->pieces[index];
+    const plan *all = job;
+    const accel_attention *op = all->op;
+    const piece *work = &all->pieces[index], *next = index + 1 < all->piece_count ? work + 1 : work;
     const int64_t size = op->cache.head_dim;
     _Alignas(CACHE_LINE) padded_head queries[PIECE_ROWS];
     int64_t visible[PIECE_ROWS];
@@ -217,11 +229,14 @@ static void attend_piece(const void *job, int64_t index, int64_t thread) {
     }
 
     partial own[PIECE_ROWS], latest[TILE_ROWS], *totals = work->partials ? work->partials : own;
+    span_offsets located[2];
+    locate_span(op, work, work->first_span, located[work->first_span % 2]);
     for (int64_t span = work->first_span; span < work->end_span; span++) {
-        span_offsets offsets;
-        locate_span(op, work, span, offsets);
+        int64_t *offsets = located[span % 2], *upcoming = located[(span + 1) % 2];
+        if (span + 1 < work->end_span) locate_span(op, work, span + 1, upcoming);
+        else locate_span(op, next, next->first_span, upcoming);
         const bool opens = span == work->first_span;
-        tile step = {.cache = &op->cache, .offsets = offsets, .cold = true};
+        tile step = {.cache = &op->cache, .offsets = offsets, .upcoming = upcoming, .first = true};
         for (int64_t row = 0; row < work->rows; row += TILE_ROWS) {
             const int64_t rows = least(TILE_ROWS, work->rows - row);
             for (int64_t r = 0; r < rows; r++)
@@ -230,7 +245,8 @@ static void attend_piece(const void *job, int64_t index, int64_t thread) {
             step.queries = queries + row;
             step.results = opens ? totals + row : latest;
             attend_tile(rows, &step);
-            step.cold = false;
+            step.first = false;
+            step.upcoming = offsets;
             for (int64_t r = 0; !opens && r < rows; r++)
                 if (step.visible[r] > 0) merge(&totals[row + r], &latest[r], size);
         }
@@ -287,7 +303,8 @@ static void list_pieces(plan *into) {
             for (int64_t row = 0; row < rows; row += PIECE_ROWS) {
                 piece work = {sequence, kv_head, row, least(PIECE_ROWS, rows - row), 0, 0, NULL};
                 work.end_span = ceil_div(visible_keys(op, &work, work.rows - 1), SPAN);
-                add_piece(into, work, few && tokens == 1 && work.end_span > 1 && pool_threads() > 1);
+                add_piece(into, work,
+                          few && tokens == 1 && work.end_span > 1 && pool_threads() > 1);
             }
         }
     }

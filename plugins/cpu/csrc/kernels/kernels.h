@@ -40,6 +40,10 @@ INLINE void prefetch(const void *base, int64_t offset) {
     __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset));
 }
 
+INLINE void prefetch_bytes(const uint8_t *base, int64_t offset, int64_t bytes) {
+    UNROLL for (int64_t line = 0; line < bytes; line += CACHE_LINE) prefetch(base, offset + line);
+}
+
 /* Values in the dense formats. Each function takes `count` values, or a whole vector if there are
  * more; a load leaves the other lanes zero. */
 
@@ -87,5 +91,6 @@ INLINE void store_some(float *to, vfloat values, int64_t count) {
 INLINE void for_each_row(int64_t rows, int64_t width, pool_task *task, const void *job) {
     enum { LEAST_SHARED_VALUES = 8192 };
     if (rows * width >= LEAST_SHARED_VALUES) pool_for_each(rows, task, job);
-    else for (int64_t row = 0; row < rows; row++) task(job, row, 0);
+    else
+        for (int64_t row = 0; row < rows; row++) task(job, row, 0);
 }

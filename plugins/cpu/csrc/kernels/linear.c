@@ -7,8 +7,8 @@
 
 enum {
     INT8_LIMIT = 127,
-    MAX_TILE_TOKENS = DENSE_TILE_TOKENS > INTEGER_TILE_TOKENS ? DENSE_TILE_TOKENS
-                                                              : INTEGER_TILE_TOKENS,
+    MAX_TILE_TOKENS =
+        DENSE_TILE_TOKENS > INTEGER_TILE_TOKENS ? DENSE_TILE_TOKENS : INTEGER_TILE_TOKENS,
     /* The part of a panel that stays in the L1 cache while tokens pass over it. */
     SLICE_BYTES = 18 * 1024,
     /* The activations that stay in the L2 cache while panels pass over them. */
@@ -17,7 +17,8 @@ enum {
     MOST_GROUP_TILES = 32,
     /* From this many tiles on, it pays to widen a slice's weights once for all of them. */
     WIDENING_TILES = 4,
-    STREAM_PREFETCH_BYTES = 1024,
+    DENSE_UNROLL = 4,
+    STREAM_PREFETCH_BYTES = 512,
 };
 
 /* One token's block of x, in 8 bits. A tile's tokens lie side by side, block after block. */
@@ -52,7 +53,7 @@ INLINE void round_block(int64_t format, const float *x, rounded_block *to) {
     vfloat sizes = {0}, poison = {0}, sums = {0};
     UNROLL for (int v = 0; v < VECTORS; v++) {
         const vfloat values = load(x + v * LANES);
-        sizes = larger(sizes, (vfloat)((vint)values & INT32_MAX));
+        sizes = larger(sizes, magnitude(values));
         poison = fused(values, splat(0), poison);
     }
     const float size = lane_max(sizes);
@@ -84,23 +85,22 @@ INLINE void add_integer_block(int64_t format, int tokens, const uint8_t *block,
                               const rounded_block *x, vfloat sums[][PANEL_VECTORS]) {
     const bool bytes = format == ACCEL_SYM_INT8;
     vint dots[MAX_TILE_TOKENS][PANEL_VECTORS];
-    UNROLL for (int t = 0; t < tokens; t++)
-        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) dots[t][v] = splat_word(&x[t].start);
+    UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int v = 0; v < PANEL_VECTORS; v++)
+        dots[t][v] = splat_word(&x[t].start);
     UNROLL for (int word = 0; word < BLOCK_WORDS; word++) {
         vint codes[PANEL_VECTORS];
-        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) codes[v] = load_codes(format, block, word, v);
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) codes[v] =
+            load_codes(format, block, word, v);
         UNROLL for (int t = 0; t < tokens; t++) {
             const vint four = splat_word(x[t].codes + word * WORD_BYTES);
-            UNROLL for (int v = 0; v < PANEL_VECTORS; v++)
-                dots[t][v] = bytes ? int8_dot(dots[t][v], codes[v], four)
-                                   : int4_dot(dots[t][v], codes[v], four);
+            UNROLL for (int v = 0; v < PANEL_VECTORS; v++) dots[t][v] =
+                bytes ? int8_dot(dots[t][v], codes[v], four) : int4_dot(dots[t][v], codes[v], four);
         }
     }
-    UNROLL for (int t = 0; t < tokens; t++)
-        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
-            const vfloat dot = to_floats(bytes ? dots[t][v] : int4_end(dots[t][v]));
-            sums[t][v] = fused(dot, load_scales(format, block, v) * x[t].scale, sums[t][v]);
-        }
+    UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+        const vfloat dot = to_floats(bytes ? dots[t][v] : int4_end(dots[t][v]));
+        sums[t][v] = fused(dot, load_scales(format, block, v) * x[t].scale, sums[t][v]);
+    }
 }
 
 INLINE void add_dense_block(int64_t format, int tokens, const uint8_t *block, accel_rows x,
@@ -109,13 +109,9 @@ INLINE void add_dense_block(int64_t format, int tokens, const uint8_t *block, ac
     UNROLL for (int v = 0; v < PANEL_VECTORS; v++) values[v] = load_values(format, block, v);
     UNROLL for (int t = 0; t < tokens; t++) {
         const vfloat factor = splat(row_of(x, t)[column]);
-        UNROLL for (int v = 0; v < PANEL_VECTORS; v++)
-            sums[t][v] = fused(values[v], factor, sums[t][v]);
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) sums[t][v] =
+            fused(values[v], factor, sums[t][v]);
     }
-}
-
-INLINE void prefetch_bytes(const uint8_t *base, int64_t offset, int64_t bytes) {
-    UNROLL for (int64_t line = 0; line < bytes; line += CACHE_LINE) prefetch(base, offset + line);
 }
 
 static const float *panel_bias(const accel_linear *op, int64_t panel) {
@@ -130,9 +126,8 @@ INLINE void multiply_streams(int64_t format, const product *p, int64_t index) {
     const int64_t stream_bytes = apart * panel_bytes(&op->weight);
     const uint8_t *first = panel_at(&op->weight, index);
     vfloat sums[STREAMS][PANEL_VECTORS];
-    UNROLL for (int s = 0; s < STREAMS; s++)
-        UNROLL for (int v = 0; v < PANEL_VECTORS; v++)
-            sums[s][v] = load(panel_bias(op, index + s * apart) + v * LANES);
+    UNROLL for (int s = 0; s < STREAMS; s++) UNROLL for (int v = 0; v < PANEL_VECTORS; v++)
+        sums[s][v] = load(panel_bias(op, index + s * apart) + v * LANES);
     for (int64_t b = 0; b < blocks; b++) {
         UNROLL for (int s = 0; s < STREAMS; s++) {
             const uint8_t *block = first + s * stream_bytes + b * block_bytes(format);
@@ -141,12 +136,11 @@ INLINE void multiply_streams(int64_t format, const product *p, int64_t index) {
             else add_integer_block(format, 1, block, &p->rounded[b], &sums[s]);
         }
     }
-    UNROLL for (int s = 0; s < STREAMS; s++)
-        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
-            const int64_t row = (index + s * apart) * PANEL_ROWS + v * LANES;
-            if (row < op->weight.rows)
-                store_some(op->out.data + row, sums[s][v], op->weight.rows - row);
-        }
+    UNROLL for (int s = 0; s < STREAMS; s++) UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+        const int64_t row = (index + s * apart) * PANEL_ROWS + v * LANES;
+        if (row < op->weight.rows)
+            store_some(op->out.data + row, sums[s][v], op->weight.rows - row);
+    }
 }
 
 static void multiply_one_token(const void *job, int64_t index, int64_t thread) {
@@ -160,22 +154,25 @@ static void multiply_one_token(const void *job, int64_t index, int64_t thread) {
 }
 
 INLINE void multiply_tile_of(int64_t format, int tokens, const tile *work) {
-    const int64_t fetched_bytes = format == WIDE_INT4
-                                      ? block_bytes(ACCEL_SYM_INT4) / WIDENING_TILES
-                                      : block_bytes(format);
+    const int64_t fetched_bytes =
+        format == WIDE_INT4 ? block_bytes(ACCEL_SYM_INT4) / WIDENING_TILES : block_bytes(format);
     vfloat sums[MAX_TILE_TOKENS][PANEL_VECTORS];
-    UNROLL for (int t = 0; t < tokens; t++)
-        UNROLL for (int v = 0; v < PANEL_VECTORS; v++)
-            sums[t][v] = load(row_of(work->start, t) + v * LANES);
-    for (int64_t b = 0; b < work->blocks; b++) {
+    UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int v = 0; v < PANEL_VECTORS; v++)
+        sums[t][v] = load(row_of(work->start, t) + v * LANES);
+    int64_t b = 0;
+    for (; is_dense(format) && b + DENSE_UNROLL <= work->blocks; b += DENSE_UNROLL) {
+        prefetch_bytes(work->upcoming, b * work->upcoming_step, DENSE_UNROLL * fetched_bytes);
+        UNROLL for (int u = 0; u < DENSE_UNROLL; u++) add_dense_block(
+            format, tokens, work->weights + (b + u) * block_bytes(format), work->x, b + u, sums);
+    }
+    for (; b < work->blocks; b++) {
         const uint8_t *block = work->weights + b * block_bytes(format);
         prefetch_bytes(work->upcoming, b * work->upcoming_step, fetched_bytes);
         if (is_dense(format)) add_dense_block(format, tokens, block, work->x, b, sums);
         else add_integer_block(format, tokens, block, work->rounded + b * tokens, sums);
     }
-    UNROLL for (int t = 0; t < tokens; t++)
-        UNROLL for (int v = 0; v < PANEL_VECTORS; v++)
-            store(row_of(work->out, t) + v * LANES, sums[t][v]);
+    UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int v = 0; v < PANEL_VECTORS; v++)
+        store(row_of(work->out, t) + v * LANES, sums[t][v]);
 }
 
 INLINE int tile_tokens(int64_t format) {
@@ -184,9 +181,20 @@ INLINE int tile_tokens(int64_t format) {
 
 INLINE void multiply_tile_in(int64_t format, int64_t tokens, const tile *work) {
     _Static_assert(MAX_TILE_TOKENS <= 8, "add cases");
-#define TOKENS(n) \
-    case n: if (n <= tile_tokens(format)) multiply_tile_of(format, n, work); break;
-    switch (tokens) { TOKENS(1) TOKENS(2) TOKENS(3) TOKENS(4) TOKENS(5) TOKENS(6) TOKENS(7) TOKENS(8) }
+#define TOKENS(n)                                                                                  \
+    case n:                                                                                        \
+        if (n <= tile_tokens(format)) multiply_tile_of(format, n, work);                           \
+        break;
+    switch (tokens) {
+        TOKENS(1)
+        TOKENS(2)
+        TOKENS(3)
+        TOKENS(4)
+        TOKENS(5)
+        TOKENS(6)
+        TOKENS(7)
+        TOKENS(8)
+    }
 #undef TOKENS
 }
 
@@ -243,7 +251,8 @@ static void multiply_group(const product *p, int64_t panel, int64_t first, int64
 
     for (int64_t b = 0; b < blocks; b += slice) {
         const uint8_t *weights = panel_at(&op->weight, panel) + b * block_bytes(stored);
-        tile work = {.weights = format == stored ? weights : wide, .blocks = least(slice, blocks - b)};
+        tile work = {.weights = format == stored ? weights : wide,
+                     .blocks = least(slice, blocks - b)};
         if (format != stored) widen(stored, weights, work.blocks, wide);
         /* The tiles fetch the next slice, each a part of it. */
         work.upcoming = weights + work.blocks * block_bytes(stored);
@@ -296,7 +305,8 @@ accel_status PER_SET(linear)(const accel_call *call) {
         return ACCEL_OK;
     }
     const int64_t fitting = GROUP_BYTES / (token_bytes * p.tile_tokens);
-    const int64_t groups = ceil_div(tiles, least(most(fitting, LEAST_GROUP_TILES), MOST_GROUP_TILES));
+    const int64_t groups =
+        ceil_div(tiles, least(most(fitting, LEAST_GROUP_TILES), MOST_GROUP_TILES));
     p.group_tokens = ceil_div(tiles, groups) * p.tile_tokens;
     pool_for_each(ceil_div(op->tokens, p.group_tokens) * panels, multiply_many_tokens, &p);
     return ACCEL_OK;

@@ -36,7 +36,9 @@ static void activate_token(const void *job, int64_t token, int64_t thread) {
     float *out = row_of(op->out, token);
     for (int64_t i = 0; i < width; i += LANES) {
         const vfloat gate = load_some(gates + i, width - i), up = load_some(ups + i, width - i);
-        store_some(out + i, gate / (1 + exponential(-gate)) * up, width - i);
+        const vfloat small = exponential(-magnitude(gate));
+        const vfloat sigmoid = choose(gate < 0, small, splat(1)) / (1 + small);
+        store_some(out + i, gate * sigmoid * up, width - i);
     }
 }
 
@@ -52,7 +54,8 @@ INLINE void rotate_head(int64_t format, void *to, const float *head, const float
     uint8_t *bytes = to;
     for (int64_t i = 0; i < half; i += LANES) {
         const int64_t count = half - i;
-        const vfloat cosine = load_some(angles + i, count), sine = load_some(angles + half + i, count);
+        const vfloat cosine = load_some(angles + i, count),
+                     sine = load_some(angles + half + i, count);
         const vfloat first = load_some(head + i, count), second = load_some(head + half + i, count);
         store_as(format, bytes + i * value_bytes(format), first * cosine - second * sine, count);
         store_as(format, bytes + (half + i) * value_bytes(format), second * cosine + first * sine,
@@ -73,7 +76,8 @@ static void rotate_token(const void *job, int64_t token, int64_t thread) {
 
     const int64_t block = slot / cache.block_size, bytes = value_bytes(cache.format);
     for (int64_t head = 0; head < cache.kv_heads; head++) {
-        const int64_t entry = (block * cache.kv_heads + head) * cache.block_size + slot % cache.block_size;
+        const int64_t entry =
+            (block * cache.kv_heads + head) * cache.block_size + slot % cache.block_size;
         const float *key = row_of(op->key, token) + head * size;
         const float *value = row_of(op->value, token) + head * size;
         rotate_head(cache.format, cache.keys + entry * size * bytes, key, angles, size / 2);

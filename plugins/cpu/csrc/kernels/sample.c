@@ -57,7 +57,8 @@ static float threshold(const float *weights, int64_t count, bool by_sum, double 
         if (chosen < 0) return 0; /* out of reach, so every weight stays */
         int64_t kept = 0;
         for (int64_t i = 0; i < count; i++)
-            if (digit_of(weights[i], shift) == chosen && weights[i] > 0) candidates[kept++] = weights[i];
+            if (digit_of(weights[i], shift) == chosen && weights[i] > 0)
+                candidates[kept++] = weights[i];
         weights = candidates;
         count = kept;
     }
@@ -110,7 +111,8 @@ static void sample_row(const void *job, int64_t row, int64_t thread) {
     memset(weights + count, 0, (size_t)(padded - count) * sizeof(float));
 
     float floor = 0;
-    if (op->top_k[row] < count) floor = threshold(weights, count, false, op->top_k[row], candidates);
+    if (op->top_k[row] < count)
+        floor = threshold(weights, count, false, op->top_k[row], candidates);
     if (op->top_p[row] < 1) {
         const double target = op->top_p[row] * kept_sum(weights, padded, floor);
         floor = fmaxf(floor, threshold(weights, count, true, target, candidates));

@@ -1,4 +1,4 @@
-/* AVX2 with FMA and F16C. With WITH_VNNI, AVX-VNNI does the integer products. */
+/* AVX2 with FMA and F16C. AVX-VNNI, where it is switched on, does the integer products. */
 #pragma once
 
 #include <immintrin.h>
@@ -53,7 +53,7 @@ INLINE void lane_sums(float *to, vfloat a, vfloat b, vfloat c, vfloat d) {
     _mm_storeu_ps(to, _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1));
 }
 
-#ifdef WITH_VNNI
+#ifdef __AVXVNNI__
 
 INLINE vint unsigned_dot(vint sums, vint codes, vint x) {
     return (vint)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)codes, (__m256i)x);

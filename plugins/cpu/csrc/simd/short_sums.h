@@ -5,7 +5,4 @@
 INLINE int32_t int4_start(int32_t x_sum) { return (int32_t)((uint16_t)(-4 * x_sum) * 0x10001u); }
 INLINE vint int4_end(vint sums) { return pair_sums(sums); }
 
-INLINE int32_t int8_start(int32_t x_sum) {
-    (void)x_sum;
-    return 0;
-}
+INLINE int32_t int8_start(int32_t x_sum) { return 0; }

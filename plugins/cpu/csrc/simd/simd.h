@@ -19,18 +19,23 @@
 #include <stdint.h>
 #include <string.h>
 
-/* Kernels are written once and specialised by constant arguments, which takes both of these. */
+/* Kernels are written once and specialised by constant arguments, which takes both of these. An
+ * unoptimised build would gain nothing from them but minutes of compilation. */
+#if !defined(__OPTIMIZE__)
+#define INLINE static inline
+#define UNROLL
+#elif defined(__clang__)
 #define INLINE static inline __attribute__((always_inline))
-#if defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
+#define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
 
-#define DEFINE_VECTORS(lanes)                                       \
-    enum { LANES = lanes };                                         \
-    typedef float vfloat __attribute__((vector_size(4 * lanes)));   \
-    typedef int32_t vint __attribute__((vector_size(4 * lanes)));   \
+#define DEFINE_VECTORS(lanes)                                                                      \
+    enum { LANES = lanes };                                                                        \
+    typedef float vfloat __attribute__((vector_size(4 * lanes)));                                  \
+    typedef int32_t vint __attribute__((vector_size(4 * lanes)));                                  \
     typedef uint32_t vbits __attribute__((vector_size(4 * lanes)))
 
 #include SIMD_HEADER
@@ -58,6 +63,8 @@ INLINE vfloat choose(vint mask, vfloat if_set, vfloat otherwise) {
     return (vfloat)(((vint)if_set & mask) | ((vint)otherwise & ~mask));
 }
 
+INLINE vfloat magnitude(vfloat values) { return (vfloat)((vint)values & INT32_MAX); }
+
 INLINE vfloat to_floats(vint values) { return __builtin_convertvector(values, vfloat); }
 
 /* Adding this to a small value leaves the nearest integer in the low bits of the sum. */
@@ -67,14 +74,13 @@ INLINE vint rounded_integers(vfloat plus_rounder) {
     return (vint)((vbits)plus_rounder - (vbits)splat(ROUNDER));
 }
 
-/* e^x to about two units in the last place. It is 1 at 0, 0 below -87, and stops rising at 88. */
+/* e^x for x <= 0, to a few units in the last place. It is exactly 1 at 0, and 0 below -87. */
 INLINE vfloat exponential(vfloat x) {
-    const float lowest = -87.0f, highest = 88.0f, log2_e = 0x1.715476p0f;
+    const float lowest = -87.0f, log2_e = 0x1.715476p0f;
     const float ln2_high = 0x1.62e4p-1f, ln2_low = 0x1.7f7d1cp-20f;
     enum { MANTISSA_BITS = 23, EXPONENT_BIAS = 127 };
 
     const vint underflows = x < splat(lowest);
-    x = -larger(splat(-highest), -x);
     /* x = n ln 2 + r, and a Taylor series gives e^r. */
     const vfloat shifted = fused(x, splat(log2_e), splat(ROUNDER)), n = shifted - ROUNDER;
     const vfloat r = fused(n, splat(-ln2_low), fused(n, splat(-ln2_high), x));

@@ -1,0 +1,46 @@
+/* 64-bit Arm with the dot product extension. */
+#pragma once
+
+#include <arm_neon.h>
+
+DEFINE_VECTORS(4);
+enum { INTEGER_TILE_TOKENS = 6, DENSE_TILE_TOKENS = 8, ATTENTION_TILE_ROWS = 4 };
+
+INLINE vfloat fused(vfloat a, vfloat b, vfloat c) { return vfmaq_f32(c, a, b); }
+INLINE vfloat larger(vfloat a, vfloat b) { return vmaxq_f32(a, b); }
+
+INLINE vfloat load_fp16(const void *from) {
+    return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(from)));
+}
+
+INLINE void store_fp16(void *to, vfloat values) {
+    vst1_u8(to, vreinterpret_u8_f16(vcvt_f16_f32(values)));
+}
+
+INLINE vbits load_u16(const void *from) { return vmovl_u16(vreinterpret_u16_u8(vld1_u8(from))); }
+INLINE void store_u16(void *to, vbits values) {
+    vst1_u8(to, vreinterpret_u8_u16(vmovn_u32(values)));
+}
+
+INLINE void store_i8(void *to, vint values) {
+    const int16x4_t words = vmovn_s32(values);
+    const int8x8_t bytes = vmovn_s16(vcombine_s16(words, words));
+    memcpy(to, &bytes, LANES);
+}
+
+INLINE float lane_sum(vfloat values) { return vaddvq_f32(values); }
+INLINE float lane_max(vfloat values) { return vmaxvq_f32(values); }
+
+INLINE void lane_sums(float *to, vfloat a, vfloat b, vfloat c, vfloat d) {
+    vst1q_f32(to, vpaddq_f32(vpaddq_f32(a, b), vpaddq_f32(c, d)));
+}
+
+INLINE int32_t int8_start(int32_t x_sum) { return 0; }
+
+INLINE vint int8_dot(vint sums, vint codes, vint x) {
+    return vdotq_s32(sums, vreinterpretq_s8_s32(codes), vreinterpretq_s8_s32(x));
+}
+
+INLINE int32_t int4_start(int32_t x_sum) { return -8 * x_sum; }
+INLINE vint int4_dot(vint sums, vint codes, vint x) { return int8_dot(sums, codes, x); }
+INLINE vint int4_end(vint sums) { return sums; }
