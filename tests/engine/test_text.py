@@ -88,3 +88,20 @@ def test_a_tokenizer_without_tokenizer_json_comes_through_transformers(smol, tmp
         shutil.copy(source.find(name), tmp_path)
     text = "The quick brown fox, naïvely.<|im_end|>"
     assert load_tokenizer(open_model(str(tmp_path))).encode(text) == smol.encode(text)
+
+
+@given(text=st.text(max_size=20) | texts)
+def test_the_bytes_of_tokens_add_up_to_the_text(text):
+    pieces = {f"<0x{byte:02X}>": byte for byte in range(256)} | {"▁": 256, "a": 257, "▁a": 258}
+    backend = Backend(models.BPE(pieces, [("▁", "a")], byte_fallback=True))
+    backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never")
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    backend.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
+    for tokenizer in (BYTES, Tokenizer(backend, {}, None)):
+        assert b"".join(map(tokenizer.token_bytes, tokenizer.encode(text))) == text.encode()
+
+
+def test_the_bytes_of_a_real_vocabulary(smol):
+    text = " the 🙂日本 é\n<|im_end|>"
+    assert b"".join(map(smol.token_bytes, smol.encode(text))) == text.encode()
+    assert smol.token_bytes(10**6) == b""
