@@ -52,7 +52,7 @@ host-memory-exhausted:
   not: system memory total="61.8 GiB"
 process-killed:
   found: ["Loading shards: 40%\nKilled\n", "start.sh: line 9:  4411 Killed   python serve.py", "  exitcode  : -9 (pid: 12)"]
-  not: "The dragon was killed\nexitcode : -98"
+  not: "Received sigquit from a child process.\nKilled\n"
 shm-too-small:
   found:
     - "RuntimeError: DataLoader worker (pid 5) is killed by signal: Bus error. It is possible that dataloader's workers are out of shared memory."
@@ -87,6 +87,9 @@ too-few-devices:
 context-too-long:
   found: ["ValueError: User-specified max_model_len (65536) is greater than the derived max_model_len (max_position_embeddings=8192"]
   not: WARNING User-specified max_model_len (65536) is greater than the derived max_model_len (8192). Make sure that it is right.
+attention-backend-unsuitable:
+  found: ["ValueError: No valid attention backend found for cuda with head_size=576"]
+  not: "INFO Valid backends: ['TRITON_ATTN']"
 multiple-platforms-detected:
   found: ["RuntimeError: Only one platform plugin can be activated, but got: ['rocm', 'cpu']"]
   not: INFO Automatically detected platform cuda.
@@ -247,6 +250,9 @@ cuda-visible-devices-uuid:
 driver-state-broken:
   found: ["Failed to initialize NVML: Unknown Error"]
   not: "UserWarning: Can't initialize NVML"
+mps-unreachable:
+  found: ["Unexpected error from cudaGetDeviceCount(). Error 805: MPS client failed to connect to the MPS control daemon or the MPS server"]
+  not: MPS server started
 gpu-lost:
   found: ["NVRM: Xid (PCI:0000:41:00): 79, GPU has fallen off the bus."]
   not: GPU is loaded

@@ -123,6 +123,10 @@ def test_a_symptom_before_a_start_is_still_mentioned():
     assert codes("cudaMalloc failed: out of memory\n" + READY)[0] == "device-out-of-memory"
 
 
+def test_a_word_or_number_that_only_resembles_a_signal_is_none():
+    assert codes("The dragon was killed\nexitcode : -98") == ["no-failure-found"]
+
+
 def test_the_fix_uses_the_logs_figure():
     log = "is larger than the maximum number of tokens that can be stored in KV cache (7200)."
     assert "`--max-model-len 7200`" in explain(log).findings[0].fix

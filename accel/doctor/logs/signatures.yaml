@@ -21,6 +21,8 @@ clues:
   stages:
     - <pipeline_parallel_size|pp_size><=|:> {count:int}
     - --pipeline-parallel-size<=|> {count:int}
+  # After a worker's error, vLLM and SGLang end their own processes with SIGKILL.
+  self_killed: [Got fatal signal from worker processes, Received sigquit from a child process]
   shm: /dev/shm has only {bytes:size} available
 
 signatures:
@@ -174,6 +176,7 @@ signatures:
       - <exited with code|exit code|exit code:> 137
       - <shutdown with|exited on> signal 9
       - "<signal: killed|Signal 9 (SIGKILL)|Signals.SIGKILL: 9>"
+    when: not (self_killed and matches(text, 'Killed|137'))
     summary: A process was killed with SIGKILL.
     candidates: [host-memory-exhausted, killed-from-outside]
     fix: "`dmesg -T | grep -i 'killed process'` shows whether the kernel did it."
@@ -285,6 +288,17 @@ signatures:
     when: not in_warning
     summary: The context that was asked for is longer than the model's own.
     fix: Leave out --max-model-len, or give no more than the config's max_position_embeddings.
+  - code: attention-backend-unsuitable
+    source: vLLM
+    versions: any
+    match:
+      - No valid attention backend found
+      - is not valid for this configuration. Reason
+      - does not support attention logits soft capping
+    summary: The attention kernels on offer lack something that this model needs on this device.
+    fix: >-
+      The message says what. Stop forcing a backend (VLLM_ATTENTION_BACKEND, --attention-backend) or
+      a KV cache type; failing that, the model needs a newer device or engine.
   - code: multiple-platforms-detected
     source: vLLM
     versions: ">=0.7"
@@ -649,6 +663,6 @@ signatures:
       - <Engine core initialization failed|EngineCore failed to start|Engine process failed to start>
       - <Received sigquit from a child process|ShardCannotStart|ChildFailedError>
       - <llama runner process has terminated|failed to load model|The actor died unexpectedly>
-      - exits with return code =
+      - <exits with return code =|server crashed for some reason|Got fatal signal from worker>
     summary: A worker failed.
     fix: Look at the first error quoted. If it is only the launcher's, give the worker's own log too.
