@@ -11,6 +11,15 @@ if TYPE_CHECKING:
     from accel.engine.llm import LLM as LLM
     from accel.engine.request import Completion as Completion
     from accel.engine.sampling import SamplingParams as SamplingParams
+    from accel.integrations.accelerator import Accelerator as Accelerator
+    from accel.integrations.accelerator import quantize as quantize
+    from accel.integrations.machine import list_devices as list_devices
+    from accel.integrations.machine import validate as validate
+    from accel.integrations.modules import LowBitLinear as LowBitLinear
+    from accel.integrations.optimize import optimize_model as optimize_model
+    from accel.integrations.paged import PagedAttention as PagedAttention
+    from accel.integrations.saving import load_low_bit as load_low_bit
+    from accel.integrations.saving import save_low_bit as save_low_bit
     from accel.settings import Settings as Settings
     from accel.spi import AccelError as AccelError
     from accel.spi import Finding as Finding
@@ -20,15 +29,24 @@ if TYPE_CHECKING:
 #: Each public name's module, which is imported when the name is first used.
 _HOMES = {
     "AccelError": "accel.spi",
+    "Accelerator": "accel.integrations.accelerator",
     "AsyncLLM": "accel.engine.async_llm",
     "Completion": "accel.engine.request",
     "Finding": "accel.spi",
     "InputError": "accel.spi",
     "LLM": "accel.engine.llm",
     "LaunchError": "accel.spi",
+    "LowBitLinear": "accel.integrations.modules",
+    "PagedAttention": "accel.integrations.paged",
     "QueueFullError": "accel.engine.async_llm",
     "SamplingParams": "accel.engine.sampling",
     "Settings": "accel.settings",
+    "list_devices": "accel.integrations.machine",
+    "load_low_bit": "accel.integrations.saving",
+    "optimize_model": "accel.integrations.optimize",
+    "quantize": "accel.integrations.accelerator",
+    "save_low_bit": "accel.integrations.saving",
+    "validate": "accel.integrations.machine",
 }
 __all__ = list(_HOMES)
 

@@ -7,7 +7,9 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from accel.cli.output import console, print_findings
+from accel.models.source import open_model
 from accel.settings import Settings
+from accel.spi import InputError
 from accel.spi.text import size_text
 
 if TYPE_CHECKING:
@@ -45,11 +47,25 @@ def load_model(settings: Settings) -> LLM:
         bar.live.stop()
 
 
+def load_any_decoder(settings: Settings) -> LLM:
+    """Like `load_model`, but a family that the engine lacks runs through transformers."""
+    try:
+        return load_model(settings)
+    except InputError as error:
+        if error.findings[0].code != "architecture-unknown":
+            raise
+        from accel.integrations.foreign_model import ForeignLLM, is_foreign_decoder
+
+        if not is_foreign_decoder(open_model(settings.model)):
+            raise
+    return ForeignLLM(settings, on_finding=lambda finding: print_findings([finding]))
+
+
 def launch_json(llm: LLM) -> dict[str, Any]:
     """The keys that say what ran, and where."""
-    precision = llm.plan.layout.precision
+    precision = llm.precision
     return {
-        "model": llm.plan.settings.model,
+        "model": llm.settings.model,
         "device": llm.device.backend,
         "device_index": llm.device.index,
         "device_name": llm.device.name,
@@ -69,12 +85,10 @@ def launch_json(llm: LLM) -> dict[str, Any]:
 def launch_text(llm: LLM) -> str:
     """The device, the kernels and the memory, for one line."""
     kernels = ", ".join(sorted({n for names in llm.kernels.values() for n in names.split("+")}))
-    memory = (
-        f"{size_text(llm.memory.weight_bytes)} of {llm.plan.layout.precision.body.name} weights"
-    )
+    memory = f"{size_text(llm.memory.weight_bytes)} of {llm.precision.body.name} weights"
     if llm.device.shares_host_memory:
         memory += f", {size_text(_peak_host_bytes())} peak"
-    else:
+    elif llm.memory.kv_bytes:
         memory += f", {size_text(llm.memory.kv_bytes)} of KV cache"
     return f"{llm.device.label} | kernels: {kernels} | {memory}"
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,15 +19,10 @@ from accel.models.layout import BLOCK_SIZE
 from accel.options import build
 from accel.registry.plugins import Registry
 from accel.settings import Settings
-from accel.spi import Finding, Severity
+from accel.spi import Finding
+from accel.spi.findings import log_finding
 
-_log = logging.getLogger("accel")
 _HOST_PREFIX_TOKENS = 8192
-
-
-def _log_finding(finding: Finding) -> None:
-    level = logging.WARNING if finding.severity is Severity.WARNING else logging.INFO
-    _log.log(level, "%s: %s", finding.code, finding)
 
 
 class LLM:
@@ -44,7 +38,7 @@ class LLM:
         model: str | PathLike[str] | Settings,
         *,
         registry: Registry | None = None,
-        on_finding: Callable[[Finding], None] = _log_finding,
+        on_finding: Callable[[Finding], None] = log_finding,
         on_progress: Callable[[int, int], None] | None = None,
         **settings: Any,
     ) -> None:
@@ -59,6 +53,7 @@ class LLM:
         loaded = load(self.plan, on_progress)
         for finding in loaded.findings:
             on_finding(finding)
+        self.settings, self.precision = self.plan.settings, self.plan.layout.precision
         self.device = self.plan.device
         self.memory = loaded.memory
         self.kernels: Mapping[str, str] = loaded.kernels

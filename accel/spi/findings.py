@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -63,6 +64,12 @@ def unique(findings: Iterable[Finding]) -> list[Finding]:
     for finding in findings:
         first.setdefault((finding.code, finding.message), finding)
     return list(first.values())
+
+
+def log_finding(finding: Finding) -> None:
+    """Where findings go when a caller of the library names no other place."""
+    level = logging.INFO if finding.severity is Severity.INFO else logging.WARNING
+    logging.getLogger("accel").log(level, "%s: %s", finding.code, finding)
 
 
 class AccelError(Exception):

@@ -64,6 +64,9 @@ class LinearProblem(Problem):
 
     bind: `weight`, a `Weight` of `[out_features, in_features]`; `bias`, float32 or None.
     call: `x [tokens, in_features]`, `out [tokens, out_features]`.
+
+    A bound op may have a method `portable()` that undoes its repack and returns the `Weight`.
+    `optimize_model` then keeps no second copy for the model's state dict.
     """
 
     op = "linear"

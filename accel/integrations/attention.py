@@ -1,0 +1,119 @@
+"""The backend's attention kernel, registered through transformers' attention interface.
+
+It takes what is purely causal: a prompt or a decode step without padding. Whatever needs a mask,
+a position bias or a gradient goes to torch's SDPA on the same device, as it did before.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AttentionInterface, AttentionMaskInterface
+
+from accel.integrations.accelerator import Accelerator, dtype_name
+from accel.models.layout import BLOCK_SIZE
+from accel.spi import DTYPE_BYTES, NO_SLOT, AttentionProblem, Batch, BoundOp, Finding
+
+_SDPA = "sdpa"
+#: Arguments that change the arithmetic in ways that are left to SDPA.
+_EXTRAS = ("position_bias", "s_aux", "softcap", "head_mask")
+
+
+def use_accel_attention(model: Any, accelerator: Accelerator) -> None:
+    current = model.config._attn_implementation
+    if current != _SDPA:
+        message = f"The model keeps its {current} attention; Accel's only stands in for SDPA."
+        accelerator.report(Finding.info("attention-not-replaced", message))
+        return
+    name = f"accel_{accelerator.device.backend}"
+    AttentionInterface.register(name, _Attention(accelerator))
+    AttentionMaskInterface.register(name, AttentionMaskInterface()[_SDPA])
+    model.set_attn_implementation(name)
+
+
+class _Attention:
+    def __init__(self, accelerator: Accelerator) -> None:
+        self._accelerator = accelerator
+        self._sdpa = AttentionInterface()[_SDPA]
+        self._bound: dict[tuple[torch.device, AttentionProblem], BoundOp] = {}
+
+    def __call__(
+        self,
+        module: nn.Module,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attention_mask: Tensor | None,
+        **options: Any,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Tensors are `[batch, heads, tokens, head_dim]`; the result has tokens before heads."""
+        is_causal = options.get("is_causal")
+        is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+        if (
+            torch.compiler.is_compiling()
+            or attention_mask is not None
+            or not is_causal
+            or key.shape != value.shape
+            or dtype_name(key.dtype) not in DTYPE_BYTES
+            or query.requires_grad
+            or options.get("dropout")
+            or any(options.get(extra) is not None for extra in _EXTRAS)
+        ):
+            result: tuple[Tensor, None]
+            result = self._sdpa(module, query, key, value, attention_mask, **options)
+            return result
+        if query.shape[2] > 1:
+            # Without a mask this is a first step, and any further keys are a static cache's blanks.
+            key, value = key[:, :, : query.shape[2]], value[:, :, : query.shape[2]]
+        return self._attend(query, key, value, options.get("scaling")), None
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        """Each KV head counts as a sequence, so that padding its tokens makes them whole blocks."""
+        (size, heads, tokens, head_dim), (_, kv_heads, context, _) = query.shape, key.shape
+        accelerator = self._accelerator.on(query.device)
+        dtype, group = accelerator.compute_dtype(query.dtype), heads // kv_heads
+        problem = AttentionProblem(
+            dtype=dtype_name(dtype),
+            heads=group,
+            kv_heads=1,
+            head_dim=head_dim,
+            block_size=BLOCK_SIZE,
+            cache_dtype=dtype_name(key.dtype),
+            scale=head_dim**-0.5 if scale is None else scale,
+        )
+        if (query.device, problem) not in self._bound:
+            self._bound[query.device, problem] = accelerator.bind(problem)
+
+        def blocks(cache: Tensor) -> Tensor:
+            padded = functional.pad(cache, (0, 0, 0, -context % BLOCK_SIZE))
+            return padded.contiguous().view(-1, 1, BLOCK_SIZE, head_dim)
+
+        grouped = query.unflatten(1, (kv_heads, group)).transpose(2, 3)
+        flat = grouped.to(dtype).contiguous().view(-1, group, head_dim)
+        out = torch.empty_like(flat)
+        batch = _batch(size * kv_heads, tokens, context, query.device)
+        with accelerator.context():
+            self._bound[query.device, problem](flat, blocks(key), blocks(value), batch, out)
+        by_token = out.view(grouped.shape).transpose(1, 2)
+        return by_token.reshape(size, tokens, heads, head_dim).to(query.dtype)
+
+
+@functools.lru_cache(maxsize=4)  # every layer of a step asks for the same
+def _batch(sequences: int, tokens: int, context: int, device: torch.device) -> Batch:
+    def count(*bounds: int) -> Tensor:
+        return torch.arange(*bounds, dtype=torch.int32, device=device)
+
+    starts = range(0, sequences * tokens + 1, tokens)
+    return Batch(
+        positions=count(context - tokens, context).repeat(sequences),
+        slots=torch.full((sequences * tokens,), NO_SLOT, dtype=torch.int32, device=device),
+        query_starts=count(starts.start, starts.stop, starts.step),
+        context_lens=torch.full((sequences,), context, dtype=torch.int32, device=device),
+        block_tables=count(sequences * -(-context // BLOCK_SIZE)).view(sequences, -1),
+        host_query_starts=starts,
+        host_context_lens=[context] * sequences,
+    )

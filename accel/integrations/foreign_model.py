@@ -1,0 +1,190 @@
+"""Runs a decoder family that the engine lacks: transformers' forward, Accel's kernels in it."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+
+from accel.engine.choosing import choose_tokens
+from accel.engine.engine import Engine
+from accel.engine.llm import LLM
+from accel.engine.step import Chunk, LocalExecutor, Sampled
+from accel.engine.tokenizer import load_tokenizer
+from accel.integrations.accelerator import Accelerator
+from accel.integrations.modules import LowBitModule
+from accel.integrations.optimize import optimize_model
+from accel.integrations.saving import is_own_checkpoint, load_low_bit
+from accel.lowbit.checkpoints.base import damaged, require_present, unsupported
+from accel.lowbit.checkpoints.schemes import CONFIG_KEY
+from accel.models.config import Config
+from accel.models.precision import Precision, choose_precision
+from accel.models.source import CONFIG, ModelSource, open_model
+from accel.planning.memory import MemoryPlan, blocks_for
+from accel.settings import Settings
+from accel.spi import Finding, InputError, LaunchError, SampleProblem, Sampling
+from accel.spi.findings import log_finding
+
+#: The context of a model whose config names no limit.
+_DEFAULT_CONTEXT = 2048
+#: Settings that only the engine's own decoder can honour.
+_ENGINE_ONLY = ("tensor_parallel_size", "pipeline_parallel_size", "kv_cache_dtype", "load_format")
+
+
+def is_foreign_decoder(source: ModelSource) -> bool:
+    """Whether transformers itself, with no repository code, has this model as a causal one."""
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    config = source.read_json(CONFIG)
+    causal = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(str(config.get("model_type")))
+    return causal is not None and causal in (config.get("architectures") or [causal])
+
+
+class ForeignLLM(LLM):
+    """The same calls as `accel.LLM`, for one sequence at a time."""
+
+    def __init__(
+        self, settings: Settings, on_finding: Callable[[Finding], None] = log_finding
+    ) -> None:
+        source = open_model(settings.model)
+        config = source.read_json(CONFIG)
+        _refuse_engine_settings(settings, config["model_type"])
+        accelerator = Accelerator(
+            settings.device,
+            threads=settings.threads,
+            strict=settings.strict,
+            skip_checks=settings.skip_checks,
+            kernel=settings.kernel,
+            disable_plugin=settings.disable_plugin,
+            on_finding=on_finding,
+        )
+        low_bit = accelerator.format(settings.low_bit) if settings.low_bit else None
+        stored = Config(config).stored_dtype()
+        precision = choose_precision(stored, settings.dtype, low_bit, accelerator.device)
+        slower = Finding.warning(
+            "transformers-fallback",
+            f"The engine has no {config['model_type']} family, so this model runs through "
+            "transformers with Accel's linear layers and attention. That route is slower, and "
+            "its memory is not planned.",
+        )
+        accelerator.report(slower, *precision.findings)
+        tokenizer = load_tokenizer(source)
+        model = _load(source, accelerator, precision)
+
+        text_config = model.config.get_text_config()
+        steps = _Steps(model, accelerator, text_config.vocab_size)
+        self.settings, self.precision, self.device = settings, precision, accelerator.device
+        self.memory = _limits(model, settings, getattr(text_config, "max_position_embeddings", 0))
+        generation_config = {
+            "eos_token_id": config.get("eos_token_id"),
+            **source.read_json("generation_config.json"),
+        }
+        executor = LocalExecutor(steps.execute)
+        self.engine = Engine(
+            executor, self.memory, text_config.vocab_size, tokenizer, generation_config
+        )
+        self._lock = threading.Lock()
+        # Attention is bound, and tested, when it is first used.
+        self.generate([[0]], max_tokens=1)
+        self.kernels, self.findings = accelerator.kernels, tuple(accelerator.findings)
+        self.replays = False
+
+
+class _Steps:
+    """Keeps the cache of the one running sequence."""
+
+    def __init__(self, model: Any, accelerator: Accelerator, vocab_size: int) -> None:
+        self._model, self._accelerator, self._vocab_size = model, accelerator, vocab_size
+        self._sample = accelerator.bind(SampleProblem(dtype="float32", vocab_size=vocab_size))
+        self._cache: dict[str, Any] = {}
+        self._token_ids: list[int] = []
+        accepted = inspect.signature(model.forward).parameters
+        self._options = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
+
+    def execute(self, chunks: Sequence[Chunk]) -> list[Sampled]:
+        (chunk,) = chunks
+        draw = chunk.draw
+        assert draw is not None  # a step holds a whole prompt
+        if chunk.first_position == 0:
+            self._cache, self._token_ids = {}, []
+        self._token_ids += chunk.token_ids
+        # A model that keeps its state in another way reads the whole sequence again.
+        new = chunk.token_ids if self._cache else self._token_ids
+        on_device = partial(torch.tensor, device=self._accelerator.torch_device)
+        with torch.no_grad(), self._accelerator.context():
+            output = self._model(on_device([new]), use_cache=True, **self._cache, **self._options)
+            cache = output.get("past_key_values")
+            self._cache = {} if cache is None else {"past_key_values": cache}
+            logits = output.logits[:, -1, : self._vocab_size].float().contiguous()
+            sampling = Sampling(
+                temperature=on_device([draw.temperature]),
+                top_p=on_device([draw.top_p]),
+                top_k=on_device([draw.top_k], dtype=torch.int32),
+                uniform=on_device([draw.uniform]),
+                all_greedy=not draw.temperature,
+                any_truncated=draw.top_p < 1 or draw.top_k < self._vocab_size,
+            )
+            sampled = on_device([0], dtype=torch.int32)
+            sample = partial(self._sample, logits, sampling, sampled)
+            return choose_tokens(logits, [draw], sample, sampled)
+
+
+def _refuse_engine_settings(settings: Settings, family: str) -> None:
+    for name in _ENGINE_ONLY:
+        if getattr(settings, name) not in (getattr(Settings, name), "safetensors"):
+            flag = "--" + name.replace("_", "-")
+            message = f"{flag} needs the engine's own decoder, which has no {family} family."
+            fix = f"Drop {flag}, and the model runs through transformers."
+            raise InputError(Finding.error("architecture-unknown", message, fix))
+
+
+def _load(source: ModelSource, accelerator: Accelerator, precision: Precision) -> Any:
+    config = source.read_json(CONFIG)
+    dtype = getattr(torch, precision.activations)
+    files = source.weight_files()
+    if is_own_checkpoint(config):
+        return load_low_bit(None, source.folder, device=accelerator).to(dtype)
+    if config.get(CONFIG_KEY):
+        raise unsupported(f"a quantized {config['model_type']}")
+    try:
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            source.folder,
+            dtype=dtype,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+        require_present(sorted(report["missing_keys"]))
+        return optimize_model(model, precision.body.name, device=accelerator)
+    except SafetensorError as error:
+        raise damaged(files[0] if len(files) == 1 else source.folder, str(error)) from None
+    except (MemoryError, torch.OutOfMemoryError) as error:
+        message = f"The model does not fit on {accelerator.device.label}."
+        fix = "Try --low-bit sym_int4, or a smaller model."
+        raise LaunchError(Finding.error("weights-do-not-fit", message, fix)) from error
+
+
+def _limits(model: Any, settings: Settings, positions: int | None) -> MemoryPlan:
+    context = settings.max_model_len or positions or _DEFAULT_CONTEXT
+    if positions and context > positions:
+        message = f"--max-model-len is {context}, and the model has only {positions} positions."
+        fix = f"Pass --max-model-len {positions} or less."
+        raise InputError(Finding.error("context-too-long", message, fix))
+    matrices = {each.weight for each in model.modules() if isinstance(each, LowBitModule)}
+    converted_bytes = sum(matrix.format.bytes_for(*matrix.shape) for matrix in matrices)
+    return MemoryPlan(
+        max_model_len=context,
+        max_num_seqs=1,
+        max_num_batched_tokens=context,
+        kv_blocks=blocks_for(context),
+        weight_bytes=converted_bytes + sum(parameter.nbytes for parameter in model.parameters()),
+        buffer_bytes=0,
+        kv_bytes=0,
+        findings=(),
+    )

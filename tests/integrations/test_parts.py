@@ -1,0 +1,51 @@
+import pytest
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+import accel
+from accel.spi import NormProblem
+
+
+def test_devices_and_validation():
+    assert accel.list_devices()["cpu"].devices[0].label == "cpu:0"
+    errors = [f.code for f in accel.validate(device="cpu:7") if f.severity == "error"]
+    assert errors == ["device-index-out-of-range"]
+    with pytest.raises(accel.LaunchError, match="no device cpu:7"):
+        accel.Accelerator("cpu:7")
+
+
+def test_any_op_can_be_bound():
+    accelerator = accel.Accelerator("cpu", strict=True)
+    x, scale, out = torch.randn(3, 40), torch.randn(40), torch.empty(3, 40)
+    accelerator.bind(NormProblem(dtype="float32", width=40, eps=1e-6), scale)(x, None, out)
+    torch.testing.assert_close(out, torch.nn.functional.rms_norm(x, [40], scale, 1e-6))
+
+
+@pytest.fixture(scope="module")
+def attention():
+    return accel.PagedAttention(4, 2, 24, device="cpu", block_size=16)
+
+
+def test_paged_attention_over_the_callers_cache_is_sdpa(attention):
+    query, key, value = (torch.randn(2, 40, heads, 24) for heads in (4, 2, 2))
+    expected = scaled_dot_product_attention(
+        *(each.transpose(1, 2) for each in (query, key, value)), is_causal=True, enable_gqa=True
+    ).transpose(1, 2)
+    caches, tables = (attention.new_cache(6), attention.new_cache(6)), [[5, 0, 3], [2, 4, 1]]
+    for spans in ([slice(0, 39), slice(0, 7)], [slice(39, 40), slice(7, 40)]):
+        counts, lengths = [s.stop - s.start for s in spans], [s.stop for s in spans]
+        *inputs, wanted = (
+            torch.cat([each[0, spans[0]], each[1, spans[1]]])
+            for each in (query, key, value, expected)
+        )
+        out = attention(*inputs, *caches, attention.batch(counts, lengths, tables))
+        torch.testing.assert_close(out, wanted)
+
+
+def test_a_step_that_would_leave_the_cache_is_refused(attention):
+    with pytest.raises(accel.InputError, match="a block for every 16 tokens"):
+        attention.batch([17], [17], [[0]])
+    inputs = torch.ones(1, 4, 24), torch.ones(1, 2, 24), torch.ones(1, 2, 24)
+    caches = attention.new_cache(2), attention.new_cache(2)
+    with pytest.raises(accel.InputError, match=r"needs float32 \[3, 2, 16, 24\]"):
+        attention(*inputs, *caches, attention.batch([1], [1], [[2]]))
