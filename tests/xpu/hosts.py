@@ -22,7 +22,9 @@ TORCH = """
         return SimpleNamespace(name="Intel(R) Arc(TM) A770 Graphics", total_memory=15 * 2**30)
 
     xpu = SimpleNamespace(
-        device_count=lambda: {count},
+        is_available=lambda: True,
+        init=lambda: None,
+        device_count=lambda: 1,
         get_device_properties=_properties,
         mem_get_info=lambda index: (14 * 2**30, 15 * 2**30),
     )
@@ -99,12 +101,12 @@ class Host:
             (self.site / package).mkdir(exist_ok=True)
             (self.site / package / f"{module or '__init__'}.py").write_text(textwrap.dedent(source))
 
-    def install_torch(self, version="2.13.0+xpu", count=1, source=None):
+    def install_torch(self, version="2.13.0+xpu", source=TORCH):
         xpu = "20260100" if version.endswith("xpu") else None
         self.install(
             "torch",
             version,
-            torch=source or TORCH.format(count=count),
+            torch=source,
             torch__version=f"__version__ = {version!r}\nxpu = {xpu!r}\n",
             torch__distributed=TORCH_DISTRIBUTED,
         )

@@ -177,6 +177,12 @@ def test_one_card_of_two_in_a_container_is_no_fault(host):
     assert (len(discovery.devices), discovery.findings) == (1, ())
 
 
+def test_a_cards_virtual_functions_are_no_cards(host):
+    host.add_gpu("a770")
+    (host.add_function("0000:03:00.1", 0x030000, 0x8086) / "physfn").symlink_to("../0000:03:00.0")
+    assert [card["address"] for card in cards.probe()["cards"]] == ["0000:03:00.0"]
+
+
 def test_the_loader_without_a_driver(host, monkeypatch):
     host.add_gpu("a770")
     monkeypatch.setenv("ZE_ENABLE_ALT_DRIVERS", "libze_absent.so")
@@ -215,7 +221,7 @@ def test_the_doctor_asks_torch_as_well(host):
     host.add_gpu("a770")
     (device,) = host.discover(thorough=True).devices
     assert (device.total_memory, device.free_memory) == (15 * GIB, 14 * GIB)
-    host.install_torch(source="class xpu:\n    device_count = int")
+    host.install_torch(source="class xpu:\n    is_available = device_count = int")
     assert errors(host.discover(thorough=True)) == ["torch-xpu-unavailable"]
 
 

@@ -1,6 +1,7 @@
 """The collective plan: its settings, and the order of transports."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -122,3 +123,28 @@ def test_a_rehearsal_ends_whatever_the_library_does(tmp_path, body, error):
     result = rehearsal.all_reduce(str(library), {}, 0.5 if "pause" in body else 30)
     assert not result["passed"]
     assert result["error"].startswith(error)
+
+
+#: Does to itself what Docker's default filter does, keeps to one CPU, and then runs the probe.
+CONFINED = """
+import ctypes, json, os, struct
+from accel_xpu.oneccl.install import host_limits
+
+LOAD, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
+PIDFD_GETFD, DENY, ALLOW = 438, 0x50001, 0x7FFF0000
+NO_NEW_PRIVILEGES, SET_SECCOMP, FILTER = 38, 22, 2
+steps = [(LOAD, 0, 0, 0), (JUMP_IF_EQUAL, 0, 1, PIDFD_GETFD)]
+steps += [(RETURN, 0, 0, DENY), (RETURN, 0, 0, ALLOW)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+prctl = ctypes.CDLL(None).prctl
+assert prctl(NO_NEW_PRIVILEGES, 1, 0, 0, 0) == 0
+assert prctl(SET_SECCOMP, FILTER, struct.pack("HP", len(steps), ctypes.addressof(code))) == 0
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+print(json.dumps(host_limits()))
+"""
+
+
+def test_a_seccomp_filter_shows_and_a_mere_taskset_does_not():
+    limits = json.loads(subprocess.check_output([sys.executable, "-c", CONFINED]))
+    assert limits["pidfd"] is False
+    assert set(limits["cpuset"]) >= os.sched_getaffinity(0)

@@ -32,8 +32,10 @@ def xpu(monkeypatch):
 
 
 def test_the_context_makes_the_device_current(xpu):
-    xpu("device_count", lambda: 2)
-    xpu("get_device_name", lambda index: (A770, B580)[index]["name"])
+    started = xpu("init", None)
+    xpu("is_available", lambda: True)
+    xpu("device_count", lambda: 2 if started.called else 4)  # a selector has hidden two
+    xpu("get_device_properties", lambda index: SimpleNamespace(**(A770, B580)[index]))
     xpu("device", nullcontext)
     with runtime.context(SECOND) as current:
         assert current == 1
@@ -41,7 +43,8 @@ def test_the_context_makes_the_device_current(xpu):
         runtime.context(replace(SECOND, name=FIRST.name))
 
 
-def test_a_torch_that_sees_no_device_is_a_clear_error():
+def test_a_torch_that_sees_no_device_is_a_clear_error(xpu):
+    xpu("device_count", lambda: 0)
     with pytest.raises(LaunchError, match="sees no XPU device"):
         runtime.context(FIRST)
 

@@ -41,6 +41,8 @@ def _number(file: Path) -> int:
 
 
 def _is_intel_gpu(function: Path) -> bool:
+    if (function / "physfn").exists():
+        return False  # a virtual function, which is there for a guest
     return (
         _number(function / "class") >> 16 == _DISPLAY_CLASS
         and _number(function / "vendor") == INTEL

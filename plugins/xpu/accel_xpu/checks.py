@@ -18,8 +18,12 @@ def _torch_can_look(facts: Facts) -> bool:
 
 
 def _ipex_may_load(facts: Facts) -> bool:
-    wanted = stack.may_have_gpu(facts) or facts["launch"]["device"].lower().startswith(NAME)
-    return wanted and stack.matches_torch(facts, stack.IPEX)
+    if not stack.matches_torch(facts, stack.IPEX):
+        return False
+    # A CPU build beside an integrated GPU is common, and not worth an import at each launch.
+    for_xpu = stack.torch_has_xpu(facts) or NAME in facts["packages"][stack.IPEX]
+    asked_for = facts["launch"]["device"].lower().startswith(NAME)
+    return bool(asked_for or (for_xpu and stack.may_have_gpu(facts)))
 
 
 def _several_ranks(facts: Facts) -> bool:

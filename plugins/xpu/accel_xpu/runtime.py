@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 from accel.spi import Call, Device, Finding, LaunchError
 from accel.spi.validation import version_tuple
@@ -20,23 +22,32 @@ def torch_is_older(device: Device, needed: tuple[int, int]) -> str | None:
     return "needs torch {}.{}, and this is {}".format(*needed, found)
 
 
+def torch_devices() -> list[Any]:
+    """The properties of each of torch's XPU devices."""
+    import torch
+
+    # Until it starts the runtime, torch counts devices without regard to the selector.
+    if torch.xpu.is_available():
+        torch.xpu.init()  # type: ignore[no-untyped-call]
+    return [torch.xpu.get_device_properties(index) for index in range(torch.xpu.device_count())]
+
+
+@functools.cache
+def _confirm(index: int, name: str) -> None:
+    """A launch learns its devices from Level Zero alone, so torch has the last word here."""
+    names = [properties.name for properties in torch_devices()]
+    if names[index : index + 1] != [name]:
+        seen = ", ".join(names) or "no XPU device"
+        message = f"Level Zero has {name} as xpu:{index}, and torch sees {seen}."
+        fix = "Run `accel doctor --device xpu`."
+        raise LaunchError(Finding.error("torch-xpu-unavailable", message, fix))
+
+
 def context(device: Device) -> AbstractContextManager[object]:
     """Makes the GPU current in this thread: oneDNN and Triton run on whichever one is."""
     import torch
 
-    # A launch learns its devices from Level Zero alone, so torch has the last word here.
-    names = [torch.xpu.get_device_name(index) for index in range(torch.xpu.device_count())]
-    if names[device.index : device.index + 1] != [device.name]:
-        raise LaunchError(
-            Finding.error(
-                "torch-xpu-unavailable",
-                f"Level Zero has {device.name} as {device.label}, and torch "
-                f"{torch.__version__} sees {', '.join(names) or 'no XPU device'}.",
-                "Run `accel doctor --device xpu`.",
-                found=names,
-                needed=device.name,
-            )
-        )
+    _confirm(device.index, device.name)
     current: AbstractContextManager[object] = torch.xpu.device(device.index)
     return current
 

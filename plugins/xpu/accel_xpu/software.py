@@ -11,6 +11,7 @@ from typing import Any
 
 from accel.spi import Facts
 from accel.spi.text import exception_text
+from accel_xpu.runtime import torch_devices
 
 #: The libraries that a torch wheel and an installed oneAPI toolkit both bring.
 _RUNTIME_LIBRARIES = ("libur_loader.so*", "libsycl.so*")
@@ -51,14 +52,13 @@ def torch_xpu() -> dict[str, Any]:
     except Exception:
         return {"imported": False, "error": None, "gpus": []}  # the core's probe says why
     try:
-        gpus = [_torch_gpu(torch.xpu, index) for index in range(torch.xpu.device_count())]
+        gpus = [_torch_gpu(torch.xpu, *each) for each in enumerate(torch_devices())]
     except Exception as error:
         return {"imported": True, "error": exception_text(error), "gpus": []}
     return {"imported": True, "error": None, "gpus": gpus}
 
 
-def _torch_gpu(xpu: Any, index: int) -> dict[str, Any]:
-    properties = xpu.get_device_properties(index)
+def _torch_gpu(xpu: Any, index: int, properties: Any) -> dict[str, Any]:
     gpu = {"name": properties.name, "memory": properties.total_memory}
     with contextlib.suppress(RuntimeError):  # integrated GPUs and WSL may not tell
         gpu["free_memory"] = xpu.mem_get_info(index)[0]
