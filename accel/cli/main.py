@@ -17,7 +17,7 @@ from accel.spi import AccelError, Finding, InputError
 from accel.spi.text import exception_text
 
 #: Each is the function `command` in the module of that name.
-COMMANDS = ("devices", "run", "serve", "bench", "doctor", "explain")
+COMMANDS = ("devices", "run", "serve", "bench", "doctor", "explain", "convert", "verify")
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141

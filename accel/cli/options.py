@@ -13,6 +13,7 @@ from typing import Annotated, Any, get_type_hints
 import typer
 
 from accel.cli.config_file import read_config
+from accel.conversion.options import Comparison, Conversion
 from accel.engine.bench import Workload
 from accel.engine.sampling import SamplingParams
 from accel.options import Option, OptionGroup, option, options_of, spellings, switch, text
@@ -35,12 +36,17 @@ SHARED_GROUPS: tuple[type[OptionGroup], ...] = (
     PromptOptions,
     Workload,
     ServerOptions,
+    Conversion,
+    Comparison,
 )
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 #: A command's parameter of this type, named `model_name`, fills `Settings.model`.
 ModelArgument = Annotated[
-    str | None, typer.Argument(metavar="MODEL", help="A hub name or a folder.", show_default=False)
+    str | None,
+    typer.Argument(
+        metavar="MODEL", help="A hub name, a folder or a GGUF file.", show_default=False
+    ),
 ]
 _ConfigFlag = Annotated[
     Path | None,
@@ -86,9 +92,10 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def _shift_prompt(arguments: dict[str, Any]) -> None:
     """With `--model`, the first argument is the one that otherwise follows MODEL."""
-    if arguments.get("prompt", "") is not None:
+    following = "out" if "out" in arguments else "prompt"
+    if arguments.get(following, "") is not None:
         raise typer.BadParameter("give the model once, as MODEL or with --model.")
-    arguments["prompt"] = arguments["model_name"]
+    arguments[following] = arguments["model_name"]
 
 
 def _resolve(

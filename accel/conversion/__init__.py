@@ -1,0 +1,1 @@
+"""Converts models to low-bit checkpoints, and measures what that costs."""

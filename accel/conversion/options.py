@@ -1,0 +1,51 @@
+"""The options of `accel convert` and `accel verify`. Importing this does not import torch."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from accel.options import OptionGroup, option, switch, text, whole
+
+_SIZE = re.compile(r"(\d+(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+
+def _size(value: Any) -> int:
+    match = _SIZE.fullmatch(str(value).strip())
+    if match is None:
+        raise ValueError("a size, such as 270MB or 3.5GiB")
+    power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+def _path(value: Any) -> str:
+    return text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+@dataclass(frozen=True)
+class Conversion(OptionGroup):
+    """How a model is converted, beyond its format."""
+
+    calibration: str | None = option(
+        None, _path, "A text file to calibrate on, or auto: the model writes its own.", "FILE|auto"
+    )
+    calibration_tokens: int = option(8192, whole(16), "Tokens to calibrate on.")
+    max_size: int | None = option(
+        None, _size, "Pick each layer's format so that the folder fits, such as 270MB.", "SIZE"
+    )
+    overwrite: bool = option(False, switch, "Replace a model that is already in OUT.")
+
+
+@dataclass(frozen=True)
+class Comparison(OptionGroup):
+    """What a model is measured on, and against."""
+
+    text: str | None = option(
+        None, _path, "A text file to measure on. Default: Python's language reference.", "FILE"
+    )
+    tokens: int = option(1024, whole(2), "Tokens to measure on.")
+    reference: str | None = option(
+        None, _path, "The full-precision model, where MODEL is already quantized.", "MODEL"
+    )
