@@ -45,8 +45,19 @@ def self_test(
     return []
 
 
-def check_case(kernel: Kernel, problem: Problem, device: Device, case: Case) -> list[str]:
-    """Run one case, with guard cells around every buffer. Returns what the kernel got wrong."""
+def check_case(
+    kernel: Kernel,
+    problem: Problem,
+    device: Device,
+    case: Case,
+    *,
+    strided: bool = True,
+    ignored_token: int | None = None,
+) -> list[str]:
+    """Run one case, with guard cells around every buffer. Returns what the kernel got wrong.
+
+    `strided` puts guard cells between rows too. The outputs of `ignored_token` may be anything.
+    """
     expected = copy.deepcopy(case.arguments)
     reference = reference_kernel(problem, _HOST.backend)
     reference.bind(problem, _HOST, *case.constants)(*expected.values())
@@ -55,7 +66,8 @@ def check_case(kernel: Kernel, problem: Problem, device: Device, case: Case) -> 
 
     def place(name: str, value: Any) -> Any:
         if isinstance(value, Tensor):
-            buffers[name] = _Guarded(value, device.torch_device, name not in _CONTIGUOUS)
+            gaps = strided and name not in _CONTIGUOUS
+            buffers[name] = _Guarded(value, device.torch_device, gaps)
             return buffers[name].tensor
         if dataclasses.is_dataclass(value):
             fields = {name: place(name, field) for name, field in vars(value).items()}
@@ -66,10 +78,12 @@ def check_case(kernel: Kernel, problem: Problem, device: Device, case: Case) -> 
     kernel.bind(problem, device, *case.constants)(*arguments)
 
     faults = []
-    for name, wanted in _tensors(expected):
+    for name, wanted in named_tensors(expected):
         actual, guards_intact = buffers[name].read()
         if not guards_intact:
             faults.append(f"wrote outside {name}")
+        if ignored_token is not None and name in case.outputs.keys() - _CONTIGUOUS:
+            actual[ignored_token] = wanted[ignored_token]
         error = row_error(actual, wanted)
         if name not in case.outputs:
             if error:
@@ -98,12 +112,13 @@ def row_error(actual: Tensor, expected: Tensor) -> float:
     return float((difference / size.clamp(min=torch.finfo(torch.float32).tiny)).max())
 
 
-def _tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Tensor]]:
+def named_tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Tensor]]:
+    """The tensors among an op's arguments, those inside records included."""
     for name, value in values.items():
         if isinstance(value, Tensor):
             yield name, value
         elif dataclasses.is_dataclass(value):
-            yield from _tensors(vars(value))
+            yield from named_tensors(vars(value))
 
 
 class _Guarded:
