@@ -1,13 +1,13 @@
-"""Two ranks apply the plan and call the real init_process_group, over stand-ins for oneCCL.
+"""Two ranks join by the XPU plan, through the real init_process_group, over stand-in transports.
 
 Run as a program, so that the stand-ins never touch the tests' own torch. Gloo on loopback does
 the work behind both.
 """
 
-import importlib
 import json
 import multiprocessing
 import os
+import socket
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,8 +16,11 @@ import torch
 from torch import distributed
 from torch.distributed import distributed_c10d as c10d
 
-from accel.spi import Rank, Severity
+from accel.distributed.collectives import init_collectives
+from accel.distributed.place import Place
+from accel.spi import LaunchError
 from accel_xpu.oneccl.plan import collective_plan
+from tests.plugins import registry_of, toy_backend, toy_device
 from tests.validation.machines import changed
 from tests.xpu.machines import facts_of, pair
 
@@ -42,29 +45,30 @@ def gloo(store, rank, size, options):
     return distributed.ProcessGroupGloo(store, rank, size)
 
 
-def _join(folder, set_up, index):
+def _join(port, set_up, index):
     has_xccl, bindings = SET_UPS[set_up]
     if has_xccl:
         gloo.Options = SimpleNamespace
         c10d.ProcessGroupXCCL, c10d._XCCL_AVAILABLE = gloo, True
         c10d.Backend.backend_capability["xccl"] = ["cpu"]
     facts = facts_of(changed(pair(), torch_import=None, packages={"oneccl-bind-pt": bindings}))
-    rank = Rank(rank=index, world_size=2, local_rank=index, local_world_size=2)
-    plan = collective_plan(rank, facts)
-    if errors := [finding.code for finding in plan.findings if finding.severity is Severity.ERROR]:
-        return {"errors": errors}
-    os.environ.update({setting.name: setting.value for setting in plan.settings})
-    for module in plan.imports:
-        importlib.import_module(module)
-    store = distributed.FileStore(str(folder / set_up), 2)
-    distributed.init_process_group(plan.transport, store=store, rank=index, world_size=2)
-    values = torch.tensor([index + 1.0])
-    distributed.all_reduce(values)
-    return {
-        "transport": str(distributed.get_backend()),
-        "sum": values.item(),
-        "imported": "oneccl_bindings_for_pytorch" in sys.modules,
-    }
+    backend = toy_backend(
+        "xpu",
+        [toy_device("xpu", index=number) for number in range(2)],
+        collective_plan=lambda rank, _: collective_plan(rank, facts),
+    )
+    place = Place(rank=index, world_size=2, local_rank=index, local_world_size=2, port=port)
+    try:
+        with init_collectives("xpu", place=place, registry=registry_of(backends=[backend])):
+            values = torch.tensor([index + 1.0])
+            distributed.all_reduce(values)
+            return {
+                "transport": str(distributed.get_backend()),
+                "sum": values.item(),
+                "imported": "oneccl_bindings_for_pytorch" in sys.modules,
+            }
+    except LaunchError as error:
+        return {"errors": [finding.code for finding in error.findings]}
 
 
 def main(folder):
@@ -73,8 +77,10 @@ def main(folder):
     sys.path.append(str(folder))
     results = {}
     for set_up in SET_UPS:
+        with socket.create_server(("127.0.0.1", 0)) as unused:
+            port = unused.getsockname()[1]
         with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
-            ranks = [(folder, set_up, index) for index in range(2)]
+            ranks = [(port, set_up, index) for index in range(2)]
             results[set_up] = pool.starmap_async(_join, ranks, chunksize=1).get(timeout=60)
     print(json.dumps(results))
 

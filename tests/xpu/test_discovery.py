@@ -222,7 +222,8 @@ def test_the_doctor_asks_torch_as_well(host):
     (device,) = host.discover(thorough=True).devices
     assert (device.total_memory, device.free_memory) == (15 * GIB, 14 * GIB)
     host.install_torch(source="class xpu:\n    is_available = device_count = int")
-    assert errors(host.discover(thorough=True)) == ["torch-xpu-unavailable"]
+    cause, *_ = host.facts(thorough=True).findings("xpu")
+    assert (cause.code, cause.severity) == ("torch-xpu-unavailable", Severity.ERROR)
 
 
 def test_a_setvars_runtime_in_front_of_pips(host, monkeypatch):

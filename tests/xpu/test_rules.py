@@ -7,6 +7,7 @@ import pytest
 from accel.validation.rules import load_rules
 from accel.validation.snapshot import save_snapshot
 from accel_xpu.checks import CHECKS
+from accel_xpu.discovery import discover
 from tests.validation.machines import GiB, MiB, changed
 from tests.xpu.machines import (
     A770,
@@ -35,6 +36,7 @@ NO_BY_PATH = {"by_path": {"links": 0, "dangling": []}}
 SHM = {"FI_PROVIDER": "shm", "CCL_ATL_SHM": "1"}
 TOOLKIT = "/opt/intel/oneapi/compiler/2025.2/lib"
 MKL_MISSING = "ImportError: libmkl_sycl.so.3: cannot open shared object file"
+CONTAINER = {"image": "image", "gpus": None, "devices": [], "mounts": [], "privileged": False}
 WITH_IPEX = changed(ONE, packages={IPEX: "2.13.10+xpu"})
 B60 = pair(B580 | {"name": "Intel(R) Arc(TM) Pro B60 Graphics"})
 
@@ -60,6 +62,10 @@ CASES = {
             with_card(card(node={"exists": False, "usable": False})), system={"container": "docker"}
         ),
         with_card(card(), card(1, node={"exists": False, "usable": False})),
+    ),
+    "container-without-gpu/script": (
+        changed(ONE, launch={"container": CONTAINER}),
+        changed(ONE, launch={"container": CONTAINER | {"devices": ["/dev/dri/renderD128"]}}),
     ),
     "render-group-missing": (with_card(card(node={"usable": False})), ONE),
     "resizable-bar-off": (
@@ -350,15 +356,31 @@ def test_a_mask_for_each_rank_without_pidfd_is_the_reported_hang():
     assert "--cap-add SYS_PTRACE" in finding.fix
 
 
-def test_a_docker_script_is_not_blamed_for_the_hosts_software(cli, tmp_path):
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("", ["ccl-pidfd-unavailable", "ccl-dri-by-path-missing"]),
+        ("-v /dev/dri/by-path:/dev/dri/by-path", []),
+        ("--cap-add SYS_PTRACE", []),
+        ("--cap-add SYS_PTRACE -e FI_PROVIDER=shm -e CCL_ATL_SHM=1", ["shm-too-small"]),
+    ],
+)
+def test_a_docker_script_is_judged_by_its_options_and_not_the_hosts_software(
+    cli, tmp_path, options, expected
+):
     bare = changed(TWO, level_zero=NO_GPUS | {"loader_error": "cannot open"})
     save_snapshot(replace(bare, facts=bare.facts | {"packages": {}}), tmp_path / "host.json")
     script = tmp_path / "launch.sh"
     script.write_text(
-        "docker run --device /dev/dri -e FI_PROVIDER=shm -e CCL_ATL_SHM=1 image "
+        f"docker run --device /dev/dri {options} image "
         "vllm serve model --device xpu --tensor-parallel-size 2\n"
     )
     outcome = cli("doctor", "--snapshot", tmp_path / "host.json", "--script", script, "--json")
     errors = [f["code"] for f in outcome.json["findings"] if f["severity"] == "error"]
-    assert errors == ["shm-too-small"]
-    assert "ccl-pidfd-unavailable" in outcome.codes
+    assert errors == expected
+
+
+def test_skip_checks_overrules_only_for_a_device_that_was_asked_for():
+    refused = changed(ONE, launch={"skip_checks": True}, torch={"version": "2.13.0", "xpu": None})
+    assert discover(facts_of(refused)).devices
+    assert not discover(facts_of(changed(refused, launch={"device": "auto"}))).devices

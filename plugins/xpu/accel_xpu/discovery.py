@@ -34,6 +34,9 @@ def discover(facts: Facts) -> Discovery:
         message = f"Asking Level Zero for its GPUs failed: {failure.reason}"
         findings = (Finding.error("discovery-failed", message, failure.advice), *findings)
         gpus = []
+    launch = facts["launch"]
+    if gpus and launch["skip_checks"] and launch["device"] != "auto":
+        findings = _at_most(Severity.WARNING, findings)
     if not any(finding.severity is Severity.ERROR for finding in findings):
         if gpus:
             return Discovery(tuple(_device(facts, *each) for each in enumerate(gpus)), findings)
@@ -43,10 +46,10 @@ def discover(facts: Facts) -> Discovery:
     cards = facts["xpu_cards"]["cards"]
     if not cards and not _level_zero_answered(facts):
         # Under WSL the GPU may well be another vendor's.
-        return Discovery(findings=(absent, *_as_info(findings)))
+        return Discovery(findings=(absent, *_at_most(Severity.INFO, findings)))
     if cards and all(card["integrated"] for card in cards):
         # Most Intel processors have one, and few of their owners mean to compute on it.
-        return Discovery(findings=_as_info(findings))
+        return Discovery(findings=_at_most(Severity.INFO, findings))
     return Discovery(findings=findings)
 
 
@@ -58,15 +61,20 @@ def _level_zero_answered(facts: Facts) -> bool:
         return True
 
 
-def _as_info(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
-    return tuple(replace(finding, severity=Severity.INFO) for finding in findings)
+def _at_most(severity: Severity, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+    """The findings, with none graver than `severity`."""
+    grave = (Severity.ERROR, Severity.WARNING)
+    return tuple(
+        replace(finding, severity=severity) if finding.severity in grave else finding
+        for finding in findings
+    )
 
 
 def _device(facts: Facts, index: int, gpu: Mapping[str, Any]) -> Device:
     seen = _seen_by_torch(facts, index)
     memory = seen.get("memory", gpu["memory"])
     largest = min(gpu["largest_allocation"], _ALLOCATION_LIMIT)
-    torch = {} if facts["xpu_in_other_image"] else facts["torch"]
+    torch = {} if facts["xpu_in_other_image"] else facts["torch"] or {}
     return Device(
         backend=NAME,
         index=index,

@@ -28,7 +28,7 @@ def torch_devices() -> list[Any]:
 
     # Until it starts the runtime, torch counts devices without regard to the selector.
     if torch.xpu.is_available():
-        torch.xpu.init()  # type: ignore[no-untyped-call]
+        torch.xpu.init()
     return [torch.xpu.get_device_properties(index) for index in range(torch.xpu.device_count())]
 
 

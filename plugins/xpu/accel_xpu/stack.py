@@ -43,8 +43,9 @@ def matches_torch(facts: Facts, package: str) -> bool:
 
 
 def reachable_cards(facts: Facts) -> list[Mapping[str, Any]]:
-    """The cards whose device file this process may open."""
-    return [card for card in facts["xpu_cards"]["cards"] if (card["node"] or {}).get("usable")]
+    """The cards whose device file the launch may open. A container's user is not this one."""
+    needed = "exists" if facts["launch"]["container"] else "usable"
+    return [card for card in facts["xpu_cards"]["cards"] if (card["node"] or {}).get(needed)]
 
 
 def selector_fault(facts: Facts) -> dict[str, str] | None:

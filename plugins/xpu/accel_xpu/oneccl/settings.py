@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 from accel.spi import Facts, Setting
@@ -23,6 +24,7 @@ MPI_VARIABLES = ("MPI_LOCALRANKID", "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE", "
 
 #: From this release on, handles go by pidfd, and by drmfd wherever pidfd is denied.
 _PIDFD_RELEASE = (2021, 14)
+_BY_PATH = PurePosixPath("/dev/dri/by-path")
 _CPU_RANGE = re.compile(r"\s*([0-9]{1,6})(?:-([0-9]{1,6}))?\s*")
 _MOST_WORKERS = 4096
 
@@ -98,6 +100,8 @@ def has_by_path(facts: Facts) -> bool:
     """drmfd has its links to the render nodes, or the user has named another folder of them."""
     by_path = facts["xpu_cards"]["by_path"]
     complete = by_path["links"] and not by_path["dangling"]
+    if container := facts["launch"]["container"]:  # --device makes the nodes, but not the links
+        complete = complete and any(_BY_PATH.is_relative_to(mount) for mount in container["mounts"])
     return bool(complete or "CCL_DRMFD_DEV_RENDER_DIR_PATH" in facts["env"])
 
 

@@ -36,6 +36,19 @@ rules:
       - when: not system.container
         text: Outside a container, see whether a sandbox or a job scheduler hides /dev/dri.
 
+  - code: container-without-gpu
+    variant: script
+    summary: A launch script starts a container without the Intel GPU's render node.
+    source: the options of docker run
+    stage: hardware
+    severity: error
+    when: >-
+      launch.container and xpu_reachable and not launch.container.privileged
+      and not matches(launch.container.devices, '/dev/dri|intel')
+    message: The script starts {launch.container.image} without /dev/dri, so it will see no GPU.
+    evidence: {found: launch.container.devices, needed: "'/dev/dri'"}
+    fix: Add `--device /dev/dri -v /dev/dri/by-path:/dev/dri/by-path` after `docker run`.
+
   - code: render-group-missing
     summary: The user may not open an Intel GPU's render node.
     source: access(2) on the node
@@ -43,7 +56,7 @@ rules:
     severity: warning
     error_when: not xpu_reachable
     for_each: xpu_cards.cards
-    when: item.node.exists and not item.node.usable
+    when: item.node.exists and not item.node.usable and not launch.container
     message: >-
       This process may not open {item.node.path}, which belongs to the group
       {item.node.group or item.node.gid}.
@@ -113,6 +126,7 @@ rules:
     when: >-
       env.ZE_AFFINITY_MASK and (xpu_reachable or not xpu_cards.cards) and level_zero
       and not (level_zero.gpus or level_zero.loader_error or level_zero.driver_error)
+      and not xpu_in_other_image
     message: >-
       Level Zero shows no GPU under ZE_AFFINITY_MASK={env.ZE_AFFINITY_MASK}. Its numbers start at 0,
       and count only the cards that this process can open.
@@ -128,6 +142,7 @@ rules:
     when: >-
       (xpu_reachable or not xpu_cards.cards) and level_zero
       and not (level_zero.gpus or level_zero.loader_error or level_zero.driver_error)
+      and not xpu_in_other_image
     message: >-
       Level Zero's driver loads but shows no GPU ({level_zero.error or 'its list is empty'}). It may
       be older than the card.
@@ -253,7 +268,8 @@ rules:
   - code: torch-xpu-unavailable
     summary: Level Zero shows a GPU that torch.xpu does not.
     source: torch.xpu, in a child process
-    stage: runtime
+    # A launch cannot know this yet and would choose the card, so it must not count as no device.
+    stage: settings
     severity: error
     when: torch_xpu.imported and xpu_gpus.used and not torch_xpu.gpus
     message: >-
