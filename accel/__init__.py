@@ -6,6 +6,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from accel.distributed.collectives import Collectives as Collectives
+    from accel.distributed.collectives import init_collectives as init_collectives
+    from accel.distributed.place import Place as Place
     from accel.engine.async_llm import AsyncLLM as AsyncLLM
     from accel.engine.async_llm import QueueFullError as QueueFullError
     from accel.engine.llm import LLM as LLM
@@ -31,6 +34,7 @@ _HOMES = {
     "AccelError": "accel.spi",
     "Accelerator": "accel.integrations.accelerator",
     "AsyncLLM": "accel.engine.async_llm",
+    "Collectives": "accel.distributed.collectives",
     "Completion": "accel.engine.request",
     "Finding": "accel.spi",
     "InputError": "accel.spi",
@@ -38,9 +42,11 @@ _HOMES = {
     "LaunchError": "accel.spi",
     "LowBitLinear": "accel.integrations.modules",
     "PagedAttention": "accel.integrations.paged",
+    "Place": "accel.distributed.place",
     "QueueFullError": "accel.engine.async_llm",
     "SamplingParams": "accel.engine.sampling",
     "Settings": "accel.settings",
+    "init_collectives": "accel.distributed.collectives",
     "list_devices": "accel.integrations.machine",
     "load_low_bit": "accel.integrations.saving",
     "optimize_model": "accel.integrations.optimize",

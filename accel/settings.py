@@ -21,6 +21,9 @@ from accel.spi import DTYPE_BYTES
 
 AUTO = "auto"
 DUMMY = "dummy"
+#: The launchers, under the names that vLLM's users know.
+OWN_WORKERS, RAY, TORCHRUN = "mp", "ray", "torchrun"
+JOIN_SECONDS = 120
 _DTYPE_SYNONYMS = {
     "half": "float16",
     "fp16": "float16",
@@ -65,6 +68,17 @@ class Settings(OptionGroup):
     )
     tensor_parallel_size: int = option(1, whole(1), "Devices that split each matrix.")
     pipeline_parallel_size: int = option(1, whole(1), "Stages that split the layers.")
+    distributed_executor_backend: str = option(
+        AUTO,
+        one_of(AUTO, OWN_WORKERS, RAY, TORCHRUN, synonyms={"external_launcher": TORCHRUN}),
+        "What starts the ranks: auto, mp (on this machine), ray or torchrun.",
+        "NAME",
+    )
+    join_timeout: int = option(
+        JOIN_SECONDS, whole(1), "Wait this long for every rank to arrive.", "SECONDS"
+    )
+    stall_timeout: int = option(20, whole(2), "Give up on a rank this long silent.", "SECONDS")
+    show_worker_output: bool = option(False, switch, "Pass on what the ranks' libraries print.")
     max_num_seqs: int = option(128, whole(1), "Sequences in one step.")
     max_num_batched_tokens: int | None = option(
         None, whole(1), "Tokens in one step. Default: 512 on a CPU, 2048 on a GPU."
@@ -101,6 +115,10 @@ class Settings(OptionGroup):
     disable_plugin: tuple[str, ...] = option(
         (), several(text), "Do not load this plugin.", "NAME", repeats=True
     )
+
+    @property
+    def world_size(self) -> int:
+        return self.tensor_parallel_size * self.pipeline_parallel_size
 
     @property
     def forced_kernels(self) -> dict[str, str]:

@@ -18,6 +18,8 @@ from accel.spi.text import exception_text
 
 #: Each is the function `command` in the module of that name.
 COMMANDS = ("devices", "run", "serve", "bench", "doctor", "explain", "convert", "verify")
+#: These load a model, which several ranks can share.
+_PARALLEL_COMMANDS = ("run", "serve", "bench")
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
@@ -54,8 +56,21 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
     app.callback()(_root)
     # Only the command that was asked for is imported, which keeps the quick ones quick.
     for name in arguments[:1] if arguments[0] in COMMANDS else COMMANDS:
-        app.command(name)(importlib.import_module(f"accel.cli.{name}").command)
+        command = importlib.import_module(f"accel.cli.{name}").command
+        if _is_rank(name):
+            from accel.cli.ranks import as_rank
+
+            command = as_rank(command)
+        app.command(name)(command)
     return app
+
+
+def _is_rank(command: str) -> bool:
+    if command not in _PARALLEL_COMMANDS:
+        return False
+    from accel.distributed.place import launched_as_rank
+
+    return launched_as_rank()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -80,6 +95,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if "--debug" in flags:
             traceback.print_exc()
         failure = _explained(error, arguments[0])
+    if _is_rank(arguments[0]) and isinstance(failure, InputError):
+        from accel.cli.ranks import tell_leader
+
+        tell_leader(failure)
     print_findings(failure.findings)
     if "--json" in flags:
         print_json({}, failure.findings)

@@ -10,10 +10,9 @@ from typing import Any, Self
 
 from accel.engine.chat import Message
 from accel.engine.engine import Engine, Prompt
-from accel.engine.launch import plan_launch
 from accel.engine.request import Completion, Request
 from accel.engine.sampling import SamplingParams
-from accel.engine.step import LocalExecutor
+from accel.engine.startup import Startup
 from accel.engine.tokenizer import load_tokenizer
 from accel.models.layout import BLOCK_SIZE
 from accel.options import build
@@ -43,14 +42,12 @@ class LLM:
         **settings: Any,
     ) -> None:
         given = vars(model) if isinstance(model, Settings) else {"model": model}
-        self.plan = plan_launch(build(Settings, {**given, **settings}), registry)
-        for finding in self.plan.findings:
-            on_finding(finding)
-        tokenizer = load_tokenizer(self.plan.source)
-
-        from accel.engine.loader import load  # torch comes in only after the quick checks
-
-        loaded = load(self.plan, on_progress)
+        with Startup(build(Settings, {**given, **settings}), registry) as startup:
+            self.plan = startup.plan()
+            for finding in self.plan.findings:
+                on_finding(finding)
+            tokenizer = load_tokenizer(self.plan.source)
+            loaded = startup.load(self.plan, on_progress)
         for finding in loaded.findings:
             on_finding(finding)
         self.settings, self.precision = self.plan.settings, self.plan.layout.precision
@@ -61,7 +58,7 @@ class LLM:
         self.findings = (*self.plan.findings, *loaded.findings)
         vocab_size = self.plan.layout.spec.vocab_size
         self.engine = Engine(
-            LocalExecutor(loaded.runner.execute),
+            loaded.executor,
             loaded.memory,
             vocab_size,
             tokenizer,

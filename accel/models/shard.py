@@ -59,6 +59,12 @@ def require_splittable(spec: ModelSpec, precision: Precision, size: int) -> None
         )
 
 
+def inner_sizes(spec: ModelSpec) -> list[int]:
+    """Of each kind of MLP."""
+    experts = (spec.experts.inner, spec.experts.shared_inner) if spec.experts else ()
+    return [spec.intermediate_size, *filter(None, experts)]
+
+
 def _obstacle(spec: ModelSpec, precision: Precision, size: int) -> str | None:
     if spec.heads % size:
         return f"it has {spec.heads} attention heads"
@@ -68,10 +74,7 @@ def _obstacle(spec: ModelSpec, precision: Precision, size: int) -> str | None:
     attended = spec.heads * (spec.latent.value_dim if spec.latent else spec.head_dim)
     if attended % block == 0 and attended // size % block:
         return f"a rank's heads would end inside a block of {precision.body.name}"
-    inner_sizes = [spec.intermediate_size]
-    if spec.experts:
-        inner_sizes += filter(None, (spec.experts.inner, spec.experts.shared_inner))
-    for inner in inner_sizes:
+    for inner in inner_sizes(spec):
         if (inner if inner % block else inner // block) < size:
             return f"an MLP of {inner} has fewer blocks of {precision.body.name} than that"
     return None

@@ -1,0 +1,154 @@
+"""Places a model on its ranks: layers by bytes, against each device's own memory."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from accel.models.layout import ModelLayout, bytes_of
+from accel.models.shard import Shard, inner_sizes
+from accel.planning.memory import (
+    Footprint,
+    MemoryPlan,
+    StepLimits,
+    blocks_for,
+    memory_budget,
+    size_cache,
+    step_limits,
+)
+from accel.planning.split import Fill, least_peak, split_layers
+from accel.settings import Settings
+from accel.spi import Device, Finding, InputError
+
+
+@dataclass(frozen=True)
+class RankPlan:
+    shard: Shard
+    device: Device
+    memory: MemoryPlan
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each stage's layers and each rank's bytes, whether or not they fit."""
+
+    stages: list[range]
+    footprints: list[Footprint]
+    limits: StepLimits
+
+    def fit(self, settings: Settings) -> list[RankPlan]:
+        """Raises LaunchError where a rank has too little memory."""
+        size = len(self.footprints) // len(self.stages)
+        shards = (Shard(layers, rank, size) for layers in self.stages for rank in range(size))
+        devices = (footprint.device for footprint in self.footprints)
+        plans = size_cache(self.footprints, self.limits, settings)
+        return list(map(RankPlan, shards, devices, plans))
+
+
+class _Slice:
+    """The bytes of one tensor-parallel rank, for any run of layers."""
+
+    def __init__(self, layout: ModelLayout, limits: StepLimits) -> None:
+        self.block_bytes = layout.block_bytes
+        self.layer_block_bytes = layout.caches_per_layer * layout.block_bytes
+        self._layers = len(layout.layers)
+        self._before = [0, *itertools.accumulate(map(bytes_of, layout.layers))]
+        self._entry, self._head = bytes_of(layout.entry), bytes_of([*layout.exit, *layout.head])
+        self._whole = layout.weight_bytes
+        self._buffers, self._logits = limits.buffer_bytes(layout), limits.logit_bytes(layout)
+
+    def weight_bytes(self, first: int, stop: int) -> int:
+        if stop - first == self._layers:
+            return self._whole  # only here does a tied head share the embedding's memory
+        ends = self._entry if first == 0 else self._head if stop == self._layers else 0
+        return self._before[stop] - self._before[first] + ends
+
+    def buffer_bytes(self, stop: int) -> int:
+        return self._buffers + (self._logits if stop == self._layers else 0)
+
+
+class Planner:
+    """Splits one model, at one tensor-parallel size, over any list of devices like these."""
+
+    def __init__(self, whole: ModelLayout, settings: Settings, devices: Sequence[Device]) -> None:
+        self._settings, self._layers = settings, whole.spec.layers
+        layouts, self._kinds = _distinct_layouts(whole, settings.tensor_parallel_size)
+        self._limits = step_limits(layouts[self._kinds[-1]], settings, devices)
+        self._slices = {kind: _Slice(layout, self._limits) for kind, layout in layouts.items()}
+
+    def split(self, devices: Sequence[Device]) -> Split:
+        """`devices` are those of the ranks, stage by stage."""
+        size = len(self._kinds)
+        groups = [devices[first : first + size] for first in range(0, len(devices), size)]
+        require_enough_layers(self._layers, len(groups))
+
+        def overflows(blocks: int) -> bool:
+            return least_peak(self._layers, len(groups), self._fill(groups, blocks)) > 1
+
+        # The split is made for one whole context, or for as much of one as any split can hold.
+        blocks = blocks_for(self._limits.context)
+        if overflows(blocks):
+            blocks = 0 if overflows(0) else bisect.bisect(range(1, blocks), False, key=overflows)
+        stages = split_layers(self._layers, len(groups), self._fill(groups, blocks))
+        footprints = [
+            self._footprint(rank, device, stages[rank // size], len(devices))
+            for rank, device in enumerate(devices)
+        ]
+        return Split(stages, footprints, self._limits)
+
+    def _fill(self, groups: Sequence[Sequence[Device]], blocks: int) -> Fill:
+        tightest: list[dict[_Slice, int]] = [{} for _ in groups]
+        for budgets, group in zip(tightest, groups, strict=True):
+            for kind, device in zip(self._kinds, group, strict=True):
+                own, budget = self._slices[kind], max(1, memory_budget(self._settings, device))
+                budgets[own] = min(budget, budgets.get(own, budget))
+
+        def fill(stage: int, first: int, stop: int) -> float:
+            most = 0.0
+            for own, budget in tightest[stage].items():
+                cache = (stop - first) * blocks * own.layer_block_bytes
+                needed = own.weight_bytes(first, stop) + own.buffer_bytes(stop) + cache
+                most = max(most, needed / budget)
+            return most
+
+        return fill
+
+    def _footprint(self, rank: int, device: Device, layers: range, world_size: int) -> Footprint:
+        own = self._slices[self._kinds[rank % len(self._kinds)]]
+        place = f" (rank {rank}, layers {layers[0]} to {layers[-1]})" if world_size > 1 else ""
+        return Footprint(
+            device=device,
+            weight_bytes=own.weight_bytes(layers.start, layers.stop),
+            buffer_bytes=own.buffer_bytes(layers.stop),
+            block_bytes=own.block_bytes,
+            kv_block_bytes=len(layers) * own.layer_block_bytes,
+            label=device.label + place,
+        )
+
+
+def require_enough_layers(layers: int, stages: int) -> None:
+    if stages > layers:
+        message = f"The model has {layers} layers, too few for {stages} pipeline stages."
+        fix = f"Pass --pipeline-parallel-size {layers} or less."
+        raise InputError(Finding.error("too-many-stages", message, fix))
+
+
+def _distinct_layouts(
+    whole: ModelLayout, size: int
+) -> tuple[dict[Hashable, ModelLayout], list[Hashable]]:
+    """A layout for each kind of rank, and each rank's kind. Ranks of a kind have equal bytes."""
+    if size == 1:
+        return {None: whole}, [None]
+    spec = whole.spec
+    block_sizes = sorted({1, *(matrix.format.block_size for matrix in whole.matrices())})
+    shared = [spec.vocab_size, *inner_sizes(spec)]
+    layouts: dict[Hashable, ModelLayout] = {}
+    kinds: list[Hashable] = []
+    for shard in (Shard(None, rank, size) for rank in range(size)):
+        widths = (len(shard.share(total, block)) for total in shared for block in block_sizes)
+        kinds.append((shard.rank == 0, *widths))  # rank 0 alone has the biases of partial sums
+        if kinds[-1] not in layouts:
+            layouts[kinds[-1]] = ModelLayout(spec, whole.precision, shard)
+    return layouts, kinds
