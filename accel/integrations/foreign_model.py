@@ -105,6 +105,7 @@ class _Steps:
         self._cache: dict[str, Any] = {}
         self._token_ids: list[int] = []
         accepted = inspect.signature(model.forward).parameters
+        self._cache_name = "cache" if "cache" in accepted else "past_key_values"
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
 
     def execute(self, chunks: Sequence[Chunk]) -> list[Sampled]:
@@ -119,8 +120,8 @@ class _Steps:
         on_device = partial(torch.tensor, device=self._accelerator.torch_device)
         with torch.no_grad(), self._accelerator.context():
             output = self._model(on_device([new]), use_cache=True, **self._cache, **self._options)
-            cache = output.get("past_key_values")
-            self._cache = {} if cache is None else {"past_key_values": cache}
+            cache = output.get(self._cache_name)
+            self._cache = {} if cache is None else {self._cache_name: cache}
             logits = output.logits[:, -1, : self._vocab_size].float().contiguous()
             sampling = Sampling(
                 temperature=on_device([draw.temperature]),

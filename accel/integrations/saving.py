@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping
 from os import PathLike, fspath
 from pathlib import Path
@@ -70,7 +71,8 @@ def load_low_bit(
     )
     model = _empty_model(source) if model is None else model
 
-    # Everything is read and checked before the model changes.
+    _untie_where_stored_apart(model, checkpoint)
+    # Everything is read and checked before a value of the model changes.
     matrices, shapes = [], {}
     for tied in tied_weights(model):
         if name := next(filter(checkpoint.stored, tied.modules), None):
@@ -105,6 +107,18 @@ def load_low_bit(
 
 def is_own_checkpoint(config: Mapping[str, Any]) -> bool:
     return bool((config.get(CONFIG_KEY) or {}).get("quant_method") == OWN_METHOD)
+
+
+def _untie_where_stored_apart(model: nn.Module, checkpoint: SafetensorsCheckpoint) -> None:
+    """A config may tie what the saved model did not, as flan-t5's does with its head."""
+
+    def is_stored(name: str) -> bool:
+        return name in checkpoint.entries or bool(checkpoint.stored(name.removesuffix(".weight")))
+
+    for tensor, names in _state(model).items():
+        for name in list(filter(is_stored, names))[1:]:
+            owner, _, attribute = name.rpartition(".")
+            setattr(model.get_submodule(owner), attribute, copy.deepcopy(tensor))
 
 
 def _state(model: nn.Module) -> dict[Tensor, list[str]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ _COMPANIONS = (
     "chat_template.jinja",
     "generation_config.json",
 )
-_NO_ACCESS = (401, 403, 404)
+_NO_ACCESS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 
 
 class ModelSource:
@@ -180,28 +181,39 @@ def read_json_object(path: Path) -> dict[str, Any]:
 
 
 def _hub_file(repo: str, filename: str, revision: str | None) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    """`revision` is None at the first contact with a repository."""
+    import huggingface_hub as hub
+    from huggingface_hub import errors
 
     try:
-        cached = try_to_load_from_cache(repo, filename, revision=revision)
+        cached = hub.try_to_load_from_cache(repo, filename, revision=revision)
         if cached is not None:
             # Anything but a path is the cache's note that the hub has no such file.
             return Path(cached) if isinstance(cached, str) else None
-        return Path(hf_hub_download(repo, filename, revision=revision))
+        if revision is None:
+            # A download tries again for half a minute; this says at once that there is no hub.
+            hub.get_hf_file_metadata(hub.hf_hub_url(repo, filename))
+        return Path(hub.hf_hub_download(repo, filename, revision=revision))
     except Exception as error:
         is_remote = not isinstance(error, errors.LocalEntryNotFoundError)
         if isinstance(error, errors.EntryNotFoundError) and is_remote:
             return None
+        # Mirrors often leave out the header that tells a missing file from a missing repository.
+        if revision is not None and _status(error) == HTTPStatus.NOT_FOUND:
+            return None
         raise _hub_failure(repo, filename, error) from error
+
+
+def _status(error: Exception) -> int | None:
+    responses = (getattr(failure, "response", None) for failure in (error, error.__cause__))
+    return next((response.status_code for response in responses if response is not None), None)
 
 
 def _hub_failure(repo: str, filename: str, error: Exception) -> AccelError:
     from huggingface_hub import constants, errors
 
     cause = error.__cause__ or error
-    responses = (getattr(failure, "response", None) for failure in (error, cause))
-    refused = any(getattr(response, "status_code", None) in _NO_ACCESS for response in responses)
-    if refused or isinstance(error, errors.HFValidationError):
+    if _status(error) in _NO_ACCESS or isinstance(error, errors.HFValidationError):
         return InputError(
             Finding.error(
                 "model-not-found",

@@ -11,6 +11,7 @@ from accel.models.spec import Experts, ModelSpec
 
 
 def _qwen(family: str, config: Config, first_windowed: int) -> ModelSpec:
+    config.require("dual_chunk_attention_config")
     spec = plain(family, config)
     if not config.switch("use_sliding_window"):
         return spec

@@ -1,0 +1,20 @@
+import re
+from pathlib import Path
+
+import pytest
+
+PAGE = Path(__file__).parents[2] / "docs" / "frameworks.md"
+PARTS, OPTIMIZE = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+
+
+def test_the_parts_example_runs():
+    names = {}
+    exec(PARTS, names)
+    assert names["out"].isfinite().all()
+
+
+@pytest.mark.full
+def test_the_optimize_model_example_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(OPTIMIZE, {})
+    assert "Paris" in capsys.readouterr().out

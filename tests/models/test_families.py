@@ -1,0 +1,184 @@
+import json
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+import accel
+from accel.lowbit.convert import quantize
+from accel.lowbit.formats import FORMATS
+from tests import tiny
+from tests.families import DEEPSEEK, FAMILIES, GEMMA, GEMMA3_ROPES, YARN, save_family
+
+
+def check(folder, oracle_folder=None, **options):
+    """Prompts end before and after the windows, and are read in several chunks."""
+    llm = accel.LLM(folder, device="cpu", strict=True, max_num_batched_tokens=16)
+    assert llm.replays
+    tiny.assert_matches_transformers(llm, oracle_folder or folder, **options)
+
+
+def copy_with_config(source, target, rewrite):
+    target.mkdir()
+    for path in source.iterdir():
+        (target / path.name).write_bytes(path.read_bytes())
+    config = json.loads((source / "config.json").read_text())
+    rewrite(config)
+    (target / "config.json").write_text(json.dumps(config))
+    return target
+
+
+def with_tensors(folder, **extra):
+    path = folder / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    save_file({**tensors, **extra}, path, metadata={"format": "pt"})
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_logits_and_tokens_are_those_of_transformers(tmp_path, family):
+    check(save_family(tmp_path, family))
+
+
+@pytest.mark.parametrize(
+    "family, options",
+    [
+        ("falcon-7b", {"multi_query": False, "parallel_attn": False, "bias": True}),
+        ("falcon-40b", {"num_ln_in_parallel_attn": 1}),
+        ("deepseek-v3", {"q_lora_rank": None, "rope_interleave": False, "attention_bias": True}),
+        ("deepseek-v3", {"n_shared_experts": 2, "norm_topk_prob": False, "rms_norm_eps": 0.01}),
+        ("qwen3-moe", {"norm_topk_prob": True, "mlp_only_layers": [], "decoder_sparse_step": 2}),
+        ("qwen3", {"rope_parameters": {**YARN, "truncate": False, "attention_factor": 1.3}}),
+        ("mistral", {"sliding_window": None}),
+    ],
+)
+def test_other_options(tmp_path, family, options):
+    check(save_family(tmp_path, family, **options))
+
+
+def test_longrope_switches_its_angles_when_a_sequence_outgrows_the_original_context(tmp_path):
+    folder = save_family(tmp_path, "phi3")
+    oracle = tiny.load_oracle(folder)
+    llm = accel.LLM(folder, device="cpu", strict=True)
+    done = llm.generate(tiny.prompts(29), max_tokens=7, ignore_eos=True, return_logits=True)[0]
+    for index, logits in enumerate(done.logits):
+        tokens = torch.tensor([done.prompt_token_ids + done.token_ids[:index]])
+        torch.testing.assert_close(logits, oracle(tokens).logits[0, -1].detach(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_low_bit_is_the_model_with_rounded_weights(tmp_path, family):
+    """The oracle is a checkpoint whose matrices were rounded whole, before any reordering."""
+    folder = save_family(tmp_path / "exact", family)
+    rounded = copy_with_config(folder, tmp_path / "rounded", lambda config: None)
+    tensors = {}
+    for name, tensor in load_file(folder / "model.safetensors").items():
+        if tensor.dim() == 2 and not name.endswith(("kv_b_proj.weight", ".gate.weight")):
+            format = "sym_int8" if "embed" in name or "lm_head" in name else "sym_int4"
+            tensors[name] = quantize(tensor, FORMATS[format]).dequantize()
+    with_tensors(rounded, **tensors)
+
+    # The native kernels also round activations, so the exact comparison goes without them.
+    exact = [
+        "linear=reference",
+        *(["experts=reference"] if "experts" in str(tensors.keys()) else []),
+    ]
+    llm = accel.LLM(folder, device="cpu", low_bit="sym_int4", kernel=exact)
+    tiny.assert_matches_transformers(llm, rounded, lengths=(45,))
+
+    def logits(llm):
+        return llm.generate(tiny.prompts(9), max_tokens=1, return_logits=True)[0].logits[0]
+
+    native = accel.LLM(folder, device="cpu", low_bit="sym_int4", strict=True)
+    assert torch.cosine_similarity(logits(native), logits(llm), dim=0) > 0.995
+
+
+def old_rope(config):
+    scaling = config.pop("rope_parameters")
+    config["rope_theta"] = scaling.pop("rope_theta")
+    config["partial_rotary_factor"] = scaling.pop("partial_rotary_factor", None)
+    scaling["type"] = scaling.pop("rope_type").replace("longrope", "su")
+    config["rope_scaling"] = None if scaling["type"] == "default" else scaling
+    config["torch_dtype"] = config.pop("dtype")
+    config.pop("layer_types", None)
+
+
+def first_falcon(config):
+    is_40b = config.pop("new_decoder_architecture")
+    config["model_type"] = "RefinedWeb" if is_40b else "RefinedWebModel"
+    config["architectures"] = ["RWForCausalLM"]
+    config["n_layer"] = config.pop("num_hidden_layers")
+    config["n_head"] = config.pop("num_attention_heads")
+    kv_heads = config.pop("num_kv_heads")
+    config.update({"n_head_kv": kv_heads} if is_40b else {})
+    for key in ("rope_parameters", "max_position_embeddings", "num_key_value_heads"):
+        config.pop(key, None)
+
+
+def old_gemma3(config):
+    del config["rope_parameters"], config["layer_types"]
+    scaling = {"rope_type": "linear", "factor": 8.0}
+    config.update(rope_scaling=scaling, rope_local_base_freq=100.0, sliding_window_pattern=2)
+
+
+@pytest.mark.parametrize(
+    "family, rewrite",
+    [
+        *((family, old_rope) for family in ("phi3", "qwen2", "gemma2", "mixtral", "deepseek-v3")),
+        ("falcon-7b", first_falcon),
+        ("falcon-40b", first_falcon),
+        ("gemma3", old_gemma3),
+    ],
+)
+def test_older_config_keys(tmp_path, family, rewrite):
+    folder = save_family(tmp_path / "new", family)
+    check(copy_with_config(folder, tmp_path / "old", rewrite), folder, lengths=(45,))
+
+
+def test_leftover_buffers_and_the_extra_prediction_layer_are_left_unread(tmp_path):
+    folder = save_family(tmp_path, "deepseek-v3")
+    leftovers = ["model.layers.0.self_attn.rotary_emb.inv_freq", "model.layers.2.eh_proj.weight"]
+    with_tensors(folder, **{name: torch.ones(4) for name in leftovers})
+    check(folder, lengths=(5,))
+
+
+def test_the_text_model_of_a_gemma_3_with_a_vision_tower(tmp_path):
+    folder = save_family(tmp_path, "gemma3")
+    text = transformers.AutoConfig.from_pretrained(folder).to_dict()
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.Gemma3Config(
+        text_config={**text, **GEMMA, "rope_parameters": GEMMA3_ROPES},
+        vision_config={**vision, "num_hidden_layers": 1, "image_size": 28, "patch_size": 14},
+        mm_tokens_per_image=4,
+    )
+    transformers.Gemma3ForConditionalGeneration(config).save_pretrained(folder)
+    check(folder)
+
+
+def test_the_latent_cache_is_the_compressed_one(tmp_path):
+    llm = accel.LLM(save_family(tmp_path, "deepseek-v3"), device="cpu", kv_cache_tokens=64)
+    token_bytes = (DEEPSEEK["kv_lora_rank"] + DEEPSEEK["qk_rope_head_dim"]) * 4
+    assert llm.memory.kv_bytes == 64 * 2 * token_bytes
+
+
+@pytest.mark.parametrize(
+    "family, key, value",
+    [
+        ("falcon-7b", "alibi", True),
+        ("gemma2", "use_bidirectional_attention", True),
+        ("gemma2", "layer_types", ["chunked_attention", "full_attention"]),
+        ("gemma3", "attn_logit_softcapping", 50.0),
+        ("deepseek-v3", "scoring_func", "softmax"),
+        ("deepseek-v3", "topk_method", "greedy"),
+        ("mixtral", "hidden_act", "gelu"),
+        ("qwen2", "partial_rotary_factor", 0.5),
+        ("qwen2", "dual_chunk_attention_config", {"chunk_size": 64}),
+    ],
+)
+def test_an_option_that_is_not_implemented_is_refused_by_name(tmp_path, family, key, value):
+    folder = save_family(tmp_path / "known", family)
+    changed = copy_with_config(
+        folder, tmp_path / "other", lambda config: config.update({key: value})
+    )
+    with pytest.raises(accel.InputError, match=f"{key}.*does not implement"):
+        accel.LLM(changed, device="cpu")
