@@ -33,11 +33,14 @@ function(add_instruction_set name header)
   endif()
   add_library(kernels_${name} OBJECT
     csrc/kernels/attention.c
+    csrc/kernels/experts.c
     csrc/kernels/kernel_set.c
     csrc/kernels/linear.c
     csrc/kernels/panels.c
     csrc/kernels/rowwise.c
-    csrc/kernels/sample.c)
+    csrc/kernels/sample.c
+    csrc/kernels/spans.c
+    csrc/kernels/tiles.c)
   target_compile_options(kernels_${name} PRIVATE ${ARGN})
   target_compile_definitions(kernels_${name} PRIVATE INSTRUCTION_SET=${name} SIMD_HEADER="${header}")
   target_compile_definitions(accel_cpu PRIVATE HAVE_${name})

@@ -6,18 +6,22 @@ import pytest
 import torch
 
 from accel.kernels.cases import Case, make_case
-from accel.kernels.check import check_case
+from accel.kernels.check import check_case, row_error
 from accel.lowbit.convert import quantize
 from accel.lowbit.formats import FORMATS
 from accel.spi import (
+    FP8_CACHE,
     ActivationProblem,
     AttentionProblem,
     Batch,
+    ExpertsProblem,
     LinearProblem,
     NormProblem,
     RotaryProblem,
+    RouteProblem,
     SampleProblem,
     Sampling,
+    Weight,
 )
 from accel_cpu import library
 from tests.cpu.native import KERNEL, bind, device
@@ -30,6 +34,11 @@ def int32(values):
     return torch.tensor(values, dtype=torch.int32)
 
 
+def every_value(dtype):
+    bits = 8 * dtype.itemsize
+    return torch.arange(2**bits).to(getattr(torch, f"int{bits}")).view(dtype).float()
+
+
 def same_bits(a, b):
     return not a.isnan().any() and torch.equal(a.view(torch.int32), b.view(torch.int32))
 
@@ -38,13 +47,15 @@ def same_bits(a, b):
     "problem",
     [
         *(
-            LinearProblem(**F32, format=format, in_features=1312, out_features=75, bias=True)
+            LinearProblem(**F32, format=format, in_features=1408, out_features=75, bias=True)
             for format in library.FORMATS
         ),
-        NormProblem(**F32, width=333, eps=1e-5),
+        NormProblem(**F32, width=333, eps=1e-5, centered=True, groups=2),
         ActivationProblem(**F32, width=333),
+        RouteProblem(**F32, experts=21, top_k=4, normalize=True),
+        ExpertsProblem(**F32, format="sym_int4", experts=5, top_k=3, width=96, inner=64),
     ],
-    ids=lambda problem: getattr(problem, "format", problem.op),
+    ids=lambda problem: f"{problem.op}-{getattr(problem, 'format', '')}",
 )
 def test_rows_do_not_depend_on_their_batch(problem):
     case = make_case(problem, [280])
@@ -62,12 +73,17 @@ def test_rows_do_not_depend_on_their_batch(problem):
 
 
 @pytest.mark.parametrize(
-    ("cache_dtype", "heads", "head_dim"),
-    [("float16", 6, 64), ("bfloat16", 2, 42), ("float32", 8, 9)],
+    "shape",
+    [
+        {"cache_dtype": "float16", "heads": 6, "head_dim": 64},
+        {"cache_dtype": "bfloat16", "heads": 2, "head_dim": 42, "window": 150, "soft_cap": 3.0},
+        {"cache_dtype": "float32", "heads": 8, "head_dim": 9, "window": 5},
+        {"cache_dtype": FP8_CACHE, "heads": 4, "head_dim": 24, "latent_dim": 19},
+    ],
+    ids=lambda shape: shape["cache_dtype"],
 )
-def test_attention_does_not_depend_on_chunks_batch_or_threads(cache_dtype, heads, head_dim):
-    shape = {"heads": heads, "kv_heads": 2, "head_dim": head_dim, "block_size": 16}
-    problem = AttentionProblem(**F32, **shape, cache_dtype=cache_dtype, scale=0.4)
+def test_attention_does_not_depend_on_chunks_batch_or_threads(shape):
+    problem = AttentionProblem(**F32, **shape, kv_heads=2, block_size=16, scale=0.4)
     length = 400
     case = make_case(problem, [length, 1, 9], past_lens=[0, 200, 30])
     query, keys, values, batch, together = case.arguments.values()
@@ -102,7 +118,7 @@ def test_integer_sums_do_not_overflow_at_the_extreme_codes(format, pattern):
 
 @pytest.mark.parametrize("format", library.FORMATS)
 def test_a_value_that_is_not_finite_spoils_its_own_row_and_no_other(format):
-    problem = LinearProblem(**F32, format=format, in_features=64, out_features=20)
+    problem = LinearProblem(**F32, format=format, in_features=128, out_features=20)
     case = make_case(problem, [5])
     x, out = case.arguments.values()
     x[0, 3], x[1, 40], x[2], x[3] = torch.nan, torch.inf, 0.0, 1e-42
@@ -112,10 +128,10 @@ def test_a_value_that_is_not_finite_spoils_its_own_row_and_no_other(format):
     assert out[4].isfinite().all()
 
 
-@pytest.mark.parametrize("cache_dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("cache_dtype", ["float16", "bfloat16", FP8_CACHE])
 def test_the_cache_rounds_as_torch_does_and_saturates(cache_dtype):
     dtype = getattr(torch, cache_dtype)
-    every = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype).float()
+    every = every_value(dtype)
     ties = (every[:-1] / 2 + every[1:] / 2).nan_to_num(1e38)
     value = torch.cat((every, ties, torch.tensor([7e4]))).view(1, 1, -1)
     width = value.shape[-1]
@@ -127,17 +143,67 @@ def test_the_cache_rounds_as_torch_does_and_saturates(cache_dtype):
     zeros = torch.zeros_like(value)
     bind(problem, zeros[0])(zeros.clone(), zeros, value, keys, values, batch)
     limit = torch.finfo(dtype).max
-    expected = value.clamp(-limit, limit).to(dtype)
-    torch.testing.assert_close(values[0], expected, rtol=0, atol=0, equal_nan=True)
+    expected = value.clamp(-limit, limit).to(dtype).float()
+    torch.testing.assert_close(values[0].float(), expected, rtol=0, atol=0, equal_nan=True)
 
 
-def test_every_finite_float16_weight_is_read_exactly():
-    every = torch.arange(-(2**15), 2**15).to(torch.int16).view(torch.float16)
+@pytest.mark.parametrize(
+    ("format", "dtype"),
+    [("fp16", torch.float16), ("fp8_e4m3", torch.float8_e4m3fn), ("fp8_e5m2", torch.float8_e5m2)],
+)
+def test_every_finite_narrow_weight_is_read_exactly(format, dtype):
+    every = every_value(dtype)
     column = every[every.isfinite()].unsqueeze(1)
-    problem = LinearProblem(**F32, format="fp16", in_features=1, out_features=len(column))
-    out = torch.empty(1, len(column))
-    bind(problem, quantize(column, FORMATS["fp16"]), None)(torch.ones(1, 1), out)
-    assert torch.equal(out, column.float().T)
+    size, narrow = len(column), column.to(dtype)
+    fp8_parts = {"codes": narrow.view(torch.uint8), "scales": torch.ones(size)}
+    weight = Weight(FORMATS[format], size, 1, {"values": narrow} if format == "fp16" else fp8_parts)
+    problem = LinearProblem(**F32, format=format, in_features=1, out_features=size)
+    out = torch.empty(1, size)
+    bind(problem, weight, None)(torch.ones(1, 1), out)
+    assert torch.equal(out, column.T)
+
+
+@pytest.mark.parametrize("format", library.FORMATS)
+def test_a_product_is_close_to_exact_where_x_needs_no_rounding(format):
+    problem = LinearProblem(**F32, format=format, in_features=256, out_features=40)
+    case = make_case(problem, [3])
+    x, out = case.arguments.values()
+    x.mul_(30).round_().clamp_(-127, 127)[:, ::32] = 127
+    bind(problem, *case.constants)(x, out)
+    assert row_error(out, x @ case.constants[0].dequantize().T) < 5e-5
+
+
+@pytest.mark.parametrize("groups", [1, 3])
+@pytest.mark.parametrize("format", library.FORMATS)
+def test_a_repack_can_be_undone(format, groups):
+    problem = LinearProblem(**F32, format=format, in_features=256, out_features=45, groups=groups)
+    weight, bias = make_case(problem, [1]).constants
+    restored = bind(problem, weight, bias).portable()
+    assert (restored.format, restored.shape) == (weight.format, weight.shape)
+    torch.testing.assert_close(restored.parts, weight.parts, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        NormProblem(**F32, width=21, eps=1e-5, centered=True, groups=3),
+        ActivationProblem(**F32, width=21, function="gelu", gated=False),
+    ],
+    ids=lambda problem: problem.op,
+)
+def test_in_place(problem):
+    case = make_case(problem, [1])
+    op, (*inputs, out) = bind(problem, *case.constants), case.arguments.values()
+    op(*inputs, out)
+    op(*inputs, inputs[0])
+    assert same_bits(inputs[0], out)
+
+
+def test_routing_ties_go_to_the_lower_index():
+    problem = RouteProblem(**F32, experts=12, top_k=4, normalize=True, groups=4, top_groups=2)
+    ids, weights = int32([[0] * 4]), torch.empty(1, 4)
+    bind(problem, None)(torch.zeros(1, 12), ids, weights)
+    assert (ids.tolist(), weights.tolist()) == ([[0, 1, 2, 3]], [[0.25] * 4])
 
 
 def test_activation_of_huge_gates():

@@ -16,13 +16,14 @@ from accel.spi import (
     AttentionProblem,
     Call,
     EmbeddingProblem,
+    ExpertsProblem,
     InputError,
     LinearProblem,
     NormProblem,
     RotaryProblem,
     run_calls,
 )
-from accel_cpu import library, weights
+from accel_cpu import library, memory
 from accel_cpu.replay import record
 from tests.cpu.native import KERNEL, bind, device
 
@@ -30,6 +31,7 @@ F32 = {"dtype": "float32"}
 PAGED = {**F32, "heads": 4, "kv_heads": 2, "head_dim": 8, "block_size": 4, "cache_dtype": "float16"}
 LINEAR = LinearProblem(**F32, format="sym_int4", in_features=256, out_features=256)
 EMBEDDING = EmbeddingProblem(**F32, format="sym_int4", vocab_size=256, width=256)
+EXPERTS = ExpertsProblem(**F32, format="fp16", experts=3, top_k=2, width=8, inner=8)
 ROTARY = RotaryProblem(**PAGED)
 ATTENTION = AttentionProblem(**PAGED, scale=1.0)
 
@@ -138,11 +140,11 @@ def test_too_many_threads_is_an_error():
 
 
 def test_a_tied_weight_is_packed_once_and_unmapped_with_its_last_op(monkeypatch):
-    monkeypatch.setattr(weights, "_allocator", weights._Allocator())
+    monkeypatch.setattr(memory, "allocator", memory.Allocator())
     (weight,) = make_case(EMBEDDING, [1]).constants
     embed, head = bind(EMBEDDING, weight), bind(LINEAR, weight, None)
-    assert embed._panels is head._panels
-    mapping = weakref.ref(head._panels.region._mapping)
+    assert embed._weights.matrices == head._weights.matrices
+    mapping = weakref.ref(head._weights.matrices[0]._region._mapping)
     del weight, embed
     assert mapping() is not None
     del head
@@ -176,6 +178,7 @@ def test_unfit_tensors_never_reach_the_c_code(problem, name, spoil):
     ("problem", "name", "message"),
     [
         (EMBEDDING, "token_ids", "outside the vocabulary"),
+        (EXPERTS, "expert_ids", "expert that does not exist"),
         (ROTARY, "positions", "outside the rotary table"),
         (ROTARY, "slots", "slot is outside"),
         (ATTENTION, "block_tables", "block outside"),
@@ -199,7 +202,7 @@ def test_indices_are_checked_each_time_a_replay_runs(problem, name, message, val
     [
         (replace(LINEAR, dtype="float16", format="nf3"), ["float16", "nf3"]),
         (replace(ROTARY, head_dim=7, cache_dtype="int8"), ["int8", "even"]),
-        (replace(ATTENTION, head_dim=257, heads=5), ["256", "evenly"]),
+        (replace(ATTENTION, latent_dim=9, heads=5), ["value of 9", "evenly"]),
     ],
 )
 def test_every_objection_is_given(problem, words):

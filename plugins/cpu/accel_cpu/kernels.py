@@ -8,18 +8,28 @@ from accel.spi import (
     AccelError,
     Device,
     EmbeddingProblem,
+    ExpertsProblem,
     Kernel,
     LinearProblem,
     PagedProblem,
     Problem,
     Reason,
     RotaryProblem,
+    RouteProblem,
     lazy,
 )
 from accel_cpu import backend, library
 
 NAME = "native"
-_FEATURES = {LinearProblem.op: frozenset({"bias"})}
+_FEATURES = {
+    "embedding": {"scale"},
+    "linear": {"bias", "grouped"},
+    "norm": {"layer-norm", "grouped"},
+    "activation": {"gelu", "gelu-tanh", "soft-cap", "ungated"},
+    "route": {"sigmoid", "grouped"},
+    "rotary": {"fp8-cache", "latent", "partial"},
+    "attention": {"fp8-cache", "latent", "window", "soft-cap"},
+}
 
 
 def objections(problem: Problem, device: Device) -> Iterator[Reason]:
@@ -29,23 +39,26 @@ def objections(problem: Problem, device: Device) -> Iterator[Reason]:
         yield from error.findings
     if problem.dtype != "float32":
         yield f"computes in float32, not {problem.dtype}"
-    if isinstance(problem, EmbeddingProblem | LinearProblem):
+    if isinstance(problem, EmbeddingProblem | LinearProblem | ExpertsProblem):
         if problem.format not in library.FORMATS:
             yield f"does not read {problem.format} weights"
     elif isinstance(problem, PagedProblem):
         yield from _paged_objections(problem)
+    if isinstance(problem, LinearProblem) and problem.groups > 1 and problem.bias:
+        yield "adds no bias to a grouped product"
+    if isinstance(problem, RouteProblem) and problem.experts % problem.groups:
+        yield f"cannot form {problem.groups} equal groups of {problem.experts} experts"
 
 
 def _paged_objections(problem: PagedProblem) -> Iterator[Reason]:
     if problem.cache_dtype not in library.CACHE_DTYPES:
         yield f"does not read a {problem.cache_dtype} cache"
+    if not 0 <= problem.latent_dim <= problem.head_dim:
+        yield f"cannot find a value of {problem.latent_dim} in a key of {problem.head_dim}"
     if isinstance(problem, RotaryProblem):
-        if problem.head_dim % 2:
-            yield f"needs an even head size, not {problem.head_dim}"
-        return
-    if problem.head_dim > library.MAX_HEAD_DIM:
-        yield f"takes heads of up to {library.MAX_HEAD_DIM} values, not {problem.head_dim}"
-    if problem.heads % problem.kv_heads:
+        if problem.rotary_dim % 2 or not 0 <= problem.rotary_dim <= problem.head_dim:
+            yield f"rotates an even number of a head's elements, not {problem.rotary_dim}"
+    elif problem.heads % problem.kv_heads:
         yield f"cannot share {problem.kv_heads} KV heads evenly among {problem.heads} heads"
 
 
@@ -56,7 +69,7 @@ KERNELS = tuple(
         backend=backend.NAME,
         bind=lazy(f"accel_cpu.ops:{op.capitalize()}"),
         objections=objections,
-        features=_FEATURES.get(op, frozenset()),
+        features=frozenset(_FEATURES.get(op, ())),
         capturable=True,
     )
     for op in library.OPS

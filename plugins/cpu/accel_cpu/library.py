@@ -6,25 +6,40 @@ import ctypes
 import functools
 import itertools
 import os
-from ctypes import c_char_p, c_int64, c_void_p
+from ctypes import c_char_p, c_int64
 from pathlib import Path
 
 import accel_cpu
-from accel.spi import AccelError, Finding, InputError
+from accel.spi import FP8_CACHE, AccelError, Finding, InputError
 from accel.spi.text import choices_text
 
 FILE_NAME = "libaccel_cpu.so"
 #: Names the fastest instruction set that may be used.
 CAP_VARIABLE = "ACCEL_CPU_ISA"
 
-ABI_VERSION = 1
-MAX_HEAD_DIM = 256
+ABI_VERSION = 2
 CALL_BYTES = 256
 BIAS_MULTIPLE = 32
-#: `accel_op` and `accel_format`, in order.
-OPS = ("embedding", "linear", "norm", "activation", "rotary", "attention", "sample")
-FORMATS = ("fp32", "fp16", "bf16", "sym_int4", "sym_int8")
-CACHE_DTYPES = ("float32", "float16", "bfloat16")
+#: `accel_op` and `accel_function`, in order.
+OPS = (
+    *("embedding", "linear", "norm", "activation", "rotary", "attention", "sample"),
+    *("gather", "route", "experts"),
+)
+FUNCTIONS = ("silu", "gelu", "gelu-tanh", "soft-cap")
+#: The `accel_format` of each weight format and of each cache dtype.
+FORMATS = {
+    "fp32": 0,
+    "fp16": 1,
+    "bf16": 2,
+    "fp8_e4m3": 3,
+    "fp8_block": 3,
+    "fp8_e5m2": 4,
+    "sym_int4": 5,
+    "asym_int4": 6,
+    "nf4": 7,
+    "sym_int8": 8,
+}
+CACHE_DTYPES = {"float32": 0, "float16": 1, "bfloat16": 2, FP8_CACHE: 3}
 
 _REINSTALL = (
     "Install GCC or Clang, then run "
@@ -44,6 +59,7 @@ _FAILURES = (
     ("step-invalid", "A slot is outside the KV cache.", _BAD_STEP),
     ("step-invalid", "A block table names a block outside the KV cache.", _BAD_STEP),
     ("step-invalid", "A batch's lengths do not fit its tokens or its block tables.", _BAD_STEP),
+    ("step-invalid", "A token is routed to an expert that does not exist.", _BAD_STEP),
 )
 
 
@@ -62,7 +78,7 @@ class Library:
         c.accel_packed_bytes.restype = c_int64
         c.accel_instruction_set_name.argtypes = c.accel_instruction_set_usable.argtypes = [c_int64]
         c.accel_packed_bytes.argtypes = [c_int64, c_char_p]
-        c.accel_pack.argtypes = [c_int64, c_char_p, c_void_p, c_void_p, c_int64]
+        c.accel_pack.argtypes = [c_int64, c_char_p, c_char_p, c_int64, c_int64]
         c.accel_run.argtypes = [c_char_p, c_int64, c_int64]
 
         names = map(c.accel_instruction_set_name, itertools.count())
@@ -86,9 +102,9 @@ class Library:
         return int(self._c.accel_packed_bytes(instruction_set, weight))
 
     def pack(
-        self, instruction_set: int, weight: bytes, codes: int, scales: int, threads: int
+        self, instruction_set: int, weight: bytes, parts: bytes, undo: bool, threads: int
     ) -> None:
-        _check(self._c.accel_pack(instruction_set, weight, codes, scales, threads))
+        _check(self._c.accel_pack(instruction_set, weight, parts, undo, threads))
 
     def run(self, calls: bytes, threads: int) -> None:
         _check(self._c.accel_run(calls, len(calls) // CALL_BYTES, threads))

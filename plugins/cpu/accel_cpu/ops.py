@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import struct
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, float32, int32
+from torch.nn import functional
 
 from accel.spi import (
     ActivationProblem,
@@ -15,19 +17,24 @@ from accel.spi import (
     Batch,
     Device,
     EmbeddingProblem,
+    ExpertsProblem,
+    GatherProblem,
     LinearProblem,
     NormProblem,
     PagedProblem,
     Problem,
     RotaryProblem,
+    RouteProblem,
     SampleProblem,
     Sampling,
     Weight,
 )
-from accel_cpu import library, weights
-from accel_cpu.tensors import address, rows
+from accel_cpu import library
+from accel_cpu.tensors import address, require_indices, rows, unfit
+from accel_cpu.weights import PanelArray, Panels
 
 _NULL = 0
+_NO_ROWS = (_NULL, 0)
 
 
 def _layout(fields: str) -> struct.Struct:
@@ -46,6 +53,7 @@ class NativeOp(ABC):
         self._threads = device.threads
         self._instruction_set = self.library.built.index(self.library.chosen())
         self._op = library.OPS.index(problem.op)
+        self._kept: list[Tensor] = []
 
     def __call__(self, *arguments: Any) -> None:
         self.library.run(self.describe(*arguments), self._threads)
@@ -58,49 +66,98 @@ class NativeOp(ABC):
     def _fields(self, *arguments: Any, **named: Any) -> tuple[float, ...]:
         """The op's struct in csrc/accel_cpu.h, field by field."""
 
-    def _pack(self, weight: Weight) -> weights.Panels:
-        return weight.packed(
-            ("cpu panels", self._instruction_set),
-            lambda weight: weights.pack(weight, self.library, self._instruction_set, self._threads),
-        )
+    def _pack(self, weights: Sequence[Weight], *shape: int) -> PanelArray:
+        def repack(weight: Weight) -> Panels:
+            return Panels(weight, self.library, self._instruction_set, self._threads)
+
+        for weight in weights:
+            if weight.shape != shape:
+                raise unfit("weight", f"is {list(weight.shape)}, not {list(shape)}")
+        layout = ("cpu panels", self._instruction_set)
+        return PanelArray([weight.packed(layout, repack) for weight in weights])
+
+    def _keep(self, name: str, constant: Tensor | None, dtype: torch.dtype, *shape: int) -> int:
+        """The address of a constant, which then lives as long as the op."""
+        if constant is None:
+            return _NULL
+        self._kept.append(constant.contiguous())
+        return address(name, self._kept[-1], dtype, *shape)
 
 
 class Embedding(NativeOp):
-    _LAYOUT = _layout("8q")
+    _LAYOUT = _layout("d5q")
 
     def __init__(self, problem: EmbeddingProblem, device: Device, weight: Weight) -> None:
         super().__init__(problem, device)
-        self._panels, self._width = self._pack(weight), weight.columns
+        self._problem = problem
+        self._weights = self._pack([weight], problem.vocab_size, problem.width)
 
     def _fields(self, token_ids: Tensor, out: Tensor) -> tuple[float, ...]:
         tokens = out.size(0)
         return (
-            *self._panels.fields,
+            self._problem.scale,
+            self._weights.address,
             tokens,
             address("token_ids", token_ids, int32, tokens),
-            *rows("out", out, tokens, self._width),
+            *rows("out", out, tokens, self._problem.width),
         )
 
 
 class Linear(NativeOp):
-    _LAYOUT = _layout("10q")
+    _LAYOUT = _layout("8q")
 
     def __init__(
         self, problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | None
     ) -> None:
         super().__init__(problem, device)
-        self._panels, self._inputs, self._outputs = self._pack(weight), weight.columns, weight.rows
-        self._bias_address = _NULL
-        if bias is not None:
-            address("bias", bias.contiguous(), float32, weight.rows)
-            self._bias = torch.cat((bias, bias.new_zeros(-weight.rows % library.BIAS_MULTIPLE)))
-            self._bias_address = self._bias.data_ptr()
+        size, groups = problem.out_features, problem.groups
+        self._inputs, self._outputs = groups * problem.in_features, groups * size
+        stretches = (slice(group * size, (group + 1) * size) for group in range(groups))
+        weights = [weight] if groups == 1 else [weight.take_rows(part) for part in stretches]
+        self._weights = self._pack(weights, size, problem.in_features)
+        padding = -size % library.BIAS_MULTIPLE
+        padded = None if bias is None else functional.pad(bias, (0, padding))
+        bias_address = self._keep("bias", padded, float32, size + padding)
+        self._constants = (self._weights.address, groups, bias_address)
+
+    def portable(self) -> Weight:
+        """The weight as it was before the repack, in memory of its own."""
+        first, *others = (matrix.portable() for matrix in self._weights.matrices)
+        if not others:
+            return first
+        # Every group has the whole of a table.
+        parts = {
+            name: part
+            if name in first.format.tables
+            else torch.cat([part, *(other.parts[name] for other in others)])
+            for name, part in first.parts.items()
+        }
+        return Weight(first.format, self._outputs, first.columns, parts)
 
     def _fields(self, x: Tensor, out: Tensor) -> tuple[float, ...]:
         tokens = x.size(0)
         return (
-            *self._panels.fields,
-            self._bias_address,
+            *self._constants,
+            tokens,
+            *rows("x", x, tokens, self._inputs),
+            *rows("out", out, tokens, self._outputs),
+        )
+
+
+class Gather(NativeOp):
+    _LAYOUT = _layout("7q")
+
+    def __init__(self, problem: GatherProblem, device: Device, columns: Tensor) -> None:
+        super().__init__(problem, device)
+        self._inputs, self._outputs = problem.in_features, problem.out_features
+        require_indices("columns", columns, -1, self._inputs)
+        self._columns = self._keep("columns", columns.clone(), int32, self._outputs)
+
+    def _fields(self, x: Tensor, out: Tensor) -> tuple[float, ...]:
+        tokens = x.size(0)
+        return (
+            self._columns,
+            self._outputs,
             tokens,
             *rows("x", x, tokens, self._inputs),
             *rows("out", out, tokens, self._outputs),
@@ -108,40 +165,120 @@ class Linear(NativeOp):
 
 
 class Norm(NativeOp):
-    _LAYOUT = _layout("d9q")
+    _LAYOUT = _layout("d11q")
 
-    def __init__(self, problem: NormProblem, device: Device, scale: Tensor) -> None:
+    def __init__(
+        self, problem: NormProblem, device: Device, scale: Tensor, shift: Tensor | None = None
+    ) -> None:
         super().__init__(problem, device)
-        self._scale, self._width = scale.contiguous(), problem.width
-        self._constants = (problem.eps, address("scale", self._scale, float32, problem.width))
+        if problem.centered != (shift is not None):
+            raise unfit("shift", "belongs to a layer norm, and to no other")
+        self._width = problem.groups * problem.width
+        self._constants = (
+            problem.eps,
+            self._keep("scale", scale, float32, self._width),
+            self._keep("shift", shift, float32, self._width),
+            problem.groups,
+            problem.width,
+        )
 
     def _fields(self, x: Tensor, addend: Tensor | None, out: Tensor) -> tuple[float, ...]:
         tokens, width = x.size(0), self._width
         return (
             *self._constants,
-            width,
             tokens,
             *rows("x", x, tokens, width),
-            *((_NULL, 0) if addend is None else rows("addend", addend, tokens, width)),
+            *(_NO_ROWS if addend is None else rows("addend", addend, tokens, width)),
             *rows("out", out, tokens, width),
         )
 
 
 class Activation(NativeOp):
-    _LAYOUT = _layout("6q")
+    _LAYOUT = _layout("d8q")
 
     def __init__(self, problem: ActivationProblem, device: Device) -> None:
         super().__init__(problem, device)
-        self._width = problem.width
+        self._inputs, self._outputs = problem.width * (2 if problem.gated else 1), problem.width
+        function = library.FUNCTIONS.index(problem.function)
+        self._constants = (problem.cap, function, problem.gated, problem.width)
 
     def _fields(self, gate_up: Tensor, out: Tensor) -> tuple[float, ...]:
-        tokens, width = out.size(0), self._width
+        tokens = out.size(0)
         return (
-            width,
+            *self._constants,
             tokens,
-            *rows("gate_up", gate_up, tokens, 2 * width),
-            *rows("out", out, tokens, width),
+            *rows("gate_up", gate_up, tokens, self._inputs),
+            *rows("out", out, tokens, self._outputs),
         )
+
+
+class Route(NativeOp):
+    _LAYOUT = _layout("d14q")
+
+    def __init__(self, problem: RouteProblem, device: Device, bias: Tensor | None) -> None:
+        super().__init__(problem, device)
+        self._experts, self._top_k = problem.experts, problem.top_k
+        self._constants = (
+            problem.scale,
+            self._keep("bias", bias, float32, problem.experts),
+            problem.experts,
+            problem.top_k,
+            problem.normalize,
+            problem.sigmoid,
+            problem.groups,
+            problem.top_groups,
+        )
+
+    def _fields(self, logits: Tensor, expert_ids: Tensor, weights: Tensor) -> tuple[float, ...]:
+        tokens = logits.size(0)
+        return (
+            *self._constants,
+            tokens,
+            *rows("logits", logits, tokens, self._experts),
+            *rows("expert_ids", expert_ids, tokens, self._top_k, dtype=int32),
+            *rows("weights", weights, tokens, self._top_k),
+        )
+
+
+class Experts(NativeOp):
+    _LAYOUT = _layout("13q")
+
+    def __init__(
+        self,
+        problem: ExpertsProblem,
+        device: Device,
+        gate_up: Sequence[Weight],
+        down: Sequence[Weight],
+    ) -> None:
+        super().__init__(problem, device)
+        formats = [weight.format.name for weight in (*gate_up, *down)]
+        if len(gate_up) != len(down) or formats != [problem.format] * 2 * problem.experts:
+            raise unfit("weight", f"is not {problem.experts} pairs of {problem.format} matrices")
+        self._problem = problem
+        self._gate_up = self._pack(gate_up, 2 * problem.inner, problem.width)
+        self._down = self._pack(down, problem.width, problem.inner)
+
+    def _fields(
+        self, x: Tensor, expert_ids: Tensor, weights: Tensor, out: Tensor
+    ) -> tuple[float, ...]:
+        problem, tokens = self._problem, x.size(0)
+        return (
+            self._gate_up.address,
+            self._down.address,
+            problem.experts,
+            problem.top_k,
+            tokens,
+            *rows("x", x, tokens, problem.width),
+            *rows("expert_ids", expert_ids, tokens, problem.top_k, dtype=int32),
+            *rows("weights", weights, tokens, problem.top_k),
+            *rows("out", out, tokens, problem.width),
+        )
+
+
+def _given(name: str, tensor: Tensor | None) -> Tensor:
+    if tensor is None:
+        raise unfit(name, "is None, and the cache is not latent")
+    return tensor
 
 
 class _PagedOp(NativeOp):
@@ -150,9 +287,9 @@ class _PagedOp(NativeOp):
         self._problem = problem
         self._query_shape = (problem.heads, problem.head_dim)
         self._cache_dtype = getattr(torch, problem.cache_dtype)
-        self._cache_format = library.CACHE_DTYPES.index(problem.cache_dtype)
+        self._cache_format = library.CACHE_DTYPES[problem.cache_dtype]
 
-    def _cache(self, keys: Tensor, values: Tensor) -> tuple[int, ...]:
+    def _cache(self, keys: Tensor, values: Tensor | None) -> tuple[int, ...]:
         """The `accel_cache`."""
         problem, blocks = self._problem, keys.size(0)
         shape = (blocks, problem.kv_heads, problem.block_size, problem.head_dim)
@@ -160,30 +297,32 @@ class _PagedOp(NativeOp):
             problem.heads,
             problem.kv_heads,
             problem.head_dim,
+            problem.latent_dim,
             problem.block_size,
             self._cache_format,
             blocks,
             address("key_cache", keys, self._cache_dtype, *shape),
-            address("value_cache", values, self._cache_dtype, *shape),
+            _NULL
+            if problem.latent_dim
+            else address("value_cache", _given("value_cache", values), self._cache_dtype, *shape),
         )
 
 
 class Rotary(_PagedOp):
-    _LAYOUT = _layout("19q")
+    _LAYOUT = _layout("21q")
 
     def __init__(self, problem: RotaryProblem, device: Device, table: Tensor) -> None:
         super().__init__(problem, device)
-        self._table, positions = table.contiguous(), len(table)
-        start = address("table", self._table, float32, positions, problem.head_dim)
-        self._constants = (start, positions)
+        shape = (len(table), problem.rotary_dim)
+        self._constants = (self._keep("table", table, float32, *shape), *shape)
 
     def _fields(
         self,
         query: Tensor,
         key: Tensor,
-        value: Tensor,
+        value: Tensor | None,
         key_cache: Tensor,
-        value_cache: Tensor,
+        value_cache: Tensor | None,
         batch: Batch,
     ) -> tuple[float, ...]:
         tokens = query.size(0)
@@ -194,30 +333,40 @@ class Rotary(_PagedOp):
             tokens,
             *rows("query", query, tokens, *self._query_shape),
             *rows("key", key, *kv_shape),
-            *rows("value", value, *kv_shape),
+            *(
+                _NO_ROWS
+                if self._problem.latent_dim
+                else rows("value", _given("value", value), *kv_shape)
+            ),
             address("positions", batch.positions, int32, tokens),
             address("slots", batch.slots, int32, tokens),
         )
 
 
 class Attention(_PagedOp):
-    _LAYOUT = _layout("d18q")
+    _LAYOUT = _layout("2d20q")
 
     def __init__(self, problem: AttentionProblem, device: Device) -> None:
         super().__init__(problem, device)
-        self._scale = problem.scale
+        self._constants = (problem.scale, problem.soft_cap or 0.0, problem.window or 0)
+        self._out_shape = (problem.heads, problem.value_dim)
 
     def _fields(
-        self, query: Tensor, key_cache: Tensor, value_cache: Tensor, batch: Batch, out: Tensor
+        self,
+        query: Tensor,
+        key_cache: Tensor,
+        value_cache: Tensor | None,
+        batch: Batch,
+        out: Tensor,
     ) -> tuple[float, ...]:
         tokens = query.size(0)
         sequences, width = batch.context_lens.size(0), batch.block_tables.size(-1)
         return (
-            self._scale,
+            *self._constants,
             *self._cache(key_cache, value_cache),
             tokens,
             *rows("query", query, tokens, *self._query_shape),
-            *rows("out", out, tokens, *self._query_shape),
+            *rows("out", out, tokens, *self._out_shape),
             sequences,
             width,
             address("query_starts", batch.query_starts, int32, sequences + 1),

@@ -12,29 +12,36 @@ def address(name: str, tensor: Tensor, dtype: torch.dtype, *shape: int) -> int:
     """Where a contiguous tensor is."""
     _require(name, tensor, dtype, shape)
     if not tensor.is_contiguous():
-        raise _unfit(name, "is not contiguous")
+        raise unfit(name, "is not contiguous")
     return tensor.data_ptr()
 
 
-def rows(name: str, tensor: Tensor, *shape: int) -> tuple[int, int]:
-    """The `accel_rows` of a float32 tensor that is strided in its first dimension only."""
-    _require(name, tensor, torch.float32, shape)
+def rows(
+    name: str, tensor: Tensor, *shape: int, dtype: torch.dtype = torch.float32
+) -> tuple[int, int]:
+    """The `accel_rows` of a tensor that is strided in its first dimension only."""
+    _require(name, tensor, dtype, shape)
     strides = tensor.stride()
     expected = 1
     for dimension in range(len(shape) - 1, 0, -1):
         if strides[dimension] != expected and shape[dimension] > 1 and shape[0]:
-            raise _unfit(name, f"has the strides {strides}, and only the first may leave gaps")
+            raise unfit(name, f"has the strides {strides}, and only the first may leave gaps")
         expected *= shape[dimension]
     return tensor.data_ptr(), strides[0]
+
+
+def require_indices(name: str, indices: Tensor, lowest: int, end: int) -> None:
+    if indices.numel() and not lowest <= int(indices.min()) <= int(indices.max()) < end:
+        raise unfit(name, f"has entries outside {lowest} to {end - 1}")
 
 
 def _require(name: str, tensor: Tensor, dtype: torch.dtype, shape: tuple[int, ...]) -> None:
     if tensor.dtype is not dtype or tensor.shape != shape or not tensor.is_cpu:
         found = f"{tensor.dtype} {list(tensor.shape)} on {tensor.device}"
-        raise _unfit(name, f"is {found}, not {dtype} {list(shape)} on cpu")
+        raise unfit(name, f"is {found}, not {dtype} {list(shape)} on cpu")
 
 
-def _unfit(name: str, reason: str) -> InputError:
+def unfit(name: str, reason: str) -> InputError:
     message = f"A native CPU kernel cannot take {name}: it {reason}."
     fix = "Pass what the op's contract in accel.spi.problems describes."
     return InputError(Finding.error("kernel-argument-invalid", message, fix))

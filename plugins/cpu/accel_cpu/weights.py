@@ -1,97 +1,93 @@
-"""Repacks portable weights into the kernels' panels, in memory that can have huge pages."""
+"""Repacks portable weights into the kernels' panels, and back."""
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
-import mmap
 import struct
-import threading
-import weakref
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import torch
+from torch import Tensor
 
-from accel.lowbit.formats import BLOCK_SIZE, DENSE_DTYPES
-from accel.spi import AccelError, Finding, InputError, Weight
-from accel.spi.text import size_text
-from accel_cpu import tensors
+from accel.lowbit.formats import BLOCK_SIZE, DENSE_DTYPES, FP8_BLOCK_SIZE, FP8_DTYPES
+from accel.spi import Weight
+from accel_cpu import memory
 from accel_cpu.library import FORMATS, Library
+from accel_cpu.tensors import address, require_indices, unfit
 
-_HUGE_PAGE = 2 * 2**20
-_CACHE_LINE = 64
-#: Most matrices are about the size of a huge page or smaller, so neighbours share a mapping.
-_REGION_BYTES = 16 * _HUGE_PAGE
-#: The dtype of each low-bit format's codes, and the columns in one of them.
-_CODES = {"sym_int4": (torch.uint8, 2), "sym_int8": (torch.int8, 1)}
-_WEIGHT = struct.Struct("4q")
+_WEIGHT = struct.Struct("6q")
+_PARTS = struct.Struct("3q")
 
 
-class _Region:
-    """Zeroed memory, committed as it is written, and unmapped with the last weight in it."""
-
-    def __init__(self, size: int) -> None:
-        try:
-            self._mapping = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-        except OSError as error:
-            message = f"There is no memory for {size_text(size)} of weights: {error.strerror}."
-            fix = "Free some memory, or choose a smaller format with --low-bit."
-            raise AccelError(Finding.error("out-of-memory", message, fix)) from error
-        base = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
-        skipped = -base % _HUGE_PAGE
-        self.next = base + skipped
-        self.end = self.next + size
-        # Huge pages are only a gain in speed, and not every system has them.
-        with contextlib.suppress(AttributeError, OSError):
-            self._mapping.madvise(mmap.MADV_HUGEPAGE, skipped, size)
+def _panel_parts(format: str, columns: int) -> dict[str, tuple[torch.dtype, int]]:
+    """The dtype and width of each part that goes into the panels, in the order of `accel_parts`."""
+    if format in DENSE_DTYPES:
+        return {"values": (getattr(torch, DENSE_DTYPES[format]), columns)}
+    if format in FP8_DTYPES:
+        return {"codes": (torch.uint8, columns)}
+    codes = (torch.int8, columns) if format == "sym_int8" else (torch.uint8, columns // 2)
+    for_blocks = ("scales", "minimums") if format == "asym_int4" else ("scales",)
+    return {"codes": codes} | dict.fromkeys(for_blocks, (torch.float16, columns // BLOCK_SIZE))
 
 
-class _Allocator:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._open: weakref.ref[_Region] | None = None
-
-    def take(self, size: int) -> tuple[_Region, int]:
-        """An address, and the region that has to be kept for as long as it is used."""
-        size += -size % _CACHE_LINE
-        with self._lock:
-            region = self._open() if self._open else None
-            if region is None or region.next + size > region.end:
-                region = _Region(max(size, _REGION_BYTES))
-                if size < _REGION_BYTES:
-                    self._open = weakref.ref(region)
-            region.next += size
-            return region, region.next - size
-
-
-_allocator = _Allocator()
-
-
-@dataclass(frozen=True)
 class Panels:
-    """A packed matrix."""
+    """A matrix in the layout of one instruction set."""
 
-    #: Its `accel_weight`.
-    fields: tuple[int, int, int, int]
-    region: _Region
+    def __init__(self, weight: Weight, native: Library, instruction_set: int, threads: int) -> None:
+        self._native, self._instruction_set, self._threads = native, instruction_set, threads
+        self._format, self._shape = weight.format, weight.shape
+        if weight.columns % weight.format.block_size:
+            raise unfit("weight", f"has {weight.columns} columns, which are no whole blocks")
+        self._layout = _panel_parts(weight.format.name, weight.columns)
+        #: The scales of fp8, which the kernels read as they are.
+        self._outside = {
+            name: part.clone(memory_format=torch.contiguous_format)
+            for name, part in weight.parts.items()
+            if name not in self._layout
+        }
+        fields = (FORMATS[weight.format.name], *weight.shape, *self._scales_and_bands())
+        size = native.packed_bytes(instruction_set, _WEIGHT.pack(0, *fields))
+        self._region, start = memory.allocator.take(size)
+        #: Its `accel_weight`.
+        self.record = _WEIGHT.pack(start, *fields)
+        self._transfer({name: weight.parts[name].contiguous() for name in self._layout}, undo=False)
+
+    def portable(self) -> Weight:
+        rows = self._shape[0]
+        parts = {
+            name: torch.empty(rows, width, dtype=dtype, device="cpu")
+            for name, (dtype, width) in self._layout.items()
+        }
+        self._transfer(parts, undo=True)
+        outside = {name: part.clone() for name, part in self._outside.items()}
+        return Weight(self._format, *self._shape, parts | outside)
+
+    def _scales_and_bands(self) -> tuple[int, int]:
+        if self._format.name not in FP8_DTYPES:
+            return 0, 0
+        (rows, columns), scales = self._shape, self._outside["scales"]
+        if not self._format.tables:
+            return address("scales", scales, torch.float32, rows), 0
+        bands = self._outside["row_bands"]
+        require_indices("row_bands", bands, 0, len(scales))
+        return (
+            address("scales", scales, torch.float32, len(scales), columns // FP8_BLOCK_SIZE),
+            address("row_bands", bands, torch.int32, rows),
+        )
+
+    def _transfer(self, parts: Mapping[str, Tensor], undo: bool) -> None:
+        starts = [
+            address(name, parts[name], dtype, self._shape[0], width)
+            for name, (dtype, width) in self._layout.items()
+        ]
+        record = _PARTS.pack(*[*starts, 0, 0][:3])
+        self._native.pack(self._instruction_set, self.record, record, undo, self._threads)
 
 
-def pack(weight: Weight, native: Library, instruction_set: int, threads: int) -> Panels:
-    name, rows, columns = weight.format.name, weight.rows, weight.columns
-    parts = {key: part.contiguous() for key, part in weight.parts.items()}
-    if name in DENSE_DTYPES:
-        dtype = getattr(torch, DENSE_DTYPES[name])
-        codes, scales = tensors.address("values", parts["values"], dtype, rows, columns), 0
-    elif columns % BLOCK_SIZE:
-        message = f"{name} needs a multiple of {BLOCK_SIZE} columns, not {columns}."
-        raise InputError(Finding.error("width-unsuited-to-format", message, "Use a 16-bit format."))
-    else:
-        dtype, per_code = _CODES[name]
-        blocks = columns // BLOCK_SIZE
-        codes = tensors.address("codes", parts["codes"], dtype, rows, columns // per_code)
-        scales = tensors.address("scales", parts["scales"], torch.float16, rows, blocks)
+class PanelArray:
+    """A C array of `accel_weight`, which keeps its matrices alive."""
 
-    shape = (FORMATS.index(name), rows, columns)
-    region, start = _allocator.take(native.packed_bytes(instruction_set, _WEIGHT.pack(0, *shape)))
-    native.pack(instruction_set, _WEIGHT.pack(start, *shape), codes, scales, threads)
-    return Panels((start, *shape), region)
+    def __init__(self, matrices: Sequence[Panels]) -> None:
+        self.matrices = tuple(matrices)
+        records = bytearray().join(matrix.record for matrix in matrices)
+        self._records = torch.frombuffer(records, dtype=torch.int64).clone()
+        self.address = self._records.data_ptr()

@@ -11,8 +11,7 @@
 #define ACCEL_EXPORT __attribute__((visibility("default")))
 
 enum {
-    ACCEL_ABI_VERSION = 1,
-    ACCEL_MAX_HEAD_DIM = 256,
+    ACCEL_ABI_VERSION = 2,
     ACCEL_CALL_BYTES = 256,
     /* A bias is padded with zeros to a multiple of this, which is the tallest panel. */
     ACCEL_BIAS_MULTIPLE = 32,
@@ -27,6 +26,7 @@ typedef enum {
     ACCEL_BAD_SLOT,
     ACCEL_BAD_BLOCK,
     ACCEL_BAD_LENGTHS,
+    ACCEL_BAD_EXPERT,
 } accel_status;
 
 typedef enum {
@@ -37,17 +37,26 @@ typedef enum {
     ACCEL_ROTARY,
     ACCEL_ATTENTION,
     ACCEL_SAMPLE,
+    ACCEL_GATHER,
+    ACCEL_ROUTE,
+    ACCEL_EXPERTS,
     ACCEL_OP_COUNT,
 } accel_op;
 
-/* How weights are stored. A KV cache has one of the first three. */
+/* How weights are stored. A KV cache has one of the first four. */
 typedef enum {
     ACCEL_FP32,
     ACCEL_FP16,
     ACCEL_BF16,
+    ACCEL_FP8_E4M3,
+    ACCEL_FP8_E5M2,
     ACCEL_SYM_INT4,
+    ACCEL_ASYM_INT4,
+    ACCEL_NF4,
     ACCEL_SYM_INT8,
 } accel_format;
+
+typedef enum { ACCEL_SILU, ACCEL_GELU, ACCEL_GELU_TANH, ACCEL_SOFT_CAP } accel_function;
 
 /* Rows of float32 values, `stride` values apart. */
 typedef struct {
@@ -59,22 +68,32 @@ typedef struct {
 typedef struct {
     uint8_t *data;
     int64_t format, rows, columns;
+    /* For fp8: a scale for each row; or, with `bands`, the table of fp8_block. */
+    const float *scales;
+    const int32_t *bands;
 } accel_weight;
 
+/* A matrix's contiguous portable parts, as far as its format has them. Dense values are `codes`. */
 typedef struct {
-    int64_t heads, kv_heads, head_dim, block_size, format, blocks;
-    uint8_t *keys, *values;
+    uint8_t *codes, *scales, *minimums;
+} accel_parts;
+
+typedef struct {
+    int64_t heads, kv_heads, head_dim, latent_dim, block_size, format, blocks;
+    uint8_t *keys, *values /* NULL if latent */;
 } accel_cache;
 
 typedef struct {
-    accel_weight weight;
+    double scale;
+    const accel_weight *weight;
     int64_t tokens;
     const int32_t *token_ids;
     accel_rows out;
 } accel_embedding;
 
 typedef struct {
-    accel_weight weight;
+    const accel_weight *weights; /* one for each group */
+    int64_t groups;
     const float *bias; /* or NULL */
     int64_t tokens;
     accel_rows x, out;
@@ -82,19 +101,20 @@ typedef struct {
 
 typedef struct {
     double eps;
-    const float *scale;
-    int64_t width, tokens;
+    const float *scale, *shift /* NULL unless centered */;
+    int64_t groups, width, tokens;
     accel_rows x, addend /* its data may be NULL */, out;
 } accel_norm;
 
 typedef struct {
-    int64_t width, tokens;
+    double cap;
+    int64_t function, gated, width, tokens;
     accel_rows gate_up, out;
 } accel_activation;
 
 typedef struct {
     const float *table;
-    int64_t table_rows;
+    int64_t table_rows, rotary_dim;
     accel_cache cache;
     int64_t tokens;
     accel_rows query, key, value;
@@ -102,7 +122,8 @@ typedef struct {
 } accel_rotary;
 
 typedef struct {
-    double scale;
+    double scale, soft_cap /* or 0 */;
+    int64_t window /* or 0 */;
     accel_cache cache;
     int64_t tokens;
     accel_rows query, out;
@@ -120,6 +141,35 @@ typedef struct {
 } accel_sample;
 
 typedef struct {
+    const int32_t *columns;
+    int64_t width, tokens;
+    accel_rows x, out;
+} accel_gather;
+
+/* Rows of int32 values, `stride` values apart. */
+typedef struct {
+    int32_t *data;
+    int64_t stride;
+} accel_id_rows;
+
+typedef struct {
+    double scale;
+    const float *bias; /* or NULL */
+    int64_t experts, top_k, normalize, sigmoid, groups, top_groups, tokens;
+    accel_rows logits;
+    accel_id_rows expert_ids;
+    accel_rows weights;
+} accel_route;
+
+typedef struct {
+    const accel_weight *gate_up, *down; /* one for each expert */
+    int64_t experts, top_k, tokens;
+    accel_rows x;
+    accel_id_rows expert_ids;
+    accel_rows weights, out;
+} accel_experts;
+
+typedef struct {
     int64_t op, instruction_set;
     union {
         accel_embedding embedding;
@@ -129,6 +179,9 @@ typedef struct {
         accel_rotary rotary;
         accel_attention attention;
         accel_sample sample;
+        accel_gather gather;
+        accel_route route;
+        accel_experts experts;
         uint8_t padding[ACCEL_CALL_BYTES - 2 * sizeof(int64_t)];
     };
 } accel_call;
@@ -145,10 +198,10 @@ ACCEL_EXPORT int64_t accel_instruction_set_usable(int64_t instruction_set);
 
 ACCEL_EXPORT int64_t accel_packed_bytes(int64_t instruction_set, const accel_weight *weight);
 
-/* Fill `weight->data`, which is zeroed and aligned to 64 bytes, from contiguous portable parts.
- * A dense format has its values in `codes`, and no `scales`. */
+/* Fill `weight->data`, which is zeroed and aligned to 64 bytes, from the parts; or with `undo`, the
+ * parts from it. Returns a status. */
 ACCEL_EXPORT int64_t accel_pack(int64_t instruction_set, const accel_weight *weight,
-                                const void *codes, const void *scales, int64_t threads);
+                                const accel_parts *parts, int64_t undo, int64_t threads);
 
 /* Run calls in order on one team of threads, up to the first that fails. Returns a status. */
 ACCEL_EXPORT int64_t accel_run(const accel_call *calls, int64_t count, int64_t threads);

@@ -2,10 +2,12 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 #include "accel_cpu.h"
 
 typedef struct {
     accel_status (*ops[ACCEL_OP_COUNT])(const accel_call *call);
     int64_t (*packed_bytes)(const accel_weight *weight);
-    void (*pack)(const accel_weight *weight, const void *codes, const void *scales);
+    void (*pack)(const accel_weight *weight, const accel_parts *parts, bool undo);
 } kernel_set;

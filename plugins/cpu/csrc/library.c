@@ -1,5 +1,6 @@
 /* The entry points. This file is compiled for the plainest CPU, and decides what else may run. */
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "kernel_set.h"
 #include "pool.h"
@@ -86,10 +87,10 @@ int64_t accel_packed_bytes(int64_t instruction_set, const accel_weight *weight) 
     return instruction_sets[instruction_set].kernels->packed_bytes(weight);
 }
 
-int64_t accel_pack(int64_t instruction_set, const accel_weight *weight, const void *codes,
-                   const void *scales, int64_t threads) {
+int64_t accel_pack(int64_t instruction_set, const accel_weight *weight, const accel_parts *parts,
+                   int64_t undo, int64_t threads) {
     const accel_status status = pool_acquire(threads);
-    if (status == ACCEL_OK) instruction_sets[instruction_set].kernels->pack(weight, codes, scales);
+    if (status == ACCEL_OK) instruction_sets[instruction_set].kernels->pack(weight, parts, undo);
     pool_release();
     return status;
 }

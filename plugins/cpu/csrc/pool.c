@@ -43,8 +43,8 @@ static pthread_t workers[MAX_THREADS];
 static int64_t team_size = 1, started = 1;
 static atomic_bool stopping;
 static share shares[MAX_THREADS];
-static void *scratch;
-static size_t scratch_bytes;
+static void *scratch[SCRATCH_KINDS];
+static int64_t scratch_bytes[SCRATCH_KINDS];
 
 static struct {
     _Alignas(CACHE_LINE) _Atomic int64_t number;
@@ -196,10 +196,10 @@ void pool_for_each(int64_t items, pool_task *task, const void *job) {
         await_change(&current.unfinished, left, &leader_room, LEADER_SPIN_NS, LEADER_SPIN_NS);
 }
 
-void *pool_scratch(size_t bytes) {
-    if (scratch && bytes <= scratch_bytes) return scratch;
-    free(scratch);
-    scratch_bytes = bytes;
-    if (posix_memalign(&scratch, CACHE_LINE, bytes)) scratch = NULL;
-    return scratch;
+void *pool_scratch(scratch_kind kind, int64_t bytes) {
+    if (scratch[kind] && bytes <= scratch_bytes[kind]) return scratch[kind];
+    free(scratch[kind]);
+    scratch_bytes[kind] = bytes;
+    if (posix_memalign(&scratch[kind], CACHE_LINE, (size_t)bytes)) scratch[kind] = NULL;
+    return scratch[kind];
 }

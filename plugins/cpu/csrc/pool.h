@@ -1,8 +1,6 @@
 /* The process's one team of threads. Its leader is whichever thread has acquired it. */
 #pragma once
 
-#include <stddef.h>
-
 #include "accel_cpu.h"
 
 enum { CACHE_LINE = 64 };
@@ -21,5 +19,8 @@ int64_t pool_threads(void);
 /* Return once every item is done. A thread mostly takes neighbouring items, in rising order. */
 void pool_for_each(int64_t items, pool_task *task, const void *job);
 
-/* Memory aligned to a cache line and valid until the next request, or NULL. */
-void *pool_scratch(size_t bytes);
+/* An op's own working memory, and that of the matrix products which it runs meanwhile. */
+typedef enum { OP_SCRATCH, PRODUCT_SCRATCH, SCRATCH_KINDS } scratch_kind;
+
+/* Memory aligned to a cache line and valid until the next request of its kind, or NULL. */
+void *pool_scratch(scratch_kind kind, int64_t bytes);

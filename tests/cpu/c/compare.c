@@ -8,7 +8,7 @@
 
 #include "accel_cpu.h"
 
-enum { MAX_BUFFERS = 32, SEQUENCES = 3 };
+enum { MAX_BUFFERS = 64, SEQUENCES = 3, EXPERTS = 4, TOP_K = 2 };
 
 static uint64_t state;
 static void *buffers[MAX_BUFFERS];
@@ -35,6 +35,11 @@ static void *values(int64_t format, int64_t count) {
         for (int64_t i = 0; i < count; i++) wide[i] = (float)below(1 << 20) / (1 << 19) - 1;
         return wide;
     }
+    if (format >= ACCEL_FP8_E4M3) {
+        uint8_t *codes = allocate(count);
+        for (int64_t i = 0; i < count; i++) codes[i] = (uint8_t)(below(0x3c) | below(2) << 7);
+        return codes;
+    }
     uint16_t *narrow = allocate(count * 2);
     for (int64_t i = 0; i < count; i++) {
         const int64_t size = format == ACCEL_FP16 ? 0x3400 + below(0x800) : 0x3e80 + below(0x100);
@@ -53,24 +58,36 @@ static int32_t *integers(int64_t count, int64_t limit) {
     return all;
 }
 
-static accel_weight weight(int64_t set) {
-    accel_weight w = {.format = below(5)};
-    w.rows = PICK(1, 15, 32, 45, 130);
-    const void *codes, *scales = NULL;
-    if (w.format < ACCEL_SYM_INT4) {
-        w.columns = PICK(1, 19, 64, 333);
-        codes = values(w.format, w.rows * w.columns);
+static accel_weight weight(int64_t set, int64_t format, int64_t height, int64_t width) {
+    accel_weight w = {.format = format, .rows = height, .columns = width};
+    accel_parts parts = {0};
+    if (format < ACCEL_SYM_INT4) {
+        parts.codes = values(format, height * width);
+        w.bands = width % 128 ? NULL : integers(height, 3);
+        w.scales = values(ACCEL_FP32, w.bands ? 3 * width / 128 : height);
     } else {
-        w.columns = 32 * PICK(1, 3, 37);
-        const int64_t count = w.rows * w.columns / (w.format == ACCEL_SYM_INT4 ? 2 : 1);
-        int8_t *bytes = allocate(count);
-        for (int64_t i = 0; i < count; i++) bytes[i] = (int8_t)(below(255) - 127);
-        codes = bytes;
-        scales = values(ACCEL_FP16, w.rows * w.columns / 32);
+        const int64_t count = height * width / (format == ACCEL_SYM_INT8 ? 1 : 2);
+        parts.codes = allocate(count);
+        for (int64_t i = 0; i < count; i++) parts.codes[i] = (uint8_t)(below(255) - 127);
+        parts.scales = values(ACCEL_FP16, height * width / 32);
+        parts.minimums = values(ACCEL_FP16, height * width / 32);
     }
     w.data = allocate(accel_packed_bytes(set, &w));
-    if (accel_pack(set, &w, codes, scales, 2)) abort();
+    if (accel_pack(set, &w, &parts, 0, 2) || accel_pack(set, &w, &parts, 1, 2)) abort();
     return w;
+}
+
+static accel_weight *weights(int64_t set, int64_t count, int64_t format, int64_t height,
+                             int64_t width) {
+    accel_weight *all = allocate(count * (int64_t)sizeof *all);
+    for (int64_t i = 0; i < count; i++) all[i] = weight(set, format, height, width);
+    return all;
+}
+
+static accel_weight *any_weights(int64_t set, int64_t count) {
+    const int64_t format = below(ACCEL_SYM_INT8 + 1), height = PICK(1, 15, 32, 45, 70);
+    const int64_t width = format < ACCEL_SYM_INT4 ? PICK(1, 19, 333, 384) : 32 * PICK(1, 3, 37);
+    return weights(set, count, format, height, width);
 }
 
 /* The rotary call that fills a cache, and the attention call that reads it. */
@@ -79,7 +96,8 @@ static void paged(accel_rotary *rotary, accel_attention *attention) {
     cache.heads = cache.kv_heads * PICK(1, 3, 5);
     cache.head_dim = PICK(2, 22, 64, 90, 256);
     cache.block_size = PICK(1, 7, 16);
-    cache.format = below(3);
+    cache.format = below(ACCEL_FP8_E4M3 + 1);
+    cache.latent_dim = below(3) ? 0 : 1 + below(cache.head_dim);
     int32_t *starts = integers(SEQUENCES + 1, 1), *contexts = integers(SEQUENCES, 1);
     int64_t width = 0;
     for (int s = 0; s < SEQUENCES; s++) {
@@ -92,7 +110,8 @@ static void paged(accel_rotary *rotary, accel_attention *attention) {
     cache.blocks = SEQUENCES * width;
     const int64_t tokens = starts[SEQUENCES], kv_width = cache.kv_heads * cache.head_dim;
     cache.keys = values(cache.format, cache.blocks * cache.block_size * kv_width);
-    cache.values = values(cache.format, cache.blocks * cache.block_size * kv_width);
+    if (!cache.latent_dim)
+        cache.values = values(cache.format, cache.blocks * cache.block_size * kv_width);
     int32_t *tables = integers(cache.blocks, 1), *slots = integers(tokens, 1);
     for (int32_t block = 0; block < cache.blocks; block++) tables[block] = block;
     for (int s = 0; s < SEQUENCES; s++)
@@ -100,62 +119,124 @@ static void paged(accel_rotary *rotary, accel_attention *attention) {
             slots[t] = (int32_t)(s * width * cache.block_size + contexts[s] - (starts[s + 1] - t));
 
     *rotary = (accel_rotary){.table_rows = 9, .cache = cache, .tokens = tokens, .slots = slots};
-    rotary->table = values(ACCEL_FP32, rotary->table_rows * cache.head_dim);
+    rotary->rotary_dim = below(2) ? cache.head_dim : 2 + 2 * below(cache.head_dim / 2);
+    rotary->table = values(ACCEL_FP32, rotary->table_rows * rotary->rotary_dim);
     rotary->positions = integers(tokens, rotary->table_rows);
     rotary->query = rows(tokens, cache.heads * cache.head_dim);
     rotary->key = rows(tokens, kv_width);
     rotary->value = rows(tokens, kv_width);
-    *attention = (accel_attention){
-        0.3,       cache, tokens, rotary->query, rows(tokens, cache.heads * cache.head_dim),
-        SEQUENCES, width, starts, contexts,      tables};
+    *attention = (accel_attention){.scale = 0.3,
+                                   .cache = cache,
+                                   .tokens = tokens,
+                                   .query = rotary->query,
+                                   .sequences = SEQUENCES,
+                                   .table_width = width,
+                                   .query_starts = starts,
+                                   .context_lens = contexts,
+                                   .block_tables = tables};
+    attention->soft_cap = (double)PICK(0, 0, 3);
+    attention->window = PICK(0, 0, 3, 140);
+    attention->out =
+        rows(tokens, cache.heads * (cache.latent_dim ? cache.latent_dim : cache.head_dim));
 }
+
+static accel_linear linear(int64_t set, int64_t tokens) {
+    accel_linear op = {.groups = PICK(1, 1, 2), .tokens = tokens};
+    op.weights = any_weights(set, op.groups);
+    const int64_t height = op.weights->rows;
+    if (below(2)) op.bias = values(ACCEL_FP32, height + (-height & (ACCEL_BIAS_MULTIPLE - 1)));
+    op.out = rows(tokens, op.groups * height);
+    op.x = rows(tokens, op.groups * op.weights->columns);
+    /* Whole numbers up to 127 in every block, which all instruction sets round alike. */
+    for (int64_t i = 0; i < tokens * op.x.stride; i++)
+        op.x.data[i] = i % 32 ? roundf(op.x.data[i] * 127) : 127;
+    return op;
+}
+
+/* The route call that chooses experts, and the experts call that runs them. */
+static void routed(int64_t set, int64_t tokens, accel_route *route, accel_experts *experts) {
+    *route = (accel_route){
+        .scale = 2, .experts = EXPERTS, .top_k = TOP_K, .top_groups = 1, .tokens = tokens};
+    route->normalize = below(2);
+    route->sigmoid = below(2);
+    route->groups = PICK(1, 2);
+    route->bias = values(ACCEL_FP32, EXPERTS);
+    route->logits = rows(tokens, EXPERTS);
+    route->expert_ids = (accel_id_rows){integers(tokens * TOP_K, 1), TOP_K};
+    route->weights = rows(tokens, TOP_K);
+    const int64_t format = below(ACCEL_SYM_INT4), width = PICK(5, 40), inner = PICK(3, 37);
+    *experts = (accel_experts){.experts = EXPERTS,
+                               .top_k = TOP_K,
+                               .tokens = tokens,
+                               .expert_ids = route->expert_ids,
+                               .weights = route->weights};
+    experts->gate_up = weights(set, EXPERTS, format, 2 * inner, width);
+    experts->down = weights(set, EXPERTS, format, width, inner);
+    experts->x = rows(tokens, width);
+    experts->out = rows(tokens, width);
+}
+
+static accel_sample sample(accel_rows logits, int64_t count) {
+    float *temperature = allocate(count * 4), *top_p = allocate(count * 4);
+    float *uniform = allocate(count * 4);
+    int32_t *top_k = integers(count, logits.stride);
+    for (int64_t row = 0; row < count; row++) {
+        temperature[row] = (float)below(3) / 4;
+        top_p[row] = (float)PICK(3, 9, 10) / 10;
+        uniform[row] = (float)below(1000) / 1000;
+        top_k[row]++;
+    }
+    return (accel_sample){logits.stride, count, logits,  temperature,
+                          top_p,         top_k, uniform, integers(count, 1)};
+}
+
+/* Rotary and route run along with the op that reads their results. */
+static int is_follower(accel_op op) { return op == ACCEL_ATTENTION || op == ACCEL_EXPERTS; }
 
 /* Runs the op on the seed's inputs. Returns its output, which the caller frees. */
 static float *run(int64_t set, accel_op op, uint64_t seed, int64_t *count) {
     state = seed * ACCEL_OP_COUNT + op;
-    accel_call calls[2] = {{.op = op, .instruction_set = set},
-                           {.op = ACCEL_ATTENTION, .instruction_set = set}};
+    accel_call calls[2] = {{.op = op, .instruction_set = set}, {.instruction_set = set}};
     int64_t tokens = PICK(1, 1, 2, 5, 11, 49);
     const int64_t width = PICK(1, 13, 256, 1001);
     accel_rows out = rows(tokens, width);
     if (op == ACCEL_EMBEDDING) {
-        const accel_weight w = weight(set);
-        out = rows(tokens, w.columns);
-        calls->embedding = (accel_embedding){w, tokens, integers(tokens, w.rows), out};
+        const accel_weight *w = any_weights(set, 1);
+        out = rows(tokens, w->columns);
+        calls->embedding = (accel_embedding){2, w, tokens, integers(tokens, w->rows), out};
     } else if (op == ACCEL_LINEAR) {
-        const accel_weight w = weight(set);
-        const float *bias = values(ACCEL_FP32, w.rows + (-w.rows & (ACCEL_BIAS_MULTIPLE - 1)));
-        out = rows(tokens, w.rows);
-        /* Whole numbers up to 127 in every block, which all instruction sets round alike. */
-        const accel_rows x = rows(tokens, w.columns);
-        for (int64_t i = 0; i < tokens * w.columns; i++)
-            x.data[i] = i % 32 ? roundf(x.data[i] * 127) : 127;
-        calls->linear = (accel_linear){w, below(2) ? bias : NULL, tokens, x, out};
+        calls->linear = linear(set, tokens);
+        out = calls->linear.out;
+    } else if (op == ACCEL_GATHER) {
+        int32_t *columns = integers(width, 8);
+        for (int64_t i = 0; i < width; i++) columns[i]--;
+        calls->gather = (accel_gather){columns, width, tokens, rows(tokens, 7), out};
     } else if (op == ACCEL_NORM) {
-        calls->norm = (accel_norm){1e-5, values(ACCEL_FP32, width), width, tokens, .out = out};
+        const int64_t groups = width % 13 ? 1 : 13;
+        calls->norm = (accel_norm){
+            .eps = 1e-5, .groups = groups, .width = width / groups, .tokens = tokens, .out = out};
+        calls->norm.scale = values(ACCEL_FP32, width);
         calls->norm.x = rows(tokens, width);
+        if (below(2)) calls->norm.shift = values(ACCEL_FP32, width);
         if (below(2)) calls->norm.addend = rows(tokens, width);
     } else if (op == ACCEL_ACTIVATION) {
-        calls->activation = (accel_activation){width, tokens, rows(tokens, 2 * width), out};
+        const int64_t function = below(ACCEL_SOFT_CAP + 1), gated = below(2);
+        calls->activation = (accel_activation){
+            2, function, gated, width, tokens, rows(tokens, width << gated), out};
     } else if (op == ACCEL_ROTARY) {
+        calls[1].op = ACCEL_ATTENTION;
         paged(&calls[0].rotary, &calls[1].attention);
         out = calls[1].attention.out;
         tokens = calls[1].attention.tokens;
+    } else if (op == ACCEL_ROUTE) {
+        calls[1].op = ACCEL_EXPERTS;
+        routed(set, tokens, &calls[0].route, &calls[1].experts);
+        out = calls[1].experts.out;
     } else {
-        float *temperature = allocate(tokens * 4), *top_p = allocate(tokens * 4);
-        float *uniform = allocate(tokens * 4);
-        int32_t *top_k = integers(tokens, width);
-        for (int64_t row = 0; row < tokens; row++) {
-            temperature[row] = (float)below(3) / 4;
-            top_p[row] = (float)PICK(3, 9, 10) / 10;
-            uniform[row] = (float)below(1000) / 1000;
-            top_k[row]++;
-        }
-        calls->sample = (accel_sample){width, tokens, out,     temperature,
-                                       top_p, top_k,  uniform, integers(tokens, 1)};
+        calls->sample = sample(out, tokens);
         out = rows(tokens, 1);
     }
-    if (accel_run(calls, op == ACCEL_ROTARY ? 2 : 1, 1 + below(3))) abort();
+    if (accel_run(calls, 1 + is_follower((accel_op)calls[1].op), 1 + below(3))) abort();
     for (int64_t row = 0; op == ACCEL_SAMPLE && row < tokens; row++)
         out.data[row] = (float)calls->sample.out[row];
 
@@ -187,7 +268,7 @@ int main(int count, char **arguments) {
     for (int64_t set = 0; accel_instruction_set_name(set); set++) {
         if (!accel_instruction_set_usable(set)) continue;
         for (accel_op op = 0; op < ACCEL_OP_COUNT; op++)
-            for (uint64_t seed = 0; op != ACCEL_ATTENTION && seed < rounds; seed++)
+            for (uint64_t seed = 0; !is_follower(op) && seed < rounds; seed++)
                 compare(set, op, seed);
         puts(accel_instruction_set_name(set));
     }

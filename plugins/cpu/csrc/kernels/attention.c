@@ -4,70 +4,60 @@
  * attends to each span by itself, and the results are merged in order. Prefill merges as it goes.
  * Decode gives the spans to different threads and merges afterwards, to the very same bits.
  */
-#include "kernels.h"
+#include "spans.h"
 
 enum {
-    SPAN = 128,
-    TILE_ROWS = ATTENTION_TILE_ROWS,
-    TILE_KEYS = 4,
-    TILE_VECTORS = 4,
     /* Rows that share a span while it is in the CPU's cache. */
     PIECE_ROWS = 16 * TILE_ROWS,
+    /* With this many pieces for each thread, the load is even without splitting a context. */
+    AMPLE_PIECES = 16,
+    UNSPLIT = -1,
 };
-
-/* A row's softmax over some keys, not yet divided by `sum`. Only the head's size of it is used. */
-typedef struct {
-    float max, sum;
-    _Alignas(CACHE_LINE) float values[ACCEL_MAX_HEAD_DIM];
-} partial;
-
-typedef float padded_head[ACCEL_MAX_HEAD_DIM];
 
 /* Some rows of one sequence and KV head, against some spans. Rows count by token, then by head. */
 typedef struct {
     int64_t sequence, kv_head, first_row, rows, first_span, end_span;
-    /* Where the piece leaves its rows for merging, or NULL if it has all of their spans. */
-    partial *partials;
+    /* Where among the plan's partials it leaves its rows, or UNSPLIT if it has all their spans. */
+    int64_t first_partial;
 } piece;
 
 typedef struct {
     const accel_attention *op;
     piece *pieces, *merges;
-    partial *partials;
     int64_t piece_count, merge_count, partial_count;
+    /* Each thread has a piece's queries, its totals, and a tile's results. */
+    uint8_t *partials, *thread_memory;
+    int64_t partial_bytes, query_bytes, thread_bytes;
 } plan;
-
-/* Where each of a span's entries lies in the caches. */
-typedef int64_t span_offsets[SPAN];
-
-/* A few rows against one span, of which each sees its first `visible` keys; the last sees most.
- * The first tile on a span keeps the memory busy: it fetches the span's values while it works on
- * the keys, and the upcoming span's keys while it works on the values. */
-typedef struct {
-    const accel_cache *cache;
-    const int64_t *offsets, *upcoming;
-    const padded_head *queries;
-    int64_t visible[TILE_ROWS];
-    bool first;
-    partial *results;
-} tile;
 
 INLINE int64_t group_size(const accel_attention *op) {
     return op->cache.heads / op->cache.kv_heads;
 }
 
-static float *head_of(const accel_attention *op, accel_rows tensor, const piece *work,
+INLINE partial *partial_at(const plan *all, uint8_t *memory, int64_t index) {
+    return (partial *)(memory + index * all->partial_bytes);
+}
+
+static float *head_of(const accel_attention *op, accel_rows tensor, int64_t size, const piece *work,
                       int64_t row) {
     const int64_t group = group_size(op), index = work->first_row + row;
     const int64_t token = op->query_starts[work->sequence] + index / group;
-    return row_of(tensor, token) + (work->kv_head * group + index % group) * op->cache.head_dim;
+    return row_of(tensor, token) + (work->kv_head * group + index % group) * size;
 }
 
-/* How many of the sequence's keys a row may see. */
-static int64_t visible_keys(const accel_attention *op, const piece *work, int64_t row) {
+/* Where the keys that a row may see end. */
+static int64_t keys_end(const accel_attention *op, const piece *work, int64_t row) {
     const int32_t *starts = op->query_starts + work->sequence;
     const int64_t past = op->context_lens[work->sequence] - (starts[1] - starts[0]);
     return past + (work->first_row + row) / group_size(op) + 1;
+}
+
+INLINE int64_t keys_start(const accel_attention *op, int64_t end) {
+    return op->window ? most(0, end - op->window) : 0;
+}
+
+INLINE int64_t within_span(int64_t key, int64_t span) {
+    return least(SPAN, most(0, key - span * SPAN));
 }
 
 /* Past the context the last entry is repeated, so that no tile reads an unwritten slot. */
@@ -88,115 +78,6 @@ static void locate_span(const accel_attention *op, const piece *work, int64_t sp
     for (; key < SPAN; key++) offsets[key] = offsets[count - 1];
 }
 
-INLINE void add_key_products(int64_t format, int rows, const padded_head *queries,
-                             const uint8_t *const *keys, int64_t i, int64_t count,
-                             vfloat sums[][TILE_KEYS]) {
-    vfloat query[TILE_ROWS];
-    UNROLL for (int r = 0; r < rows; r++) query[r] = load(queries[r] + i);
-    UNROLL for (int k = 0; k < TILE_KEYS; k++) {
-        const vfloat key = load_as(format, keys[k] + i * value_bytes(format), count);
-        UNROLL for (int r = 0; r < rows; r++) sums[r][k] = fused(query[r], key, sums[r][k]);
-    }
-}
-
-INLINE void score_keys(int64_t format, int rows, const tile *work, float scores[][SPAN]) {
-    const accel_cache *cache = work->cache;
-    const padded_head *queries = work->queries;
-    const int64_t *offsets = work->offsets, count = work->visible[rows - 1];
-    const int64_t size = cache->head_dim, whole = size / LANES * LANES;
-    for (int64_t key = 0; key < count; key += TILE_KEYS) {
-        const uint8_t *keys[TILE_KEYS];
-        UNROLL for (int k = 0; k < TILE_KEYS; k++) keys[k] = cache->keys + offsets[key + k];
-        for (int64_t line = 0; work->first && line < size * value_bytes(format); line += CACHE_LINE)
-            UNROLL for (int k = 0; k < TILE_KEYS; k++)
-                prefetch(cache->values, offsets[key + k] + line);
-        vfloat sums[TILE_ROWS][TILE_KEYS];
-        UNROLL for (int r = 0; r < rows; r++) UNROLL for (int k = 0; k < TILE_KEYS; k++)
-            sums[r][k] = splat(0);
-        for (int64_t i = 0; i < whole; i += LANES)
-            add_key_products(format, rows, queries, keys, i, LANES, sums);
-        if (__builtin_expect(whole < size, 0))
-            add_key_products(format, rows, queries, keys, whole, size - whole, sums);
-        UNROLL for (int r = 0; r < rows; r++)
-            lane_sums(scores[r] + key, sums[r][0], sums[r][1], sums[r][2], sums[r][3]);
-    }
-}
-
-/* Turn the first `visible` of `count` scores into weights, and the rest into zeros. */
-static void weigh_scores(float *scores, int64_t visible, int64_t count, partial *result) {
-    const int64_t padded = round_up(count, LANES);
-    for (int64_t key = most(visible, 0); key < padded; key++) scores[key] = -INFINITY;
-    vfloat maxima = splat(-FLT_MAX), sums = {0};
-    for (int64_t key = 0; key < padded; key += LANES) maxima = larger(maxima, load(scores + key));
-    const float max = lane_max(maxima);
-    for (int64_t key = 0; key < padded; key += LANES) {
-        const vfloat weights = exponential(load(scores + key) - max);
-        store(scores + key, weights);
-        sums += weights;
-    }
-    result->max = max;
-    result->sum = lane_sum(sums);
-}
-
-/* The weighted sum of `vectors` vectors of each value, from element `i` on. */
-INLINE void mix_values(int64_t format, int rows, int vectors, int64_t lanes, int64_t i,
-                       const tile *work, float weights[][SPAN]) {
-    const uint8_t *keys = work->cache->keys + i * value_bytes(format);
-    const uint8_t *values = work->cache->values + i * value_bytes(format);
-    const int64_t *offsets = work->offsets, *upcoming = work->upcoming;
-    const int64_t count = work->visible[rows - 1];
-    vfloat sums[TILE_ROWS][TILE_VECTORS];
-    UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) sums[r][v] =
-        splat(0);
-    for (int64_t key = 0; key < count; key++) {
-        prefetch_bytes(keys, upcoming[key], vectors * LANES * value_bytes(format));
-        vfloat weight[TILE_ROWS];
-        UNROLL for (int r = 0; r < rows; r++) weight[r] = splat(weights[r][key]);
-        UNROLL for (int v = 0; v < vectors; v++) {
-            const vfloat value =
-                load_as(format, values + offsets[key] + v * LANES * value_bytes(format), lanes);
-            UNROLL for (int r = 0; r < rows; r++) sums[r][v] = fused(weight[r], value, sums[r][v]);
-        }
-    }
-    UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
-        store(work->results[r].values + i + v * LANES, sums[r][v]);
-}
-
-INLINE void attend_tile_of(int64_t format, int rows, const tile *work) {
-    const int64_t size = work->cache->head_dim, count = work->visible[rows - 1];
-    _Alignas(CACHE_LINE) float scores[TILE_ROWS][SPAN];
-    score_keys(format, rows, work, scores);
-    for (int r = 0; r < rows; r++)
-        weigh_scores(scores[r], work->visible[r], count, &work->results[r]);
-    int64_t i = 0;
-    for (; i + TILE_VECTORS * LANES <= size; i += TILE_VECTORS * LANES)
-        mix_values(format, rows, TILE_VECTORS, LANES, i, work, scores);
-    for (; i < size; i += LANES) mix_values(format, rows, 1, size - i, i, work, scores);
-}
-
-INLINE void attend_tile_in(int64_t format, int64_t rows, const tile *work) {
-    _Static_assert(TILE_ROWS <= 4, "add cases");
-#define ROWS(n)                                                                                    \
-    case n:                                                                                        \
-        if (n <= TILE_ROWS) attend_tile_of(format, n, work);                                       \
-        break;
-    switch (rows) {
-        ROWS(1)
-        ROWS(2)
-        ROWS(3)
-        ROWS(4)
-    }
-#undef ROWS
-}
-
-__attribute__((noinline)) static void attend_tile(int64_t rows, const tile *work) {
-    switch (work->cache->format) {
-    case ACCEL_FP32: attend_tile_in(ACCEL_FP32, rows, work); break;
-    case ACCEL_FP16: attend_tile_in(ACCEL_FP16, rows, work); break;
-    case ACCEL_BF16: attend_tile_in(ACCEL_BF16, rows, work); break;
-    }
-}
-
 static void merge(partial *total, const partial *next, int64_t size) {
     const float max = total->max > next->max ? total->max : next->max;
     const vfloat factors = exponential((vfloat){total->max - max, next->max - max});
@@ -208,103 +89,126 @@ static void merge(partial *total, const partial *next, int64_t size) {
               fused(load(total->values + i), kept, load(next->values + i) * added));
 }
 
-static void finish(const partial *total, int64_t size, float *out) {
+static void finish(const accel_attention *op, const piece *work, int64_t row,
+                   const partial *total) {
+    const int64_t size = value_dim(&op->cache);
     const float inverse = 1 / total->sum;
+    float *out = head_of(op, op->out, size, work, row);
     for (int64_t i = 0; i < size; i += LANES)
         store_some(out + i, load(total->values + i) * inverse, size - i);
+}
+
+static void copy_queries(const accel_attention *op, const piece *work, float *queries) {
+    const int64_t size = op->cache.head_dim, padded = round_up(size, LANES);
+    for (int64_t row = 0; row < work->rows; row++) {
+        const float *query = head_of(op, op->query, size, work, row);
+        float *to = queries + (row - row % TILE_ROWS) * padded + row % TILE_ROWS * LANES;
+        for (int64_t i = 0; i < size; i += LANES)
+            store(to + i * TILE_ROWS, load_some(query + i, size - i) * (float)op->scale);
+    }
+}
+
+/* Merge one span into the totals of all of a piece's rows. */
+static void attend_span(const plan *all, const piece *work, int64_t span, const int64_t *ends,
+                        span_tile tile, uint8_t *totals) {
+    const accel_attention *op = all->op;
+    const int64_t padded = round_up(op->cache.head_dim, LANES);
+    for (int64_t row = 0; row < work->rows; row += TILE_ROWS, tile.queries += TILE_ROWS * padded) {
+        const int64_t rows = least(TILE_ROWS, work->rows - row);
+        for (int64_t r = 0; r < rows; r++) {
+            tile.from[r] = within_span(keys_start(op, ends[row + r]), span);
+            tile.to[r] = within_span(ends[row + r], span);
+        }
+        if (tile.from[0] == tile.to[rows - 1]) continue;
+        PER_SET(attend_tile)(rows, &tile);
+        tile.first = false;
+        tile.upcoming = tile.offsets;
+        for (int64_t r = 0; r < rows; r++)
+            if (tile.from[r] < tile.to[r])
+                merge(partial_at(all, totals, row + r), tile.results[r], value_dim(&op->cache));
+    }
 }
 
 static void attend_piece(const void *job, int64_t index, int64_t thread) {
     const plan *all = job;
     const accel_attention *op = all->op;
     const piece *work = &all->pieces[index], *next = index + 1 < all->piece_count ? work + 1 : work;
-    const int64_t size = op->cache.head_dim;
-    _Alignas(CACHE_LINE) padded_head queries[PIECE_ROWS];
-    int64_t visible[PIECE_ROWS];
+    const bool split = work->first_partial != UNSPLIT;
+    uint8_t *memory = all->thread_memory + thread * all->thread_bytes,
+            *own = memory + all->query_bytes;
+    uint8_t *totals = split ? all->partials + work->first_partial * all->partial_bytes : own;
+
+    span_tile tile = {.op = op, .queries = (float *)memory, .first = true};
+    copy_queries(op, work, (float *)memory);
+    for (int r = 0; r < TILE_ROWS; r++) tile.results[r] = partial_at(all, own, PIECE_ROWS + r);
+    int64_t ends[PIECE_ROWS];
+    memset(totals, 0, (size_t)(work->rows * all->partial_bytes));
     for (int64_t row = 0; row < work->rows; row++) {
-        const float *query = head_of(op, op->query, work, row);
-        for (int64_t i = 0; i < size; i += LANES)
-            store(queries[row] + i, load_some(query + i, size - i) * (float)op->scale);
-        visible[row] = visible_keys(op, work, row);
+        ends[row] = keys_end(op, work, row);
+        partial_at(all, totals, row)->max = -INFINITY;
     }
 
-    partial own[PIECE_ROWS], latest[TILE_ROWS], *totals = work->partials ? work->partials : own;
     span_offsets located[2];
     locate_span(op, work, work->first_span, located[work->first_span % 2]);
     for (int64_t span = work->first_span; span < work->end_span; span++) {
-        int64_t *offsets = located[span % 2], *upcoming = located[(span + 1) % 2];
+        int64_t *upcoming = located[(span + 1) % 2];
         if (span + 1 < work->end_span) locate_span(op, work, span + 1, upcoming);
         else locate_span(op, next, next->first_span, upcoming);
-        const bool opens = span == work->first_span;
-        tile step = {.cache = &op->cache, .offsets = offsets, .upcoming = upcoming, .first = true};
-        for (int64_t row = 0; row < work->rows; row += TILE_ROWS) {
-            const int64_t rows = least(TILE_ROWS, work->rows - row);
-            for (int64_t r = 0; r < rows; r++)
-                step.visible[r] = least(SPAN, visible[row + r] - span * SPAN);
-            if (step.visible[rows - 1] <= 0) continue;
-            step.queries = queries + row;
-            step.results = opens ? totals + row : latest;
-            attend_tile(rows, &step);
-            step.first = false;
-            step.upcoming = offsets;
-            for (int64_t r = 0; !opens && r < rows; r++)
-                if (step.visible[r] > 0) merge(&totals[row + r], &latest[r], size);
-        }
+        tile.offsets = located[span % 2];
+        tile.upcoming = upcoming;
+        attend_span(all, work, span, ends, tile, totals);
     }
-    for (int64_t row = 0; !work->partials && row < work->rows; row++)
-        finish(&totals[row], size, head_of(op, op->out, work, row));
+    for (int64_t row = 0; !split && row < work->rows; row++)
+        finish(op, work, row, partial_at(all, totals, row));
 }
 
 static void merge_spans(const void *job, int64_t index, int64_t thread) {
-    const accel_attention *op = ((const plan *)job)->op;
-    const piece *work = &((const plan *)job)->merges[index];
+    const plan *all = job;
+    const piece *work = &all->merges[index];
     for (int64_t row = 0; row < work->rows; row++) {
-        partial *total = &work->partials[row];
-        for (int64_t span = 1; span < work->end_span; span++)
-            merge(total, total + span * work->rows, op->cache.head_dim);
-        finish(total, op->cache.head_dim, head_of(op, op->out, work, row));
+        const int64_t first = work->first_partial + row;
+        partial *total = partial_at(all, all->partials, first);
+        for (int64_t span = 1; span < work->end_span - work->first_span; span++)
+            merge(total, partial_at(all, all->partials, first + span * work->rows),
+                  value_dim(&all->op->cache));
+        finish(all->op, work, row, total);
     }
 }
 
-static void add_piece(plan *into, piece work, bool split) {
-    const bool counting = !into->pieces;
-    if (!split) {
-        if (!counting) into->pieces[into->piece_count] = work;
-        into->piece_count++;
-        return;
-    }
-    if (!counting) {
-        work.partials = into->partials + into->partial_count;
-        into->merges[into->merge_count] = work;
-        for (int64_t span = 0; span < work.end_span; span++) {
-            piece *part = &into->pieces[into->piece_count + span];
-            *part = work;
-            part->first_span = span;
-            part->end_span = span + 1;
-            part->partials += span * work.rows;
-        }
-    }
+static void add_piece(plan *into, piece work) {
+    if (into->pieces) into->pieces[into->piece_count] = work;
+    into->piece_count++;
+}
+
+static void add_split_piece(plan *into, piece work) {
+    work.first_partial = into->partial_count;
+    if (into->merges) into->merges[into->merge_count] = work;
     into->merge_count++;
-    into->piece_count += work.end_span;
-    into->partial_count += work.end_span * work.rows;
+    for (const int64_t end = work.end_span; work.first_span < end; work.first_span++) {
+        work.end_span = work.first_span + 1;
+        work.first_partial = into->partial_count;
+        into->partial_count += work.rows;
+        add_piece(into, work);
+    }
 }
 
 /* Without room for the pieces, this only counts them. */
 static void list_pieces(plan *into) {
-    /* With this many pieces for each thread, the load is even without splitting a context. */
-    enum { AMPLE_PIECES = 16 };
     const accel_attention *op = into->op;
-    const bool few = op->sequences * op->cache.kv_heads < AMPLE_PIECES * pool_threads();
+    const int64_t threads = pool_threads();
+    const bool few = threads > 1 && op->sequences * op->cache.kv_heads < AMPLE_PIECES * threads;
     for (int64_t sequence = 0; sequence < op->sequences; sequence++) {
         if (!op->context_lens[sequence]) continue;
         const int64_t tokens = op->query_starts[sequence + 1] - op->query_starts[sequence];
         const int64_t rows = tokens * group_size(op);
         for (int64_t kv_head = 0; kv_head < op->cache.kv_heads; kv_head++) {
             for (int64_t row = 0; row < rows; row += PIECE_ROWS) {
-                piece work = {sequence, kv_head, row, least(PIECE_ROWS, rows - row), 0, 0, NULL};
-                work.end_span = ceil_div(visible_keys(op, &work, work.rows - 1), SPAN);
-                add_piece(into, work,
-                          few && tokens == 1 && work.end_span > 1 && pool_threads() > 1);
+                piece work = {sequence, kv_head, row, least(PIECE_ROWS, rows - row), 0, 0, UNSPLIT};
+                work.first_span = keys_start(op, keys_end(op, &work, 0)) / SPAN;
+                work.end_span = ceil_div(keys_end(op, &work, work.rows - 1), SPAN);
+                if (few && tokens == 1 && work.end_span - work.first_span > 1)
+                    add_split_piece(into, work);
+                else add_piece(into, work);
             }
         }
     }
@@ -327,7 +231,7 @@ static accel_status check_batch(const accel_attention *op) {
 }
 
 static void zero_padding(const accel_attention *op) {
-    const size_t bytes = (size_t)(op->cache.heads * op->cache.head_dim) * sizeof(float);
+    const size_t bytes = (size_t)(op->cache.heads * value_dim(&op->cache)) * sizeof(float);
     for (int64_t sequence = 0; sequence < op->sequences; sequence++) {
         if (op->context_lens[sequence]) continue;
         const int32_t *starts = op->query_starts + sequence;
@@ -344,11 +248,17 @@ accel_status PER_SET(attention)(const accel_call *call) {
 
     plan sizes = {.op = op}, work = sizes;
     list_pieces(&sizes);
-    if (!sizes.piece_count) return ACCEL_OK;
-    work.partials = pool_scratch((size_t)sizes.partial_count * sizeof(partial) +
-                                 (size_t)(sizes.piece_count + sizes.merge_count) * sizeof(piece));
-    if (!work.partials) return ACCEL_NO_MEMORY;
-    work.pieces = (piece *)(work.partials + sizes.partial_count);
+    work.partial_bytes =
+        (int64_t)sizeof(partial) + round_up(value_dim(&op->cache) * FLOAT_BYTES, CACHE_LINE);
+    work.query_bytes = PIECE_ROWS * round_up(op->cache.head_dim * FLOAT_BYTES, CACHE_LINE);
+    work.thread_bytes = work.query_bytes + (PIECE_ROWS + TILE_ROWS) * work.partial_bytes;
+    const int64_t team_bytes = pool_threads() * work.thread_bytes;
+    const int64_t split_bytes = sizes.partial_count * work.partial_bytes;
+    const int64_t list_bytes = (sizes.piece_count + sizes.merge_count) * (int64_t)sizeof(piece);
+    work.thread_memory = pool_scratch(OP_SCRATCH, team_bytes + split_bytes + list_bytes);
+    if (!work.thread_memory) return ACCEL_NO_MEMORY;
+    work.partials = work.thread_memory + team_bytes;
+    work.pieces = (piece *)(work.partials + split_bytes);
     work.merges = work.pieces + sizes.piece_count;
     list_pieces(&work);
     pool_for_each(work.piece_count, attend_piece, &work);

@@ -11,7 +11,7 @@
 
 #include "../accel_cpu.h"
 #include "../pool.h"
-#include "../simd/simd.h"
+#include "functions.h"
 
 /* Gives an external name the instruction set's suffix. */
 #define JOINED(name, suffix) name##_##suffix
@@ -25,8 +25,13 @@ accel_status PER_SET(activation)(const accel_call *call);
 accel_status PER_SET(rotary)(const accel_call *call);
 accel_status PER_SET(attention)(const accel_call *call);
 accel_status PER_SET(sample)(const accel_call *call);
+accel_status PER_SET(gather)(const accel_call *call);
+accel_status PER_SET(route)(const accel_call *call);
+accel_status PER_SET(experts)(const accel_call *call);
 int64_t PER_SET(packed_bytes)(const accel_weight *weight);
-void PER_SET(pack)(const accel_weight *weight, const void *codes, const void *scales);
+void PER_SET(pack)(const accel_weight *weight, const accel_parts *parts, bool undo);
+
+enum { FLOAT_BYTES = sizeof(float) };
 
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
@@ -41,20 +46,38 @@ INLINE void prefetch(const void *base, int64_t offset) {
 }
 
 INLINE void prefetch_bytes(const uint8_t *base, int64_t offset, int64_t bytes) {
-    UNROLL for (int64_t line = 0; line < bytes; line += CACHE_LINE) prefetch(base, offset + line);
+    const int lines = (int)ceil_div(bytes, CACHE_LINE);
+    UNROLLED (line, lines) prefetch(base, offset + line * CACHE_LINE);
 }
 
 /* Values in the dense formats. Each function takes `count` values, or a whole vector if there are
  * more; a load leaves the other lanes zero. */
 
-INLINE int64_t value_bytes(int64_t format) { return format == ACCEL_FP32 ? 4 : 2; }
+INLINE bool is_fp8(int64_t format) { return format == ACCEL_FP8_E4M3 || format == ACCEL_FP8_E5M2; }
+
+INLINE int64_t value_bytes(int64_t format) {
+    return format == ACCEL_FP32 ? 4 : is_fp8(format) ? 1 : 2;
+}
+
+/* What the result of `load_fp8` has to be multiplied by: e4m3's exponent bias is 8 below fp16's. */
+INLINE float fp8_factor(int64_t format) { return format == ACCEL_FP8_E4M3 ? 256 : 1; }
+
+/* The code's bits move into a float16, which keeps subnormals right. */
+INLINE vfloat load_fp8(int64_t format, const void *from) {
+    enum { EXTRA_EXPONENT_BIT = 0x4000 };
+    const vhalves codes = load_i8(from);
+    const vhalves halves =
+        format == ACCEL_FP8_E5M2 ? codes << 8 : codes << 7 & (uint16_t)~EXTRA_EXPONENT_BIT;
+    return load_fp16(&halves);
+}
 
 INLINE vfloat load_as(int64_t format, const void *from, int64_t count) {
     uint8_t padded[sizeof(vfloat)];
-    if (count < LANES) {
+    if (__builtin_expect(count < LANES, 0)) {
         memset(padded, 0, sizeof padded);
         from = memcpy(padded, from, (size_t)(count * value_bytes(format)));
     }
+    if (is_fp8(format)) return load_fp8(format, from) * fp8_factor(format);
     if (format == ACCEL_FP16) return load_fp16(from);
     return format == ACCEL_BF16 ? (vfloat)(load_u16(from) << 16) : load(from);
 }
@@ -63,7 +86,23 @@ INLINE vfloat clamp(vfloat values, float limit) {
     return -larger(splat(-limit), -larger(splat(-limit), values));
 }
 
-/* Values beyond a 16-bit format's range become its largest. */
+/* Drop low bits, to the nearest even. */
+INLINE vbits round_off(vbits bits, int dropped) {
+    return (bits + ((1u << (dropped - 1)) - 1) + (bits >> dropped & 1)) >> dropped;
+}
+
+/* As signed bytes. */
+INLINE vint e4m3_codes(vfloat values) {
+    enum { EXTRA_MANTISSA = 20, EXTRA_EXPONENT = (127 - 7) << 23, NAN_CODE = 0x7f, SIGN = -0x80 };
+    const float largest = 448.0f, least_normal = 0x1p-6f, steps_in_one = 0x1p9f;
+    const vfloat size = magnitude(clamp(values, largest));
+    const vbits normal = round_off((vbits)size - EXTRA_EXPONENT, EXTRA_MANTISSA);
+    const vint subnormal = rounded_integers(size * steps_in_one + ROUNDER);
+    const vint codes = (vint)choose(size < least_normal, (vfloat)subnormal, (vfloat)normal);
+    return ((codes | (values != values)) & NAN_CODE) | ((vint)values >> 31 & SIGN);
+}
+
+/* For the formats of a cache. Values beyond a narrow one's range become its largest. */
 INLINE void store_as(int64_t format, void *to, vfloat values, int64_t count) {
     const float fp16_max = 65504.0f, bf16_max = 0x1.fep127f;
     uint8_t padded[sizeof(vfloat)];
@@ -71,8 +110,10 @@ INLINE void store_as(int64_t format, void *to, vfloat values, int64_t count) {
     if (format == ACCEL_FP16) {
         store_fp16(whole, clamp(values, fp16_max));
     } else if (format == ACCEL_BF16) {
-        const vbits bits = (vbits)choose(values == values, clamp(values, bf16_max), splat(NAN));
-        store_u16(whole, (bits + 0x7fff + (bits >> 16 & 1)) >> 16); /* to nearest even */
+        const vfloat held = choose(values == values, clamp(values, bf16_max), splat(NAN));
+        store_u16(whole, round_off((vbits)held, 16));
+    } else if (format == ACCEL_FP8_E4M3) {
+        store_i8(whole, e4m3_codes(values));
     } else {
         store(whole, values);
     }

@@ -125,7 +125,7 @@ static void sample_row(const void *job, int64_t row, int64_t thread) {
 accel_status PER_SET(sample)(const accel_call *call) {
     const accel_sample *op = &call->sample;
     sampling work = {.op = op, .padded = round_up(op->vocab_size, RUN)};
-    work.scratch = pool_scratch((size_t)(pool_threads() * 2 * work.padded) * sizeof(float));
+    work.scratch = pool_scratch(OP_SCRATCH, pool_threads() * 2 * work.padded * FLOAT_BYTES);
     if (!work.scratch) return ACCEL_NO_MEMORY;
     pool_for_each(op->rows, sample_row, &work);
     return ACCEL_OK;

@@ -25,12 +25,23 @@ INLINE void store_u16(void *to, vbits values) {
         to, _mm_packus_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1)));
 }
 
+INLINE vhalves load_i8(const void *from) {
+    int64_t bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    return (vhalves)_mm_cvtepi8_epi16(_mm_cvtsi64_si128(bytes));
+}
+
 INLINE void store_i8(void *to, vint values) {
     const __m256i all = (__m256i)values;
     const __m128i words =
         _mm_packs_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1));
     const __m128i bytes = _mm_packs_epi16(words, words);
     memcpy(to, &bytes, LANES);
+}
+
+INLINE vint look_up(const int8_t table[16], vint indices) {
+    const __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
+    return (vint)_mm256_shuffle_epi8(entries, (__m256i)indices);
 }
 
 INLINE float lane_sum(vfloat values) {

@@ -23,8 +23,17 @@ INLINE void store_u16(void *to, vbits values) {
     _mm256_storeu_si256(to, _mm512_cvtepi32_epi16((__m512i)values));
 }
 
+INLINE vhalves load_i8(const void *from) {
+    return (vhalves)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
+}
+
 INLINE void store_i8(void *to, vint values) {
     _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)values));
+}
+
+INLINE vint look_up(const int8_t table[16], vint indices) {
+    const __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+    return (vint)_mm512_shuffle_epi8(entries, (__m512i)indices);
 }
 
 INLINE float lane_sum(vfloat values) { return _mm512_reduce_add_ps(values); }

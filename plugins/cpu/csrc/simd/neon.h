@@ -22,10 +22,20 @@ INLINE void store_u16(void *to, vbits values) {
     vst1_u8(to, vreinterpret_u8_u16(vmovn_u32(values)));
 }
 
+INLINE vhalves load_i8(const void *from) {
+    uint32_t bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    return vreinterpret_u16_s16(vget_low_s16(vmovl_s8(vcreate_s8(bytes))));
+}
+
 INLINE void store_i8(void *to, vint values) {
     const int16x4_t words = vmovn_s32(values);
     const int8x8_t bytes = vmovn_s16(vcombine_s16(words, words));
     memcpy(to, &bytes, LANES);
+}
+
+INLINE vint look_up(const int8_t table[16], vint indices) {
+    return vreinterpretq_s32_s8(vqtbl1q_s8(vld1q_s8(table), vreinterpretq_u8_s32(indices)));
 }
 
 INLINE float lane_sum(vfloat values) { return vaddvq_f32(values); }

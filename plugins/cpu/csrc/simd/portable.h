@@ -4,7 +4,6 @@
 DEFINE_VECTORS(4);
 enum { INTEGER_TILE_TOKENS = 3, DENSE_TILE_TOKENS = 5, ATTENTION_TILE_ROWS = 2 };
 
-typedef uint16_t four_u16 __attribute__((vector_size(8)));
 typedef int8_t four_i8 __attribute__((vector_size(4)));
 typedef int16_t vshort __attribute__((vector_size(16)));
 typedef uint16_t vushort __attribute__((vector_size(16)));
@@ -18,14 +17,20 @@ INLINE vbits blend(vint mask, vbits if_set, vbits otherwise) {
 INLINE vfloat larger(vfloat a, vfloat b) { return (vfloat)blend(a > b, (vbits)a, (vbits)b); }
 
 INLINE vbits load_u16(const void *from) {
-    four_u16 narrow;
+    vhalves narrow;
     memcpy(&narrow, from, sizeof narrow);
     return __builtin_convertvector(narrow, vbits);
 }
 
 INLINE void store_u16(void *to, vbits values) {
-    const four_u16 narrow = __builtin_convertvector(values, four_u16);
+    const vhalves narrow = __builtin_convertvector(values, vhalves);
     memcpy(to, &narrow, sizeof narrow);
+}
+
+INLINE vhalves load_i8(const void *from) {
+    four_i8 narrow;
+    memcpy(&narrow, from, sizeof narrow);
+    return __builtin_convertvector(narrow, vhalves);
 }
 
 INLINE void store_i8(void *to, vint values) {
@@ -63,6 +68,14 @@ INLINE void store_fp16(void *to, vfloat values) {
     vbits half = blend((vfloat)size < 0x1p-14f, subnormal, normal);
     half = blend((vint)size > FP32_INFINITY, FP16_NAN + (vbits){0}, half);
     store_u16(to, half | ((vbits)values >> 16 & FP16_SIGN));
+}
+
+static inline vint look_up(const int8_t table[16], vint indices) {
+    int8_t bytes[sizeof indices];
+    memcpy(bytes, &indices, sizeof bytes);
+    for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = table[bytes[i]];
+    memcpy(&indices, bytes, sizeof bytes);
+    return indices;
 }
 
 INLINE float lane_sum(vfloat v) { return (v[0] + v[2]) + (v[1] + v[3]); }

@@ -7,7 +7,9 @@
  *   fused(a, b, c)                  a * b + c
  *   larger(a, b)                    the maximum, and NaN where b is NaN
  *   load_fp16, store_fp16           rounding to nearest even
- *   load_u16, store_u16, store_i8   widening and narrowing of integers that fit
+ *   load_u16, store_u16             widening, and narrowing of integers that fit
+ *   load_i8, store_i8               the same for signed bytes, which are loaded as 16 bits
+ *   look_up(table, indices)         each byte, from 0 to 15, picks one of the table's
  *   lane_sum, lane_max, lane_sums   reductions in a fixed order; the last does four vectors
  *   int4_start, int4_dot, int4_end  for each lane, the sum over a block of (code - 8) * x, four
  *                                   bytes at a time; int4_start takes the sum of the block's x
@@ -32,9 +34,12 @@
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
 
+#define UNROLLED(index, count) UNROLL for (int index = 0; index < (count); index++)
+
 #define DEFINE_VECTORS(lanes)                                                                      \
     enum { LANES = lanes };                                                                        \
     typedef float vfloat __attribute__((vector_size(4 * lanes)));                                  \
+    typedef uint16_t vhalves __attribute__((vector_size(2 * lanes)));                              \
     typedef int32_t vint __attribute__((vector_size(4 * lanes)));                                  \
     typedef uint32_t vbits __attribute__((vector_size(4 * lanes)))
 
@@ -72,24 +77,4 @@ static const float ROUNDER = 0x1.8p23f;
 
 INLINE vint rounded_integers(vfloat plus_rounder) {
     return (vint)((vbits)plus_rounder - (vbits)splat(ROUNDER));
-}
-
-/* e^x for x <= 0, to a few units in the last place. It is exactly 1 at 0, and 0 below -87. */
-INLINE vfloat exponential(vfloat x) {
-    const float lowest = -87.0f, log2_e = 0x1.715476p0f;
-    const float ln2_high = 0x1.62e4p-1f, ln2_low = 0x1.7f7d1cp-20f;
-    enum { MANTISSA_BITS = 23, EXPONENT_BIAS = 127 };
-
-    const vint underflows = x < splat(lowest);
-    /* x = n ln 2 + r, and a Taylor series gives e^r. */
-    const vfloat shifted = fused(x, splat(log2_e), splat(ROUNDER)), n = shifted - ROUNDER;
-    const vfloat r = fused(n, splat(-ln2_low), fused(n, splat(-ln2_high), x));
-    vfloat series = fused(r, splat(1.0f / 720), splat(1.0f / 120));
-    series = fused(r, series, splat(1.0f / 24));
-    series = fused(r, series, splat(1.0f / 6));
-    series = fused(r, series, splat(1.0f / 2));
-    series = fused(r, series, splat(1.0f));
-    series = fused(r, series, splat(1.0f));
-    const vfloat power = (vfloat)(((vbits)shifted + EXPONENT_BIAS) << MANTISSA_BITS);
-    return (vfloat)((vint)(series * power) & ~underflows);
 }
