@@ -92,7 +92,7 @@ class _Attention:
             padded = functional.pad(cache, (0, 0, 0, -context % BLOCK_SIZE))
             return padded.contiguous().view(-1, 1, BLOCK_SIZE, head_dim)
 
-        grouped = query.unflatten(1, (kv_heads, group)).transpose(2, 3)
+        grouped = torch.unflatten(query, 1, (kv_heads, group)).transpose(2, 3)
         flat = grouped.to(dtype).contiguous().view(-1, group, head_dim)
         out = torch.empty_like(flat)
         batch = _batch(size * kv_heads, tokens, context, query.device)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -36,7 +37,7 @@ class LowBitMatrix:
 
     def _bind(self, weight: Weight, accelerator: Accelerator, dtype: torch.dtype) -> None:
         # A new record, so that what is repacked for this device does not outlive this binding.
-        weight = Weight(weight.format, *weight.shape, weight.parts)
+        weight = replace(weight)
         compute_dtype = accelerator.compute_dtype(dtype)
         name, format, (rows, columns) = dtype_name(compute_dtype), weight.format.name, weight.shape
         product = LinearProblem(dtype=name, format=format, in_features=columns, out_features=rows)
@@ -62,7 +63,7 @@ class LowBitMatrix:
     def load(self, parts: Mapping[str, Tensor]) -> None:
         """Take the parts of another matrix of this shape and format."""
         on_host = {name: part.to("cpu", copy=True) for name, part in parts.items()}
-        self._bind(Weight(self.format, *self.shape, on_host), self._accelerator, self.dtype)
+        self._bind(Weight(self.format, self.shape[0], self.shape[1], on_host), self._accelerator, self.dtype)
 
     def multiply(self, x: Tensor) -> Tensor:
         """`x @ matrix.T`, in the dtype of `x`."""

@@ -32,7 +32,7 @@ class LowBitModule(nn.Module):
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         for name, part in self.weight.portable().parts.items():
             destination[prefix + name] = part
 
@@ -55,7 +55,7 @@ class LowBitModule(nn.Module):
                 parts[name] = given
         if len(parts) == len(own):
             self.weight.load(parts)
-        super()._load_from_state_dict(state_dict, prefix, *rest)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
 class LowBitLinear(LowBitModule):
