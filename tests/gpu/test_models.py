@@ -7,13 +7,17 @@ import torch
 
 import accel
 from accel.kernels import timing
+from accel.kernels.triton import Tunings
 from accel.spi import Finding, LaunchError, Severity
 from accel_cuda.kernels import kernels
+from tests.families import FAMILIES, save_family
 from tests.gpu.cards import card, registry_of
 from tests.tiny import assert_matches_transformers, load_oracle, oracle_logits, prompts, save_llama
 
 SMALL = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2}
 NO_COMPILER = Finding.error("c-compiler-missing", "Triton needs a C compiler.", "Install gcc.")
+#: Between them they have windows, soft-capping, latent attention and experts.
+QUICK = ("gemma2", "deepseek-v3")
 WITHOUT_TRITON = {"triton_blocker": NO_COMPILER.to_json()}
 
 
@@ -21,7 +25,7 @@ WITHOUT_TRITON = {"triton_blocker": NO_COMPILER.to_json()}
 def small_llama(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
     return save_llama(
-        folder, torch.bfloat16, num_key_value_heads=1, tie_word_embeddings=True, **SMALL
+        folder, dtype=torch.bfloat16, num_key_value_heads=1, tie_word_embeddings=True, **SMALL
     )
 
 
@@ -38,19 +42,51 @@ def load(gpu, monkeypatch):
     return load
 
 
+@pytest.fixture
+def large_tiles(monkeypatch):
+    """The interpreter's time goes with the number of programs. Other tests cover the real tiles."""
+    tiles = {
+        "matvec": {"rows": 256, "row_bytes": 1024},
+        "matmul": [{"tokens": 32, "rows": 512, "depth": 64}],
+        "decode": {"queries": 64, "keys": 256},
+        "prefill": {"queries": 256, "keys": 256},
+    }
+    monkeypatch.setattr("accel.kernels.triton.Tunings", lambda: Tunings.from_data(tiles))
+
+
 def assert_close_to_transformers(llm, folder, tolerance):
     (completion,) = llm.generate(prompts(9), max_tokens=3, temperature=0, return_logits=True)
     expected = oracle_logits(load_oracle(folder), completion)
     assert (torch.stack(completion.logits) - expected).norm() < tolerance * expected.norm()
 
 
-def test_triton_kernels_in_graphs_match_transformers(gpu, launches, load, small_llama):
+def test_triton_kernels_in_graphs_match_transformers(gpu, launches, large_tiles, load, small_llama):
     forced = ["linear=triton", "attention=triton"]
     llm = load(small_llama, card(), dtype="float32", kernel=forced)
     assert {op for op, name in llm.kernels.items() if name != "triton"} == {"sample"}
     # Three sequences are padded to the graph of four, and the longest prompt takes two steps.
     assert_matches_transformers(llm, small_llama, lengths=(3, 2, 33), max_tokens=3)
     assert llm.replays and gpu.replayed
+
+
+@pytest.mark.parametrize(
+    "family",
+    [name if name in QUICK else pytest.param(name, marks=pytest.mark.full) for name in FAMILIES],
+)
+def test_each_family(gpu, launches, large_tiles, load, tmp_path, monkeypatch, family):
+    # The comparison with transformers says more than the self-tests, which take longer.
+    monkeypatch.setattr("accel.kernels.check.self_test", lambda *arguments: [])
+    folder = save_family(tmp_path, family)
+    for device, kernel in (
+        (card(), ["linear=triton", "attention=triton"]),
+        (card(**WITHOUT_TRITON), []),
+    ):
+        llm = load(folder, device, kernel=kernel, max_num_seqs=1, max_num_batched_tokens=16)
+        assert llm.replays == bool(kernel)
+        assert_matches_transformers(llm, folder, lengths=(22,), max_tokens=2)
+        assert {name for op, name in llm.kernels.items() if op != "sample"} <= (
+            {"triton"} if kernel else {"torch", "torch-dense", "torch-sdpa"}
+        )
 
 
 def test_torchs_kernels_match_transformers_where_triton_cannot_launch(launches, load, tiny_llama):
@@ -108,8 +144,10 @@ def test_a_step_waits_for_the_device_at_most_once(gpu, load, small_llama, low_bi
     assert waits == [0, 0, 1, 1, 1, 1]
 
 
-def test_enforce_eager_records_nothing(gpu, launches, load, small_llama):
-    forced = ["linear=torch-dense", "attention=triton", "embedding=torch", "norm=torch"]
-    llm = load(small_llama, card(), kernel=forced, enforce_eager=True)
+def test_enforce_eager_records_nothing(gpu, load, small_llama):
+    # Said to be capturable, so that only the setting stands between it and a recording.
+    offered = [replace(kernel, capturable=True) for kernel in kernels()]
+    llm = load(small_llama, card(**WITHOUT_TRITON), offered, enforce_eager=True)
     assert_close_to_transformers(llm, small_llama, 0.04)
     assert not llm.replays and not gpu.replayed
+    assert "replay-unavailable" not in [finding.code for finding in llm.findings]

@@ -1,9 +1,11 @@
-"""Lists the checks, runs them and prints the table. Only the child process imports torch."""
+"""Lists the checks, runs them and prints the table. Only child processes import torch."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import itertools
+import os
 import sys
 import textwrap
 import time
@@ -11,18 +13,22 @@ from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
+from accel.kernels.portable import FEATURES
 from accel.registry.plugins import load_registry
 from accel.spi import AccelError, Device, Finding, LaunchError
+from accel.testing.families import FAMILIES
 from accel.testing.gpu_check.supervisor import Check, Outcome, Status, supervise
 from accel.validation.launch import Launch
 from accel.validation.preflight import check_launch
 
 SECTIONS = ("kernels", "models", "replay", "speed")
-OPS = ("embedding", "linear", "norm", "activation", "rotary", "attention", "sample")
 #: With the start and the table, under eight minutes.
 _TOTAL_S = 450
 #: A check that hangs leaves most of the time to the others.
 _CHECK_SHARE = 1 / 3
+#: Most of a check's time goes to Triton's compiler, so several run at once; timings run alone.
+_MOST_WORKERS = 4
+_CPUS_A_WORKER = 2
 _DETAIL_WIDTH = 160
 
 
@@ -43,7 +49,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     checks = [c for c in _checks(device, options.model) if c.section in (options.only or SECTIONS)]
     outcomes, start = [], time.monotonic()
-    results = supervise(checks, options.seconds, options.seconds * _CHECK_SHARE)
+    limits = start + options.seconds, options.seconds * _CHECK_SHARE
+    workers = min(_MOST_WORKERS, max(1, len(os.sched_getaffinity(0)) // _CPUS_A_WORKER))
+    results = itertools.chain(
+        supervise([check for check in checks if check.section != "speed"], *limits, workers),
+        supervise([check for check in checks if check.section == "speed"], *limits),
+    )
     for check, outcome in zip(checks, results, strict=True):
         when = f"[{time.monotonic() - start:3.0f} s]"
         _say(f"{when} {check.section}, {check.name}: {outcome.status}: {outcome.detail}")
@@ -75,11 +86,12 @@ def _checks(device: Device, model: str | None) -> list[Check]:
 
     half = "bfloat16" if "bfloat16" in device.dtypes else device.dtypes[0]
     precisions = dict.fromkeys([("float32", None), (half, None), (half, "sym_int4")])
-    named = {f"{dtype} {low_bit or ''}".strip(): (dtype, low_bit) for dtype, low_bit in precisions}
+    named = {f"llama {low_bit or dtype}": (dtype, low_bit) for dtype, low_bit in precisions}
     return [
-        *(check("kernels", op, "kernels:check_op", op, half) for op in OPS),
+        *(check("kernels", op, "kernels:check_op", op, half) for op in FEATURES),
         check("kernels", "cache past 2^31 values", "kernels:check_far_cache", half),
         *(check("models", name, "models:check_model", *given) for name, given in named.items()),
+        *(check("models", name, "models:check_model", "float32", None, name) for name in FAMILIES),
         check("replay", "against eager", "models:check_replay", half),
         check("speed", "decode attention", "speed:time_attention", half),
         check("speed", half, "speed:time_model", model, half, None),

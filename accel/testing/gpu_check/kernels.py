@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from accel.models.layout import BLOCK_SIZE
 from accel.registry.plugins import load_registry
 from accel.spi import (
     DTYPE_BYTES,
+    FP8_CACHE,
     NO_SLOT,
     ActivationProblem,
     AttentionProblem,
@@ -24,11 +26,14 @@ from accel.spi import (
     BoundOp,
     Device,
     EmbeddingProblem,
+    ExpertsProblem,
+    GatherProblem,
     Kernel,
     LinearProblem,
     NormProblem,
     Problem,
     RotaryProblem,
+    RouteProblem,
     SampleProblem,
 )
 from accel.testing.gpu_check.supervisor import Outcome, Status
@@ -45,6 +50,7 @@ _MIXED: Step = ((1, 300, 2, 45), (1500, 0, 31, 200))
 _STEPS: dict[str, Sequence[Step]] = {
     "linear": [((tokens,), None) for tokens in (1, 5, 32, 50, 300)],
     "attention": [((1,), (5000,)), _DECODE, ((1,) * 40, None), _MIXED],
+    "experts": [((tokens,), None) for tokens in (1, 20, 400)],
     # A draw close to the edge between two tokens may fall either way, so the rows are few.
     "sample": [((1,), None), ((7,), None)],
 }
@@ -58,22 +64,30 @@ def llama_heads(dtype: str) -> dict[str, Any]:
 
 
 def _problems(dtype: str) -> Iterator[Problem]:
-    low_bit = [name for name in FORMATS if name not in DENSE_DTYPES]
-    for format in (DENSE_FORMATS[dtype].name, *low_bit):
+    dense = DENSE_FORMATS[dtype].name
+    linear = partial(LinearProblem, dtype=dtype, in_features=_WIDTH, out_features=_ROWS)
+    for format in (dense, *(name for name in FORMATS if name not in DENSE_DTYPES)):
         yield EmbeddingProblem(dtype=dtype, format=format, vocab_size=_ROWS, width=_WIDTH)
-        yield LinearProblem(dtype=dtype, format=format, in_features=_WIDTH, out_features=_ROWS)
-    yield LinearProblem(
-        dtype=dtype, format="sym_int4", in_features=1184, out_features=72, bias=True
-    )
+        yield linear(format=format)
+    yield linear(format="sym_int4", in_features=1184, out_features=72, bias=True)
+    yield linear(format=dense, in_features=128, out_features=512, groups=16)
+    for format in (dense, "sym_int4"):
+        yield ExpertsProblem(dtype=dtype, format=format, experts=8, top_k=2, width=512, inner=512)
+    yield RouteProblem(dtype=dtype, experts=128, top_k=8, normalize=True)
+    yield GatherProblem(dtype=dtype, in_features=_WIDTH, out_features=_WIDTH)
     yield NormProblem(dtype=dtype, width=_WIDTH, eps=1e-5)
-    yield ActivationProblem(dtype=dtype, width=14336)
+    yield NormProblem(dtype=dtype, width=128, eps=1e-5, groups=32, centered=True)
+    for function in ("silu", "gelu", "gelu-tanh"):
+        yield ActivationProblem(dtype=dtype, width=14336, function=function)
     yield SampleProblem(dtype=dtype, vocab_size=128256)
-    for heads in (
-        llama_heads(dtype),
-        llama_heads(dtype) | {"heads": 9, "kv_heads": 3, "head_dim": 80},
-    ):
-        yield RotaryProblem(**heads)
+
+    llama = llama_heads(dtype)
+    odd = llama | {"heads": 9, "kv_heads": 3, "head_dim": 80, "cache_dtype": FP8_CACHE}
+    latent = llama | {"kv_heads": 1, "head_dim": 576, "latent_dim": 512}
+    for heads in (llama, odd, latent):
+        yield RotaryProblem(**heads, unrotated=heads.get("latent_dim", 0))
         yield AttentionProblem(**heads, scale=heads["head_dim"] ** -0.5)
+    yield AttentionProblem(**llama | {"head_dim": 256}, scale=1 / 16, window=200, soft_cap=2.0)
 
 
 def able_kernels(problem: Problem, device: Device) -> list[Kernel]:

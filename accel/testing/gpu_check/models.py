@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,30 +16,32 @@ from accel.engine.request import Completion
 from accel.kernels.check import row_error
 from accel.lowbit.convert import quantize
 from accel.spi import Device, Severity
+from accel.testing.families import FAMILIES, VOCAB_SIZE, seeded_model
 from accel.testing.gpu_check.supervisor import Outcome, Status
 
 #: The largest relative error of a row of logits, by the dtype of the activations.
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 6e-2}
 #: The same where a kernel may round activations to 8 bits.
 _LOW_BIT_TOLERANCE = 6e-2
-#: Every matrix has this many columns, so that few kernels have to be compiled.
-_WIDTH = 256
-_VOCABULARY = 512
+#: With one width for every matrix, few kernels have to be compiled.
+_LLAMA = "llama", {"hidden_size": 256, "intermediate_size": 256, "initializer_range": 1 / 16}
 _STEP_TOKENS = 128
 #: Five sequences are padded to a graph of eight, and the longest prompt takes two steps.
-_PROMPT_LENS = (1, 7, 31, 64, 150)
+_PROMPT_LENS = (1, 7, 19, 64, 150)
 _OUTPUT_TOKENS = 12
 #: Findings that mean the run did not use what it was meant to check.
 _FALLBACKS = ("kernel-self-test-failed", "reference-fallback")
 
 
-def check_model(device: Device, dtype: str, low_bit: str | None) -> Outcome:
-    with _seeded_model() as (oracle, folder):
+def check_model(
+    device: Device, dtype: str, low_bit: str | None, family: str | None = None
+) -> Outcome:
+    with _saved(*(FAMILIES[family] if family else _LLAMA)) as (oracle, folder):
         llm = _load(folder, device, dtype=dtype, low_bit=low_bit)
     if failed := [finding for finding in llm.findings if finding.code in _FALLBACKS]:
         return Outcome(Status.FAILED, " ".join(f"{f.message} {dict(f.evidence)}" for f in failed))
     # The oracle gets the values that the formats hold, so any distance is the kernels' doing.
-    for matrix in llm.plan.layout.matrices():
+    for matrix in llm.plan.layout.matrices() if low_bit else ():
         for piece in matrix.pieces:
             weight = oracle.get_submodule(piece.module).weight
             weight.data = quantize(weight.data, matrix.format).dequantize()
@@ -50,11 +52,11 @@ def check_model(device: Device, dtype: str, low_bit: str | None) -> Outcome:
             expected = oracle(tokens).logits[0, -len(completion.token_ids) :]
         error = max(error, row_error(torch.stack(completion.logits), expected))
     allowed = _LOW_BIT_TOLERANCE if low_bit else _TOLERANCES[dtype]
-    return _judge(error, allowed, f"linear on {llm.kernels['linear']}")
+    return _judge(error, allowed, "replayed" if llm.replays else "eager")
 
 
 def check_replay(device: Device, dtype: str) -> Outcome:
-    with _seeded_model() as (_, folder):
+    with _saved(*_LLAMA) as (_, folder):
         replayed = _load(folder, device, dtype=dtype)
         eager = _load(folder, device, dtype=dtype, enforce_eager=True)
     if not replayed.replays:
@@ -78,20 +80,9 @@ def _judge(error: float, allowed: float, note: str) -> Outcome:
 
 
 @contextmanager
-def _seeded_model() -> Iterator[tuple[Any, str]]:
+def _saved(model_type: str, config: Mapping[str, Any]) -> Iterator[tuple[Any, str]]:
     transformers.logging.disable_progress_bar()
-    config = transformers.LlamaConfig(
-        vocab_size=_VOCABULARY,
-        hidden_size=_WIDTH,
-        intermediate_size=_WIDTH,
-        num_hidden_layers=2,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-        # At the default, attention is nearly uniform and hides mistakes.
-        initializer_range=_WIDTH**-0.5,
-    )
-    torch.manual_seed(0)
-    model = transformers.LlamaForCausalLM(config).eval()
+    model = seeded_model(model_type, **config)
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder)
         yield model, folder
@@ -104,7 +95,7 @@ def _load(folder: str, device: Device, **settings: Any) -> LLM:
 
 def _generate(llm: LLM) -> list[Completion]:
     draw = random.Random(0)
-    prompts = [draw.choices(range(_VOCABULARY), k=length) for length in _PROMPT_LENS]
+    prompts = [draw.choices(range(VOCAB_SIZE), k=length) for length in _PROMPT_LENS]
     return llm.generate(
         prompts, max_tokens=_OUTPUT_TOKENS, temperature=0, ignore_eos=True, return_logits=True
     )

@@ -1,4 +1,4 @@
-"""Runs checks in a child process, so that a crash, a hang or a GPU fault costs only one of them."""
+"""Runs checks in child processes, so that a crash, a hang or a GPU fault costs only one check."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ import multiprocessing
 import time
 import traceback
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import StrEnum
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from queue import SimpleQueue
 from typing import Any
 
 from accel.spi import lazy
@@ -40,51 +43,68 @@ class Check:
     arguments: tuple[Any, ...] = ()
 
 
-def supervise(checks: Sequence[Check], total_s: float, each_s: float) -> Iterator[Outcome]:
-    """An outcome for each check, within `total_s` in all."""
-    deadline = time.monotonic() + total_s
-    child: _Child | None = None
+def supervise(
+    checks: Sequence[Check], deadline: float, each_s: float, workers: int = 1
+) -> Iterator[Outcome]:
+    """Each check's outcome, in order, by a `deadline` on the monotonic clock."""
+    idle: SimpleQueue[_Child] = SimpleQueue()
+    children = [_Child() for _ in range(workers)]
+    for child in children:
+        idle.put(child)
+
+    def run(check: Check) -> Outcome:
+        left = deadline - time.monotonic()
+        if left <= 0:
+            return Outcome(Status.NOT_RUN, "out of time")
+        child = idle.get()
+        outcome = child.run(check, min(left, each_s))
+        if outcome.status is Status.FAILED:
+            # After a fault, a GPU refuses all further work from the same process.
+            child.stop()
+        idle.put(child)
+        return outcome
+
+    pool = ThreadPoolExecutor(workers)
     try:
-        for check in checks:
-            left = deadline - time.monotonic()
-            if left <= 0:
-                yield Outcome(Status.NOT_RUN, "out of time")
-                continue
-            child = child or _Child()
-            outcome = child.run(check, min(left, each_s))
-            if outcome.status is Status.FAILED:
-                # After a fault, a GPU refuses all further work from the same process.
-                child.stop()
-                child = None
-            yield outcome
+        yield from pool.map(run, checks)
     finally:
-        if child:
+        pool.shutdown(wait=False, cancel_futures=True)
+        for child in children:
             child.stop()
 
 
 class _Child:
+    """A process that starts when it is first needed, and again after it has been stopped."""
+
     def __init__(self) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(far_end,))
-        self._process.start()
-        far_end.close()
+        self._running: tuple[BaseProcess, Connection] | None = None
 
     def run(self, check: Check, limit_s: float) -> Outcome:
+        process, pipe = self._running = self._running or _start()
         try:
-            self._pipe.send(check)
-            if not self._pipe.poll(limit_s):
+            pipe.send(check)
+            if not pipe.poll(limit_s):
                 return Outcome(Status.FAILED, f"no result after {limit_s:.0f} s")
-            outcome: Outcome = self._pipe.recv()
+            outcome: Outcome = pipe.recv()
             return outcome
         except (EOFError, ConnectionError):
-            self._process.join()
-            return Outcome(Status.FAILED, f"the process ended with status {self._process.exitcode}")
+            process.join()
+            return Outcome(Status.FAILED, f"the process ended with status {process.exitcode}")
 
     def stop(self) -> None:
-        self._process.kill()
-        self._process.join()
-        self._pipe.close()
+        running, self._running = self._running, None
+        if running:
+            running[0].kill()
+            running[0].join()
+
+
+def _start() -> tuple[BaseProcess, Connection]:
+    context = multiprocessing.get_context("spawn")
+    pipe, far_end = context.Pipe()
+    process = context.Process(target=_serve, args=(far_end,))
+    process.start()
+    far_end.close()
+    return process, pipe
 
 
 def _serve(pipe: Connection) -> None:

@@ -19,9 +19,9 @@
     decode: {queries: 16, keys: 64, warps: 4, stages: 2}
     prefill: {queries: 64, keys: 32, warps: 4, stages: 2}
 
-# A100: 163 KiB. H100 and B200: 227 KiB.
-- capabilities: ["8.0", "9.0", "10.0"]
-  tiles:
+# H100: 227 KiB.
+- capabilities: ["9.0"]
+  tiles: &hopper
     programs: 264
     matvec: *matvec
     matmul:
@@ -31,3 +31,16 @@
       - {tokens: 128, rows: 128, depth: 64, warps: 8, stages: 3}
     decode: {queries: 16, keys: 64, warps: 4, stages: 5}
     prefill: {queries: 128, keys: 64, warps: 8, stages: 3}
+
+# A100: 163 KiB, and every operand of a product takes registers.
+- capabilities: ["8.0"]
+  tiles:
+    <<: *hopper
+    programs: 216
+    prefill: {queries: 128, keys: 32, warps: 8, stages: 3}
+
+# B200: 227 KiB.
+- capabilities: ["10.0"]
+  tiles:
+    <<: *hopper
+    programs: 296

@@ -1,0 +1,117 @@
+"""A small model of each family, with every option that changes its arithmetic switched on."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+#: Every byte, and two special tokens.
+VOCAB_SIZE = 258
+WINDOW = 20
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 1e4,
+    "factor": 8.0,
+    "original_max_position_embeddings": 32,
+}
+LONGROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 1e4,
+    "partial_rotary_factor": 0.75,
+    "short_factor": [1 + index / 10 for index in range(12)],
+    "long_factor": [2.0 + index for index in range(12)],
+}
+FALCON = {"intermediate_size": ..., "num_key_value_heads": ..., "ffn_hidden_size": 192}
+GEMMA = {
+    "head_dim": 48,
+    "sliding_window": WINDOW,
+    "query_pre_attn_scalar": 24,
+    "layer_types": ["sliding_attention", "full_attention"],
+}
+GEMMA3_ROPES = {
+    "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
+}
+DEEPSEEK = {
+    "num_key_value_heads": 4,
+    "q_lora_rank": 64,
+    "kv_lora_rank": 32,
+    "qk_nope_head_dim": 24,
+    "qk_rope_head_dim": 16,
+    "v_head_dim": 48,
+    "first_k_dense_replace": 1,
+    "moe_intermediate_size": 64,
+    "n_routed_experts": 12,
+    "n_group": 3,
+    "topk_group": 2,
+    "num_experts_per_tok": 3,
+    "rope_parameters": {**YARN, "mscale": 1.0, "mscale_all_dim": 0.7},
+}
+
+#: Each model's `model_type`, and how its config differs from the tiny Llama's.
+FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
+    "mistral": ("mistral", {"sliding_window": WINDOW}),
+    "mixtral": ("mixtral", {"num_local_experts": 4, "intermediate_size": 64}),
+    "phi3": (
+        "phi3",
+        {
+            "sliding_window": WINDOW,
+            "original_max_position_embeddings": 32,
+            "rope_parameters": LONGROPE,
+        },
+    ),
+    "qwen2": (
+        "qwen2",
+        {"use_sliding_window": True, "sliding_window": WINDOW, "max_window_layers": 1},
+    ),
+    "qwen3": ("qwen3", {"head_dim": 48, "rope_parameters": YARN}),
+    "qwen3-moe": (
+        "qwen3_moe",
+        {
+            "num_experts": 6,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": 64,
+            "mlp_only_layers": [0],
+        },
+    ),
+    "gemma2": ("gemma2", {**GEMMA, "attn_logit_softcapping": 3.0, "final_logit_softcapping": 5.0}),
+    "gemma3": ("gemma3_text", {**GEMMA, "head_dim": 256, "rope_parameters": GEMMA3_ROPES}),
+    "falcon-7b": ("falcon", FALCON),
+    "falcon-40b": (
+        "falcon",
+        {**FALCON, "new_decoder_architecture": True, "num_kv_heads": 2, "bias": True},
+    ),
+    "deepseek-v3": ("deepseek_v3", DEEPSEEK),
+}
+
+
+def seeded_model(model_type: str, seed: int = 0, **overrides: Any) -> Any:
+    """A transformers model. `overrides` are its config's arguments; `...` drops one."""
+    import torch
+    import transformers
+
+    config = {
+        "vocab_size": VOCAB_SIZE,
+        "hidden_size": 128,
+        "intermediate_size": 192,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 256,
+        "pad_token_id": None,
+        "bos_token_id": VOCAB_SIZE - 2,
+        "eos_token_id": VOCAB_SIZE - 1,
+        # Larger than the default, at which attention is nearly uniform and hides mistakes.
+        "initializer_range": 0.1,
+        **overrides,
+    }
+    torch.manual_seed(seed)
+    config = {key: copy.deepcopy(value) for key, value in config.items() if value is not ...}
+    # Eager attention, because transformers' faster kinds leave out soft-capping.
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(model_type, **config), attn_implementation="eager"
+    )
+    for tensor in model.state_dict().values():
+        if tensor.dim() == 1:  # norms start as ones and biases as zeros
+            tensor += 0.2 * torch.randn_like(tensor)
+    return model.eval()
