@@ -45,7 +45,7 @@ def units_of(layout: ModelLayout) -> Iterator[Unit]:
 def spend(
     units: Sequence[Unit], ladder: Sequence[Format], costs: Costs, spare_bytes: int
 ) -> dict[str, Format]:
-    """Every unit starts on the ladder's first rung; the step with the best gain a byte goes next."""
+    """Every unit starts on the first rung, and the step with the best gain a byte goes next."""
     rungs = [0] * len(units)
 
     def steps(index: int) -> Iterator[tuple[float, int, int, int, int]]:

@@ -24,12 +24,11 @@ from accel.models.weights import CheckpointWeights
 from accel.registry.kernels import KernelPicker
 from accel.spi import ExpertsProblem, Finding, InputError, Weight
 
-#: The share of the earlier error that a matrix tries to undo. All of it would fit the sample's noise.
-CORRECTION = 0.5
-RESIDUAL_CORRECTION = 0.5
+#: The share of the earlier error that a matrix tries to undo. All of it would fit noise too.
+_CORRECTION = 0.5
 #: A token counts for no more than this many typical ones in length. The first of a text can be
 #: hundreds of times as long, and would drown the rest.
-LONGEST = 4.0
+_LONGEST = 4.0
 #: Tokens that every expert is calibrated on besides its own, which may be none.
 _COMMON_TOKENS = 256
 _CHUNK_TOKENS = 1024
@@ -78,7 +77,7 @@ def _linear(
 ) -> dict[str, Weight]:
     x, exact = (stream.values[op.arguments[0]] for stream in (converted, original))
     lengths = torch.linalg.vector_norm(x, dim=1, dtype=torch.float32).to("cpu")
-    shares = (LONGEST * lengths.median() / lengths).nan_to_num(1.0).clamp(max=1).square()
+    shares = (_LONGEST * lengths.median() / lengths).nan_to_num(1.0).clamp(max=1).square()
     shares = shares.unsqueeze(1).to(x.device)
     covariance, drift = (shares.new_zeros(matrix.columns, matrix.columns) for _ in range(2))
     residual_drift = shares.new_zeros(matrix.rows, matrix.columns)
@@ -92,10 +91,10 @@ def _linear(
             behind = original.buffers[RESIDUAL][span] - converted.buffers[RESIDUAL][span]
             residual_drift.addmm_(behind.float().T, weighted)
     values = _whole_values(matrix, originals)
-    pull = CORRECTION * (values @ drift.to("cpu"))
+    pull = values @ drift.to("cpu")
     if adds_to_residual:
-        pull += RESIDUAL_CORRECTION * residual_drift.to("cpu")
-    return _rounded(matrix, values, covariance.to("cpu"), pull)
+        pull += residual_drift.to("cpu")
+    return _rounded(matrix, values, covariance.to("cpu"), _CORRECTION * pull)
 
 
 def _experts(op: Op, originals: CheckpointWeights, converted: Stream) -> dict[str, Weight]:

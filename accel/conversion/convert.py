@@ -24,7 +24,7 @@ from accel.lowbit.checkpoints.base import Checkpoint, Reordered
 from accel.lowbit.checkpoints.schemes import Scheme
 from accel.lowbit.checkpoints.writer import Item, write_checkpoint
 from accel.lowbit.convert import require_finite
-from accel.lowbit.formats import ASYM_INT4, BLOCK_SIZE, SYM_INT4, SYM_INT8
+from accel.lowbit.formats import ASYM_INT4, BLOCK_SIZE, DENSE_DTYPES, SYM_INT4, SYM_INT8
 from accel.lowbit.grids import GRIDS
 from accel.lowbit.slicing import cut
 from accel.models.layout import ModelLayout, weights_of
@@ -73,6 +73,8 @@ def convert(
         _require_four_bits(model)
         model = model.at(replace(model.layout.precision, storage=Scheme()))
     config, companions = model.source.read_json(CONFIG), model.source.companions()
+    if dtype := DENSE_DTYPES.get(model.layout.precision.body.name):
+        config = {**config, **{key: dtype for key in ("dtype", "torch_dtype") if key in config}}
     other_bytes = sum(map(len, companions.values())) + len(json.dumps(config, indent=2))
     spare = None if how.max_size is None else _spare_bytes(model.layout, how.max_size, other_bytes)
 

@@ -50,8 +50,8 @@ class Drift:
         of = f" ({', '.join(self.modules)})" if self.modules else ""
         return Finding.error(
             "kernel-drift",
-            f"The first drift is in {self.place}: kernel {self.kernel} for {self.op}{of} differs from "
-            f"the reference by {self.error:.2g} (allowed: {self.allowed:.2g}).",
+            f"The first drift is in {self.place}: kernel {self.kernel} for {self.op}{of} differs "
+            f"from the reference by {self.error:.2g} (allowed: {self.allowed:.2g}).",
             f"Pass --kernel {self.op}=reference, and report this to the kernel's authors.",
         )
 

@@ -16,7 +16,7 @@ from accel.spi import Format, Weight
 
 #: Added to the inputs' covariance, as a share of its mean variance. It keeps the result from
 #: leaning on what a few thousand tokens happen to have in common.
-DAMPING = 0.03
+_DAMPING = 0.03
 #: Columns whose errors reach the later ones in one matrix product.
 _PANEL = 64
 _FIT_VALUES = 2**17
@@ -33,7 +33,7 @@ def compensate(
     # Least used first: the factorisation runs against the order of rounding.
     order = variances.argsort(stable=True)
     damped = covariance[order][:, order]
-    damped.diagonal().add_(DAMPING * float(variances.mean()) or 1.0)
+    damped.diagonal().add_(_DAMPING * float(variances.mean()) or 1.0)
     factor = torch.linalg.cholesky(damped)
 
     target = matrix.float().T[order]

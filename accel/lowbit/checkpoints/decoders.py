@@ -22,11 +22,10 @@ from accel.lowbit.formats import (
     NF4,
     SYM_INT4,
 )
-from accel.lowbit.grids import NIBBLE_BITS, pack_nibbles, unpack_nibbles
+from accel.lowbit.grids import NIBBLE_BITS, NIBBLE_MAX, pack_nibbles, unpack_nibbles
 from accel.spi import Weight
 
 _WORD_CODES = 8
-_ONE_IN_EACH_NIBBLE = 0x11111111
 #: The nibble of an AWQ word that holds each of its eight rows.
 _AWQ_NIBBLES = (0, 4, 1, 5, 2, 6, 3, 7)
 
@@ -60,11 +59,10 @@ def gptq(
     words = tensors.read("qweight", columns // _WORD_CODES, rows, dtype=torch.int32)
     scales = tensors.read("scales", None, rows)
     zeros = tensors.read("qzeros", len(scales), _words(rows), dtype=torch.int32)
-    if zeros_less_one:
-        # Taken off the whole word, so a zero point of 0 has borrowed from its neighbour.
-        zeros = zeros + _ONE_IN_EACH_NIBBLE
     groups = tensors.read("g_idx", columns) if tensors.has("g_idx") else None
     codes, zeros = _bytes(words.T), unpack_nibbles(_bytes(zeros))[:, :rows]
+    if zeros_less_one:
+        zeros = (zeros + 1) & NIBBLE_MAX
     return _grouped(tensors, stored, codes, scales.T, zeros.T, groups)
 
 
