@@ -23,6 +23,8 @@ from accel.spi.text import exception_text
 
 #: How often an idle engine looks whether its workers are alive.
 _CHECK_SECONDS = 0.25
+#: How long closing waits for the current step before it ends the workers all the same.
+_STEP_SECONDS = 2.0
 
 
 class QueueFullError(AccelError):
@@ -160,8 +162,9 @@ class AsyncLLM:
     def close(self) -> None:
         """Fail the requests that remain, wait for the current step, and close the model."""
         self._stop(closed_error())
-        self._thread.join()
+        self._thread.join(_STEP_SECONDS)
         self.llm.close()
+        self._thread.join()
 
     async def __aenter__(self) -> Self:
         return self
@@ -187,9 +190,10 @@ class AsyncLLM:
             while self._wait_for_work():
                 self._step()
         except BaseException as error:  # nobody may be left waiting for a thread that has ended
-            failure = _explained(error)
-            self._stop(failure)
-            self._on_failure(failure)
+            if not self._failure:
+                failure = _explained(error)
+                self._stop(failure)
+                self._on_failure(failure)
 
     def _wait_for_work(self) -> bool:
         """Returns False once the engine is closed."""

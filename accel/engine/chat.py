@@ -63,5 +63,5 @@ def _raise(message: str) -> NoReturn:
 
 def _failed(error: Exception) -> InputError:
     message = f"The model's chat template failed with {exception_text(error)}"
-    fix = "Change the messages to suit it, or pass --raw to go without it."
+    fix = "Change the messages to suit it, or go without it: --raw, or /v1/completions."
     return InputError(Finding.error("chat-template-failed", message, fix))

@@ -141,6 +141,7 @@ class Engine:
                 if request.finish_reason is None
             ]
         except BaseException:  # after Ctrl-C, the next step goes on with the requests that remain
+            self.executor.discard()
             scheduler.start_over()
             raise
 

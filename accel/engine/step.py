@@ -53,11 +53,7 @@ class Sampled(NamedTuple):
 
 
 class Executor(Protocol):
-    """Computes steps in the order of their submission. A step may read what earlier ones wrote.
-
-    Once `submit` or `collect` has raised anything, an interrupt included, the steps in flight
-    are void: `collect` never returns them.
-    """
+    """Computes steps in the order of their submission. One may read what earlier ones wrote."""
 
     @property
     def depth(self) -> int:
@@ -67,6 +63,9 @@ class Executor(Protocol):
 
     def collect(self) -> list[Sampled]:
         """Wait for the oldest step in flight: one result for each of its chunks with a draw."""
+
+    def discard(self) -> None:
+        """Forget the steps in flight, after a failure or an interrupt."""
 
     def check(self) -> None:
         """Raise AccelError if a worker has died. It does not wait for steps."""
@@ -89,6 +88,9 @@ class LocalExecutor:
 
     def collect(self) -> list[Sampled]:
         return self._results
+
+    def discard(self) -> None:
+        self._results = []
 
     def check(self) -> None:
         """There is no worker that could die."""

@@ -8,6 +8,10 @@ from collections.abc import Callable, Sequence
 _INCOMPLETE = "\ufffd"
 #: Prompt tokens decoded with the first new one, whose leading space SentencePiece would drop.
 _CONTEXT_TOKENS = 8
+#: Pending tokens are decoded again for each new one, so an endless run of them must be cut.
+_MOST_PENDING = 32
+#: An incomplete character has at most this many bytes, and so tokens.
+_OPEN_TOKENS = 3
 
 
 class TextStream:
@@ -29,9 +33,11 @@ class TextStream:
     def push(self, token_id: int) -> str:
         """The text that this token makes certain."""
         self._pending.append(token_id)
-        text = self._pending_text()
+        text = self._text_of(self._pending)
         if not text or text.endswith(_INCOMPLETE):
-            return ""
+            if not self._decode([token_id, token_id]):  # special; one alone could be a space
+                self._pending.pop()
+            return self._settle(text) if len(self._pending) > _MOST_PENDING else ""
         self._context, self._pending = self._pending, []
         return self._release(text, final=False)
 
@@ -39,13 +45,23 @@ class TextStream:
         """Whatever was still held back."""
         if self.stopped:
             return ""
-        text, self._pending = self._pending_text(), []
+        text, self._pending = self._text_of(self._pending), []
         # Where generation ended inside a character, that character is left out.
         return self._release(text.rstrip(_INCOMPLETE), final=True)
 
-    def _pending_text(self) -> str:
+    def _settle(self, text: str) -> str:
+        """Release the start of a run of invalid bytes, whose text is `text`."""
+        settled = self._pending[:-_OPEN_TOKENS]
+        start = self._text_of(settled)
+        if not text.startswith(start):  # the cut would fall inside a character
+            return ""
+        self._context = settled
+        del self._pending[:-_OPEN_TOKENS]
+        return self._release(start, final=False)
+
+    def _text_of(self, token_ids: list[int]) -> str:
         known = len(self._decode(self._context))
-        return self._decode(self._context + self._pending)[known:]
+        return self._decode(self._context + token_ids)[known:]
 
     def _release(self, text: str, final: bool) -> str:
         text = self._held + text

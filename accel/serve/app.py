@@ -72,6 +72,7 @@ class Api:
 
     async def _answer(self, request: Request, schema: type[ChatBody | CompletionBody]) -> Response:
         stopwatch, engine = Stopwatch(self._metrics), self._engine
+        engine.require_room(1)  # a full server spends no time on the body
         raw = await read_body(request, self._options.max_body_bytes)
         context = engine.llm.engine.max_model_len
         length = context if schema is ChatBody else _COMPLETION_TOKENS

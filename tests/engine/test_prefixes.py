@@ -58,6 +58,9 @@ class Pipeline:
         self.steps.append(json.dumps(chunks))
         self.most = max(self.most, len(self.steps))
 
+    def discard(self):
+        self.steps.clear()
+
     def collect(self):
         listed = json.loads(self.steps.popleft())
         self.inner.submit([Chunk(*c[:3], c[3] and Draw(*c[3]), *c[4:]) for c in listed])
@@ -89,6 +92,7 @@ def test_steps_in_flight_with_eviction_and_preemption(cramped, expected, depth):
 
 @pytest.mark.parametrize("failing_step", [0, 1, 9])
 def test_an_interrupted_step_leaves_no_false_prefix(cramped, expected, failing_step):
+    with_pipeline(cramped, 2)
     engine = cramped.engine
     requests = [engine.add(prompt, accel.SamplingParams(**SAMPLED), True) for prompt in PROMPTS]
     for _ in range(failing_step):

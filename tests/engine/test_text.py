@@ -35,6 +35,28 @@ def test_streaming_never_splits_a_character(smol, prompt, text):
         assert "".join(pieces) == text
 
 
+@given(
+    st.lists(
+        st.tuples(st.sampled_from([*BYTES.encode("a日🙂"), 256]), st.integers(1, 70)), max_size=4
+    )
+)
+def test_long_runs_of_invalid_bytes_or_special_tokens_cost_no_more_than_text(runs):
+    token_ids = [token for token, count in runs for _ in range(count)] + BYTES.encode("日.")
+
+    def decode(tokens):
+        assert len(tokens) < 80
+        return BYTES.decode(tokens)
+
+    stream = TextStream(decode, [], [])
+    assert "".join(map(stream.push, token_ids)) == BYTES.decode(token_ids)
+
+
+@pytest.mark.parametrize("invalid", range(27, 34))
+def test_a_long_run_is_never_cut_inside_a_character(invalid):
+    token_ids = BYTES.encode("é")[1:] * invalid + BYTES.encode("🙂")[:3] * 3 + BYTES.encode("🙂")
+    assert "".join(streamed(BYTES, [], token_ids)) == BYTES.decode(token_ids)
+
+
 def test_a_character_that_generation_cut_short_is_left_out():
     assert "".join(streamed(BYTES, [], BYTES.encode("a🙂")[:-1])) == "a"
 

@@ -147,6 +147,12 @@ def test_the_size_of_a_body(tiny_llama):
                 assert connection.getresponse().status == 413
 
 
+def test_a_client_that_is_still_sending_gets_its_413(server):
+    with pytest.raises(openai.APIStatusError) as caught:
+        server.complete("a" * 5 * 2**20)
+    assert caught.value.code == "request_too_large"
+
+
 def test_the_key_guards_every_route_but_health(server):
     routes = [route.path for route in Api(ServerOptions(), [NAME]).app.routes]
     assert len(routes) == 7

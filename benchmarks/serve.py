@@ -1,0 +1,212 @@
+"""`accel serve` on loopback: throughput against `accel bench`, a repeated prefix, and a soak.
+
+guidellm is best installed in an environment of its own.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import http.client
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from harness import accel
+from prometheus_client.parser import text_string_to_metric_families
+
+CLIENTS = 16
+PREFIX_TOKENS = 1000
+SOAK_CLIENTS = 64
+#: In the soak, every tenth client disconnects, and every eighth prompt is like no other.
+LEAVING, UNIQUE = 10, 8
+#: Ordinary tokens in any vocabulary.
+TOKEN_IDS = range(1000, 20000)
+MIB = 2**20
+
+
+class Server:
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    @contextlib.contextmanager
+    def request(self, path: str, body: object = None) -> Iterator[http.client.HTTPResponse]:
+        connection = http.client.HTTPConnection(self.url.removeprefix("http://"))
+        with contextlib.closing(connection):
+            connection.request("POST" if body else "GET", path, json.dumps(body) if body else None)
+            with connection.getresponse() as response:
+                yield response
+
+    def events(self, prompt: list[int], max_tokens: int) -> Iterator[Any]:
+        body = {"prompt": prompt, "max_tokens": max_tokens, "ignore_eos": True, "stream": True}
+        body |= {"temperature": 0, "stream_options": {"include_usage": True}}
+        with self.request("/v1/completions", body) as response:
+            for line in response:
+                if line.startswith(b"data: {"):
+                    yield json.loads(line.removeprefix(b"data: "))
+
+    def metrics(self) -> dict[str, float]:
+        with self.request("/metrics") as response:
+            families = text_string_to_metric_families(response.read().decode())
+        return {sample.name: sample.value for family in families for sample in family.samples}
+
+
+@contextlib.contextmanager
+def serving(*flags: object) -> Iterator[Server]:
+    command = [sys.executable, "-m", "accel", "serve", *map(str, flags), "--json"]
+    command += ["--device", "cpu", "--strict", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout
+            text = ""
+            while not text.endswith("\n}\n") and (line := process.stdout.readline()):
+                text += line
+            if "url" not in (launch := json.loads(text or "{}")):
+                sys.exit("The server did not start.")
+            yield Server(launch["url"])
+        finally:
+            process.terminate()
+
+
+def guidellm_speed(server: Server, options: argparse.Namespace) -> float:
+    lengths = f"prompt_tokens={options.prompt_tokens},output_tokens={options.output_tokens}"
+    arguments = {
+        "backend": f"openai_http,target={server.url},request_format=/v1/completions",
+        "profile": f"concurrent,streams={CLIENTS}",
+        "constraint": f"max_requests,count={CLIENTS * options.rounds}",
+        "data": f"synthetic_text,{lengths}",
+        "output": "json,path=report.json",
+    }
+    command = [options.guidellm, "run", "--disable-console"]
+    command += [f"--{flag}=kind={value}" for flag, value in arguments.items()]
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    environment = {**os.environ, **offline, "GUIDELLM__MAX_WORKER_PROCESSES": "1"}
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(command, env=environment, cwd=folder, check=True)
+        report = json.loads(Path(folder, "report.json").read_text())
+    done = report["benchmarks"][0]["requests"]["successful"]
+    if len(done) < CLIENTS * options.rounds:
+        sys.exit(f"Only {len(done)} requests were answered.")
+    start = min(request["request_start_time"] for request in done)
+    end = max(request["request_end_time"] for request in done)
+    return float(sum(request["output_tokens"] for request in done) / (end - start))
+
+
+def plain_speed(server: Server, options: argparse.Namespace) -> float:
+    def client(number: int) -> int:
+        prompt = random.Random(number).choices(TOKEN_IDS, k=options.prompt_tokens)
+        *_, last = server.events(prompt, options.output_tokens)
+        return int(last["usage"]["completion_tokens"])
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        tokens = sum(pool.map(client, range(CLIENTS * options.rounds)))
+    return tokens / (time.perf_counter() - start)
+
+
+@contextlib.contextmanager
+def on_cores(part: slice | None) -> Iterator[None]:
+    """Confines the processes and threads that start meanwhile. None leaves them all cores."""
+    if part is None:
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[part])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def throughput(options: argparse.Namespace, flags: list[str]) -> None:
+    prompt, output = options.prompt_tokens, options.output_tokens
+    model_cores, load_core = (slice(-1), slice(-1, None)) if options.own_core else (None, None)
+    with contextlib.ExitStack() as stack:
+        with on_cores(model_cores):
+            server = stack.enter_context(serving(*flags))
+        with on_cores(load_core):
+            served = (guidellm_speed if options.guidellm else plain_speed)(server, options)
+    with on_cores(model_cores):
+        bench = accel(
+            *("bench", *flags, "--batch-size", CLIENTS, "--runs", options.rounds),
+            *("--prompt-tokens", prompt, "--output-tokens", output - 1),
+        )
+    decode = bench["decode_tokens_per_s"]
+    whole = output / (prompt / bench["prefill_tokens_per_s"] + (output - 1) / decode)
+    print(f"served                    {served:6.1f} tokens/s")
+    print(f"bench, with its prefill   {whole:6.1f} tokens/s; served is {served / whole:.0%} of it")
+    print(
+        f"bench, decoding alone     {decode:6.1f} tokens/s; served is {served / decode:.0%} of it"
+    )
+
+
+def prefix(options: argparse.Namespace, flags: list[str]) -> None:
+    draw = random.Random(0)
+
+    def first_token_seconds(start: list[int]) -> float:
+        prompt = start + draw.choices(TOKEN_IDS, k=options.prompt_tokens)
+        began = time.perf_counter()
+        next(server.events(prompt, max_tokens=1))
+        return time.perf_counter() - began
+
+    with serving(*flags) as server:
+        starts = [draw.choices(TOKEN_IDS, k=PREFIX_TOKENS) for _ in range(options.rounds)]
+        new, repeated = (statistics.median(map(first_token_seconds, starts)) for _ in range(2))
+    print(f"first token after {new:.3f} s, and {repeated:.3f} s repeated: {new / repeated:.1f}x")
+
+
+def soak(options: argparse.Namespace, flags: list[str]) -> None:
+    start = random.Random(-1).choices(TOKEN_IDS, k=32)
+    memory: list[float] = []
+
+    def client(number: int) -> str:
+        draw = random.Random(number)
+        own = draw.choices(TOKEN_IDS, k=draw.randint(1, 4))
+        prompt = (start if number % UNIQUE else draw.choices(TOKEN_IDS, k=len(start))) + own
+        if number % (options.requests // 10) == 0:
+            memory.append(server.metrics()["process_resident_memory_bytes"])
+        if number % LEAVING == 0:
+            return "left" if "choices" in next(server.events(prompt, 1000), {}) else "lost"
+        length = draw.randint(2, 6)
+        usage = [event["usage"] for event in server.events(prompt, length) if event.get("usage")]
+        return "answered" if usage and usage[0]["completion_tokens"] == length else "lost"
+
+    # Few kept prefixes, so that most of the run evicts them.
+    with serving(*flags, "--prefix-cache-tokens", 1024) as server:
+        with ThreadPoolExecutor(SOAK_CLIENTS) as pool:
+            outcomes = Counter(pool.map(client, range(1, options.requests + 1)))
+        time.sleep(2)  # for the step that finds the last client gone
+        metrics = server.metrics()
+    print(", ".join(f"{outcomes[kind]} {kind}" for kind in ("answered", "left", "lost")))
+    print(f"{metrics['accel_kv_blocks_used']:.0f} KV blocks still in use")
+    print("resident MiB after each tenth:", *(f"{size / MIB:.0f}" for size in memory))
+
+
+def main() -> None:
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (throughput, prefix, soak)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("benchmark", choices=benchmarks)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--low-bit", default="sym_int4")
+    parser.add_argument("--guidellm", help="its executable; without it, plain streaming clients")
+    parser.add_argument("--own-core", action="store_true", help="keep one core for the clients")
+    parser.add_argument("--prompt-tokens", type=int, default=16, help="besides any prefix")
+    parser.add_argument("--output-tokens", type=int, default=128)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--requests", type=int, default=2000, help="in the soak")
+    options, more = parser.parse_known_args()
+    benchmarks[options.benchmark](options, [options.model, "--low-bit", options.low_bit, *more])
+
+
+if __name__ == "__main__":
+    main()
