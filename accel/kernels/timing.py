@@ -13,6 +13,7 @@ from torch import Tensor
 
 from accel.kernels.cases import make_case
 from accel.spi import (
+    Batch,
     Call,
     Device,
     Format,
@@ -111,8 +112,6 @@ def _weight_copies(
 def _moved(value: Any, torch_device: str) -> Any:
     if isinstance(value, Tensor):
         return value.to(torch_device)
-    if dataclasses.is_dataclass(value):
-        return type(value)(
-            **{name: _moved(held, torch_device) for name, held in vars(value).items()}
-        )
+    if isinstance(value, Batch):
+        return Batch(**{name: _moved(held, torch_device) for name, held in vars(value).items()})
     return value

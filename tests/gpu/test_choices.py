@@ -54,5 +54,5 @@ def test_a_head_too_large_for_triton_is_left_to_sdpa():
 
 
 def test_an_unknown_architecture_gets_the_tiles_for_the_least_shared_memory():
-    assert tunings(card(130)) == tunings(card(86)) != tunings(card(90))
+    assert tunings(card(130)) == tunings(card(120)) != tunings(card(90))
     assert tunings(card(72)).matmul == Tunings().matmul

@@ -88,7 +88,9 @@ class _Step:
             # A mask does not hide the NaN of an unwritten slot, so the last written one repeats.
             positions = torch.minimum(positions, (lengths - 1).clamp(min=0))
         rows = self._cache_rows(run, positions.expand(len(query), -1))
-        grouped, result = (each.unflatten(1, (problem.kv_heads, -1)) for each in (query, out))
+        grouped, result = (
+            torch.unflatten(each, 1, (problem.kv_heads, -1)) for each in (query, out)
+        )
         kv_heads = torch.arange(problem.kv_heads, device=query.device)
         for heads in spans(problem.kv_heads, self.most_values // (rows.numel() * problem.head_dim)):
             keys, values = self._gather(rows, kv_heads[heads], query.dtype)

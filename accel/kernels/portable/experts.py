@@ -54,7 +54,7 @@ def bind_experts(
     token_bytes = max(2 * problem.inner, problem.width) * DTYPE_BYTES["float32"]
 
     def run(x: Tensor, expert: _Expert) -> Tensor:
-        gate, up = widen.multiply(x, expert).split(problem.inner, dim=1)
+        gate, up = widen.multiply(x, expert).chunk(2, dim=1)
         return narrow.multiply(functional.silu(gate) * up, expert)
 
     def some_tokens(x: Tensor, expert_ids: Tensor, weights: Tensor) -> Tensor:

@@ -21,8 +21,8 @@ def bind_dense(
         _multiply(x, values, bias, out)
 
     def grouped(x: Tensor, out: Tensor) -> None:
-        inputs, outputs = (each.unflatten(1, (problem.groups, -1)) for each in (x, out))
-        products = inputs.transpose(0, 1) @ values.unflatten(0, (problem.groups, -1)).mT
+        inputs, outputs = (torch.unflatten(each, 1, (problem.groups, -1)) for each in (x, out))
+        products = inputs.transpose(0, 1) @ torch.unflatten(values, 0, (problem.groups, -1)).mT
         outputs.copy_(products.transpose(0, 1))
 
     return grouped if problem.groups > 1 else linear

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -74,7 +75,7 @@ def bind_activation(problem: ActivationProblem, device: Device) -> BoundOp:
         return reference.bind_activation(problem, device)
 
     def activation(gate_up: Tensor, out: Tensor) -> None:
-        gate, up = gate_up.split(problem.width, dim=-1)
+        gate, up = gate_up.chunk(2, dim=1)
         torch.mul(functional.silu(gate), up, out=out)
 
     return activation
@@ -90,7 +91,7 @@ def bind_sample(problem: SampleProblem, device: Device) -> BoundOp:
             return
         tensors = {name: held for name, held in vars(sampling).items() if isinstance(held, Tensor)}
         for rows in spans(len(logits), most_rows):
-            some = {name: tensor[rows] for name, tensor in tensors.items()}
+            some: dict[str, Any] = {name: tensor[rows] for name, tensor in tensors.items()}
             sample_rows(logits[rows], replace(sampling, **some), out[rows])
 
     return sample

@@ -8,39 +8,48 @@
     programs: 160
 
 # 99 KiB of shared memory for a program.
-- capabilities: ["8.6", "8.9", "12.0", newer]
-  tiles:
+- capabilities: ["8.6", "8.9"]
+  tiles: &small
     programs: 160
     matvec: &matvec {rows: 8, row_bytes: 1024, warps: 4, stages: 3}
     matmul:
       - {tokens: 16, rows: 64, depth: 128, warps: 4, stages: 3}
-      - {tokens: 64, rows: 64, depth: 64, warps: 4, stages: 3}
-      - {tokens: 128, rows: 128, depth: 64, warps: 8, stages: 2}
+      - &small64 {tokens: 64, rows: 64, depth: 64, warps: 4, stages: 3}
+      - &small128 {tokens: 128, rows: 128, depth: 64, warps: 8, stages: 2}
     decode: {queries: 16, keys: 64, warps: 4, stages: 2}
     prefill: {queries: 64, keys: 32, warps: 4, stages: 2}
 
 # H100: 227 KiB.
 - capabilities: ["9.0"]
-  tiles: &hopper
+  tiles: &large
     programs: 264
     matvec: *matvec
     matmul:
       - {tokens: 16, rows: 64, depth: 128, warps: 4, stages: 4}
-      - {tokens: 32, rows: 64, depth: 128, warps: 4, stages: 4}
-      - {tokens: 64, rows: 64, depth: 64, warps: 4, stages: 4}
-      - {tokens: 128, rows: 128, depth: 64, warps: 8, stages: 3}
+      - &large32 {tokens: 32, rows: 64, depth: 128, warps: 4, stages: 4}
+      - &large64 {tokens: 64, rows: 64, depth: 64, warps: 4, stages: 4}
+      - &large128 {tokens: 128, rows: 128, depth: 64, warps: 8, stages: 3}
     decode: {queries: 16, keys: 64, warps: 4, stages: 5}
     prefill: {queries: 128, keys: 64, warps: 8, stages: 3}
 
-# A100: 163 KiB, and every operand of a product takes registers.
+# A100: 163 KiB. With 64 keys a prompt's tile spills.
 - capabilities: ["8.0"]
   tiles:
-    <<: *hopper
+    <<: *large
     programs: 216
     prefill: {queries: 128, keys: 32, warps: 8, stages: 3}
 
-# B200: 227 KiB.
+# Blackwell, with 227 KiB and with 99. At a depth of 128, asym_int4's first tile spills.
 - capabilities: ["10.0"]
   tiles:
-    <<: *hopper
+    <<: *large
     programs: 296
+    matmul:
+      - &shallow16 {tokens: 16, rows: 64, depth: 64, warps: 4, stages: 5}
+      - *large32
+      - *large64
+      - *large128
+- capabilities: ["12.0", newer]
+  tiles:
+    <<: *small
+    matmul: [*shallow16, *small64, *small128]
