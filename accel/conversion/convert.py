@@ -61,7 +61,7 @@ def convert(
 ) -> Converted:
     """Without `low_bit`, a quantized model keeps its formats and any other becomes sym_int4."""
     how, registry = how or Conversion(), registry or load_registry(settings.disable_plugin)
-    settings = replace(settings, kv_cache_dtype=AUTO, load_format=AUTO)
+    settings = replace(settings, kv_cache_dtype=AUTO)
     chosen = choose_device(settings, registry) if how.calibration else None
     device = chosen.device if chosen else HOST
     model = Model.open(settings, registry, device)

@@ -21,8 +21,8 @@ from accel.models.source import CONFIG, ModelSource, open_model
 from accel.models.weights import Weights
 from accel.registry.kernels import KernelPicker
 from accel.registry.plugins import Registry
-from accel.settings import Settings
-from accel.spi import DTYPE_BYTES, Backend, Batch, Device, Finding, Format, run_calls
+from accel.settings import DUMMY, Settings
+from accel.spi import DTYPE_BYTES, Backend, Batch, Device, Finding, Format, InputError, run_calls
 from accel.validation.launch import Launch
 from accel.validation.preflight import check_launch
 
@@ -64,6 +64,9 @@ class Model:
 
     @classmethod
     def open(cls, settings: Settings, registry: Registry, device: Device) -> Model:
+        if settings.load_format == DUMMY:
+            message = "Random weights can be neither converted nor verified."
+            raise InputError(Finding.error("setting-invalid", message, "Drop --load-format dummy."))
         source = open_model(settings.model)
         spec = describe(source.read_json(CONFIG))
         return cls(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -20,7 +20,7 @@ from accel.models.parts import Matrix, Op
 from accel.models.weights import CheckpointWeights, open_checkpoint
 from accel.registry.kernels import KernelPicker
 from accel.registry.plugins import Registry, load_registry
-from accel.settings import AUTO, Settings
+from accel.settings import Settings
 from accel.spi import (
     Finding,
     InputError,
@@ -80,7 +80,6 @@ def verify(
 ) -> Verified:
     """Both models go through the text one layer at a time, so neither has to fit in memory."""
     how, registry = how or Comparison(), registry or load_registry(settings.disable_plugin)
-    settings = replace(settings, load_format=AUTO)
     chosen = choose_device(settings, registry)
     model = Model.open(settings, registry, chosen.device)
     exact, notes = _reference_model(model, settings, how, registry)

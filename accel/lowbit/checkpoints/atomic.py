@@ -50,7 +50,7 @@ def new_folder(target: Path, overwrite: bool = False) -> Iterator[Path]:
 def _require_free(target: Path, overwrite: bool) -> None:
     if not target.exists() or (target.is_dir() and not any(target.iterdir())):
         return
-    if not (target / "config.json").is_file():
+    if not (target / "config.json").is_file() or not any(target.glob("*.safetensors")):
         message, fix = f"{target} exists, and is not a model's folder.", "Name another folder."
     elif not overwrite:
         message, fix = f"{target} already holds a model.", "Pass --overwrite to replace it."

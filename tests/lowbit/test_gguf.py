@@ -1,0 +1,162 @@
+"""GGUF files that llama.cpp's converter wrote (see fixtures/make_gguf.py), or the gguf package."""
+
+import json
+
+import gguf
+import pytest
+import tokenizers
+import torch
+from gguf import GGMLQuantizationType as Type
+from huggingface_hub import hf_hub_download
+
+from accel.conversion.convert import convert
+from accel.engine.tokenizer import load_tokenizer
+from accel.models.source import open_model
+from accel.settings import Settings
+from tests import tiny
+from tests.lowbit.fixtures.inputs import TEXTS
+from tests.lowbit.models import (
+    FIXTURES,
+    assert_near,
+    exact_llm,
+    last_logits,
+    modules_of,
+    on_host,
+    refusal,
+)
+
+LLAMA = FIXTURES / "gguf" / "llama.gguf"
+EXPECTED = json.loads((FIXTURES / "gguf" / "expected.json").read_text())
+
+
+def rewritten(path, type=Type.F16, values=None, extra=(), **options):
+    """The Llama fixture, through the gguf package, with other types or metadata."""
+    reader = gguf.GGUFReader(LLAMA)
+    values = {"general.architecture": "llama", **(values or {})}
+    writer = gguf.GGUFWriter(path, values.pop("general.architecture"), **options)
+    for key, field in reader.fields.items():
+        if key.startswith(("llama.", "tokenizer.")):
+            value = values.pop(key, field.contents())
+            writer.add_key_value(key, value, field.types[0], *field.types[1:])
+    for key, value in values.items():
+        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    for tensor in reader.tensors:
+        own = type if tensor.data.ndim > 1 else Type.F32
+        data = gguf.quantize(tensor.data.astype("float32"), own)
+        writer.add_tensor(tensor.name, data, raw_dtype=own)
+    for name in extra:
+        writer.add_tensor(name, torch.ones(32).numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def as_the_package_reads(path, name):
+    tensor = next(each for each in gguf.GGUFReader(path).tensors if each.name == name)
+    return torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type))
+
+
+@pytest.mark.parametrize("family", EXPECTED["logits"])
+def test_each_architecture_gives_transformers_logits(family):
+    logits = last_logits(exact_llm(FIXTURES / "gguf" / f"{family}.gguf"))
+    assert_near(logits[:32], torch.tensor(EXPECTED["logits"][family]), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "type, format",
+    [
+        (Type.Q4_0, "sym_int4"),
+        (Type.Q4_1, "asym_int4"),
+        (Type.Q8_0, "sym_int8"),
+        (Type.F16, "fp16"),
+        (Type.BF16, "bf16"),
+    ],
+)
+def test_these_types_keep_their_values_exactly(type, format, tmp_path):
+    path = rewritten(tmp_path / "model.gguf", type)
+    found = modules_of(path)
+    assert {name for name, _ in found.values()} == {format}
+    assert not on_host(path)[0].findings()
+    assert torch.equal(found["lm_head"][1], as_the_package_reads(path, "output.weight"))
+    interleaved = as_the_package_reads(path, "blk.1.attn_k.weight")
+    halves = torch.cat((interleaved[::2], interleaved[1::2]))
+    assert torch.equal(found["model.layers.1.self_attn.k_proj"][1], halves)
+
+
+@pytest.mark.parametrize("asked, format, share", [(None, "sym_int8", 0.005), ("nf4", "nf4", 0.2)])
+def test_other_types_are_converted_and_their_size_is_stated(asked, format, share, tmp_path):
+    path = rewritten(tmp_path / "model.gguf", Type.Q5_1)
+    name, values = modules_of(path, low_bit=asked)["model.layers.0.mlp.up_proj"]
+    assert name == format
+    assert_near(values, as_the_package_reads(path, "blk.0.ffn_up.weight"), share)
+    (finding,) = on_host(path, low_bit=asked)[0].findings()
+    assert "stored as Q5_1" in finding.message and "KiB" in finding.message
+
+
+def test_a_file_in_several_parts(tmp_path):
+    rewritten(tmp_path / "model.gguf", split_max_tensors=12)
+    first, *_, last = sorted(tmp_path.iterdir())
+    assert torch.equal(modules_of(first)["lm_head"][1], modules_of(LLAMA)["lm_head"][1])
+    last.unlink()
+    assert last.name in refusal(on_host, first).message
+
+
+def test_sentencepiece_vocabularies_give_sentencepieces_tokens():
+    tokenizer = load_tokenizer(open_model(str(LLAMA)))
+    assert [tokenizer.encode(text) for text in TEXTS] == EXPECTED["tokens"]
+    assert [tokenizer.decode(tokens) for tokens in EXPECTED["tokens"]] == TEXTS
+
+
+def test_byte_level_vocabularies_give_the_published_tokenizers_tokens(tmp_path):
+    published = hf_hub_download(tiny.SMOL, "tokenizer.json")
+    oracle = tokenizers.Tokenizer.from_file(published)
+    model = json.loads(oracle.to_str())["model"]
+    tokens, special = (
+        sorted(model["vocab"], key=model["vocab"].get),
+        oracle.get_added_tokens_decoder(),
+    )
+    values = {
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": "smollm",
+        "tokenizer.ggml.tokens": tokens,
+        "tokenizer.ggml.token_type": [3 if index in special else 1 for index in range(len(tokens))],
+        "tokenizer.ggml.merges": [" ".join(merge) for merge in model["merges"]],
+        "tokenizer.chat_template": "<|im_start|>{{ messages[0].content }}{{ eos_token }}",
+    }
+    tokenizer = load_tokenizer(open_model(str(rewritten(tmp_path / "m.gguf", values=values))))
+    for text in (*TEXTS, "It's 1999,  don't\t\n\n  stop<|im_end|> x=3.14"):
+        assert tokenizer.encode(text) == oracle.encode(text).ids
+    chat = tokenizer.encode_chat([{"role": "user", "content": "Hi"}])
+    assert chat == oracle.encode("<|im_start|>Hi<|im_end|>").ids
+
+
+def test_it_converts_to_a_folder_with_its_tokenizer(tmp_path):
+    path = rewritten(tmp_path / "model.gguf", Type.Q4_1)
+    convert(Settings(model=path), tmp_path / "out")
+    before, after = exact_llm(path), exact_llm(tmp_path / "out")
+    assert torch.equal(last_logits(before), last_logits(after))
+    assert after.engine.tokenizer.encode(TEXTS[2]) == EXPECTED["tokens"][2]
+
+
+@pytest.mark.parametrize(
+    "changes, says",
+    [
+        ({"values": {"general.architecture": "mamba"}}, "mamba"),
+        ({"values": {"tokenizer.ggml.model": "t5"}}, "t5 tokenizer"),
+        ({"values": {"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "poro"}}, "poro"),
+        ({"values": {"llama.rope.freq_base": 1e4}}, "rope_freqs"),
+        ({"values": {"llama.block_count": 3}}, "lacks blk.2."),
+        ({"extra": ["blk.0.attn_sinks.weight"]}, "attn_sinks"),
+    ],
+)
+def test_what_cannot_be_run_is_refused_by_name(changes, says, tmp_path):
+    assert says in refusal(exact_llm, rewritten(tmp_path / "model.gguf", **changes)).message
+
+
+@pytest.mark.parametrize("kept", [0, 3, 30, 2000, -40])
+def test_a_cut_file_is_refused(kept, tmp_path):
+    (tmp_path / "cut.gguf").write_bytes(LLAMA.read_bytes()[:kept])
+    finding = refusal(open_model, str(tmp_path / "cut.gguf"))
+    assert finding.code == "model-file-damaged" and "cut.gguf" in finding.message
