@@ -7,15 +7,12 @@ from __future__ import annotations
 
 import argparse
 import resource
-import sys
 
-from harness import accel
+from harness import accel, peak_bytes
 
 #: One token in the usual vocabularies. The run reports the real count.
 WORD = " the"
 OUTPUT_TOKENS = 16
-#: `ru_maxrss` is in bytes on macOS, and in KiB elsewhere.
-MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def main() -> None:
@@ -31,7 +28,7 @@ def main() -> None:
         *("--max-tokens", OUTPUT_TOKENS, "--ignore-eos"),
     )
     tokens = result["prompt_tokens"] + len(result["token_ids"])
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * MAXRSS_UNIT
+    peak = peak_bytes(resource.RUSAGE_CHILDREN)
     print(f"peak resident memory {peak / 1e9:.2f} GB, with {tokens} tokens in the context")
 
 

@@ -1,107 +1,118 @@
-"""Accel and llama.cpp on the CPU, in turns, as medians of paired runs.
+"""Accel and its peers on the CPU, in turns, on the same GGUF files, as medians of paired runs.
 
-Both read a prompt and then decode after it, with the same threads. Give it a llama-bench that was
-built for this CPU, and a GGUF file of the same model in the matching format (Q4_0 for sym_int4,
-Q8_0 for sym_int8). Batches use the llama-batched-bench beside it.
+A peer is a llama-bench that was built for this CPU. Batches and long contexts use the
+llama-batched-bench beside it. Each round is saved as it ends, so a run can be stopped and taken up
+again. The table goes to stdout. docs/performance.md has a whole command.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
-import statistics
+import re
+import shlex
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import accel, run_json
+from cpu_report import ACCEL, BANDWIDTH_SHARE, Results, chart, table
+from harness import accel, run
 
 
-class Speed(NamedTuple):
-    """Tokens a second."""
+class Workload(NamedTuple):
+    label: str
+    prompt: int
+    #: Decode steps, whose speed is measured. With none, the prompt's is.
+    output: int = 0
+    sequences: int = 1
 
-    prefill: float
-    decode: float
+
+WORKLOADS = {
+    "decode": Workload("decode 128", 0, 128),
+    "prefill": Workload("prefill 512", 512),
+    "batch": Workload("16 sequences", 16, 32, 16),
+    "long": Workload("decode after 4,096", 4096, 32),
+}
+#: A row of llama-batched-bench's table, up to the speed of decoding.
+BATCHED_ROW = re.compile(r"^(?:\| *[0-9.]+ ){7}\| *([0-9.]+) ", re.MULTILINE)
 
 
-def accel_speed(options: argparse.Namespace) -> Speed:
+def measure_accel(gguf: Path, work: Workload, threads: int) -> dict[str, float]:
     result = accel(
-        *("bench", options.model, "--low-bit", options.low_bit, "--threads", options.threads),
-        *("--prompt-tokens", options.prompt_tokens, "--output-tokens", options.output_tokens),
-        *("--batch-size", options.batch_size, "--runs", 1),
+        *("bench", gguf, "--threads", threads, "--batch-size", work.sequences, "--runs", 1),
+        *("--prompt-tokens", max(1, work.prompt), "--output-tokens", max(1, work.output)),
     )
-    return Speed(result["prefill_tokens_per_s"], result["decode_tokens_per_s"])
+    if not work.output:
+        return {ACCEL: result["prefill_tokens_per_s"]}
+    return {ACCEL: result["decode_tokens_per_s"], BANDWIDTH_SHARE: result["roofline_share"]}
 
 
-def peer_speed(options: argparse.Namespace) -> Speed:
-    prompt, output, size = options.prompt_tokens, options.output_tokens, options.batch_size
-    common = ("-m", options.gguf, "-t", options.threads, "-ngl", 0)
-    if size > 1:
-        result = run_json(
-            options.llama_bench.with_name("llama-batched-bench"),
-            *(*common, "-tb", options.threads, "-c", size * (prompt + output)),
-            *("-npp", prompt, "-ntg", output, "-npl", size, "--output-format", "jsonl"),
+def measure_peer(peer: list[str], gguf: Path, work: Workload, threads: int) -> dict[str, float]:
+    name, program, flags, batched_flags = [*peer, "", ""][:4]
+    common = ("-m", gguf, "-t", threads, "-ngl", 0)
+    if work.prompt and work.output:
+        output = run(
+            Path(program).with_name("llama-batched-bench"),
+            *(*common, "-tb", threads, "-c", work.sequences * (work.prompt + work.output) + 256),
+            *("-npp", work.prompt, "-ntg", work.output, "-npl", work.sequences),
+            *shlex.split(batched_flags),
         )
-        return Speed(result["speed_pp"], result["speed_tg"])
-    bench = (options.llama_bench, *common, "-r", 1, "-o", "json")
-    (prefill,) = run_json(*bench, "-p", prompt, "-n", 0)
-    (decode,) = run_json(*bench, "-p", 0, "-n", output, "-d", prompt)
-    return Speed(prefill["avg_ts"], decode["avg_ts"])
-
-
-def summarize(pairs: list[tuple[Speed, Speed]]) -> dict[str, dict[str, float]]:
-    """The ratio is the median of each pair's own, since a machine's speed drifts between pairs."""
-    summary = {}
-    for index, phase in enumerate(Speed._fields):
-        ratios = [ours[index] / peer[index] for ours, peer in pairs]
-        summary[phase] = {
-            "accel": statistics.median(ours[index] for ours, _ in pairs),
-            "llama.cpp": statistics.median(peer[index] for _, peer in pairs),
-            "ratio": statistics.median(ratios),
-            "lowest": min(ratios),
-            "highest": max(ratios),
-        }
-    return summary
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
+        row = BATCHED_ROW.search(output.stdout + output.stderr)
+        if row is None:
+            sys.exit(f"{name}'s llama-batched-bench printed no result:\n{output.stderr}")
+        return {name: float(row[1])}
+    sizes = ("-p", work.prompt, "-n", work.output)
+    output = run(program, *common, *sizes, "-r", 1, "-o", "json", *shlex.split(flags))
+    return {name: float(re.findall(r'"avg_ts": ([0-9.]+)', output.stdout)[0])}
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("llama_bench", type=Path)
-    parser.add_argument("gguf", type=Path)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--low-bit", default="sym_int4")
-    parser.add_argument("--threads", type=positive, default=2)
-    parser.add_argument("--prompt-tokens", type=positive, default=512)
-    parser.add_argument("--output-tokens", type=positive, default=128)
-    parser.add_argument("--batch-size", type=positive, default=1)
-    parser.add_argument("--pairs", type=positive, default=5)
-    parser.add_argument("--json", action="store_true")
-    return parser.parse_args()
+    parser.add_argument("ggufs", nargs="+", type=Path, metavar="GGUF")
+    parser.add_argument(
+        "--peer",
+        nargs="+",
+        action="append",
+        required=True,
+        help="A name and a llama-bench; then, optionally, its flags and llama-batched-bench's.",
+    )
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5, help="Run until each row has this many.")
+    parser.add_argument("--results", type=Path, default=Path("build/cpu-speed.json"))
+    parser.add_argument("--chart", type=Path, help="Write an SVG chart here.")
+    options = parser.parse_args()
+    if not all(2 <= len(peer) <= 4 for peer in options.peer):
+        parser.error("--peer takes NAME LLAMA_BENCH [FLAGS [BATCHED_FLAGS]]")
+    return options
 
 
 def main() -> None:
     options = parse_options()
-    pairs = []
-    for index in range(options.pairs):
-        order = (accel_speed, peer_speed) if index % 2 else (peer_speed, accel_speed)
-        speeds = {measure: measure(options) for measure in order}
-        pairs.append((speeds[accel_speed], speeds[peer_speed]))
-        print(f"pair {index + 1}: Accel {pairs[-1][0]}, llama.cpp {pairs[-1][1]}", file=sys.stderr)
-    summary = summarize(pairs)
-    if options.json:
-        print(json.dumps(summary))
-        return
-    for phase, row in summary.items():
-        print(
-            f"{phase:8} Accel {row['accel']:7.1f}  llama.cpp {row['llama.cpp']:7.1f} tokens/s  "
-            f"{row['ratio']:.2f}x ({row['lowest']:.2f} to {row['highest']:.2f})"
-        )
+    saved: Path = options.results
+    results: Results = json.loads(saved.read_text()) if saved.exists() else {}
+    saved.parent.mkdir(parents=True, exist_ok=True)
+    engines: list[Callable[[Path, Workload, int], dict[str, float]]] = [
+        measure_accel,
+        *(partial(measure_peer, peer) for peer in options.peer),
+    ]
+    for gguf in options.ggufs:
+        for work in map(WORKLOADS.__getitem__, options.workloads):
+            row = f"{gguf.stem}, {work.label}"
+            while (done := len(results.get(row, []))) < options.rounds:
+                # Each round starts with another engine, in case going first matters.
+                first, figures = done % len(engines), {}
+                for measure in engines[first:] + engines[:first]:
+                    figures |= measure(gguf, work, options.threads)
+                print(f"{row}: {figures}", file=sys.stderr)
+                results.setdefault(row, []).append(figures)
+                saved.write_text(json.dumps(results, indent=1))
+    peers = [peer[0] for peer in options.peer]
+    print(table(results, peers))
+    if options.chart:
+        options.chart.write_text(chart(results, peers))
 
 
 if __name__ == "__main__":

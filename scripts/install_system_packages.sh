@@ -4,9 +4,13 @@ set -euo pipefail
 
 packages=(
   build-essential cmake                # the CPU kernels, and the stand-in drivers
+  qemu-user libsimde-dev clang         # the CPU kernels on other CPUs and another compiler
   libze1 libze-dev                     # the Level Zero loader
   iproute2 util-linux libatomic1       # oneCCL, in namespaces of its own
 )
+
+# A cross compiler for the Arm kernels.
+[[ $(uname -m) != x86_64 ]] || packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 
 missing=()
 for package in "${packages[@]}"; do
