@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import resource
-import sys
 from typing import TYPE_CHECKING, Any
 
 from accel.cli.output import console, print_findings
+from accel.engine.messages import peak_host_bytes
+from accel.engine.workers import Workers
 from accel.models.source import open_model
 from accel.settings import Settings
 from accel.spi import InputError
@@ -14,9 +14,6 @@ from accel.spi.text import size_text
 
 if TYPE_CHECKING:
     from accel.engine.llm import LLM
-
-#: getrusage counts in bytes on macOS and in KiB elsewhere.
-_RUSAGE_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def load_model(settings: Settings) -> LLM:
@@ -63,7 +60,7 @@ def load_any_decoder(settings: Settings) -> LLM:
 
 def launch_json(llm: LLM) -> dict[str, Any]:
     """The keys that say what ran, and where."""
-    precision = llm.precision
+    precision, ranks = llm.precision, _ranks(llm)
     return {
         "model": llm.settings.model,
         "device": llm.device.backend,
@@ -78,7 +75,8 @@ def launch_json(llm: LLM) -> dict[str, Any]:
         "max_model_len": llm.memory.max_model_len,
         "weight_bytes": llm.memory.weight_bytes,
         "kv_bytes": llm.memory.kv_bytes,
-        "peak_host_bytes": _peak_host_bytes(),
+        "peak_host_bytes": _peak_host_bytes(ranks),
+        "ranks": ranks,
     }
 
 
@@ -87,11 +85,33 @@ def launch_text(llm: LLM) -> str:
     kernels = ", ".join(sorted({n for names in llm.kernels.values() for n in names.split("+")}))
     memory = f"{size_text(llm.memory.weight_bytes)} of {llm.precision.body.name} weights"
     if llm.device.shares_host_memory:
-        memory += f", {size_text(_peak_host_bytes())} peak"
+        memory += f", {size_text(_peak_host_bytes(_ranks(llm)))} peak"
     elif llm.memory.kv_bytes:
         memory += f", {size_text(llm.memory.kv_bytes)} of KV cache"
-    return f"{llm.device.label} | kernels: {kernels} | {memory}"
+    where, settings = llm.device.label, llm.settings
+    if settings.world_size > 1:
+        stages = f"{settings.pipeline_parallel_size} x {settings.tensor_parallel_size}"
+        where = f"{llm.device.backend}, {settings.world_size} ranks ({stages}: pipeline x tensor)"
+    return f"{where} | kernels: {kernels} | {memory}"
 
 
-def _peak_host_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RUSAGE_UNIT
+def _ranks(llm: LLM) -> list[dict[str, Any]]:
+    """What each worker holds and has used. A model in this process has none."""
+    if llm.settings.world_size == 1:
+        return []
+    workers = llm.engine.executor
+    assert isinstance(workers, Workers)
+    return [
+        {
+            "host": workers.hosts[number],
+            "device": rank.device.label,
+            "layers": [rank.layers[0], rank.layers[-1]],
+            "weight_bytes": rank.memory.weight_bytes,
+            **usage._asdict(),
+        }
+        for number, (rank, usage) in enumerate(zip(llm.plan.ranks, workers.usage(), strict=True))
+    ]
+
+
+def _peak_host_bytes(ranks: list[dict[str, Any]]) -> int:
+    return peak_host_bytes() + sum(int(rank["peak_host_bytes"]) for rank in ranks)

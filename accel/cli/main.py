@@ -17,7 +17,18 @@ from accel.spi import AccelError, Finding, InputError
 from accel.spi.text import exception_text
 
 #: Each is the function `command` in the module of that name.
-COMMANDS = ("devices", "run", "serve", "bench", "doctor", "explain", "convert", "verify")
+COMMANDS = (
+    "devices",
+    "run",
+    "serve",
+    "bench",
+    "plan",
+    "doctor",
+    "explain",
+    "convert",
+    "verify",
+    "conform",
+)
 #: These load a model, which several ranks can share.
 _PARALLEL_COMMANDS = ("run", "serve", "bench")
 

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,6 +35,7 @@ class WorkerProcess:
     ) -> None:
         ours, theirs = socket.socketpair()
         self._output = None if show_output else tempfile.TemporaryFile()  # noqa: SIM115
+        self._releasing = threading.Lock()
         kept = [bound.fileno()] if bound else []
         import_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         with theirs:
@@ -65,7 +67,8 @@ class WorkerProcess:
         fix = "Pass --show-worker-output to see all that it prints."
         if status == -signal.SIGKILL:
             fix = "Unless someone killed it, the host ran out of memory: `dmesg` says so."
-        output = output_evidence(self._output.fileno()) if self._output else {}
+        with self._releasing:
+            output = output_evidence(self._output.fileno()) if self._output else {}
         return Finding.error("worker-failed", f"The worker {how}.", fix, **output)
 
     def is_stopped(self) -> bool:
@@ -80,8 +83,9 @@ class WorkerProcess:
 
     def release(self) -> None:
         self.channel.close()
-        if self._output:
-            self._output.close()
+        with self._releasing:
+            if self._output:
+                self._output.close()
             self._output = None
 
 

@@ -10,10 +10,9 @@ from accel.distributed.devices import local_devices
 from accel.models.families import describe
 from accel.models.layout import ModelLayout
 from accel.models.precision import plan_precision
-from accel.models.shard import require_splittable
 from accel.models.source import CONFIG, ModelSource, open_model
 from accel.planning.memory import MemoryPlan, summed
-from accel.planning.stages import Planner, RankPlan, require_enough_layers
+from accel.planning.stages import Planner, RankPlan, require_parallel_sizes
 from accel.registry.plugins import Registry, load_registry
 from accel.settings import Settings
 from accel.spi import Backend, Device, Finding, InputError
@@ -47,16 +46,22 @@ def plan_launch(
     With `local_world_size`, each host has that many ranks and is taken to be like this one.
     """
     registry = registry or load_registry(settings.disable_plugin)
+    source, devices, findings = find_devices(settings, registry, local_world_size)
+    return plan_on(devices, source, settings, registry, findings)
+
+
+def find_devices(
+    settings: Settings, registry: Registry, local_world_size: int | None = None
+) -> tuple[ModelSource, Sequence[Device], tuple[Finding, ...]]:
+    """Check this machine and open the model. Returns it, each rank's device and the findings."""
     launch = replace(launch_of(settings), local_world_size=local_world_size)
     preflight = check_launch(registry, launch, skip_checks=settings.skip_checks)
     source = open_model(settings.model)
-    if settings.world_size > 1:  # a size that the model rules out is said before one for devices
+    if settings.world_size > 1:  # more devices are no fix for a size that the model rules out
         layout = lay_out(source, settings, registry, [preflight.choice.device])
-        require_splittable(layout.spec, layout.precision, settings.tensor_parallel_size)
-        require_enough_layers(layout.spec.layers, settings.pipeline_parallel_size)
+        require_parallel_sizes(layout, settings)
     own = local_devices(preflight, local_world_size or settings.world_size, settings.threads)
-    devices = [own[rank % len(own)] for rank in range(settings.world_size)]
-    return plan_on(devices, source, settings, registry, preflight.findings)
+    return source, [own[rank % len(own)] for rank in range(settings.world_size)], preflight.findings
 
 
 def plan_on(
@@ -68,8 +73,7 @@ def plan_on(
 ) -> LaunchPlan:
     """The plan for one device a rank. `findings` are those of the checks of their machines."""
     layout = lay_out(source, settings, registry, devices)
-    if settings.forced_kernels:
-        _require_known_ops(layout, settings)
+    require_known_ops(layout, settings)
     ranks = Planner(layout, settings, devices).split(devices).fit(settings)
     return LaunchPlan(
         settings=settings,
@@ -99,7 +103,7 @@ def lay_out(
     return ModelLayout(spec, plan_precision(source, spec, settings, registry, device))
 
 
-def _require_known_ops(layout: ModelLayout, settings: Settings) -> None:
+def require_known_ops(layout: ModelLayout, settings: Settings) -> None:
     ops = sorted({problem.op for problem in layout.problems()})
     for op in settings.forced_kernels:
         if op not in ops:

@@ -1,18 +1,26 @@
-"""Starts the workers of a parallel launch: on this machine, or as one of torchrun's ranks."""
+"""Starts the workers of a parallel launch: on this machine, under torchrun or on Ray."""
 
 from __future__ import annotations
 
+import atexit
+import importlib.util
 import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import NoReturn
 
 from accel.distributed.hub import Hub
 from accel.distributed.place import LOOPBACK, Place, launched_as_rank
 from accel.distributed.processes import Children, WorkerProcess
 from accel.distributed.wire import Message, bound_socket, error_to_json, findings_from_json
+from accel.registry.devices import discover
+from accel.registry.plugins import load_registry
 from accel.settings import AUTO, OWN_WORKERS, RAY, TORCHRUN, Settings
 from accel.spi import AccelError, Finding, InputError, LaunchError
+from accel.validation.probes import LiveFacts
 
-WORKER_MODULE = "accel.engine.worker"
+_WORKER_MODULE = "accel.engine.worker"
 _POLL_SECONDS = 0.1
 #: torchrun ends every rank once one has failed, so the others let rank 0 say why first.
 _LINGER_SECONDS = 2.0
@@ -32,18 +40,16 @@ def start_workers(settings: Settings) -> Hub:
     """Returns at once; the workers come to the hub in their own time."""
     launcher = launcher_of(settings)
     if launcher == RAY:
-        from accel.engine.ray_launcher import start_on_ray
-
-        return start_on_ray(settings)
+        return _start_on_ray(settings)
     place = Place.from_environ() if launcher == TORCHRUN else None
     if place and (mismatch := _size_mismatch(place, settings)):
         raise mismatch
-    hub = open_hub(settings, spans_hosts=place is not None and place.spans_hosts)
+    hub = _open_hub(settings, spans_hosts=place is not None and place.spans_hosts)
     children = Children()
     try:
         if place:
-            brief = {**brief_for(place, settings, LOOPBACK, hub), "passes_ticket": True}
-            children[0] = WorkerProcess(WORKER_MODULE, brief, settings.show_worker_output)
+            brief = {**_brief_for(place, settings, LOOPBACK, hub), "passes_ticket": True}
+            children[0] = WorkerProcess(_WORKER_MODULE, brief, settings.show_worker_output)
         else:
             _start_all(children, settings, hub)
     except BaseException:
@@ -61,9 +67,9 @@ def follow(settings: Settings, failure: AccelError | None = None) -> NoReturn:
     """
     place = Place.from_environ()
     failure = failure or _size_mismatch(place, settings)
-    brief = brief_for(place, settings, place.leader_address, None)
+    brief = _brief_for(place, settings, place.leader_address, None)
     brief["failure"] = failure and error_to_json(failure)
-    child = WorkerProcess(WORKER_MODULE, brief, settings.show_worker_output)
+    child = WorkerProcess(_WORKER_MODULE, brief, settings.show_worker_output)
     try:
         _wait(child, settings.stall_timeout + _LINGER_SECONDS)
         status = child.status
@@ -78,11 +84,11 @@ def follow(settings: Settings, failure: AccelError | None = None) -> NoReturn:
     raise SystemExit(0 if status == 0 else AccelError.exit_status)
 
 
-def open_hub(settings: Settings, spans_hosts: bool) -> Hub:
+def _open_hub(settings: Settings, spans_hosts: bool) -> Hub:
     return Hub(settings.world_size, spans_hosts, settings.join_timeout, settings.stall_timeout)
 
 
-def brief_for(place: Place, settings: Settings, hub_address: str, hub: Hub | None) -> Message:
+def _brief_for(place: Place, settings: Settings, hub_address: str, hub: Hub | None) -> Message:
     return {
         "place": vars(place),
         "settings": vars(settings),
@@ -100,10 +106,44 @@ def _start_all(children: Children, settings: Settings, hub: Hub) -> None:
             place = Place(
                 rank=rank, world_size=size, local_rank=rank, local_world_size=size, port=port
             )
-            brief = brief_for(place, settings, LOOPBACK, hub)
+            brief = _brief_for(place, settings, LOOPBACK, hub)
             children[rank] = WorkerProcess(
-                WORKER_MODULE, brief, settings.show_worker_output, None if rank else bound
+                _WORKER_MODULE, brief, settings.show_worker_output, None if rank else bound
             )
+
+
+def _start_on_ray(settings: Settings) -> Hub:
+    if importlib.util.find_spec("ray") is None:
+        fix = "Run `pip install 'accel-backends[ray]'`."
+        raise LaunchError(Finding.error("ray-unavailable", "Ray is not installed.", fix))
+    from accel.distributed.ray_workers import CPU, GPU, RayWorkers
+
+    if settings.model and (path := Path(settings.model).expanduser()).exists():
+        settings = replace(settings, model=str(path.absolute()))  # actors start in other folders
+    workers, hub = RayWorkers(settings.world_size), None
+    try:
+        on_gpus = workers.has_gpus and not _asks_for_the_host(settings)
+        workers.place(GPU if on_gpus else CPU, settings.join_timeout)
+        address = workers.hub_address
+        hub = _open_hub(settings, spans_hosts=address != LOOPBACK)
+        brief = partial(_brief_for, settings=settings, hub_address=address, hub=hub)
+        workers.start(_WORKER_MODULE, brief, settings.join_timeout)
+    except BaseException:
+        workers.end(patience=0)
+        if hub:
+            hub.close()
+        raise
+    hub.watch(workers)
+    atexit.register(hub.close)  # so that it comes before Ray's own
+    return hub
+
+
+def _asks_for_the_host(settings: Settings) -> bool:
+    """Whether `--device` names a backend that computes in the host's memory."""
+    registry = load_registry(settings.disable_plugin)
+    backend = registry.backends.get(settings.device.partition(":")[0])
+    devices = discover(backend, LiveFacts(registry.checks)).devices if backend else ()
+    return any(device.shares_host_memory for device in devices)
 
 
 def _size_mismatch(place: Place, settings: Settings) -> InputError | None:

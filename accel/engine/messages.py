@@ -47,14 +47,13 @@ def memory_from_json(data: Mapping[str, Any]) -> MemoryPlan:
 
 
 def rank_to_json(plan: RankPlan) -> dict[str, Any]:
-    layers = plan.shard.layers
-    shard = [layers and (layers.start, layers.stop), plan.shard.rank, plan.shard.size]
+    shard = [plan.layers.start, plan.layers.stop, plan.shard.rank, plan.shard.size]
     return {"shard": shard, "device": vars(plan.device), "memory": vars(plan.memory)}
 
 
 def rank_from_json(data: Mapping[str, Any]) -> RankPlan:
-    layers, rank, size = data["shard"]
-    shard = Shard(layers and range(*layers), rank, size)
+    first, stop, rank, size = data["shard"]
+    shard = Shard(range(first, stop), rank, size)
     return RankPlan(shard, device_from_json(data["device"]), memory_from_json(data["memory"]))
 
 

@@ -33,6 +33,10 @@ class Workers:
         self._receiving = threading.Lock()
         self._finalizer = weakref.finalize(self, hub.close, patience=STOP_SECONDS + 1)
 
+    @property
+    def hosts(self) -> dict[int, str]:
+        return self._hub.hosts
+
     def join(self) -> tuple[list[Device], list[Finding]]:
         """Wait for collective init. Returns each rank's device, and what the checks found."""
         joined = self._gather("joined")

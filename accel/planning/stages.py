@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from accel.models.layout import ModelLayout, bytes_of
-from accel.models.shard import Shard, inner_sizes
+from accel.models.shard import Shard, inner_sizes, require_splittable
 from accel.planning.memory import (
     Footprint,
     MemoryPlan,
@@ -28,6 +28,11 @@ class RankPlan:
     shard: Shard
     device: Device
     memory: MemoryPlan
+
+    @property
+    def layers(self) -> range:
+        assert self.shard.layers is not None
+        return self.shard.layers
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,7 @@ class Planner:
     """Splits one model, at one tensor-parallel size, over any list of devices like these."""
 
     def __init__(self, whole: ModelLayout, settings: Settings, devices: Sequence[Device]) -> None:
+        require_parallel_sizes(whole, settings)
         self._settings, self._layers = settings, whole.spec.layers
         layouts, self._kinds = _distinct_layouts(whole, settings.tensor_parallel_size)
         self._limits = step_limits(layouts[self._kinds[-1]], settings, devices)
@@ -82,7 +88,6 @@ class Planner:
         """`devices` are those of the ranks, stage by stage."""
         size = len(self._kinds)
         groups = [devices[first : first + size] for first in range(0, len(devices), size)]
-        require_enough_layers(self._layers, len(groups))
 
         def overflows(blocks: int) -> bool:
             return least_peak(self._layers, len(groups), self._fill(groups, blocks)) > 1
@@ -128,7 +133,9 @@ class Planner:
         )
 
 
-def require_enough_layers(layers: int, stages: int) -> None:
+def require_parallel_sizes(layout: ModelLayout, settings: Settings) -> None:
+    require_splittable(layout.spec, layout.precision, settings.tensor_parallel_size)
+    layers, stages = layout.spec.layers, settings.pipeline_parallel_size
     if stages > layers:
         message = f"The model has {layers} layers, too few for {stages} pipeline stages."
         fix = f"Pass --pipeline-parallel-size {layers} or less."

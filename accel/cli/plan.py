@@ -1,0 +1,161 @@
+"""`accel plan`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from accel.cli.options import JsonFlag, ModelArgument, with_options
+from accel.cli.output import console, print_findings, print_json, printable
+from accel.engine.preview import Preview, preview
+from accel.models.layout import BLOCK_SIZE
+from accel.planning.hardware import described_devices
+from accel.registry.kernels import KernelPicker, reason_text
+from accel.settings import Settings
+from accel.spi import LaunchError
+from accel.spi.text import size_text
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+_BAR_WIDTH = 24
+#: Each part of a bar: its mark, the mark where only ASCII can be shown, and its colour.
+_PARTS = {
+    "weights": ("█", "#", "blue"),
+    "buffers": ("▓", "+", "magenta"),
+    "KV cache": ("▒", "=", "green"),
+    "headroom": ("·", ".", "dim"),
+}
+_ROW = "{:>5}  {:<7} {:>10} {:>10} {:>10}  "
+_SIZES = ("weight_bytes", "buffer_bytes", "kv_bytes", "headroom_bytes")
+
+
+@with_options
+def command(
+    *,
+    model_name: ModelArgument = None,
+    settings: Settings,
+    devices: Annotated[
+        str | None,
+        typer.Option(metavar="COUNTxSIZE", help="Plan for these devices, such as 32x44.53GiB."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show the layer split, the memory and the kernels of a launch, without loading weights.
+
+    Example: accel plan deepseek-ai/DeepSeek-V3 --devices 32x44.53GiB
+    """
+    try:
+        planned = preview(settings, () if devices is None else described_devices(devices))
+    except LaunchError as error:
+        print_findings(error.findings)
+        if as_json:
+            print_json({"fits": False, "stages": []}, error.findings)
+        raise typer.Exit(error.exit_status) from None
+    result = _result(planned)
+    if as_json:
+        print_json(result, planned.findings)
+    else:
+        out = console()
+        for line in _lines(result, plain=out.options.ascii_only):
+            out.print(line, soft_wrap=True)
+        print_findings(planned.findings)
+    if not result["fits"]:
+        raise typer.Exit(LaunchError.exit_status)
+
+
+def _result(planned: Preview) -> dict[str, Any]:
+    settings, precision, memory = planned.settings, planned.layout.precision, planned.memory
+    stages = list(_stages(planned))
+    return {
+        "fits": bool(memory),
+        "model": settings.model,
+        "format": precision.body.name,
+        "cache_dtype": precision.cache,
+        "tensor_parallel_size": settings.tensor_parallel_size,
+        "pipeline_parallel_size": settings.pipeline_parallel_size,
+        "max_model_len": memory[0].max_model_len if memory else None,
+        "kv_cache_tokens": memory[0].kv_blocks * BLOCK_SIZE if memory else 0,
+        "weight_bytes": sum(stage["weight_bytes"] for stage in stages),
+        "layer_partition": ",".join(str(len(layers)) for layers in planned.split.stages),
+        "stages": stages,
+        "kernels": planned.kernels.names() if planned.kernels else {},
+        "refused_kernels": _refused(planned.kernels) if planned.kernels else {},
+    }
+
+
+def _stages(planned: Preview) -> Iterator[dict[str, Any]]:
+    """A stage's bytes are those of all its ranks."""
+    ranks = []
+    for own, memory in itertools.zip_longest(planned.split.footprints, planned.memory):
+        used = own.weight_bytes, own.buffer_bytes, memory.kv_bytes if memory else 0
+        sizes = dict(zip(_SIZES, (*used, own.device.free_memory - sum(used)), strict=True))
+        ranks.append({"device": own.device.label, **sizes})
+    size = planned.settings.tensor_parallel_size
+    for number, layers in enumerate(planned.split.stages):
+        group = ranks[number * size : (number + 1) * size]
+        sums = {key: sum(int(rank[key]) for rank in group) for key in _SIZES}
+        yield {"layers": [layers[0], layers[-1]], **sums, "ranks": group}
+
+
+def _refused(picker: KernelPicker) -> dict[str, dict[str, list[str]]]:
+    """For each op, every reason against each kernel that would have been preferred."""
+    refused: dict[str, dict[str, list[str]]] = {}
+    for problem, choice in picker.choices.items():
+        for name, reasons in choice.refused.items():
+            known = refused.setdefault(problem.op, {}).setdefault(name, [])
+            known += [text for text in map(reason_text, reasons) if text not in known]
+    return refused
+
+
+def _lines(result: dict[str, Any], plain: bool) -> Iterator[Text | str]:
+    from rich.text import Text
+
+    tensor, stages = result["tensor_parallel_size"], result["pipeline_parallel_size"]
+    weights = f"{size_text(result['weight_bytes'])} of {result['format']} weights"
+    yield printable(f"{result['model']}: {weights}")
+    if tensor > 1:
+        yield f"Each stage has {tensor} ranks; a row shows the fullest."
+    yield ""
+    yield Text(_ROW.format("stage", "layers", "weights", "KV cache", "headroom").rstrip(), "bold")
+    for number, stage in enumerate(result["stages"]):
+        rank = min(stage["ranks"], key=lambda rank: rank["headroom_bytes"])
+        sizes = [rank[key] for key in _SIZES]
+        weight_bytes, _, kv_bytes, headroom = sizes
+        layers = "-".join(map(str, dict.fromkeys(stage["layers"])))
+        left = ("-" if headroom < 0 else "") + size_text(abs(headroom))
+        row = _ROW.format(number, layers, size_text(weight_bytes), size_text(kv_bytes), left)
+        yield Text(row, "red" if headroom < 0 else "") + _bar(sizes, plain)
+    yield Text("  ").join(Text(f"{part[plain]} {name}", part[2]) for name, part in _PARTS.items())
+    yield ""
+    for op, name in result["kernels"].items():
+        yield printable(f"{op:<11}{name}")
+        for other, reasons in result["refused_kernels"].get(op, {}).items():
+            yield Text(printable(f"{'':<11}not {other}: {'; '.join(reasons)}"), "dim")
+    if result["kernels"]:
+        yield ""
+    if not result["fits"]:
+        yield Text("It does not fit.", "bold")
+        return
+    context, cache = result["max_model_len"], result["kv_cache_tokens"]
+    yield Text(
+        f"It fits, with a context of {context:,} and a KV cache of {cache:,} tokens.", "bold"
+    )
+    if tensor * stages > 1:
+        yield f"Flags: --tensor-parallel-size {tensor} --pipeline-parallel-size {stages}"
+    if stages > 1:
+        yield f"For vLLM: VLLM_PP_LAYER_PARTITION={result['layer_partition']}"
+
+
+def _bar(sizes: list[int], plain: bool) -> Text:
+    """Each part's share of the device's memory, or of the need where that is more."""
+    from rich.text import Text
+
+    ends = list(itertools.accumulate(max(0, size) for size in sizes))
+    edges = [0, *(round(_BAR_WIDTH * end / ends[-1]) for end in ends)]
+    widths = (stop - start for start, stop in itertools.pairwise(edges))
+    parts = zip(_PARTS.values(), widths, strict=True)
+    return Text.assemble(*((part[plain] * width, part[2]) for part, width in parts))
