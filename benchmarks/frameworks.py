@@ -64,7 +64,8 @@ def main() -> None:
     models = {f"transformers {dtype}": load(dtype) for dtype in ("float32", "bfloat16", "float16")}
     for dtype in ("float32", "bfloat16"):
         models[f"sym_int4, {dtype}"] = accel.optimize_model(load(dtype), device=accelerator)
-    inputs = AutoTokenizer.from_pretrained(args.model)("Why is the sky blue?", return_tensors="pt")
+    # One token, since only decoding is timed and 16-bit prefill is very slow on many CPUs.
+    inputs = AutoTokenizer.from_pretrained(args.model)("Why", return_tensors="pt")
     for model in models.values():
         decode_speed(model, inputs, 2)
     turns = [

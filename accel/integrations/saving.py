@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from accel.integrations.accelerator import (
     Accelerator,
@@ -161,7 +162,8 @@ def _empty_model(source: ModelSource) -> nn.Module:
         return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), False)
 
     config = pretrained.config_class.from_dict(values)
-    with nn.modules.module.register_module_parameter_registration_hook(to_meta):
+    # torch documents that the hook may return a replacement, though its annotation says None.
+    with register_module_parameter_registration_hook(to_meta):  # type: ignore[arg-type]
         model = pretrained._from_config(config)
     if generation := source.read_json("generation_config.json"):
         model.generation_config = transformers.GenerationConfig.from_dict(generation)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 
 from accel.models import glue
@@ -104,7 +105,9 @@ class Values(dict[Argument, Any]):
         tensor = self._buffers[view.buffer]
         if view.width:
             tensor = tensor[:, view.start : view.start + view.width]
-        self[view] = tensor = tensor.unflatten(1, (view.heads, -1)) if view.heads else tensor
+        if view.heads:
+            tensor = torch.unflatten(tensor, 1, (view.heads, -1))
+        self[view] = tensor
         return tensor
 
     def calls(self, bound: Sequence[Bound]) -> list[Call]:
