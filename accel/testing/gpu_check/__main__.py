@@ -13,15 +13,21 @@ from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from accel.kernels.portable import FEATURES
-from accel.registry.plugins import load_registry
-from accel.spi import AccelError, Device, Finding, LaunchError
+from accel.settings import Settings
+from accel.spi import AccelError, Finding, LaunchError
+from accel.testing.conformance.subject import Subject, find_subject
+from accel.testing.conformance.variants import OPS
 from accel.testing.families import FAMILIES
-from accel.testing.gpu_check.supervisor import Check, Outcome, Status, supervise
-from accel.validation.launch import Launch
-from accel.validation.preflight import check_launch
+from accel.testing.supervisor import Check, Outcome, Status, supervise
 
-SECTIONS = ("kernels", "models", "replay", "speed")
+#: The module that holds each section's checks.
+_MODULES = {
+    "kernels": "gpu_check.kernels",
+    "models": "conformance.models",
+    "replay": "conformance.models",
+    "speed": "gpu_check.speed",
+}
+SECTIONS = tuple(_MODULES)
 #: With the start and the table, under eight minutes.
 _TOTAL_S = 450
 #: A check that hangs leaves most of the time to the others.
@@ -42,14 +48,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--model", help="a folder to time, in place of Llama-3.1-8B's shapes")
     options = parser.parse_args(arguments)
     try:
-        device = _choose(options.device)
+        subject = _choose(options.device)
     except AccelError as error:
         _say(*error.findings)
         return error.exit_status
 
-    checks = [c for c in _checks(device, options.model) if c.section in (options.only or SECTIONS)]
+    checks = [c for c in _checks(subject, options.model) if c.section in (options.only or SECTIONS)]
     outcomes, start = [], time.monotonic()
-    limits = start + options.seconds, options.seconds * _CHECK_SHARE
+    limits = options.seconds * _CHECK_SHARE, start + options.seconds
     workers = min(_MOST_WORKERS, max(1, len(os.sched_getaffinity(0)) // _CPUS_A_WORKER))
     results = itertools.chain(
         supervise([check for check in checks if check.section != "speed"], *limits, workers),
@@ -58,8 +64,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for check, outcome in zip(checks, results, strict=True):
         when = f"[{time.monotonic() - start:3.0f} s]"
         _say(f"{when} {check.section}, {check.name}: {outcome.status}: {outcome.detail}")
+        sys.stderr.write(outcome.traceback)
         outcomes.append(outcome)
-    print(f"{device.label}: {device.name}; {_versions()}")
+    print(f"{subject.device.label}: {subject.device.name}; {_versions()}")
     print(_table(checks, outcomes))
     return int(any(outcome.status in (Status.FAILED, Status.NOT_RUN) for outcome in outcomes))
 
@@ -68,34 +75,37 @@ def _say(*lines: object) -> None:
     print(*lines, sep="\n", file=sys.stderr, flush=True)
 
 
-def _choose(name: str) -> Device:
-    preflight = check_launch(load_registry(), Launch(device=name))
-    device = preflight.choice.device
-    if name == "auto" and device.torch_device == "cpu":
+def _choose(name: str) -> Subject:
+    # Strict, because a model that ran on a reference op has not checked the kernel.
+    subject = find_subject(Settings(device=name, strict=True))
+    if name == "auto" and subject.device.torch_device == "cpu":
         fix = "Pass --device with a backend's name to see why it has no device."
         absent = Finding.error("device-absent", "No backend found a GPU.", fix)
-        raise LaunchError(absent, *preflight.findings)
-    for finding in preflight.findings:
+        raise LaunchError(absent, *subject.findings)
+    for finding in subject.findings:
         _say(finding)
-    return device
+    return subject
 
 
-def _checks(device: Device, model: str | None) -> list[Check]:
-    def check(section: str, name: str, target: str, *more: Any) -> Check:
-        return Check(section, name, f"{__package__}.{target}", (device, *more))
+def _checks(subject: Subject, model: str | None) -> list[Check]:
+    def check(section: str, name: str, function: str, *more: Any) -> Check:
+        return Check(
+            section, name, f"accel.testing.{_MODULES[section]}:{function}", (subject, *more)
+        )
 
-    half = "bfloat16" if "bfloat16" in device.dtypes else device.dtypes[0]
+    dtypes = subject.device.dtypes
+    half = "bfloat16" if "bfloat16" in dtypes else dtypes[0]
     precisions = dict.fromkeys([("float32", None), (half, None), (half, "sym_int4")])
     named = {f"llama {low_bit or dtype}": (dtype, low_bit) for dtype, low_bit in precisions}
     return [
-        *(check("kernels", op, "kernels:check_op", op, half) for op in FEATURES),
-        check("kernels", "cache past 2^31 values", "kernels:check_far_cache", half),
-        *(check("models", name, "models:check_model", *given) for name, given in named.items()),
-        *(check("models", name, "models:check_model", "float32", None, name) for name in FAMILIES),
-        check("replay", "against eager", "models:check_replay", half),
-        check("speed", "decode attention", "speed:time_attention", half),
-        check("speed", half, "speed:time_model", model, half, None),
-        check("speed", "sym_int4", "speed:time_model", model, half, "sym_int4"),
+        *(check("kernels", op, "check_op", op, half) for op in OPS),
+        check("kernels", "cache past 2^31 values", "check_far_cache", half),
+        *(check("models", name, "check_model", *given) for name, given in named.items()),
+        *(check("models", name, "check_model", "float32", None, name) for name in FAMILIES),
+        check("replay", "against eager", "check_replay", half),
+        check("speed", "decode attention", "time_attention", half),
+        check("speed", half, "time_model", model, half, None),
+        check("speed", "sym_int4", "time_model", model, half, "sym_int4"),
     ]
 
 

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from accel.engine.runner import on_device
-from accel.kernels.cases import make_case
+from accel.kernels.cases import Case, make_case, smaller
 from accel.kernels.check import check_case
 from accel.lowbit.formats import DENSE_DTYPES, DENSE_FORMATS, FORMATS
 from accel.models.layout import BLOCK_SIZE
-from accel.registry.plugins import load_registry
 from accel.spi import (
     DTYPE_BYTES,
     FP8_CACHE,
@@ -36,7 +34,10 @@ from accel.spi import (
     RouteProblem,
     SampleProblem,
 )
-from accel.testing.gpu_check.supervisor import Outcome, Status
+from accel.testing.conformance.kernels import run_trials
+from accel.testing.conformance.subject import Subject
+from accel.testing.conformance.trials import Trial, Trials
+from accel.testing.supervisor import Outcome, Status
 
 #: Query lengths, and the tokens before each.
 Step = tuple[Sequence[int], Sequence[int] | None]
@@ -90,37 +91,38 @@ def _problems(dtype: str) -> Iterator[Problem]:
     yield AttentionProblem(**llama | {"head_dim": 256}, scale=1 / 16, window=200, soft_cap=2.0)
 
 
-def able_kernels(problem: Problem, device: Device) -> list[Kernel]:
-    offered = load_registry().ranked_kernels(device.backend, problem.op)
-    return [kernel for kernel in offered if not kernel.refusals(problem, device)]
+def able_kernels(problem: Problem, subject: Subject) -> list[Kernel]:
+    return [k for k in subject.kernels(problem.op) if not k.refusals(problem, subject.device)]
 
 
-def check_op(device: Device, op: str, dtype: str) -> Outcome:
-    return _check(
-        device,
-        [
-            (problem, step, able_kernels(problem, device))
-            for problem in _problems(dtype)
-            if problem.op == op
-            for step in _STEPS.get(op, _USUAL_STEPS)
-        ],
-    )
+def check_op(subject: Subject, op: str, dtype: str) -> Outcome:
+    """At full size, and then the conformance kit's hostile steps on a like, smaller problem."""
+    trials: list[tuple[str, Trial]] = []
+    names: set[str] = set()
+    for problem in (problem for problem in _problems(dtype) if problem.op == op):
+        kernels = able_kernels(problem, subject)
+        names.update(kernel.name for kernel in kernels)
+        for step in _STEPS.get(op, _USUAL_STEPS):
+            trials += _trials(subject, problem, step, kernels)
+        small = smaller(problem)
+        for kernel in able_kernels(small, subject):
+            hostile = Trials(kernel, small, subject.device, FORMATS).hostile(subject.replay)
+            trials += [(f"in {kernel.name} {where}", trial) for where, trial in hostile]
+    return _run(subject, ", ".join(sorted(names)), trials)
 
 
-def check_far_cache(device: Device, dtype: str) -> Outcome:
+def check_far_cache(subject: Subject, dtype: str) -> Outcome:
     """A large card's cache has more values than a 32-bit offset can reach."""
+    device = subject.device
     cache_bytes = _FAR_VALUES * DTYPE_BYTES[dtype]
     if device.free_memory < 3 * cache_bytes or (device.max_allocation or 2**63) <= cache_bytes:
         return Outcome(Status.SKIPPED, "this device cannot hold such a cache")
-    heads = llama_heads(dtype)
-    return _check(
-        device,
-        [
-            (problem, step, [with_far_cache(kernel) for kernel in able_kernels(problem, device)])
-            for problem in (RotaryProblem(**heads), AttentionProblem(**heads, scale=0.1))
-            for step in (_DECODE, _MIXED)
-        ],
-    )
+    heads, trials = llama_heads(dtype), []
+    for problem in (RotaryProblem(**heads), AttentionProblem(**heads, scale=0.1)):
+        kernels = [with_far_cache(kernel) for kernel in able_kernels(problem, subject)]
+        for step in (_DECODE, _MIXED):
+            trials += _trials(subject, problem, step, kernels)
+    return _run(subject, "rotary and attention", trials)
 
 
 def with_far_cache(kernel: Kernel) -> Kernel:
@@ -151,19 +153,23 @@ def with_far_cache(kernel: Kernel) -> Kernel:
     return replace(kernel, bind=bind)
 
 
-def _check(device: Device, work: Sequence[tuple[Problem, Step, Sequence[Kernel]]]) -> Outcome:
-    failures, names, count = [], set(), 0
-    with on_device(load_registry().backend(device.backend), device):
-        for problem, (query_lens, past_lens), kernels in work:
-            case = make_case(problem, query_lens, past_lens=past_lens)
-            for kernel in kernels:
-                names.add(kernel.name)
-                count += 1
-                if faults := check_case(kernel, problem, device, case):
-                    where = f"{sum(query_lens)} tokens of {problem}"
-                    failures.append(f"{kernel.name}: {'; '.join(faults)}, on {where}")
-    if failures:
-        return Outcome(Status.FAILED, f"{len(failures)} of {count} cases: " + "\n".join(failures))
-    if not count:
+@lru_cache(maxsize=1)
+def _case(problem: Problem, step: Step) -> Case:
+    """The kernels of an op share a case, since quantizing its weights takes longer than they do."""
+    return make_case(problem, step[0], past_lens=step[1])
+
+
+def _trials(
+    subject: Subject, problem: Problem, step: Step, kernels: Sequence[Kernel]
+) -> list[tuple[str, Trial]]:
+    def trial(kernel: Kernel) -> list[str]:
+        return check_case(kernel, problem, subject.device, _case(problem, step))
+
+    where = f"on {sum(step[0])} tokens of {problem}"
+    return [(f"in {kernel.name} {where}", partial(trial, kernel)) for kernel in kernels]
+
+
+def _run(subject: Subject, scope: str, trials: Sequence[tuple[str, Trial]]) -> Outcome:
+    if not trials:
         return Outcome(Status.SKIPPED, "no kernel can run it")
-    return Outcome(Status.PASSED, f"{count} cases on {', '.join(sorted(names))}")
+    return run_trials(subject, trials, scope)

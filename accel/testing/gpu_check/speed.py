@@ -13,12 +13,11 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from accel.engine.bench import Workload, measure_speed
 from accel.engine.llm import LLM
-from accel.engine.runner import on_device
 from accel.kernels.timing import Track, best_seconds
-from accel.registry.plugins import load_registry
-from accel.spi import AttentionProblem, Call, Device, LaunchError, run_calls
+from accel.spi import AttentionProblem, Call, LaunchError, run_calls
+from accel.testing.conformance.subject import Subject
 from accel.testing.gpu_check.kernels import able_kernels, llama_heads
-from accel.testing.gpu_check.supervisor import Outcome, Status
+from accel.testing.supervisor import Outcome, Status
 
 _LLAMA_8B = {
     "model_type": "llama",
@@ -40,10 +39,10 @@ _ATTENTION_SHAPES = ((1, 8192), (32, 1024))
 _LAYERS = 32
 
 
-def time_model(device: Device, model: str | None, dtype: str, low_bit: str | None) -> Outcome:
+def time_model(subject: Subject, model: str | None, dtype: str, low_bit: str | None) -> Outcome:
     # An earlier model's memory is still held, by cycles and by torch's cache.
     gc.collect()
-    backend = load_registry().backend(device.backend)
+    backend, device = subject.backend, subject.device
     if backend.free_memory:
         backend.free_memory(device)
     with tempfile.TemporaryDirectory() as folder:
@@ -71,22 +70,20 @@ def time_model(device: Device, model: str | None, dtype: str, low_bit: str | Non
     )
 
 
-def time_attention(device: Device, dtype: str) -> Outcome:
+def time_attention(subject: Subject, dtype: str) -> Outcome:
     """The backend's first choice over pages, beside SDPA over keys that are already in order."""
-    registry = load_registry()
-    backend = registry.backend(device.backend)
+    device, replay = subject.device, subject.replay
     problem = AttentionProblem(**llama_heads(dtype), scale=0.1)
-    kernel = next(iter(able_kernels(problem, device)), None)
+    kernel = next(iter(able_kernels(problem, subject)), None)
     if kernel is None:
         return Outcome(Status.SKIPPED, "no kernel can run it")
-    replay = backend.replay
-    if not kernel.capturable or (replay and (replay.any_step or replay.objection(device))):
+    if not kernel.capturable or (replay and replay.any_step):
         replay = None
 
     figures = []
-    with on_device(backend, device):
+    with subject.context():
         for sequences, length in _ATTENTION_SHAPES:
-            track = Track(problem, device, registry.formats)
+            track = Track(problem, device, subject.registry.formats)
             arguments = track.arguments((1,) * sequences, length - 1)
             query, out = arguments[0].unsqueeze(2), arguments[-1]
             keys = query.new_empty(sequences, problem.kv_heads, length, problem.head_dim).normal_()

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import multiprocessing
+import os
+import signal
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import StrEnum
@@ -16,6 +19,8 @@ from typing import Any
 
 from accel.spi import lazy
 from accel.spi.text import exception_text
+
+_STDOUT, _STDERR = 1, 2
 
 
 class Status(StrEnum):
@@ -32,6 +37,8 @@ class Status(StrEnum):
 class Outcome:
     status: Status
     detail: str
+    #: Where the check raised. Its process is not used again: after a fault, a GPU refuses all work.
+    traceback: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,10 +49,31 @@ class Check:
     target: str
     arguments: tuple[Any, ...] = ()
 
+    def run(self) -> Outcome:
+        """In this process. It lets exceptions through."""
+        outcome: Outcome = lazy(self.target)(*self.arguments)
+        return outcome
+
+
+def outcome_of(check: Check) -> Outcome:
+    """Run a check in this process. An exception is a failure."""
+    try:
+        return check.run()
+    except Exception as error:
+        detail = ", ".join([exception_text(error), *getattr(error, "__notes__", ())])
+        return Outcome(Status.FAILED, detail, traceback.format_exc())
+
+
+def verdict(faults: Sequence[str], otherwise: str) -> Outcome:
+    """A failure that lists the faults, or with none a pass."""
+    if faults:
+        return Outcome(Status.FAILED, "\n".join(faults))
+    return Outcome(Status.PASSED, otherwise)
+
 
 def supervise(
-    checks: Sequence[Check], deadline: float, each_s: float, workers: int = 1
-) -> Iterator[Outcome]:
+    checks: Sequence[Check], each_s: float, deadline: float = math.inf, workers: int = 1
+) -> Generator[Outcome, None, None]:
     """Each check's outcome, in order, by a `deadline` on the monotonic clock."""
     idle: SimpleQueue[_Child] = SimpleQueue()
     children = [_Child() for _ in range(workers)]
@@ -58,9 +86,6 @@ def supervise(
             return Outcome(Status.NOT_RUN, "out of time")
         child = idle.get()
         outcome = child.run(check, min(left, each_s))
-        if outcome.status is Status.FAILED:
-            # After a fault, a GPU refuses all further work from the same process.
-            child.stop()
         idle.put(child)
         return outcome
 
@@ -83,19 +108,29 @@ class _Child:
         process, pipe = self._running = self._running or _start()
         try:
             pipe.send(check)
-            if not pipe.poll(limit_s):
-                return Outcome(Status.FAILED, f"no result after {limit_s:.0f} s")
-            outcome: Outcome = pipe.recv()
-            return outcome
+            if pipe.poll(limit_s):
+                outcome: Outcome = pipe.recv()
+                if not outcome.traceback:
+                    return outcome
+            else:
+                outcome = Outcome(Status.FAILED, f"no result after {limit_s:.0f} s")
         except (EOFError, ConnectionError):
             process.join()
-            return Outcome(Status.FAILED, f"the process ended with status {process.exitcode}")
+            outcome = Outcome(Status.FAILED, f"the process ended with {_ending(process.exitcode)}")
+        self.stop()
+        return outcome
 
     def stop(self) -> None:
         running, self._running = self._running, None
         if running:
             running[0].kill()
             running[0].join()
+
+
+def _ending(exit_code: int | None) -> str:
+    if exit_code is not None and exit_code < 0:
+        return f"signal {-exit_code} ({signal.strsignal(-exit_code)})"
+    return f"status {exit_code}"
 
 
 def _start() -> tuple[BaseProcess, Connection]:
@@ -108,11 +143,12 @@ def _start() -> tuple[BaseProcess, Connection]:
 
 
 def _serve(pipe: Connection) -> None:
+    # Ctrl-C and stdout are the parent's: a kernel that prints must not spoil its report.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(_STDERR, _STDOUT)
     while True:
-        check = pipe.recv()
         try:
-            outcome = lazy(check.target)(*check.arguments)
-        except Exception as error:
-            traceback.print_exc()
-            outcome = Outcome(Status.FAILED, exception_text(error))
-        pipe.send(outcome)
+            check = pipe.recv()
+        except EOFError:
+            return
+        pipe.send(outcome_of(check))

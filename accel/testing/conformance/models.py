@@ -6,6 +6,7 @@ import random
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,9 +16,10 @@ from accel.engine.llm import LLM
 from accel.engine.request import Completion
 from accel.kernels.check import row_error
 from accel.lowbit.convert import quantize
-from accel.spi import Device, Severity
+from accel.spi import Severity
+from accel.testing.conformance.subject import Subject
 from accel.testing.families import FAMILIES, VOCAB_SIZE, seeded_model
-from accel.testing.gpu_check.supervisor import Outcome, Status
+from accel.testing.supervisor import Outcome, Status
 
 #: The largest relative error of a row of logits, by the dtype of the activations.
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 6e-2}
@@ -29,16 +31,16 @@ _STEP_TOKENS = 128
 #: Five sequences are padded to a graph of eight, and the longest prompt takes two steps.
 _PROMPT_LENS = (1, 7, 19, 64, 150)
 _OUTPUT_TOKENS = 12
-#: Findings that mean the run did not use what it was meant to check.
-_FALLBACKS = ("kernel-self-test-failed", "reference-fallback")
+#: The engine survives it by using another kernel, which is not what was to be checked.
+_DROPPED = "kernel-self-test-failed"
 
 
 def check_model(
-    device: Device, dtype: str, low_bit: str | None, family: str | None = None
+    subject: Subject, dtype: str, low_bit: str | None, family: str | None = None
 ) -> Outcome:
     with _saved(*(FAMILIES[family] if family else _LLAMA)) as (oracle, folder):
-        llm = _load(folder, device, dtype=dtype, low_bit=low_bit)
-    if failed := [finding for finding in llm.findings if finding.code in _FALLBACKS]:
+        llm = _load(folder, subject, dtype=dtype, low_bit=low_bit)
+    if failed := [finding for finding in llm.findings if finding.code == _DROPPED]:
         return Outcome(Status.FAILED, " ".join(f"{f.message} {dict(f.evidence)}" for f in failed))
     # The oracle gets the values that the formats hold, so any distance is the kernels' doing.
     for matrix in llm.plan.layout.matrices() if low_bit else ():
@@ -55,15 +57,17 @@ def check_model(
     return _judge(error, allowed, "replayed" if llm.replays else "eager")
 
 
-def check_replay(device: Device, dtype: str) -> Outcome:
+def check_replay(subject: Subject, dtype: str) -> Outcome:
+    if subject.backend.replay is None:
+        return Outcome(Status.SKIPPED, "the backend records no steps")
     with _saved(*_LLAMA) as (_, folder):
-        replayed = _load(folder, device, dtype=dtype)
-        eager = _load(folder, device, dtype=dtype, enforce_eager=True)
+        replayed = _load(folder, subject, dtype=dtype)
+        eager = _load(folder, subject, dtype=dtype, enforce_eager=True)
     if not replayed.replays:
         why = " ".join(f.message for f in replayed.findings if f.severity is Severity.WARNING)
         # The loader survives a capture that raises, but here that is what is being checked.
         status = Status.FAILED if "recording failed" in why else Status.SKIPPED
-        return Outcome(status, why or "the backend records no steps")
+        return Outcome(status, why)
     error, steps = 0.0, 0
     for ours, theirs in zip(_generate(replayed), _generate(eager), strict=True):
         # Rounding may tip a near tie, after which the two no longer have the same input.
@@ -88,9 +92,14 @@ def _saved(model_type: str, config: Mapping[str, Any]) -> Iterator[tuple[Any, st
         yield model, folder
 
 
-def _load(folder: str, device: Device, **settings: Any) -> LLM:
-    limits = {"max_num_seqs": 8, "max_num_batched_tokens": _STEP_TOKENS, "max_model_len": 256}
-    return LLM(folder, device=device.label, **{**limits, **settings})
+def _load(folder: str, subject: Subject, **settings: Any) -> LLM:
+    limits: dict[str, Any] = {
+        "max_num_seqs": 8,
+        "max_num_batched_tokens": _STEP_TOKENS,
+        "max_model_len": 256,
+    }
+    own = replace(subject.settings, model=folder, device=subject.device.label, **limits, **settings)
+    return LLM(own, registry=subject.registry, on_finding=lambda finding: None)
 
 
 def _generate(llm: LLM) -> list[Completion]:

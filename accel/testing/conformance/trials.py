@@ -1,0 +1,251 @@
+"""The ways in which one kernel is tried on one problem: usual steps, and then hostile ones."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from accel.kernels.cases import Case, make_case
+from accel.kernels.check import check_case, named_tensors
+from accel.lowbit.formats import FORMATS
+from accel.spi import (
+    ActivationProblem,
+    AttentionProblem,
+    BoundOp,
+    Call,
+    Device,
+    EmbeddingProblem,
+    Format,
+    Kernel,
+    LinearProblem,
+    NormProblem,
+    PagedProblem,
+    Problem,
+    Replay,
+    RouteProblem,
+    SampleProblem,
+    Weight,
+)
+
+#: Query lengths, of which 0 is a padding sequence, and the tokens before each.
+Step = tuple[Sequence[int], Sequence[int]]
+#: Returns what the kernel got wrong.
+Trial = Callable[[], list[str]]
+
+_ONE: Step = ((1,), (70,))
+#: A padding sequence first, then a context that ends on a block's edge, and one that is empty.
+_DECODE: Step = ((0, 1, 1, 1), (0, 31, 0, 50))
+#: The same shapes with other contents.
+_OTHER_DECODE: Step = ((1, 1, 0, 1), (0, 50, 0, 31))
+_MIXED: Step = ((1, 19, 0, 2), (32, 0, 0, 47))
+#: Longer than the tiles that a kernel is likely to use.
+_LONG: Step = ((131, 1), (40, 600))
+_SHORT: Step = ((3, 1), (14, 5))
+
+#: What the second token's input is multiplied by, to overflow a naive square or exponential.
+_LARGE_INPUT = {"linear": 1000, "norm": 1e5, "activation": 40, "experts": 8, "rotary": 500}
+#: Added to logits. Its exponential overflows float32, and it is exact in every dtype.
+_LARGE_LOGIT = 128.0
+
+
+@dataclass(frozen=True)
+class Trials:
+    """One kernel on one problem that it accepts. Run its trials inside the device's context."""
+
+    kernel: Kernel
+    problem: Problem
+    device: Device
+    formats: Mapping[str, Format]
+
+    def usual(self) -> list[tuple[str, Trial]]:
+        steps = {"one token": _ONE, "a mixed step": _MIXED}
+        return [(self.where(name), partial(self._check, step)) for name, step in steps.items()]
+
+    def hostile(self, replay: Replay | None) -> list[tuple[str, Trial]]:
+        return [(self.where(name), trial) for name, trial in self._hostile(replay)]
+
+    def where(self, step: str) -> str:
+        """Names a step, and the problem by the fields that are not at their defaults."""
+        values = ((field, getattr(self.problem, field.name)) for field in fields(self.problem))
+        given = (f"{field.name}={value}" for field, value in values if value != field.default)
+        return f"on {step} ({', '.join(given)})"
+
+    def _hostile(self, replay: Replay | None) -> Iterator[tuple[str, Trial]]:
+        yield "a padded decode step", partial(self._check, _DECODE)
+        yield "a long step in contiguous rows", partial(self._check, _LONG, strided=False)
+        yield "no tokens", partial(self._check, ((), ()))
+        yield "a second call", self._second_call
+        yield "extreme values", self._extremes
+        if not isinstance(self.problem, EmbeddingProblem):
+            yield "NaN in another token", self._not_a_number
+        if isinstance(self.problem, NormProblem) or "ungated" in self.problem.features:
+            yield "a call in place", self._in_place
+        # Sampling comes after the part of a step that is recorded.
+        recorded = replay and (replay.any_step or self.kernel.capturable)
+        if replay and recorded and not isinstance(self.problem, SampleProblem):
+            yield "a replay on new inputs", partial(self._replayed, replay)
+
+    def _case(self, step: Step, seed: int = 0) -> Case:
+        return make_case(self.problem, step[0], seed, self.formats, step[1])
+
+    def _check(
+        self, case: Case | Step, through: Callable[..., None] | None = None, **how: Any
+    ) -> list[str]:
+        """`through` receives the bound op and its arguments, and makes the call."""
+
+        def bind(*given: Any) -> BoundOp:
+            op = self.kernel.bind(*given)
+            return partial(through, op) if through else op
+
+        case = case if isinstance(case, Case) else self._case(case)
+        return check_case(replace(self.kernel, bind=bind), self.problem, self.device, case, **how)
+
+    def _second_call(self) -> list[str]:
+        """A kernel that keeps scratch memory, or a pointer, from one call to the next."""
+        earlier = self._case(((1, 1), (9, 3)), seed=1).arguments.values()
+
+        def twice(op: BoundOp, *arguments: Any) -> None:
+            op(*(_to_device(value, self.device) for value in earlier))
+            op(*arguments)
+
+        return self._check(_SHORT, twice)
+
+    def _in_place(self) -> list[str]:
+        def in_place(op: BoundOp, source: Tensor, *rest: Any) -> None:
+            op(rest[-1].copy_(source), *rest)
+
+        case = self._case(_SHORT)
+        if isinstance(self.problem, NormProblem):
+            case.arguments["addend"] = None
+        return self._check(case, in_place)
+
+    def _not_a_number(self) -> list[str]:
+        """One request's NaN may neither reach another's, nor become an index out of range."""
+        case, faults = self._case(_DECODE if self.problem.op == "rotary" else _SHORT), []
+        for name in (next(iter(case.arguments)), "key", "value"):
+            if case.arguments.get(name) is not None:
+                case.arguments[name][0] = torch.nan
+
+        def bounded(op: BoundOp, *arguments: Any) -> None:
+            op(*arguments)
+            if isinstance(self.problem, RouteProblem | SampleProblem):
+                logits, *others = (value for value in arguments if isinstance(value, Tensor))
+                chosen = others[0][:1].cpu()
+                if chosen.min() < 0 or chosen.max() >= logits.shape[1]:
+                    faults.append(f"chose {chosen.flatten().tolist()}, which is out of range")
+
+        return self._check(case, bounded, ignored_token=0) + faults
+
+    def _extremes(self) -> list[str]:
+        case = self._case(_SHORT)
+        _spoil_scales(case.constants)
+        if not isinstance(self.problem, EmbeddingProblem):
+            _make_extreme(self.problem, case.arguments)
+        return self._check(case)
+
+    def _replayed(self, replay: Replay) -> list[str]:
+        """Record on one step, put another in the same memory, and replay."""
+        decoy, faults = self._case(_OTHER_DECODE, seed=1).arguments, []
+
+        def replayed(op: BoundOp, *arguments: Any) -> None:
+            live = dict(zip(decoy, arguments, strict=True))
+            if "batch" in live:
+                # The case's own lists are not ours to change.
+                live["batch"] = replace(live["batch"], host_context_lens=[])
+            real = {name: tensor.clone() for name, tensor in named_tensors(live)}
+            _overwrite(live, dict(named_tensors(decoy)), decoy)
+            run = replay.record([Call(op, tuple(live.values()))], self.device)
+            if replay.any_step and _differ(live, decoy):
+                faults.append("recording ran the call, although the replay is any_step")
+            _overwrite(live, real, dict(zip(decoy, arguments, strict=True)))
+            run()
+
+        return self._check(_DECODE, replayed) + faults
+
+
+def _to_device(value: Any, device: Device) -> Any:
+    if isinstance(value, Tensor):
+        return value.to(device.torch_device)
+    moved = copy.copy(value)
+    for name, tensor in named_tensors({"record": value}):
+        setattr(moved, name, tensor.to(device.torch_device))
+    return moved
+
+
+def _overwrite(
+    live: Mapping[str, Any], tensors: Mapping[str, Tensor], lists_from: Mapping[str, Any]
+) -> None:
+    for name, tensor in named_tensors(live):
+        tensor.copy_(tensors[name])
+    if "batch" in live:
+        live["batch"].host_context_lens[:] = lists_from["batch"].host_context_lens
+
+
+def _differ(live: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    pairs = zip(named_tensors(live), named_tensors(wanted), strict=True)
+    return any(
+        not torch.allclose(ours.cpu().float(), theirs.float(), 0, 0, equal_nan=True)
+        for (_, ours), (_, theirs) in pairs
+    )
+
+
+def _spoil_scales(constants: Sequence[Any]) -> None:
+    """In a built-in format a scale may be negative or zero, as other quantizers leave it."""
+    for constant in constants:
+        if isinstance(constant, list):
+            _spoil_scales(constant)
+        elif isinstance(constant, Weight) and constant.format.name in FORMATS:
+            for name in constant.parts.keys() & {"scales", "minimums"}:
+                values = constant.parts[name].view(-1)
+                values[::2] *= -1
+                values[3::7] = 0
+
+
+def _make_extreme(problem: Problem, arguments: Mapping[str, Any]) -> None:
+    """The first token's input is all zeros, and the second's is as large as a model's gets."""
+    inputs = next(iter(arguments.values()))
+    inputs[0] = 0
+    if isinstance(problem, AttentionProblem):
+        # Equal scores, far above and far below zero, which rounding cannot tell apart.
+        inputs[1:3] = 0
+        size = _LARGE_LOGIT**0.5 / problem.scale**0.5
+        inputs[1, :, 0], inputs[2, :, 0] = size, -size
+        keys = arguments["key_cache"]
+        keys[..., 0] = (keys[..., 0].float() * 0 + size).to(keys.dtype)
+    elif isinstance(problem, RouteProblem):
+        inputs[1] += 0 if problem.sigmoid else _LARGE_LOGIT
+    elif isinstance(problem, SampleProblem):
+        _make_extreme_draws(inputs, arguments["sampling"])
+    else:
+        inputs[1] = inputs[1].float() * _LARGE_INPUT.get(problem.op, 1)
+
+    if isinstance(problem, NormProblem):
+        arguments["addend"][0] = 0
+    elif isinstance(problem, LinearProblem):
+        inputs[2] /= _LARGE_INPUT[problem.op]
+    elif isinstance(problem, ActivationProblem):
+        inputs[1, problem.width :] = 1  # or the product would be beyond float16
+    elif isinstance(problem, PagedProblem) and "key" in arguments:
+        # Beyond a narrower cache's range, where it has to saturate.
+        large = 1e6 if problem.dtype == "float32" else 1e3
+        for name in ("key", "value"):
+            if arguments[name] is not None:
+                arguments[name][1] *= large
+
+
+def _make_extreme_draws(logits: Tensor, sampling: Any) -> None:
+    """A greedy tie, a large logit, the lowest draw past banned tokens, and a tie under top-k."""
+    vocabulary = logits.shape[1]
+    logits[1] += _LARGE_LOGIT
+    logits[2, : vocabulary // 2] = -torch.inf
+    logits[3] = 0
+    sampling.temperature[:] = torch.tensor([0.0, 0.5, 1.0, 1.0])
+    sampling.uniform[2] = 0
+    sampling.top_k[1:] = torch.tensor([vocabulary, vocabulary, 1])
+    sampling.all_greedy, sampling.any_truncated = False, True

@@ -1,0 +1,111 @@
+"""The built-in backends, by the same kit as an outsider's."""
+
+import dataclasses
+import sys
+from dataclasses import replace
+
+import pytest
+
+from accel import spi
+from accel.kernels.portable import FEATURES
+from accel.lowbit.formats import FORMATS
+from accel.testing.conformance.variants import OPS, OPS_WITH_WEIGHTS, variants
+from accel.testing.supervisor import Status
+from accel_cuda.kernels import kernels as cuda_kernels
+from tests.conformance.running import failures, outcomes
+from tests.gpu import cards
+from tests.support.interpreter import interpret_on
+from tests.support.strict_device import StrictDevice
+from tests.validation.machines import changed
+from tests.xpu import machines, stand_ins
+
+DTYPES = ("float32", "float16", "bfloat16")
+
+
+def test_the_kit_knows_every_op_feature_and_format():
+    kinds = [kind for kind in vars(spi).values() if dataclasses.is_dataclass(kind)]
+    kinds = [kind for kind in kinds if issubclass(kind, spi.Problem) and hasattr(kind, "op")]
+    assert {kind.op for kind in kinds} == set(OPS)
+    for kind in kinds:
+        named = variants(kind.op, "float32", FORMATS)
+        problems = [problem for each in named.values() for problem in each]
+        for feature in FEATURES[kind.op]:
+            assert all(feature in problem.features for problem in named[feature])
+        assert (FORMATS.keys() <= named.keys()) == (kind.op in OPS_WITH_WEIGHTS)
+        # So a field that is added to a problem cannot go untested.
+        for field in dataclasses.fields(kind):
+            assert any(getattr(each, field.name) != field.default for each in problems), field.name
+
+
+def test_the_cpu_backend_conforms_with_no_reference_kernel(cli):
+    outcome = cli("conform", "--device", "cpu", "--json")
+    report = outcome.json
+    assert [check for check in report["checks"] if check["status"] != "passed"] == []
+    assert (outcome.status, report["failed"], report["skipped"]) == (0, 0, 0)
+    assert report["passed"] == len(report["checks"])
+    assert {(cell["op"], cell["kernel"]) for cell in report["matrix"]} == {
+        (op, "native") for op in OPS
+    }
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """Gives the CUDA backend's plugins, with the strict device for a card."""
+    gpu = StrictDevice(ops=cards.CUDA_OPS)
+    interpret_on(gpu, monkeypatch)
+    registry = cards.registry_of(gpu, cards.card(), cuda_kernels())
+    return lambda: registry
+
+
+def test_cuda_kernels_refuse_honestly(cuda):
+    assert failures(outcomes(cuda, "refusals", "discovery/devices", "discovery/memory")) == {}
+
+
+def test_cuda_kernels_on_what_a_4_bit_llama_uses(cuda):
+    only = ["linear/bfloat16/sym_int4", "rotary/float16/plain"]
+    only += [f"{op}/float16/plain" for op in ("norm", "activation", "sample")]
+    assert failures(outcomes(cuda, *only)) == {}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("op", OPS)
+def test_every_cuda_kernel(cuda, op, dtype):
+    results = outcomes(cuda, f"kernels/{op}/{dtype}")
+    assert failures(results) == {}
+    assert not [path for path in results if "/reference/" in path]
+
+
+@pytest.mark.parametrize(
+    "only",
+    [
+        "onednn-int4",
+        *(pytest.param(f"ipex/{dtype}", marks=pytest.mark.full) for dtype in DTYPES[1:]),
+    ],
+)
+def test_the_xpu_backends_own_kernels(monkeypatch, only):
+    gpu = StrictDevice(ops={stand_ins.INT4_OP: stand_ins.int4_matmul})
+    monkeypatch.setitem(sys.modules, "intel_extension_for_pytorch", stand_ins.ipex_module(gpu))
+    monkeypatch.delitem(sys.modules, "accel_xpu.ipex", raising=False)
+    arc = changed(machines.machine(machines.A770), packages={machines.IPEX: "2.13.10+xpu"})
+    registry = stand_ins.registry_on(gpu, stand_ins.device_of(arc))
+    try:
+        assert failures(outcomes(lambda: registry, only)) == {}
+    finally:
+        sys.modules.pop("accel_xpu.ipex", None)
+
+
+def test_the_reference_is_checked_on_a_device_where_it_would_take_over():
+    gpu = StrictDevice()
+    registry = cards.registry_of(gpu, cards.card(), [])
+    results = outcomes(lambda: registry, "rotary/float16/latent", "attention/float16/window")
+    assert {path.split("/")[2]: each.status for path, each in results.items()} == {
+        "reference": Status.PASSED
+    }
+
+
+def test_a_kernel_that_reads_the_host_lists_may_not_claim_to_be_capturable():
+    sdpa = replace(cards.cuda_kernel("attention", "torch-sdpa"), capturable=True)
+    registry = cards.registry_of(StrictDevice(), cards.card(), [sdpa])
+    (detail,) = failures(outcomes(lambda: registry, "attention/float16/window")).values()
+    assert "on a replay on new inputs" in detail
