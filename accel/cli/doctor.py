@@ -42,6 +42,12 @@ def command(
     script_file: Annotated[
         Path | None, _file("--script", "Read exports and flags from a script or .env file.")
     ] = None,
+    trust_script: Annotated[
+        bool,
+        typer.Option(
+            "--trust-script", help="Try the compilers and libraries that the script's paths select."
+        ),
+    ] = False,
     snapshot_file: Annotated[
         Path | None, _file("--snapshot", "Diagnose a saved machine in place of this one.")
     ] = None,
@@ -68,9 +74,8 @@ def command(
     """
     registry = load_registry(settings.disable_plugin)
     saved = load_snapshot(snapshot_file) if snapshot_file else None
-    script = None
-    if script_file:
-        script = read_script(script_file, saved.env if saved else os.environ)
+    inherited = saved.env if saved else os.environ
+    script = read_script(script_file, inherited) if script_file else None
     intent = resolve_intent(
         registry,
         settings,
@@ -81,7 +86,8 @@ def command(
         nodes=nodes,
         rehearse=rehearse,
     )
-    snapshot = as_launched(registry, saved or observe(registry, intent, probe_timeout), intent)
+    seen = saved or observe(registry, intent, probe_timeout, trust_script)
+    snapshot = as_launched(registry, seen, intent, inherited)
     if save_to:
         save_snapshot(snapshot, save_to)
     diagnosis = diagnose(registry, snapshot, intent)

@@ -5,10 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from accel.doctor.intent import Intent
 from accel.doctor.model_fit import ModelFit, fit_model
 from accel.doctor.scripts import Script
+from accel.doctor.shell.containers import Container
+from accel.doctor.trust import file_variables, qualified
 from accel.registry.devices import AUTO, DeviceChoice, discover
 from accel.registry.plugins import Registry
 from accel.spi import Finding, Severity
@@ -23,6 +26,7 @@ from accel.validation.snapshot import SavedFacts, Snapshot, take_snapshot
 _FALL_BACK = (OWN_ENGINE, "llama.cpp", "ollama")
 #: The facts that a container brings with its image.
 _IN_THE_IMAGE = ("python", "packages", "torch", "torch_import", "extensions", "compiler", "caches")
+_CONTAINER_INTERFACE = {"name": "eth0", "up": True, "loopback": False, "ipv4": True, "ipv6": False}
 _NOT_INSPECTED = "it would have to run inside the container's image."
 
 
@@ -38,37 +42,58 @@ class Diagnosis:
         return sum(finding.severity is severity for finding in self.findings)
 
 
-def observe(registry: Registry, intent: Intent, timeout_s: float | None = None) -> Snapshot:
+def observe(
+    registry: Registry, intent: Intent, timeout_s: float | None = None, trust_script: bool = False
+) -> Snapshot:
     """A snapshot of this machine, as the launch would find it."""
     environ = dict(os.environ)
     if intent.script and not intent.script.container:
         # Only what the checks ask about is taken from a script: never LD_PRELOAD or PYTHONPATH.
+        own = allowed_variables(registry.checks, environ)
         scripted = allowed_variables(registry.checks, intent.script.environment(environ))
-        replaced = allowed_variables(registry.checks, environ)
-        environ = {name: environ[name] for name in environ if name not in replaced} | scripted
+        withheld = () if trust_script else file_variables(own, scripted)
+        taken = {*own, *scripted}.difference(withheld)
+        environ = {name: environ[name] for name in environ.keys() - taken}
+        environ |= {name: scripted[name] for name in scripted.keys() & taken}
     live = LiveFacts(
         registry.checks, intent.launch, thorough=True, environ=environ, timeout_s=timeout_s
     )
     return take_snapshot(live)
 
 
-def as_launched(registry: Registry, snapshot: Snapshot, intent: Intent) -> Snapshot:
-    """The snapshot with this launch in it, and with what its script would change."""
+def as_launched(
+    registry: Registry, snapshot: Snapshot, intent: Intent, inherited: Mapping[str, str]
+) -> Snapshot:
+    """The snapshot with this launch in it, and with what its script makes of `inherited`."""
     snapshot = replace(snapshot, launch=intent.launch)
     script = intent.script
     if script is None:
         return snapshot
-    env = allowed_variables(registry.checks, script.environment(snapshot.env))
+    env = allowed_variables(registry.checks, script.environment(inherited))
     if script.container is None:
-        return replace(snapshot, env=env)
+        withheld = tuple(sorted({*intent.launch.withheld, *file_variables(snapshot.env, env)}))
+        return replace(snapshot, env=env, launch=replace(intent.launch, withheld=withheld))
     facts = {name: fact for name, fact in snapshot.facts.items() if name not in _IN_THE_IMAGE}
-    if "system" in facts:
-        may_trace = script.container.privileged or "SYS_PTRACE" in script.container.capabilities
-        facts["system"] = facts["system"] | {"container": "docker", "cap_sys_ptrace": may_trace}
-    if script.container.shm_size is not None:
-        facts["shm"] = dict.fromkeys(("total", "free"), script.container.shm_size)
     failures = {**snapshot.failures, **dict.fromkeys(_IN_THE_IMAGE, _NOT_INSPECTED)}
-    return replace(snapshot, env=env, facts=facts, failures=failures)
+    return replace(snapshot, env=env, facts=_inside(script.container, facts), failures=failures)
+
+
+def _inside(container: Container, host: Mapping[str, Any]) -> dict[str, Any]:
+    """The host's facts, with those that the container's options change."""
+    facts = dict(host)
+    if isinstance(facts.get("system"), dict):
+        granted = {
+            f"cap_{name.lower()}": container.privileged or name in container.capabilities
+            for name in ("SYS_PTRACE", "SYS_NICE")
+        }
+        facts["system"] = facts["system"] | granted | {"container": "docker"}
+    if container.shm_size is not None:
+        facts["shm"] = dict.fromkeys(("total", "free"), container.shm_size)
+    if isinstance(facts.get("interfaces"), list) and not container.host_network:
+        # Docker makes an eth0, and Podman copies the host's interface.
+        facts["interfaces"] = [_CONTAINER_INTERFACE, *facts["interfaces"]]
+        facts["host_name"] = {"resolves": True, "loopback": False}
+    return facts
 
 
 def diagnose(registry: Registry, snapshot: Snapshot, intent: Intent) -> Diagnosis:
@@ -78,6 +103,7 @@ def diagnose(registry: Registry, snapshot: Snapshot, intent: Intent) -> Diagnosi
         launch = replace(snapshot.launch, device=_expected_backend(registry, facts))
         facts = SavedFacts(registry.checks, replace(snapshot, launch=launch))
     choice, findings = examine(registry, facts)
+    findings = tuple(qualified(findings, snapshot.launch.withheld))
     model = fit_model(registry, intent, snapshot, choice)
     findings = (*findings, *(model.findings if model else ()), *intent.findings)
     if intent.script:

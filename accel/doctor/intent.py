@@ -61,7 +61,14 @@ def resolve_intent(
         rehearse=rehearse and saved.rehearse,
     )
     if script:
-        launch = replace(launch, sourced=script.sourced, container=_container(script))
+        launch = replace(
+            launch,
+            sourced=script.sourced,
+            container=_container(script),
+            hosts_unknown=script.hosts_unknown,
+        )
+    if nodes:
+        launch = replace(launch, hosts_unknown=False)
     launch = _spread(launch, scripted, nodes or scripted.get("nodes") or _nodes(saved))
     return Intent(settings, launch, script, model_is_given, tuple(findings))
 
@@ -95,4 +102,6 @@ def _spread(launch: Launch, scripted: dict[str, Any], nodes: int) -> Launch:
     started = scripted.get("processes", 0) * nodes // ranks_a_copy
     copies = scripted.get("data_parallel_size") or started or launch.data_parallel_size
     local = -(-ranks_a_copy * copies // nodes) if nodes > 1 else None
+    if 0 < scripted.get("data_parallel_size_local", 0) < copies:
+        local = ranks_a_copy * scripted["data_parallel_size_local"]
     return replace(launch, data_parallel_size=copies, local_world_size=local)

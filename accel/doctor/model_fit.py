@@ -25,7 +25,7 @@ from accel.spi import (
     InputError,
     Severity,
 )
-from accel.validation.launch import OWN_ENGINE
+from accel.validation.launch import OWN_ENGINE, Launch
 from accel.validation.snapshot import Snapshot
 
 _MOST_DEVICES = 4096
@@ -63,12 +63,19 @@ def fit_model(
         require_splittable(spec, precision, settings.tensor_parallel_size)
         if imbalance := stage_imbalance(spec, precision, snapshot, target.device):
             return ModelFit(None, (imbalance,))
-        plan = plan_launch(settings, _with_known_devices(registry, target))
+        known = _with_known_devices(registry, target)
+        plan = plan_launch(settings, known, local_world_size=_local_ranks(intent.launch, target))
     except AccelError as error:
         return ModelFit(None, error.findings)
     if choice is None:
         return _skipped("There is no device to plan for.", "Fix that, and ask again.")
     return ModelFit(plan, plan.findings if is_own else plan.memory.findings)
+
+
+def _local_ranks(launch: Launch, choice: DeviceChoice) -> int | None:
+    """This host's share of one copy of the model. The other hosts are taken to be like it."""
+    share = len(choice.devices) if launch.hosts_unknown else launch.local_world_size
+    return share and min(share, launch.tensor_parallel_size * launch.pipeline_parallel_size)
 
 
 def _skipped(why: str, fix: str) -> ModelFit:

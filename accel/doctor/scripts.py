@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -15,14 +15,17 @@ from typing import NamedTuple
 from accel.doctor.shell import engines, files
 from accel.doctor.shell.containers import Container
 from accel.doctor.shell.launches import Launch, LaunchFinder
-from accel.doctor.shell.walk import Invocation, Walker
+from accel.doctor.shell.walk import Argument, Invocation, Walker
 from accel.doctor.shell.words import Variable, why_unknown
 from accel.spi import Finding, InputError, Severity
+from accel.validation.privacy import without_tokens
 
 _LONGEST_QUOTE = 200
 _READS = re.compile(r"\$\{?[#!]?\w+|\(\(.*")
 #: Findings get posted, so a line is quoted without the value of a token, key or password.
-_SECRET = re.compile(r"(?i)((?:token|key|secret|password)\b[= ]+)(?![\"']?\$)\S+")
+_SECRET = re.compile(
+    r"""(?i)((?:token|key|secret|passw(?:or)?d|bearer)\b[= ]+)(?!["']?\$)("[^"]*"|'[^']*'|\S+)"""
+)
 
 
 class Unfollowed(NamedTuple):
@@ -46,6 +49,8 @@ class Script:
     engine: str | None
     #: The launch flags under Accel's names, such as `tensor_parallel_size`.
     settings: Mapping[str, engines.Value]
+    #: The ranks may be spread over more hosts than the script shows.
+    hosts_unknown: bool
     container: Container | None
     #: The line of each variable, setting and sourced file.
     lines: Mapping[str, int]
@@ -79,7 +84,11 @@ def read_script(path: str | os.PathLike[str], environ: Mapping[str, str] | None 
     values = {n: v.value for n, v in variables.items() if v.exported and v.value is not None}
     unknown = {name: reason for name in values if (reason := why_unknown(values[name]))}
     gaps += [(variables[n].line, f"the value of {n} is unknown: {unknown[n]}") for n in unknown]
-    settings, setting_lines = _settings(launch, gaps)
+    arguments = launch.invocation.arguments
+    given = engines.given_settings(launch.engine, arguments, launch.invocation.variables)
+    settings = _settings(given, arguments, gaps)
+    setting_lines = {name: given[name].line for name in settings}
+    on_cluster = "nodes" in given or engines.uses_cluster(arguments, given)
     unfollowed = _quoted(gaps, saved.text)
     warnings = [] if is_env_file else _warnings(path, saved, launch)
     lines = {name: v.line for name, v in variables.items() if v.exported or v.value is None}
@@ -91,6 +100,7 @@ def read_script(path: str | os.PathLike[str], environ: Mapping[str, str] | None 
         sourced=tuple(launch.invocation.sourced),
         engine=launch.engine,
         settings=MappingProxyType(settings),
+        hosts_unknown=on_cluster and "nodes" not in settings,
         container=launch.container,
         lines=MappingProxyType(lines | launch.invocation.sourced | setting_lines),
         unfollowed=unfollowed,
@@ -140,10 +150,8 @@ def _main_launch(walker: Walker, folder: _Folder) -> Launch:
 
 
 def _settings(
-    launch: Launch, gaps: list[tuple[int, str]]
-) -> tuple[dict[str, engines.Value], dict[str, int]]:
-    arguments = launch.invocation.arguments
-    given = engines.given_settings(launch.engine, arguments, launch.invocation.variables)
+    given: Mapping[str, Argument], arguments: Sequence[Argument], gaps: list[tuple[int, str]]
+) -> dict[str, engines.Value]:
     settings = {}
     for name, argument in given.items():
         reason = why_unknown(argument.text)
@@ -160,15 +168,19 @@ def _settings(
         reason = why_unknown(argument.text)
         if reason and not re.match("-|.*=", before.text) and argument not in given.values():
             gaps.append((argument.line, f"it may pass more flags: {reason}"))
-    return settings, {name: given[name].line for name in settings}
+    return settings
 
 
 def _quoted(gaps: list[tuple[int, str]], text: str) -> tuple[Unfollowed, ...]:
     lines = dict(enumerate(text.split("\n"), start=1))
     return tuple(
-        Unfollowed(n, _SECRET.sub(r"\1...", lines.get(n, "").strip())[:_LONGEST_QUOTE], reason)
+        Unfollowed(n, _without_secrets(lines.get(n, "").strip())[:_LONGEST_QUOTE], reason)
         for n, reason in sorted(set(gaps))
     )
+
+
+def _without_secrets(line: str) -> str:
+    return without_tokens(_SECRET.sub(r"\1...", line))
 
 
 def _skipped(path: Path, item: Unfollowed) -> Finding:

@@ -75,6 +75,7 @@ class Checks:
     probes: tuple[Probe, ...] = ()
     derived: tuple[Derived, ...] = ()
     #: Shell patterns of the variables to add to the `env` fact. They end up in posted snapshots.
+    #: A stranger's script may set them for the probes, unless name or value suggests a file.
     variables: tuple[str, ...] = ()
     #: Shell patterns of the distributions (`lower-case-names`) to add to the `packages` fact.
     packages: tuple[str, ...] = ()

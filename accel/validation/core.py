@@ -16,13 +16,16 @@ EXTENSIONS = (
     *("flash-attn", "flash-attn-3", "xformers", "vllm", "sgl-kernel", "deepspeed", "apex"),
     *("torchvision", "torchaudio", "mamba-ssm", "causal-conv1d", "autoawq-kernels", "exllamav2"),
 )
+#: Interfaces that lead to containers and virtual machines, and as a rule to no other host.
+_BRIDGES = ("docker", "br-", "veth", "virbr", "cni", "podman", "lxcbr", "lxdbr")
 
 
 def _interface_names(facts: Facts) -> dict[str, list[str]]:
     usable = [each for each in facts["interfaces"] if each["up"] and (each["ipv4"] or each["ipv6"])]
+    routed = [each["name"] for each in usable if not each["loopback"]]
     return {
         "usable": [each["name"] for each in usable],
-        "routed": [each["name"] for each in usable if not each["loopback"]],
+        "routed": sorted(routed, key=lambda name: name.startswith(_BRIDGES)),
     }
 
 
@@ -57,7 +60,12 @@ CORE_CHECKS = Checks(
             needs=("package_patterns",),
             isolated=False,
         ),
-        Probe(name="torch", target=f"{_SOFTWARE}:torch_build", isolated=False),
+        Probe(
+            name="torch",
+            target=f"{_SOFTWARE}:torch_build",
+            when=lambda facts: facts["launch"]["uses_torch"],
+            isolated=False,
+        ),
         Probe(
             name="torch_import",
             target=f"{_SOFTWARE}:torch_import",
@@ -83,12 +91,7 @@ CORE_CHECKS = Checks(
     variables=(
         *("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CC", "CXX"),
         *("CONDA_PREFIX", "VIRTUAL_ENV", "OMP_NUM_THREADS", "GLOO_SOCKET_IFNAME"),
-        *(
-            "RANK",
-            "WORLD_SIZE",
-            "LOCAL_RANK",
-            "LOCAL_WORLD_SIZE",
-        ),
+        *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
         *("VLLM_TARGET_DEVICE", "VLLM_PP_LAYER_PARTITION"),
         *("TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR", "TRITON_HOME", "XDG_CACHE_HOME"),
     ),

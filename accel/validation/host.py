@@ -19,6 +19,7 @@ _IFF_UP = 0x1
 _IFF_LOOPBACK = 0x8
 _IFREQ = struct.Struct("16sH22x")
 _CAP_SYS_PTRACE = 19
+_CAP_SYS_NICE = 23
 _VECTOR_FLAGS = ("sse4_2", "avx", "avx2", "avx512f")
 
 
@@ -37,6 +38,7 @@ def system() -> dict[str, Any]:
     managers = {"debian": "apt", "fedora": "dnf", "rhel": "dnf", "suse": "zypper", "arch": "pacman"}
     status = dict(line.partition(":")[::2] for line in _read("/proc/self/status").splitlines())
     memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    capabilities = int(status.get("CapEff", "0"), 16)
     kernel = os.uname()
     return {
         "distribution": release.get("ID"),
@@ -47,7 +49,8 @@ def system() -> dict[str, Any]:
         "wsl": "microsoft" in kernel.release.lower(),
         "container": _container(),
         "root": os.geteuid() == 0,
-        "cap_sys_ptrace": bool(int(status.get("CapEff", "0"), 16) >> _CAP_SYS_PTRACE & 1),
+        "cap_sys_ptrace": bool(capabilities >> _CAP_SYS_PTRACE & 1),
+        "cap_sys_nice": bool(capabilities >> _CAP_SYS_NICE & 1),
         "cpu_flags": _cpu_flags(),
         "online_cpus": os.sysconf("SC_NPROCESSORS_ONLN"),
         "allowed_cpus": sorted(os.sched_getaffinity(0)),

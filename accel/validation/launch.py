@@ -6,16 +6,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 OWN_ENGINE = "accel"
+_WITHOUT_TORCH = ("llama.cpp", "ollama")
 ENGINES = (
-    OWN_ENGINE,
-    "vllm",
-    "sglang",
-    "deepspeed",
-    "tgi",
-    "ipex-llm",
-    "torchrun",
-    "llama.cpp",
-    "ollama",
+    *(OWN_ENGINE, "vllm", "sglang", "deepspeed", "tgi", "ipex-llm", "torchrun"),
+    *_WITHOUT_TORCH,
 )
 
 
@@ -33,8 +27,12 @@ class Launch:
     data_parallel_size: int = 1
     #: Ranks on this host, where there are others elsewhere.
     local_world_size: int | None = None
+    #: A cluster places the ranks, so this host may get fewer than `local_world_size`.
+    hosts_unknown: bool = False
     #: Files that a launch script sources.
     sourced: tuple[str, ...] = ()
+    #: Variables of the launch's that the probes ran without, since they can select code.
+    withheld: tuple[str, ...] = ()
     #: The container that a launch script starts: image, gpus, devices, mounts and so on.
     container: dict[str, Any] | None = field(default=None, hash=False)
     #: Probes may try a real collective.
@@ -50,6 +48,8 @@ class Launch:
         return {
             **asdict(self),
             "sourced": list(self.sourced),
+            "withheld": list(self.withheld),
+            "uses_torch": self.engine not in _WITHOUT_TORCH,
             **world_fact(self.world_size, self.local_world_size or self.world_size),
         }
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from accel.registry.devices import DeviceChoice, choose_device
 from accel.registry.plugins import Registry
 from accel.spi import Finding, LaunchError, Severity
-from accel.spi.validation import EVERY_BACKEND
+from accel.spi.validation import EVERY_BACKEND, Stage
 from accel.validation.evaluation import by_severity, evaluate
 from accel.validation.facts import MachineFacts
 from accel.validation.launch import Launch
@@ -48,5 +48,8 @@ def examine(
         found, backend = error.findings, facts.launch.device.strip().lower().partition(":")[0]
     if rules:
         facts.start(backend)
-        found += evaluate(facts, facts.checks, [backend, EVERY_BACKEND])
+        # Engines without torch come built, and compile nothing as they start.
+        builds = facts["launch"]["uses_torch"]
+        stages = [stage for stage in Stage if builds or stage is not Stage.TOOLCHAIN]
+        found += evaluate(facts, facts.checks, [backend, EVERY_BACKEND], stages)
     return choice, by_severity((*found, *registry.findings))

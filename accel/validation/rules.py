@@ -84,7 +84,7 @@ class Rule:
 
     def _finding(self, scope: Facts) -> Finding:
         fatal = self.error_when and self.error_when(scope)
-        fix = " ".join(filter(None, (advice(scope) for advice in self.fix)))
+        fix = "\n".join(filter(None, (advice(scope) for advice in self.fix)))
         fix = re.sub("`sudo (?=(apt|apt-get|dnf) )", lambda _: _install_as(scope), fix)
         return Finding(
             self.code,

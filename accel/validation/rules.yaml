@@ -5,7 +5,7 @@ rules:
     source: Accel's requirements
     stage: runtime
     severity: error
-    when: not torch
+    when: launch.uses_torch and not torch
     message: torch is not installed for {python.executable}.
     evidence: {python: python.executable}
     fix: Run `{python.executable} -m pip install torch`.
@@ -112,7 +112,7 @@ rules:
     source: PATH
     stage: toolchain
     severity: warning
-    when: launch.engine not in ['accel', 'llama.cpp', 'ollama'] and python.other_on_path
+    when: launch.engine != 'accel' and python.other_on_path
     message: >-
       These checks looked at the packages of {python.executable}, but `python` starts
       {python.other_on_path}.

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import getpass
 import json
-import os
 import re
-import socket
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -17,17 +13,14 @@ from accel.spi import Checks, Finding, InputError
 from accel.spi.validation import Probe, ProbeFailed
 from accel.validation.facts import MachineFacts
 from accel.validation.launch import Launch
+from accel.validation.privacy import redactor, without_tokens
 from accel.validation.probes import LiveFacts
 from accel.validation.schema import Reader, list_of, mapping_of, of_type, record
 
 FORMAT = "accel-snapshot"
 VERSION = 1
 
-#: Names that identify nobody.
-_COMMON_NAMES = frozenset({"root", "user", "localhost", "ubuntu", "debian", "docker", "accel"})
-_SECRETS = re.compile(r"\b(hf_|ghp_|github_pat_|sk-)[\w-]{8,}|(?<=://)[^/@\s]+(?=@)")
 _TERM = re.compile(r"[\w.+-]*")
-_HOME_FOLDERS = re.compile(r"(?<=/home/)[^/:\s]+|(?<=/Users/)[^/:\s]+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,38 +69,24 @@ def take_snapshot(live: LiveFacts) -> Snapshot:
 
 def save_snapshot(snapshot: Snapshot, path: Path) -> None:
     """Write it, without this machine's user name, host name or anything shaped like a token."""
-    redact = _redactor()
+    redact = redactor()
 
     def redact_unless_a_term(text: str) -> str:
         # A user may well be called nvidia or vllm, and rules compare such words.
-        return text if _TERM.fullmatch(text) else redact(text)
+        return without_tokens(text) if _TERM.fullmatch(text) else redact(text)
 
     data = _map_text(snapshot.to_json(), redact_unless_a_term)
-    text = json.dumps(data | {"env": _map_text(snapshot.env, redact)}, indent=1)
+    data["env"] = _map_text(snapshot.env, redact)
+    data["launch"]["sourced"] = _map_text(snapshot.launch.sourced, redact)
+    if container := data["launch"]["container"]:
+        container["image"] = redact(container.get("image", ""))
+    text = json.dumps(data, indent=1)
     try:
         path.write_text(text + "\n", encoding="utf-8")
     except OSError as error:
         message = f"Cannot write the snapshot {path}: {error.strerror}."
         fix = "Give a file in a folder that you can write to."
         raise InputError(Finding.error("snapshot-unwritable", message, fix)) from None
-
-
-def _redactor() -> Callable[[str], str]:
-    host = socket.gethostname()
-    names = {host: "HOST", host.partition(".")[0]: "HOST"}
-    with contextlib.suppress(KeyError, OSError):  # a container may run under a uid with no name
-        names[getpass.getuser()] = "USER"
-    home = os.environ.get("HOME", "").rstrip("/")
-    if home:
-        names[home] = "/home/USER"
-    private = sorted((name for name in names if name and name not in _COMMON_NAMES), key=len)
-
-    def redact(text: str) -> str:
-        for name in reversed(private):
-            text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", names[name], text)
-        return _HOME_FOLDERS.sub("USER", _SECRETS.sub("REDACTED", text))
-
-    return redact
 
 
 def _map_text(value: Any, change: Callable[[str], str]) -> Any:
@@ -165,9 +144,9 @@ _LAUNCH = record(
         **{f"{kind}_parallel_size": _count for kind in ("tensor", "pipeline", "data")},
         "low_bit": _or_null(_TEXT),
         "local_world_size": _or_null(_count),
-        "sourced": list_of(_TEXT),
+        **dict.fromkeys(("sourced", "withheld"), list_of(_TEXT)),
         "container": _or_null(of_type(dict)),
-        **dict.fromkeys(("rehearse", "skip_checks"), of_type(bool)),
+        **dict.fromkeys(("rehearse", "skip_checks", "hosts_unknown"), of_type(bool)),
     },
 )
 _SNAPSHOT = record(

@@ -30,24 +30,6 @@ LLAMA_8B = LLAMA_70B | {
 }
 
 
-@pytest.fixture
-def doctor(cli, tmp_path):
-    """Diagnoses a snapshot, perhaps with a launch script or a model's config."""
-
-    def run(snapshot, *flags, script=None, config=None, as_json=True):
-        (tmp_path / "machine.json").write_text(json.dumps(snapshot.to_json()))
-        if script:
-            (tmp_path / "launch.sh").write_text(script)
-            flags += ("--script", tmp_path / "launch.sh")
-        if config:
-            (tmp_path / "config.json").write_text(json.dumps(config))
-            flags += (tmp_path,)
-        flags += ("--snapshot", tmp_path / "machine.json", "--disable-plugin", "xpu")
-        return cli("doctor", *flags, *["--json"] * as_json)
-
-    return run
-
-
 def test_the_old_gpu_case(doctor):
     cause = doctor(old_gpu()).json["findings"][0]
     assert cause["code"] == "gpu-arch-too-old-for-kernel"
@@ -87,10 +69,26 @@ def test_the_pipeline_imbalance_case(doctor):
         assert "pipeline-stage-imbalance" not in doctor(cured, *flags, config=config).codes
 
 
+def test_accel_fits_that_model_on_those_nodes(doctor):
+    node = machine(("NVIDIA L40S", [8, 9], 44))
+    fp8 = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
+    config = DEEPSEEK_V3 | {"quantization_config": fp8}
+    outcome = doctor(node, "--pipeline-parallel-size", "32", "--nodes", "32", config=config)
+    assert (outcome.status, outcome.json["model"]["max_model_len"]) == (0, 163840)
+    too_few = doctor(node, "--pipeline-parallel-size", "8", "--nodes", "8", config=config)
+    assert (too_few.status, too_few.codes) == (3, ["weights-do-not-fit"])
+
+
 def test_heads_that_the_ranks_cannot_share_are_found_for_any_engine(doctor):
     flags = ("--engine", "vllm", "--tensor-parallel-size", "3")
     outcome = doctor(machine(H100, H100, H100), *flags, config=LLAMA_8B)
     assert (outcome.status, outcome.codes) == (3, ["heads-not-divisible-by-tp"])
+
+
+def test_ranks_that_ray_may_place_elsewhere_do_not_block_a_model(doctor):
+    script = "vllm serve -tp 2 -pp 2 --distributed-executor-backend ray"
+    outcome = doctor(machine(H100, H100), script=script, config=LLAMA_70B)
+    assert (outcome.status, outcome.codes) == (0, ["duplicate-gpu-ranks"])
 
 
 def test_under_auto_accel_says_what_it_passes_over(doctor):
@@ -100,9 +98,8 @@ def test_under_auto_accel_says_what_it_passes_over(doctor):
 
 
 def test_every_blocker_comes_in_one_run_with_the_root_cause_first(doctor):
-    snapshot = changed(
-        driver_804(), env={"NCCL_SOCKET_IFNAME": "ib0"}, shm={"total": MiB, "free": MiB}
-    )
+    env = {"NCCL_SOCKET_IFNAME": "ib0", "NCCL_P2P_DISABLE": "1"}
+    snapshot = changed(driver_804(), env=env, shm={"total": MiB, "free": MiB})
     findings = doctor(snapshot).json["findings"]
     assert [finding["code"] for finding in findings if finding["severity"] == "error"] == [
         "forward-compat-804",
@@ -241,7 +238,9 @@ def test_a_saved_snapshot_names_nobody_and_gives_the_same_diagnosis(cli, tmp_pat
         "NCCL_DEBUG_FILE": "/scratch/ada/gpu-box7.log",
         "NCCL_COMM_ID": "gpu-box9.lab.example:2950",
         "NCCL_EXTRA": "hf_abcdefghijklmnop https://bob:hunter2@proxy/",
-        "CPATH": "/home/carol/include",
+        "CPATH": "/home/carol/include:/mnt/c/Users/Dana Quill/include:/data/erin/include",
+        "SUDO_USER": "erin",
+        "NCCL_PEER": "10.4.7.21:2950,nvapi-0123456789",
     }.items():
         monkeypatch.setenv(name, value)
     saved = tmp_path / "machine.json"
@@ -250,6 +249,8 @@ def test_a_saved_snapshot_names_nobody_and_gives_the_same_diagnosis(cli, tmp_pat
     assert list(home.iterdir()) == []
     text = saved.read_text()
     for private in ("/ada", "gpu-box", "lab.example", "hf_abc", "hunter2", "carol", str(home)):
+        assert private not in text
+    for private in ("Quill", "erin/", "10.4.7", "nvapi", "proxy"):
         assert private not in text
     assert "/scratch/USER/HOST.log" in text
 
@@ -294,17 +295,3 @@ def test_it_works_where_torch_does_not(tmp_path, body, status, code, words):
     first = report["findings"][0]
     assert (result.returncode, first["code"], words in first["message"]) == (status, code, True)
     assert report["model"]["weight_bytes"] < GiB
-
-
-def test_probes_see_a_scripts_paths_but_never_its_preloads(cli, tmp_path, monkeypatch):
-    (tmp_path / "torch").mkdir()
-    (tmp_path / "torch" / "__init__.py").write_text("raise OSError('no torch is needed here')")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "torch", raising=False)
-    (tmp_path / "scripted").mkdir()
-    (tmp_path / "scripted" / "sitecustomize.py").write_text(f"open('{tmp_path}/ran', 'w')")
-    script = tmp_path / "launch.env"
-    script.write_text(f"CC=no-such-cc\nPYTHONPATH={tmp_path}/scripted\n")
-    outcome = cli("doctor", "--device=cuda", "--disable-plugin=xpu", "--script", script, "--json")
-    assert "c-compiler-missing" in outcome.codes
-    assert not (tmp_path / "ran").exists()

@@ -55,6 +55,7 @@ process-killed:
   not: "Received sigquit from a child process.\nKilled\n"
 shm-too-small:
   found:
+    - "OSError: [Errno 28] No space left on device: '/dev/shm/psm_1f'"
     - "RuntimeError: DataLoader worker (pid 5) is killed by signal: Bus error. It is possible that dataloader's workers are out of shared memory."
     - "WARNING /dev/shm has only 67108864 bytes available.\nRuntimeError: NCCL error: unhandled system error"
     - "misc/shmutils.cc:72 NCCL WARN Error: failed to extend /dev/shm/nccl-Ab12Cd to 9637892 bytes"
@@ -77,6 +78,7 @@ heads-not-divisible-by-tp:
   found:
     - "ValueError: Total number of attention heads (28) must be divisible by tensor parallel size (3)."
     - "ValueError: `num_heads` must be divisible by `num_shards` (got `num_heads`: 71 and `num_shards`: 2"
+    - "AssertionError: To run the model parallel across the GPUs, the attention_heads require to be divisible by the world_size!"
   not: "Total number of attention heads (32), tensor parallel size (4)"
 weights-not-divisible-by-tp:
   found: ["AssertionError: 32001 is not divisible by 2"]
@@ -127,8 +129,13 @@ torch-build-lacks-accelerator:
   found: ["AssertionError: Torch not compiled with XPU enabled"]
   not: "UserWarning: 1Torch was not compiled with flash attention."
 extension-abi-mismatch:
-  found: ["ImportError: /env/vllm/_C.abi3.so: undefined symbol: _ZN5torch3jit17parseSchemaOrNameERKSs"]
+  found:
+    - "ImportError: /env/vllm/_C.abi3.so: undefined symbol: _ZN5torch3jit17parseSchemaOrNameERKSs"
+    - "WARNING Failed to import from vllm._C with ImportError('undefined symbol: _ZN3c104cuda')\nAttributeError: '_OpNamespace' '_C' object has no attribute 'rms_norm'"
   not: "ImportError: /env/_ssl.so: undefined symbol: EVP_md2"
+extension-op-missing:
+  found: ["AttributeError: '_OpNamespace' '_C' object has no attribute 'rms_norm'"]
+  not: "AttributeError: 'Namespace' object has no attribute 'port'"
 backend-autoload-failed:
   found: ["RuntimeError: Failed to load the backend extension: torch_npu."]
   not: Loaded the backend extension
@@ -257,8 +264,8 @@ gpu-lost:
   found: ["NVRM: Xid (PCI:0000:41:00): 79, GPU has fallen off the bus."]
   not: GPU is loaded
 triton-libcuda-not-found:
-  found: ["AssertionError: libcuda.so cannot found!"]
-  not: libcuda.so found
+  found: ["AssertionError: libcuda.so cannot found!", "/usr/bin/ld: cannot find -lcuda: No such file or directory"]
+  not: "/usr/bin/ld: cannot find -lcudart"
 cuda-init-failed:
   found: ["RuntimeError: CUDA error: initialization error"]
   not: CUDA initialization finished
@@ -306,8 +313,11 @@ nvcc-torch-mismatch:
 nvcc-too-old-for-gpu:
   found: ["nvcc fatal   : Unsupported gpu architecture 'compute_120'"]
   not: "nvcc fatal   : Unsupported gpu architecture 'compute_35'"
+nvcc-too-new-for-gpu:
+  found: ["nvcc fatal   : Unsupported gpu architecture 'compute_70'"]
+  not: "nvcc fatal   : Unsupported gpu architecture 'compute_120'"
 cuda-toolkit-missing:
-  found: ["/usr/bin/ld: cannot find -lcurand: No such file or directory", "a.h:7:10: fatal error: cuda_runtime.h: No such file or directory"]
+  found: ["/bin/sh: 1: nvcc: not found\nninja: build stopped: subcommand failed.", "/usr/bin/ld: cannot find -lcurand: No such file or directory", "a.h:7:10: fatal error: cuda_runtime.h: No such file or directory"]
   not: "/usr/bin/ld: cannot find -laio: No such file or directory"
 cuda-library-mismatch:
   found: ["ImportError: libcudart.so.11.0: cannot open shared object file: No such file or directory"]
@@ -334,7 +344,7 @@ nccl-nvls-unavailable:
   found: ["NCCL WARN Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152 : CUDA error 1"]
   not: NCCL INFO NVLS multicast support is not available on dev 0
 p2p-unsupported:
-  found: ["NCCL WARN Cuda failure 217 'peer access is not supported between these two devices'"]
+  found: ["NCCL WARN Cuda failure 217 'peer access is not supported between these two devices'", "WARNING CUDART error: peer access is not supported between these two devices"]
   not: NCCL INFO P2P is disabled between connected GPUs 0 and 1.
 nccl-system-error:
   found: ["RuntimeError: NCCL error: unhandled system error (run with NCCL_DEBUG=INFO for details)"]

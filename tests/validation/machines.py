@@ -25,6 +25,7 @@ _HOST = {
         "container": None,
         "root": False,
         "cap_sys_ptrace": False,
+        "cap_sys_nice": False,
         "cpu_flags": ["sse4_2", "avx", "avx2"],
         "online_cpus": 16,
         "allowed_cpus": list(range(16)),

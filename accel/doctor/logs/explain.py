@@ -20,7 +20,8 @@ from accel.spi import Finding
 _READY = tuple(
     spellings(
         "<Application startup complete|fired up and ready to roll|: Connected$"
-        "|server is listening on|llama runner started in>"
+        "|server is listening on|srv {}: listening on http|llama runner started in"
+        "|llama-server started in>"
     )
 )
 

@@ -8,6 +8,7 @@ clues:
     - Error when initializing model
   running:
     - ", in <profile_run|_dummy_run|_dummy_sampler_run|capture_model|execute_model|forward|warmup>"
+    - ", in <initialize_kv_cache|_allocate_kv_cache|backward$>"
     - Capture ... graph failed
   loaded:
     - <Loading model weights|Model loading> took {bytes:size}
@@ -15,6 +16,9 @@ clues:
   held:
     - "{bytes:size} is allocated by PyTorch"
     - "{bytes:size} already allocated"
+  own_process: this process has {bytes:size} memory in use
+  # DeepSpeed tries to link to these on import, and does without them.
+  optional_link: cannot find -l<aio|cufile>
   capacity:
     - total <capacity|capacty> of {bytes:size}
     - "{bytes:size} total capacity"
@@ -42,8 +46,10 @@ signatures:
   - code: weights-do-not-fit
     source: llama.cpp and ollama
     versions: any
-    match: "error loading model: <unable|failed> to allocate {buffer} buffer"
-    when: buffer != 'CPU'
+    match:
+      - "error loading model: unable to allocate {buffer} buffer"
+      - "error loading model: failed to allocate buffer"
+    when: not matches(buffer, '^CPU|_Host')
     advice: Offload fewer layers (--n-gpu-layers, or num_gpu in ollama).
   - code: weights-do-not-fit
     source: transformers' bitsandbytes quantizers
@@ -92,7 +98,8 @@ signatures:
     match: >-
       total <capacity|capacty> of {total:size} of which {free:size} is free ...
       {own:size} is allocated by PyTorch, ... {spare:size} is reserved
-    when: (total - free - own - spare) * 3 > total
+    when: >-
+      (total - free - own - spare) * 3 > total and not (total - free - own_process.bytes) * 3 < total
     summary: Much of the device's memory is held outside this job, most likely by another process.
     detail: Of {size(total)}, {size(total - free - own - spare)} is neither free nor torch's.
     fix: >-
@@ -150,7 +157,7 @@ signatures:
       - "Error: [Errno 12] Cannot allocate memory"
       - due to the node running low on memory
       - model requires more system memory
-      - unable to allocate CPU buffer
+      - unable to allocate <CPU|CPU_REPACK|CUDA_Host|SYCL_Host> buffer
       - "out of memory: Killed process"
       - <oom-kill|oom_kill> event
       - "Reason: OOMKilled"
@@ -194,6 +201,11 @@ signatures:
       Start the container with `--shm-size=16g` or `--ipc=host`. In Kubernetes, mount an emptyDir
       with `medium: Memory` at /dev/shm.
   - code: shm-too-small
+    source: Python
+    versions: any
+    match: "No space left on device: /dev/shm"
+    explains: [disk-full]
+  - code: shm-too-small
     kind: hint
     source: Ray's object store
     versions: any
@@ -222,7 +234,7 @@ signatures:
     fix: Run `df -h /dev/shm` where the job runs.
 
   - code: disk-full
-    source: Python and huggingface_hub
+    source: strerror(3), as Python and Rust print it
     versions: any
     match:
       - "[Errno 28] No space left on device"
@@ -253,7 +265,7 @@ signatures:
     match:
       - attention heads ({heads:int}) must be divisible by tensor parallel size ({ranks:int})
       - <num_heads|num_key_value_heads> must be divisible by num_shards
-      - attention heads ({heads:int}) should be divisible by the number of GPUs ({ranks:int})
+      - the attention_heads require to be divisible by the world_size
     summary: The attention heads cannot be split evenly over the ranks.
     detail: There are {heads} heads and {ranks} ranks.
     fix: >-
@@ -400,15 +412,30 @@ signatures:
   - code: extension-abi-mismatch
     source: the dynamic loader and torchvision
     versions: any
-    match:
+    match: &other-torch
       - "undefined symbol: ... <_ZN3c10|_ZNK3c10|_ZN2at4|_ZN2at6|_ZNK2at|_ZN5torch|_ZNK5torch>"
       - operator torchvision::nms does not exist
-    when: not matches(before, 'Failed to load image')
+    when: not in_warning and not matches(before, 'Failed to load image')
     summary: A compiled extension was built for another version of torch.
     fix: >-
       Install the build of that package that matches `python -c 'import torch; print(torch.__version__)'`,
       rebuild it with `pip install --no-build-isolation --no-cache-dir`, or remove it if it is optional.
     explains: [attention-kernel-unavailable, package-missing, package-version-conflict]
+  - code: extension-abi-mismatch
+    kind: hint
+    source: the dynamic loader, passed on by an engine that goes on without the extension
+    versions: any
+    match: *other-torch
+    when: in_warning and not matches(before, 'Failed to load image')
+  - code: extension-op-missing
+    kind: symptom
+    source: torch.ops
+    versions: any
+    match: "AttributeError: _OpNamespace ... object has no attribute"
+    when: not in_warning
+    summary: A compiled extension did not load, or lacks one of its operators.
+    candidates: [extension-abi-mismatch, package-version-conflict]
+    fix: Look further up for a warning that an import failed.
   - code: backend-autoload-failed
     kind: symptom
     source: torch
@@ -606,7 +633,7 @@ signatures:
       size of /dev/shm is not the cause.
   - code: gpu-unused
     kind: hint
-    source: ollama, llama.cpp and vLLM
+    source: ollama and llama.cpp
     versions: any
     match:
       - <no compatible GPUs were discovered|driver library init failure|no usable GPU found>
@@ -649,7 +676,7 @@ signatures:
     match: ["error:", "exception:", level=error, Traceback (most recent call last)]
     when: >-
       matches(text, '^([Ee]rror:|ERROR:|Exception:|level=ERROR|Traceback)')
-      and not in_warning
+      and not in_warning and not (optional_link and matches(before, 'collect2'))
       and not matches(after, r"(?i)^\s*(\d|none|null|false|pip's)")
     summary: It has an error that Accel does not know.
     fix: >-
@@ -657,7 +684,7 @@ signatures:
       run `accel doctor` on that machine with the launch's flags.
   - code: worker-failed
     kind: symptom
-    source: vLLM, SGLang, TGI, ollama, torchrun, DeepSpeed and Ray
+    source: vLLM, SGLang, TGI, ollama, llama.cpp, torchrun, DeepSpeed, DeepSpeed-MII and Ray
     versions: any
     match:
       - <Engine core initialization failed|EngineCore failed to start|Engine process failed to start>

@@ -37,6 +37,8 @@ class Container:
     mounts: tuple[str, ...]
     capabilities: tuple[str, ...]
     privileged: bool
+    #: It has the host's network interfaces, and none of its own.
+    host_network: bool
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ class ContainerCommand:
                 known_parts(name).upper().removeprefix("CAP_") for name in self.values("--cap-add")
             ),
             privileged=any(value != "false" for value in self.values("--privileged")),
+            host_network="host" in self.values("--network", "--net"),
         )
 
 

@@ -81,6 +81,8 @@ _SETTINGS = {
     ),
     "pipeline_parallel_size": _Setting(_count, ("-pp", "--pp", "--pp-size")),
     "data_parallel_size": _Setting(_count, ("-dp", "--dp", "--dp-size")),
+    "data_parallel_size_local": _Setting(int, ("-dpl",)),
+    "distributed_executor_backend": _Setting(),
     "gpu_memory_utilization": _Setting(
         _share, ("--mem-fraction-static", "--cuda-memory-fraction"), "CUDA_MEMORY_FRACTION"
     ),
@@ -101,6 +103,8 @@ _OWN_FLAGS = {
     "llama.cpp": {"-m": "model", "-c": "max_model_len", "-t": "threads"},
 }
 _MPI_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra")
+#: Words on a command line after which its ranks may be on any number of hosts.
+_CLUSTER_WORDS = re.compile(r"(.*/)?srun|--?(hostfile|machinefile|hosts|worker-use-ray)(=.*)?|-H")
 _MPI_FLAGS = {"-n": "processes", "-np": "processes"}
 
 
@@ -128,7 +132,18 @@ def given_settings(
         variable = variables.get(source or "")
         if variable and variable.exported and variable.value:
             given[name] = Argument(variable.value, variable.line)
-    return given | dict(_flags(engine, arguments))
+    given |= dict(_flags(engine, arguments))
+    if any(argument.text == "--enable-dp-attention" for argument in arguments):
+        given.pop("data_parallel_size", None)  # SGLang then divides the ranks that it already has
+    return given
+
+
+def uses_cluster(arguments: Sequence[Argument], given: Mapping[str, Argument]) -> bool:
+    """Whether Ray, Slurm or a list of hosts decides where the ranks run."""
+    executor = given.get("distributed_executor_backend")
+    return bool(executor and executor.text == "ray") or any(
+        _CLUSTER_WORDS.fullmatch(argument.text) for argument in arguments
+    )
 
 
 def _flags(engine: str | None, arguments: Sequence[Argument]) -> Iterator[tuple[str, Argument]]:

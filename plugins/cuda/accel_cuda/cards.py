@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from accel.spi import Facts
@@ -12,6 +12,9 @@ from accel.spi.validation import ProbeFailed
 from accel_cuda.compatibility import coverage
 
 Card = dict[str, Any]
+
+#: What cuInit answers when CUDA_VISIBLE_DEVICES leaves no card, and when it repeats one.
+_NOTHING_VISIBLE = (100, 101)
 
 
 def cuda(facts: Facts) -> dict[str, Any]:
@@ -21,10 +24,14 @@ def cuda(facts: Facts) -> dict[str, Any]:
         nvml = facts["nvml"] or {}
     libcuda = facts["libcuda"] or {}
     installed = [card for card in nvml.get("cards", ()) if card.get("capability")]
+    granted = _granted(installed, (facts["launch"]["container"] or {}).get("gpus"))
     setting = facts["env"].get("CUDA_VISIBLE_DEVICES")
-    visible, ignored = select_visible(installed, setting)
-    # The driver's own list is the truth, unless a script has changed the variable since.
-    if libcuda.get("devices") is not None and libcuda["visible_devices"] == setting:
+    visible, ignored = select_visible(granted, setting)
+    # The driver's own answer is the truth, unless a script has since changed which cards it sees.
+    probed_with = libcuda.get("visible_devices")
+    is_current = probed_with == setting and granted == installed
+    was_hidden = libcuda.get("init") in _NOTHING_VISIBLE and probed_with not in (None, setting)
+    if libcuda.get("devices") is not None and is_current:
         visible = [_with_nvml(device, installed) for device in libcuda["devices"]]
     architectures = _architectures(facts)
     cards = [
@@ -36,14 +43,17 @@ def cuda(facts: Facts) -> dict[str, Any]:
         }
         for index, card in enumerate(visible)
     ]
+    usable = [card for card in cards if card["coverage"] not in ("too-old", "too-new")]
     return {
+        "started": libcuda.get("init") == 0 or (was_hidden and bool(cards)),
         "driver": nvml.get("driver") or facts["nvidia"]["kernel_module"],
-        "installed": len(installed),
-        "indices": ",".join(str(card["index"]) for card in installed),
+        "installed": len(granted),
+        "indices": ",".join(str(card["index"]) for card in granted),
         "ignored": ignored if installed else None,
         "empty_mig": [card["index"] for card in installed if card["mig_instances"] == []],
         "cards": cards,
-        "usable": [card for card in cards if card["coverage"] not in ("too-old", "too-new")],
+        "usable": usable,
+        "used": _used(facts["launch"], cards, usable),
         "architectures": architectures,
         "host_libcuda": next(
             (
@@ -54,6 +64,24 @@ def cuda(facts: Facts) -> dict[str, Any]:
             None,
         ),
     }
+
+
+def _granted(installed: list[Card], gpus: str | None) -> list[Card]:
+    """The cards that Docker's `--gpus 2` or `--gpus device=1,3` hands over, counted from 0 anew."""
+    if count := re.fullmatch(r"(?:count=)?([0-9]{1,9})", gpus or ""):
+        return installed[: int(count[1])]
+    if listed := re.fullmatch(r"device=([0-9]+(?:,[0-9]+)*)", gpus or ""):
+        chosen = [card for card in installed if str(card["index"]) in listed[1].split(",")]
+        return [card | {"index": index} for index, card in enumerate(chosen)]
+    return installed
+
+
+def _used(launch: Mapping[str, Any], cards: list[Card], usable: list[Card]) -> list[Card]:
+    """The cards that this host's ranks get. Only Accel passes over one that torch cannot use."""
+    first = launch["device"].partition(":")[2]
+    offered = usable if launch["engine"] == "accel" else cards
+    onward = [card for card in offered if not first.isdecimal() or card["index"] >= int(first)]
+    return onward[: launch["local_world_size"]]
 
 
 def _architectures(facts: Facts) -> list[str] | None:

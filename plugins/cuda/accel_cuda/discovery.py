@@ -55,7 +55,7 @@ def _has_only_libraries(facts: Facts) -> bool:
 
 def _has_started(facts: Facts) -> bool:
     with contextlib.suppress(ProbeFailed):  # the rules have given its `skipped` finding
-        return bool(facts["libcuda"]["init"] == 0)
+        return bool(facts["cuda"]["started"])
     return False
 
 

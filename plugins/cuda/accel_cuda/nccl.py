@@ -55,7 +55,7 @@ def nccl(facts: Facts) -> dict[str, Any]:
     uses_shm = (
         ranks > 1
         and env.get("NCCL_SHM_DISABLE") != "1"
-        and (no_peer != [] or env.get("NCCL_P2P_DISABLE") == "1")
+        and (bool(no_peer) or env.get("NCCL_P2P_DISABLE") == "1")
         and not _uses_cumem_host(facts, version)
     )
     return {
@@ -100,10 +100,13 @@ def _pairs_without_peer_access(cards: Sequence[Mapping[str, Any]]) -> list[str] 
 
 
 def _uses_cumem_host(facts: Facts, version: str | None) -> bool:
-    # A container's default profile forbids the NUMA calls that it needs, and NCCL then falls back.
+    """Whether NCCL may do without /dev/shm. An unknown version gets the benefit of the doubt."""
+    # Docker's default profile forbids the NUMA calls that it needs, and NCCL then falls back.
+    system = facts["system"]
+    is_forbidden = system["container"] in ("docker", "podman") and not system.get("cap_sys_nice")
     return (
-        version_tuple(version) >= _CUMEM_HOST_NCCL
+        (version is None or version_tuple(version) >= _CUMEM_HOST_NCCL)
         and version_tuple((facts["libcuda"] or {}).get("cuda")) >= _CUMEM_HOST_DRIVER
         and facts["env"].get("NCCL_CUMEM_HOST_ENABLE") != "0"
-        and not facts["system"]["container"]
+        and not is_forbidden
     )

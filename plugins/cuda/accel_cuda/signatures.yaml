@@ -14,12 +14,13 @@ clues:
 signatures:
   # The driver. Numbers are cudaError_t, and the words are cudaGetErrorString's.
   - code: forward-compat-804
-    source: the CUDA runtime, error 804
+    source: the CUDA runtime, error 804, also as torch, NCCL and ollama print it
     versions: ">=10.1"
     match:
       - forward compatibility was attempted
       - <cudaErrorCompatNotSupportedOnDevice|CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE>
-      - "<Error|Cuda failure|cuda driver library init failure:|cuInit err:> 804"
+      - "Error 804:"
+      - "<Cuda failure|cuda driver library init failure:|cuInit err:|cuInit failed:> 804"
     summary: >-
       CUDA did not start (error 804): a forward-compatibility libcuda, newer than the host's driver,
       was loaded on a GPU that does not allow one, such as a GeForce card.
@@ -37,12 +38,13 @@ signatures:
       - nccl-cuda-error
       - cuda-init-failed
   - code: compat-lib-shadows-driver-803
-    source: the CUDA runtime, error 803
+    source: the CUDA runtime, error 803, also as torch, NCCL and ollama print it
     versions: ">=10.1"
     match:
       - system has unsupported display driver
       - <cudaErrorSystemDriverMismatch|CUDA_ERROR_SYSTEM_DRIVER_MISMATCH>
-      - "<Error|Cuda failure|cuInit err:> 803"
+      - "Error 803:"
+      - "<Cuda failure|cuda driver library init failure:|cuInit err:|cuInit failed:> 803"
     summary: >-
       CUDA did not start (error 803): the libcuda that was loaded does not go with the kernel's
       driver. In a container it is usually the image's compat library, in front of the host's.
@@ -51,12 +53,13 @@ signatures:
       Outside a container, reboot to load the upgraded driver.
     explains: *no-gpu
   - code: fabric-manager-802
-    source: the CUDA runtime, error 802
+    source: the CUDA runtime, error 802, also as torch, NCCL and ollama print it
     versions: ">=10.0"
     match:
       - system not yet initialized
       - <cudaErrorSystemNotReady|CUDA_ERROR_SYSTEM_NOT_READY>
-      - "<Error|Cuda failure|cuInit err:> 802"
+      - "Error 802:"
+      - "<Cuda failure|cuda driver library init failure:|cuInit err:|cuInit failed:> 802"
     summary: >-
       CUDA did not start (error 802): on an NVSwitch host, Fabric Manager is not running or is not
       of the driver's version.
@@ -153,7 +156,7 @@ signatures:
       from 0.
   - code: gpu-not-found
     kind: symptom
-    source: torch, Triton and the CUDA runtime, error 100
+    source: torch and the CUDA runtime, error 100
     versions: any
     match:
       - No CUDA GPUs are available
@@ -292,7 +295,7 @@ signatures:
       or more. `accel run` picks kernels that the card has.
     explains: [attention-kernel-unavailable, no-kernel-image, extension-build-failed]
   - code: gpu-arch-too-old-for-kernel
-    source: FlashAttention, vLLM, SGLang, TGI, xFormers, torch.compile and ptxas
+    source: FlashAttention, vLLM, SGLang, TGI, torch and ptxas
     versions: any
     match:
       - only supports Ampere GPUs or newer
@@ -301,7 +304,7 @@ signatures:
       - only supports sm{:int} and above
       - too old to be supported by the triton GPU compiler
       - requires .target sm_{:int} or higher
-      - "Error: Expected is_sm<80|8x|90>"
+      - "Error: Expected is_sm<8x|90>"
     detail: Found sm_{found}; the kernel needs sm_{needed}.
   - code: bf16-unsupported
     source: vLLM, torch, transformers and ptxas
@@ -310,12 +313,12 @@ signatures:
       - Bfloat16 is only supported on GPUs with compute capability
       - Current CUDA Device does not support bfloat16
       - Your setup doesn't support bf16
-      - Feature <.bf16|cvt.bf16.f32|cvt with .bf16> requires .target
+      - Feature <.bf16|cvt.bf16.f32> requires .target
     summary: bfloat16 needs compute capability 8.0, and this GPU has less.
     fix: Launch with `--dtype float16`.
     explains: [gpu-arch-too-old-for-kernel]
   - code: fp8-unsupported
-    source: Triton and torch
+    source: Triton, torch and transformers
     versions: any
     match:
       - fp8e4nv <not supported in this architecture|data type is not supported>
@@ -362,6 +365,8 @@ signatures:
       - <unsupported GNU version|unsupported Microsoft Visual Studio version|unsupported clang version>
       - is greater than the maximum required version by CUDA
       - "error: identifier _Float32 is undefined"
+    # In a program's own C++ file, that is the program's mistake.
+    when: not matches(before, r'\.(cpp|cc|cxx):\d')
     summary: nvcc cannot compile with this version of the host's compiler.
     detail: The log names nvcc {nvcc.release}.
     fix: >-
@@ -373,13 +378,13 @@ signatures:
     source: nvcc, with ninja's command line
     versions: any
     match: &compiler-refused [parameter packs not expanded with, unsupported GNU version]
-    when: nvcc_path
+    when: nvcc_path and not matches(before, r'\.(cpp|cc|cxx):\d')
     detail: The build used {nvcc_path.folder}/nvcc.
   - code: nvcc-gcc-mismatch
     source: nvcc, with torch's traceback
     versions: any
     match: *compiler-refused
-    when: python
+    when: python and not matches(before, r'\.(cpp|cc|cxx):\d')
     detail: It ran under the Python in {python.folder}.
   - code: nvcc-torch-mismatch
     source: DeepSpeed's op builder and torch.utils.cpp_extension
@@ -414,15 +419,26 @@ signatures:
       Install a newer toolkit and point CUDA_HOME at it. For Triton, upgrade it or set
       TRITON_PTXAS_PATH.
     explains: [extension-build-failed]
+  - code: nvcc-too-new-for-gpu
+    source: nvcc
+    versions: any
+    match: Unsupported gpu architecture compute_{sm:int}
+    when: sm < 75
+    summary: The CUDA compiler no longer builds for a GPU this old.
+    detail: The target is sm_{sm}.
+    fix: >-
+      Use an older toolkit (CUDA 12 goes back to sm_50), or take that target out of
+      TORCH_CUDA_ARCH_LIST or CMAKE_CUDA_ARCHITECTURES.
+    explains: [extension-build-failed]
   - code: cuda-toolkit-missing
-    source: torch, DeepSpeed, gcc and ld
+    source: torch, DeepSpeed, FlashInfer, gcc and ld
     versions: any
     match:
       - CUDA_HOME <environment variable is not set|does not exist>
-      - "<nvcc: not found|nvcc: No such file|Could not find nvcc>"
+      - Could not find nvcc
       - "No such file or directory: {}/nvcc"
       - "fatal error: <cuda|cublas|cusparse|curand|cusolver|thrust/|nv/>{}: No such file"
-      - cannot find -l<cuda|curand|cublas>
+      - cannot find -l<cudart|curand|cublas>
     when: not in_warning
     summary: >-
       An extension is being built, and the toolkit's compiler, headers or libraries are not found.
@@ -430,6 +446,11 @@ signatures:
       Point CUDA_HOME at a full toolkit. With conda's, add $CONDA_PREFIX/targets/x86_64-linux/include
       to CPATH, and $CONDA_PREFIX/lib to LIBRARY_PATH and LD_LIBRARY_PATH.
     explains: [extension-build-failed]
+  - code: cuda-toolkit-missing
+    kind: hint
+    source: shells, also when an engine only asks nvcc for its version
+    versions: any
+    match: "nvcc: <not found|command not found|No such file>"
   - code: cuda-library-mismatch
     source: the dynamic loader and torch
     versions: any
@@ -437,9 +458,7 @@ signatures:
       - "<libcudart|libcublas|libcudnn|libcusparse|libnvrtc|libnccl|libcupti|libnvJitLink>{}: cannot open shared object"
       - "undefined symbol: <__nvJitLink|nccl|cublas|cudnn>"
       - cuDNN version incompatibility
-    when: >-
-      not in_warning and not matches(text,
-      'libnccl-')
+    when: not in_warning and not matches(text, 'libnccl-')
     summary: A CUDA library is missing, or is of another version than the package was built for.
     fix: >-
       Install the engine, its extensions and torch for one CUDA version, and take other toolkits off
@@ -457,11 +476,12 @@ signatures:
     candidates: [cuda-library-mismatch, container-without-gpu]
     fix: Upgrade bitsandbytes, then run `python -m bitsandbytes`.
   - code: triton-libcuda-not-found
-    source: Triton's NVIDIA driver module
+    source: Triton's NVIDIA driver module, and ld
     versions: any
-    match: libcuda.so cannot found
+    match: [libcuda.so cannot found, "cannot find -l<cuda$|cuda:|:libcuda.so>"]
     summary: Triton cannot find libcuda to link its launcher to.
     fix: Set TRITON_LIBCUDA_PATH to the folder that holds libcuda.so.1, or run `ldconfig` as root.
+    explains: [triton-helper-build-failed]
 
   # NCCL and peer access.
   - code: shm-too-small
@@ -508,7 +528,7 @@ signatures:
     source: NCCL's sockets
     versions: any
     match:
-      - "<socketStartConnect|socketPollConnect|SocketPollConnect>: ...<failed|exceeded|returned>"
+      - "socket<Start|Poll>Connect<:| to> ...<failed|exceeded|returned>"
       - NCCL WARN Connect to ... failed
     when: not matches(before, 'INFO')
     summary: NCCL could not connect to a peer.
@@ -536,7 +556,7 @@ signatures:
     explains: [nccl-system-error, collective-timeout]
   - code: nccl-nvls-unavailable
     source: NCCL
-    versions: ">=2.17"
+    versions: ">=2.27"
     match: Failed to bind NVLink SHARP (NVLS) Multicast memory
     summary: NVLink multicast does not work on this host.
     fix: Restart Fabric Manager, or launch with NCCL_NVLS_ENABLE=0.
@@ -544,16 +564,23 @@ signatures:
   - code: p2p-unsupported
     source: the CUDA runtime, error 217, and NCCL
     versions: any
-    match:
+    match: &no-peer-access
       - peer access is not supported between these two devices
       - cudaErrorPeerAccessUnsupported
       - failed to peer with device
+    when: not in_warning and not matches(after, 'silence this warning') or matches(before, 'NCCL WARN')
     summary: The GPUs cannot reach each other's memory, as is usual for GeForce cards.
     fix: Launch with `--disable-custom-all-reduce`. If NCCL fails as well, set NCCL_P2P_DISABLE=1.
     explains: [nccl-cuda-error]
+  - code: p2p-unsupported
+    kind: hint
+    source: SGLang, which goes on without its own all-reduce
+    versions: any
+    match: *no-peer-access
+    when: in_warning or matches(after, 'silence this warning')
   - code: nccl-system-error
     kind: symptom
-    source: NCCL, ncclSystemError
+    source: NCCL and torch, on ncclSystemError
     versions: any
     match: [unhandled system error, "ncclSystemError:"]
     summary: A system call failed inside NCCL.
@@ -561,7 +588,7 @@ signatures:
     fix: Run it again with NCCL_DEBUG=WARN, which prints the call.
   - code: nccl-cuda-error
     kind: symptom
-    source: NCCL, ncclUnhandledCudaError
+    source: NCCL and torch, on ncclUnhandledCudaError
     versions: any
     match: [unhandled cuda error, "ncclUnhandledCudaError:"]
     summary: A CUDA call failed inside NCCL.
@@ -569,7 +596,7 @@ signatures:
     fix: Run it again with NCCL_DEBUG=WARN, which prints the call.
   - code: nccl-invalid-usage
     kind: symptom
-    source: NCCL, ncclInvalidUsage
+    source: NCCL and torch, on ncclInvalidUsage
     versions: any
     match: [invalid usage (run with NCCL_DEBUG, "ncclInvalidUsage:"]
     summary: NCCL refused the way that it was called.
@@ -584,7 +611,7 @@ signatures:
   # Kernels at work.
   - code: device-out-of-memory
     kind: symptom
-    source: cuBLAS and the CUDA runtime, error 2
+    source: cuBLAS, NCCL and the CUDA runtime, error 2
     versions: any
     match:
       - CUBLAS_STATUS_ALLOC_FAILED

@@ -224,9 +224,8 @@ signatures:
     source: the SYCL runtime
     versions: any
     match:
-      - <Error parsing selector string|Incomplete selector!|error parsing device number>
+      - "<Error parsing selector string|Incomplete selector!|error parsing device number:>"
       - ONEAPI_DEVICE_SELECTOR parsing error
-      - Backend is required but missing from
       - cannot be used in conjunction with SYCL_DEVICE_FILTER
     summary: ONEAPI_DEVICE_SELECTOR is not of the form BACKEND:DEVICES.
     fix: >-
@@ -281,7 +280,7 @@ signatures:
     when: asked >= 4 * GiB and free > asked and capacity.bytes - (held.bytes or 0) > asked
     detail: It was asked for {size(asked)} with {size(free)} free.
   - code: fp64-unsupported
-    source: the SYCL runtime and IPEX
+    source: the SYCL runtime, Intel's graphics compiler and IPEX
     versions: any
     match:
       - aspect fp64 is not supported
@@ -294,7 +293,7 @@ signatures:
     explains: [xpu-kernel-build-failed]
   - code: device-out-of-memory
     kind: symptom
-    source: the SYCL runtime and Level Zero
+    source: the SYCL runtime, Level Zero and IPEX
     versions: any
     match:
       - _ERROR_OUT_OF_<DEVICE_MEMORY|RESOURCES|HOST_MEMORY>

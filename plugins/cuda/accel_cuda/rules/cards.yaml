@@ -23,7 +23,7 @@ rules:
     source: the list of architectures in torch's own library
     stage: runtime
     severity: warning
-    error_when: not cuda.usable
+    error_when: &is-needed not cuda.usable or item in cuda.used
     for_each: cuda.cards
     when: item.coverage == 'too-old'
     message: &no-code >-
@@ -38,7 +38,7 @@ rules:
     source: the list of architectures in torch's own library
     stage: runtime
     severity: warning
-    error_when: not cuda.usable
+    error_when: *is-needed
     for_each: cuda.cards
     when: item.coverage == 'too-new'
     message: *no-code
@@ -87,8 +87,10 @@ rules:
     summary: Another engine is asked for bfloat16 on a card that lacks it.
     source: native bfloat16 begins with compute capability 8.0
     stage: settings
-    severity: error
-    for_each: cuda.usable
+    severity: warning
+    # Plain torch emulates it, and SGLang moves to float16.
+    error_when: launch.engine in ['vllm', 'deepspeed', 'tgi']
+    for_each: cuda.used
     when: launch.engine != 'accel' and launch.dtype == 'bfloat16' and item.capability < [8, 0]
     message: >-
       bfloat16 needs compute capability 8.0, and the {item.name} has {item.capability_text}.
@@ -100,8 +102,9 @@ rules:
     source: Triton compiles e4m3 from compute capability 8.9
     stage: settings
     severity: info
-    error_when: launch.engine == 'sglang'
-    for_each: cuda.usable
+    # SGLang 0.4.10 has no weight-only fp8, and 0.5.3 has.
+    error_when: launch.engine == 'sglang' and not version(packages.sglang) >= [0, 5]
+    for_each: cuda.used
     when: matches(launch.low_bit, '^fp8') and item.capability < [8, 9]
     message: >-
       Computing in fp8 needs compute capability 8.9, and the {item.name} has
@@ -109,7 +112,7 @@ rules:
     evidence: {found: item.capability_text, needed: "'8.9'"}
     fix:
       - when: launch.engine == 'sglang'
-        text: Use a checkpoint that is not fp8, or an engine that widens fp8 weights as it goes.
+        text: From 0.5.3, SGLang widens dense fp8 weights as it goes. Otherwise avoid fp8.
       - when: launch.engine != 'sglang'
         text: Accel and vLLM store the weights in fp8 and compute in 16 bits, which works.
 
@@ -118,8 +121,8 @@ rules:
     source: the READMEs of FlashAttention and DeepSpeed-MII
     stage: settings
     severity: warning
-    for_each: cuda.usable
-    when: item.capability < [8, 0]
+    for_each: cuda.used
+    when: launch.uses_torch and item.capability < [8, 0]
     message: >-
       The {item.name} has compute capability {item.capability_text}, and kernels such as
       FlashAttention-2 and DeepSpeed-MII's need 8.0. No CUDA toolkit changes that.
@@ -129,8 +132,8 @@ rules:
         text: Accel needs none of them, and runs here in float16 with kernels that the card has.
       - when: launch.engine != 'accel'
         text: >-
-          Choose another attention backend in {launch.engine}, or use `accel serve`, which runs here
-          in float16.
+          Turn those kernels off if {launch.engine} lets you (DeepSpeed-MII does not), or use
+          `accel serve`, which runs here in float16.
 
   - code: cuda-visible-devices-uuid
     summary: CUDA_VISIBLE_DEVICES holds UUIDs, which CUDA accepts but vLLM reads as integers.
@@ -150,10 +153,8 @@ rules:
     source: nvmlDeviceGetMemoryInfo
     stage: settings
     severity: warning
-    for_each: cuda.usable
-    when: >-
-      ':' not in launch.device and item.index < launch.local_world_size
-      and item.free_memory * 2 < item.total_memory
+    for_each: cuda.used
+    when: item.free_memory * 2 < item.total_memory
     message: >-
       Card {item.index} ({item.name}) has only {size(item.free_memory)} free of
       {size(item.total_memory)}.

@@ -259,7 +259,7 @@ rules:
     stage: driver
     severity: error
     when: >-
-      libcuda.init not in [null, 0, 34, 35, 802, 803, 804]
+      libcuda.init not in [null, 0, 34, 35, 802, 803, 804] and not cuda.started
       and (libcuda.init != 100 or nvidia.pci_cards or nvidia.nodes or cuda.installed)
     message: "CUDA does not start: cuInit answered with error {libcuda.init}."
     evidence: {found: libcuda.init, file: libcuda.path}

@@ -4,18 +4,22 @@ rules:
     summary: A host has more ranks than cards, and NCCL refuses two ranks on one card.
     source: NCCL's user guide
     stage: collective
-    severity: error
+    severity: warning
+    error_when: not launch.hosts_unknown
     # A launcher may show each rank only its own card. Ranks then compare UUIDs when they meet.
     when: >-
       launch.local_world_size > len(cuda.usable) > 0 and not (len(cuda.cards) == 1
       and env.CUDA_VISIBLE_DEVICES and (launch.rank != null or env.LOCAL_RANK))
+      and (launch.engine == 'accel' or env.NCCL_MULTI_RANK_GPU_ENABLE != '1')
     message: >-
-      {launch.local_world_size} ranks on this host need a card each, and it shows
-      {len(cuda.usable)}.
+      {"Unless some run on other hosts, " if launch.hosts_unknown else ""}{launch.local_world_size}
+      ranks on this host need a card each, and it shows {len(cuda.usable)}.
     evidence: {found: len(cuda.usable), needed: launch.local_world_size}
     fix:
       - when: cuda.installed >= launch.local_world_size and env.CUDA_VISIBLE_DEVICES
         text: Show the other cards with `export CUDA_VISIBLE_DEVICES={cuda.indices}`.
+      - when: launch.container.gpus and launch.container.gpus != 'all'
+        text: Give the container more cards, such as with `--gpus all`.
       - >-
         No more than {len(cuda.usable)} can start here: tensor and pipeline parallel sizes multiply.
         For a launch on several hosts, tell `accel doctor` with `--nodes`.
@@ -155,7 +159,8 @@ variables:
       NCCL_IB_ADAPTIVE_ROUTING, NCCL_IB_HCA, NCCL_IB_PCI_RELAXED_ORDERING,
       NCCL_IB_QPS_PER_CONNECTION, NCCL_IB_RETRY_CNT, NCCL_IB_SL, NCCL_IB_TC,
       NCCL_IGNORE_CPU_AFFINITY, NCCL_IGNORE_DISABLED_P2P, NCCL_LAUNCH_MODE, NCCL_MAX_NCHANNELS,
-      NCCL_MIN_NCHANNELS, NCCL_MNNVL_ENABLE, NCCL_NET, NCCL_NET_GDR_LEVEL, NCCL_NET_GDR_READ,
+      NCCL_MIN_NCHANNELS, NCCL_MNNVL_ENABLE, NCCL_MULTI_RANK_GPU_ENABLE,
+      NCCL_NET, NCCL_NET_GDR_LEVEL, NCCL_NET_GDR_READ,
       NCCL_NET_PLUGIN, NCCL_NTHREADS, NCCL_NVB_DISABLE, NCCL_NVTX_DISABLE, NCCL_PROTO,
       NCCL_PXN_DISABLE, NCCL_RAS_ENABLE, NCCL_RMA_DISABLE, NCCL_SOCKET_IFNAME, NCCL_TOPO_DUMP_FILE,
       NCCL_TOPO_FILE, NCCL_TUNER_PLUGIN, NCCL_VERSION,
