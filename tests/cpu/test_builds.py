@@ -83,19 +83,20 @@ def test_arm_under_emulation(tmp_path):
 @x86_only
 @pytest.mark.full
 def test_vnni_under_emulation(tmp_path):
+    emulated = ["-w", "-Wno-psabi", f"-I{HARNESS.with_name('emulated')}"]
     sets = {
         "portable": ['-DSIMD_HEADER="portable.h"'],
-        "avx2": ['-DSIMD_HEADER="avx2.h"'],
-        "avx_vnni": ['-DSIMD_HEADER="avx2.h"', "-D__AVXVNNI__"],
-        "avx512_vnni": ['-DSIMD_HEADER="avx512.h"'],
+        "avx2": ['-DSIMD_HEADER="avx2.h"', "-mavx2", "-mfma", "-mf16c"],
+        "avx_vnni": ['-DSIMD_HEADER="avx2.h"', "-D__AVXVNNI__", *emulated],
+        "avx512_vnni": ['-DSIMD_HEADER="avx512.h"', *emulated],
     }
-    gcc = ["gcc", "-w", f"-I{HARNESS.with_name('emulated')}", f"-I{SOURCES}"]
     for name, flags in sets.items():
         (tmp_path / name).mkdir()
         kernels = SOURCES.glob("kernels/*.c")
-        run(*gcc, *flags, f"-DINSTRUCTION_SET={name}", "-c", *kernels, cwd=tmp_path / name)
-    parts = [*SOURCES.glob("*.c"), *tmp_path.glob("*/*.o"), HARNESS]
-    run(*gcc, *(f"-DHAVE_{name}" for name in sets), *parts, "-lm", "-pthread", cwd=tmp_path)
+        run("gcc", *flags, f"-DINSTRUCTION_SET={name}", "-c", *kernels, cwd=tmp_path / name)
+    parts = [*SOURCES.glob("*.c"), *tmp_path.glob("*/*.o"), HARNESS, "-lm", "-pthread"]
+    present = [f"-DHAVE_{name}" for name in sets]
+    run("gcc", *emulated, f"-I{SOURCES}", *present, *parts, cwd=tmp_path)
     assert run(tmp_path / "a.out", 20).split() == list(sets)
 
 
