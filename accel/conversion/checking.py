@@ -18,7 +18,7 @@ from accel.kernels.reference import reference_kernel
 from accel.lowbit.formats import BLOCK_SIZE, DENSE_DTYPES, INT8_LIMIT
 from accel.lowbit.grids import inverse
 from accel.registry.kernels import KernelPicker
-from accel.spi import BoundOp, ExpertsProblem, LinearProblem, Problem
+from accel.spi import Batch, BoundOp, ExpertsProblem, LinearProblem, Problem
 
 #: Real activations have outliers that seeded cases lack, so one row may be this much further off.
 _WORST_ROW = 10
@@ -90,7 +90,7 @@ def _row_errors(actual: Tensor, expected: Tensor) -> Tensor:
 
 
 def _in_eight_bits(x: Tensor) -> Tensor:
-    blocks = functional.pad(x.float(), (0, -x.shape[1] % BLOCK_SIZE)).unflatten(1, (-1, BLOCK_SIZE))
+    blocks = functional.pad(x.float(), (0, -x.shape[1] % BLOCK_SIZE)).view(len(x), -1, BLOCK_SIZE)
     steps = blocks.abs().amax(-1, keepdim=True) / INT8_LIMIT
     return ((blocks * inverse(steps)).round() * steps).flatten(1)[:, : x.shape[1]]
 
@@ -101,8 +101,8 @@ def _on_host(arguments: Sequence[Any]) -> list[Any]:
     def copied(value: Any) -> Any:
         if isinstance(value, Tensor):
             return value.to("cpu", copy=True)
-        if dataclasses.is_dataclass(value):
-            return type(value)(**{name: copied(field) for name, field in vars(value).items()})
+        if isinstance(value, Batch):
+            return Batch(**{name: copied(field) for name, field in vars(value).items()})
         return value
 
     copies = {id(argument): copied(argument) for argument in arguments}

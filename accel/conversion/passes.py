@@ -92,7 +92,7 @@ class Model:
 def in_format(op: Op, format: Format) -> Op:
     """A product, with its matrices in another format."""
     constants = (replace(c, format=format) if isinstance(c, Matrix) else c for c in op.constants)
-    return Op(replace(op.what, format=format.name), tuple(constants), op.arguments)  # type: ignore[type-var, call-arg]
+    return Op(replace(op.what, format=format.name), tuple(constants), op.arguments)  # type: ignore[type-var]
 
 
 class Stream:

@@ -92,13 +92,13 @@ def measure_costs(
         for ops in (layout.entry, *layout.layers):
             bound = [bind_measured(op) for op in ops]
             inputs = [forward(bound, *each) for each in zip(texts, inputs, strict=True)]
-            states.append(inputs)  # type: ignore[arg-type]
+            states.append(inputs)
             products.clear()
 
     costs: Costs = defaultdict(lambda: dict.fromkeys((format.name for format in formats), 0.0))
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         exit, head = bind(layout.exit), [bind_measured(op) for op in layout.head]
-        gradients, generator = [], torch.Generator().manual_seed(0)
+        gradients, generator = list[Tensor](), torch.Generator().manual_seed(0)
         for text, state in zip(texts, states.pop(), strict=True):
             stream = run(exit, text, state.requires_grad_())
             normed = stream.buffers[NORMED]

@@ -158,7 +158,11 @@ class _Pass:
         if isinstance(picker, CheckingPicker):
             streams.append(Stream(layout, picker.device, texts, after=self._stream))
         self.drift: Drift | None = None
-        stages = ("embedding", layout.entry), *enumerate(layout.layers), ("last norm", layout.exit)
+        stages: list[tuple[int | str, list[Op]]] = [
+            ("embedding", layout.entry),
+            *enumerate(layout.layers),
+            ("last norm", layout.exit),
+        ]
         for index, (place, ops) in enumerate(stages):
             progress(what, index, len(stages))
             bound = bind(ops)

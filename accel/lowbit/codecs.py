@@ -88,7 +88,7 @@ def _fp8_codes(values: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _blocks(rows: Tensor, size: int = BLOCK_SIZE) -> Tensor:
-    return rows.float().unflatten(1, (-1, size))
+    return torch.unflatten(rows.float(), 1, (-1, size))
 
 
 def _scaled(codes: Tensor, scales: Tensor, size: int = BLOCK_SIZE) -> Tensor:

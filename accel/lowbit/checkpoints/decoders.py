@@ -69,7 +69,7 @@ def gptq(
 def awq(tensors: ModuleTensors, stored: Stored, rows: int, columns: int) -> Weight | Reordered:
     def unpack(ending: str, count: int) -> Tensor:
         words = tensors.read(ending, count, rows // _WORD_CODES, dtype=torch.int32)
-        nibbles = unpack_nibbles(_bytes(words)).T.unflatten(0, (-1, _WORD_CODES))
+        nibbles = torch.unflatten(unpack_nibbles(_bytes(words)).T, 0, (-1, _WORD_CODES))
         return nibbles[:, _AWQ_NIBBLES].flatten(0, 1)
 
     scales = tensors.read("scales", None, rows)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +13,7 @@ from accel.lowbit.checkpoints import base
 from accel.lowbit.checkpoints.base import Reordered, Shapes, Stored
 from accel.lowbit.checkpoints.schemes import Scheme
 from accel.lowbit.formats import FORMATS
-from accel.spi import Format, Weight
+from accel.spi import Format, Weight, lazy
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,6 +23,7 @@ CHECKSUM_PREFIX = "crc32:"
 _FLOAT_TYPES = ("F32", "F16", "BF16")
 #: Scales for 8-bit activations and caches. Activations keep 16 bits here, which is closer.
 _ACTIVATION_SCALES = (".input_scale", ".input_zero_point", ".k_scale", ".v_scale", ".kv_scale")
+_checksum = lazy("accel.lowbit.checkpoints.writer:checksum")
 
 
 class _Entry(NamedTuple):
@@ -81,7 +81,7 @@ class SafetensorsCheckpoint:
         # Opened anew each time: a file that stayed mapped would keep all that was read resident.
         with _open(entry.path, "pt") as file:
             tensor: Tensor = file.get_tensor(name)
-        if entry.checksum is not None and checksum(tensor) != entry.checksum:
+        if entry.checksum is not None and _checksum(tensor) != entry.checksum:
             raise base.damaged(entry.path, f"{name} does not match its checksum")
         return tensor
 
@@ -119,12 +119,6 @@ class ModuleTensors(NamedTuple):
         if dtype not in (None, tensor.dtype):
             raise base.mismatch(f"{name} in {path} is {tensor.dtype}, not {dtype}.")
         return tensor
-
-
-def checksum(tensor: Tensor) -> str:
-    import torch
-
-    return f"{zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy()):08x}"
 
 
 @contextmanager

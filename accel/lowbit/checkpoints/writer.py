@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
 from accel.lowbit.checkpoints.base import Reordered
-from accel.lowbit.checkpoints.safetensors_files import CHECKSUM_PREFIX, checksum
+from accel.lowbit.checkpoints.safetensors_files import CHECKSUM_PREFIX
 from accel.lowbit.checkpoints.schemes import COLUMN_ORDER, CONFIG_KEY, FORMAT_VERSION, OWN_METHOD
 from accel.lowbit.formats import DENSE_DTYPES
 from accel.spi import Weight
@@ -63,6 +65,10 @@ def write_checkpoint(
     return dict(sizes)
 
 
+def checksum(tensor: Tensor) -> str:
+    return f"{zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data):08x}"
+
+
 class _Shards:
     """Files named as transformers names them, with an index where there are several."""
 
@@ -85,7 +91,7 @@ class _Shards:
         if count == 1:
             self._path(0).rename(self._folder / "model.safetensors")
             return
-        weight_map = {}
+        weight_map: dict[str, str] = {}
         for index, names in enumerate(self._written):
             filename = f"model-{index + 1:05}-of-{count:05}.safetensors"
             self._path(index).rename(self._folder / filename)

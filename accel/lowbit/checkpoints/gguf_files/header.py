@@ -89,7 +89,7 @@ class _Parser:
         if version not in _VERSIONS:
             raise unsupported(f"GGUF version {version}")
         values = {
-            self._texts(1)[0]: self._values(*self._take("I"), 1)[0] for _ in range(value_count)
+            self._texts(1)[0]: self._values(self._take("I")[0], 1)[0] for _ in range(value_count)
         }
         tensors = {self._texts(1)[0]: self._tensor() for _ in range(tensor_count)}
         alignment = values.get("general.alignment") or GGUF_DEFAULT_ALIGNMENT

@@ -44,7 +44,7 @@ def decode(info: TensorInfo, interleaved_head_dim: int) -> Tensor | Weight:
 def _in_halves(rows: Tensor, head_dim: int) -> Tensor:
     if not head_dim:
         return rows
-    return rows.unflatten(0, (-1, head_dim // 2, 2)).transpose(1, 2).flatten(0, 2)
+    return torch.unflatten(rows, 0, (-1, head_dim // 2, 2)).transpose(1, 2).flatten(0, 2)
 
 
 def _foreign_format(name: str) -> Format:
