@@ -1,15 +1,16 @@
 """Small seeded models, written and run by transformers, which is the tests' oracle."""
 
-import copy
 import random
 
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from accel.testing.families import VOCAB_SIZE as VOCAB_SIZE
+from accel.testing.families import seeded_model
+
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SPECIAL_TOKENS = ["<|start|>", "<|end|>"]
-VOCAB_SIZE = 256 + len(SPECIAL_TOKENS)
 TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
@@ -31,30 +32,8 @@ def save_llama(folder, **overrides):
 
 
 def save_model(folder, model_type, dtype=torch.float32, max_shard_size="1GB", seed=0, **overrides):
-    """Write a model with a tokenizer. `overrides` are the config's arguments; `...` drops one."""
-    config = {
-        "vocab_size": VOCAB_SIZE,
-        "hidden_size": 128,
-        "intermediate_size": 192,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "max_position_embeddings": 256,
-        "pad_token_id": None,
-        "bos_token_id": VOCAB_SIZE - 2,
-        "eos_token_id": VOCAB_SIZE - 1,
-        # Larger than the default, at which attention is nearly uniform and hides mistakes.
-        "initializer_range": 0.1,
-        **overrides,
-    }
-    torch.manual_seed(seed)
-    config = {key: copy.deepcopy(value) for key, value in config.items() if value is not ...}
-    model = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(model_type, **config)
-    )
-    for tensor in model.state_dict().values():
-        if tensor.dim() == 1:  # norms start as ones and biases as zeros
-            tensor += 0.2 * torch.randn_like(tensor)
+    """Write a model with a tokenizer. `overrides` are those of `seeded_model`."""
+    model = seeded_model(model_type, seed, **overrides)
     model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=byte_tokenizer(), eos_token="<|end|>", chat_template=TEMPLATE

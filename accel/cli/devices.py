@@ -10,7 +10,7 @@ import typer
 from accel.cli.options import JsonFlag
 from accel.cli.output import console, print_findings, print_json, printable
 from accel.registry.devices import discover
-from accel.registry.plugins import load_registry
+from accel.registry.plugins import OWN_DISTRIBUTION, load_registry
 from accel.spi import Device, Discovery
 from accel.spi.text import size_text
 from accel.validation.probes import LiveFacts
@@ -33,7 +33,8 @@ def command(
     if as_json:
         backends = [_backend_json(name, discovery) for name, discovery in found.items()]
         findings = [finding for discovery in found.values() for finding in discovery.findings]
-        result = {"auto": auto.label if auto else None, "backends": backends}
+        plugins = [asdict(plugin) for plugin in registry.plugins]
+        result = {"auto": auto.label if auto else None, "backends": backends, "plugins": plugins}
         print_json(result, [*registry.findings, *findings])
         return
 
@@ -46,6 +47,10 @@ def command(
             for line in _describe(device):
                 out.print(printable(f"    {line}"), style="dim", soft_wrap=True)
         print_findings(discovery.findings, stderr=False, indent=1)
+    for plugin in registry.plugins:
+        if plugin.distribution != OWN_DISTRIBUTION:
+            out.print(printable(f"plugin {plugin.name}, from {plugin.distribution}"), style="bold")
+            out.print(printable(f"  {', '.join(plugin.provides)}"), style="dim", soft_wrap=True)
     print_findings(registry.findings)
 
 

@@ -56,7 +56,9 @@ class Accelerator:
         choice = self._preflight.choice
         self.device = replace(choice.device, threads=settings.threads or choice.device.threads)
         self.formats = self._registry.formats
-        self.torch_device = torch.device(self.device.torch_device)
+        #: As a tensor reports it, with its index.
+        with self.context():
+            self.torch_device = torch.empty(0, device=self.device.torch_device).device
         #: Everything found so far. It grows as kernels are chosen.
         self.findings: list[Finding] = []
         self._on_finding = on_finding

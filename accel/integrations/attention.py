@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from accel.integrations.accelerator import Accelerator, dtype_name
@@ -39,7 +38,7 @@ class _Attention:
     def __init__(self, accelerator: Accelerator) -> None:
         self._accelerator = accelerator
         self._sdpa = AttentionInterface()[_SDPA]
-        self._bound: dict[tuple[torch.device, AttentionProblem], BoundOp] = {}
+        self._bound = functools.cache(self._bind)
 
     def __call__(
         self,
@@ -74,32 +73,47 @@ class _Attention:
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         """Each KV head counts as a sequence, so that padding its tokens makes them whole blocks."""
         (size, heads, tokens, head_dim), (_, kv_heads, context, _) = query.shape, key.shape
-        accelerator = self._accelerator.on(query.device)
-        dtype, group = accelerator.compute_dtype(query.dtype), heads // kv_heads
-        problem = AttentionProblem(
-            dtype=dtype_name(dtype),
-            heads=group,
-            kv_heads=1,
-            head_dim=head_dim,
-            block_size=BLOCK_SIZE,
-            cache_dtype=dtype_name(key.dtype),
-            scale=head_dim**-0.5 if scale is None else scale,
+        group = heads // kv_heads
+        accelerator, dtype, attention = self._bound(
+            query.device, query.dtype, key.dtype, group, head_dim, scale
         )
-        if (query.device, problem) not in self._bound:
-            self._bound[query.device, problem] = accelerator.bind(problem)
 
         def blocks(cache: Tensor) -> Tensor:
-            padded = functional.pad(cache, (0, 0, 0, -context % BLOCK_SIZE))
+            padded = torch.constant_pad_nd(cache, (0, 0, 0, -context % BLOCK_SIZE))
             return padded.contiguous().view(-1, 1, BLOCK_SIZE, head_dim)
 
-        grouped = torch.unflatten(query, 1, (kv_heads, group)).transpose(2, 3)
-        flat = grouped.to(dtype).contiguous().view(-1, group, head_dim)
+        if tokens > 1:
+            query = torch.unflatten(query, 1, (kv_heads, group)).transpose(2, 3)
+        flat = query.to(dtype).contiguous().view(-1, group, head_dim)
         out = torch.empty_like(flat)
         batch = _batch(size * kv_heads, tokens, context, query.device)
         with accelerator.context():
-            self._bound[query.device, problem](flat, blocks(key), blocks(value), batch, out)
-        by_token = out.view(grouped.shape).transpose(1, 2)
-        return by_token.reshape(size, tokens, heads, head_dim).to(query.dtype)
+            attention(flat, blocks(key), blocks(value), batch, out)
+        if tokens > 1:
+            out = out.view(query.shape).transpose(1, 2)
+        return out.reshape(size, tokens, heads, head_dim).to(query.dtype)
+
+    def _bind(
+        self,
+        device: torch.device,
+        query_dtype: torch.dtype,
+        cache_dtype: torch.dtype,
+        heads: int,
+        head_dim: int,
+        scale: float | None,
+    ) -> tuple[Accelerator, torch.dtype, BoundOp]:
+        accelerator = self._accelerator.on(device)
+        dtype = accelerator.compute_dtype(query_dtype)
+        problem = AttentionProblem(
+            dtype=dtype_name(dtype),
+            heads=heads,
+            kv_heads=1,
+            head_dim=head_dim,
+            block_size=BLOCK_SIZE,
+            cache_dtype=dtype_name(cache_dtype),
+            scale=head_dim**-0.5 if scale is None else scale,
+        )
+        return accelerator, dtype, accelerator.bind(problem)
 
 
 @functools.lru_cache(maxsize=4)  # every layer of a step asks for the same

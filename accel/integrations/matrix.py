@@ -63,7 +63,11 @@ class LowBitMatrix:
     def load(self, parts: Mapping[str, Tensor]) -> None:
         """Take the parts of another matrix of this shape and format."""
         on_host = {name: part.to("cpu", copy=True) for name, part in parts.items()}
-        self._bind(Weight(self.format, self.shape[0], self.shape[1], on_host), self._accelerator, self.dtype)
+        self._bind(
+            Weight(self.format, self.shape[0], self.shape[1], on_host),
+            self._accelerator,
+            self.dtype,
+        )
 
     def multiply(self, x: Tensor) -> Tensor:
         """`x @ matrix.T`, in the dtype of `x`."""
@@ -79,19 +83,22 @@ class LowBitMatrix:
         return self._look_up(token_ids)
 
     def _multiply(self, x: Tensor) -> Tensor:
+        # This runs hundreds of times for each token, so it skips every torch call that it can.
         rows, columns = self.shape
         *leading, width = x.shape
-        if width != columns or x.device.type != self.device.type:
+        if width != columns or x.device != self.device:
             raise invalid_argument(
                 f"The input is {list(x.shape)} on {x.device}, and the weight is "
                 f"{list(self.shape)} on {self.device}.",
                 f"Give it {columns} features, on {self.device}.",
             )
-        flat = x.reshape(-1, columns).to(self._compute_dtype).contiguous()
-        out = flat.new_empty(flat.shape[0], rows)
+        converts = x.dtype is not self._compute_dtype
+        flat = (x.to(self._compute_dtype) if converts else x).contiguous().view(-1, columns)
+        out = flat.new_empty((flat.shape[0], rows))
         with self._accelerator.context():
             self._linear(flat, out)
-        return out.view(*leading, rows).to(x.dtype)
+        out = out.view(*leading, rows)
+        return out.to(x.dtype) if converts else out
 
     def _look_up(self, token_ids: Tensor) -> Tensor:
         assert self._embedding is not None

@@ -100,7 +100,7 @@ def load_low_bit(
     for name, tensor in tensors.items():
         is_parameter = isinstance(tensor, nn.Parameter)
         value = nn.Parameter(values[name], requires_grad=False) if is_parameter else values[name]
-        torch.utils.swap_tensors(tensor, value)  # type: ignore[no-untyped-call]
+        torch.utils.swap_tensors(tensor, value)
     for tied, matrix in matrices:
         model = swap(model, tied, matrix)
     return make_ready(model, accelerator)

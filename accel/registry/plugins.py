@@ -15,6 +15,7 @@ from accel.spi import API_VERSION, Backend, Checks, Finding, Format, InputError,
 from accel.spi.text import choices_text, exception_text
 
 _CORE = "accel"
+OWN_DISTRIBUTION = "accel-backends"
 _RECORD_TYPES = {
     "accel_backends": Backend,
     "accel_kernels": Kernel,
@@ -27,6 +28,16 @@ class _PluginRefused(Exception):
     """The plugin imports, but cannot be accepted."""
 
 
+@dataclass(frozen=True)
+class Plugin:
+    """One that has been accepted."""
+
+    #: The value of `--disable-plugin`.
+    name: str
+    distribution: str
+    provides: tuple[str, ...]
+
+
 @dataclass
 class Registry:
     """All that the plugins have registered."""
@@ -35,6 +46,7 @@ class Registry:
     kernels: list[Kernel] = field(default_factory=list)
     formats: dict[str, Format] = field(default_factory=lambda: dict(FORMATS))
     checks: list[Checks] = field(default_factory=list)
+    plugins: list[Plugin] = field(default_factory=list)
     #: One for each plugin that was left out.
     findings: list[Finding] = field(default_factory=list)
     #: The plugin behind each name that must be unique.
@@ -45,7 +57,10 @@ class Registry:
     def add_plugin(self, name: str, load: Callable[[], object], source: str = "") -> None:
         """Register everything that the plugin offers, or else nothing and a finding."""
         try:
-            self._accept(name, _records(name, load()))
+            records = _records(name, load())
+            self._accept(name, records)
+            provides = (_unique_name(each) or f"checks for {each.backend}" for each in records)
+            self.plugins.append(Plugin(name, source, tuple(provides)))
         except (Exception, SystemExit) as error:
             cause = str(error) if isinstance(error, _PluginRefused) else exception_text(error)
             self.findings.append(
@@ -137,7 +152,7 @@ def load_registry(disabled: Iterable[str] = ()) -> Registry:
 def _load(disabled: Collection[str]) -> Registry:
     def core_first(point: Any) -> tuple[bool, str, str]:
         # In a clash of names the earlier plugin stays, and that should be the built-in one.
-        return (_source(point) != "accel-backends", point.name, point.value)
+        return (_source(point) != OWN_DISTRIBUTION, point.name, point.value)
 
     points = sorted(entry_points(group=hooks.PROJECT), key=core_first)
     names = sorted({point.name for point in points})

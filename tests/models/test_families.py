@@ -8,8 +8,9 @@ from safetensors.torch import load_file, save_file
 import accel
 from accel.lowbit.convert import quantize
 from accel.lowbit.formats import FORMATS
+from accel.testing.families import DEEPSEEK, FAMILIES, GEMMA, GEMMA3_ROPES, YARN
 from tests import tiny
-from tests.families import DEEPSEEK, FAMILIES, GEMMA, GEMMA3_ROPES, YARN, save_family
+from tests.families import save_family
 
 
 def check(folder, oracle_folder=None, **options):
