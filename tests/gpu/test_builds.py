@@ -2,6 +2,7 @@
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -18,9 +19,9 @@ from accel.spi import (
     RotaryProblem,
     RouteProblem,
 )
-from accel_cuda.kernels import tunings
+from accel_cuda.kernels import TURING_MAX_LATENT, tunings
 from tests.gpu.building import builds
-from tests.gpu.cards import SHARED_KIB, card
+from tests.gpu.cards import SHARED_KIB, card, cuda_kernel
 
 WIDTH = 4096
 WITH_PRODUCTS = ("_matmul", "_attend", "_tile_products")
@@ -152,6 +153,12 @@ class TestEveryArchitecture:
     @pytest.mark.parametrize("shape", ATTENTION_SHAPES)
     def test_attention(self, build, architecture, shape):
         problem = attention(dtype_of(architecture), **ATTENTION_SHAPES[shape])
+        refusals = cuda_kernel("attention", "triton").refusals(problem, card(architecture))
+        assert bool(refusals) == ((architecture, shape) == (75, "deepseek"))
+        if refusals:
+            problem = replace(
+                problem, head_dim=64 + TURING_MAX_LATENT, latent_dim=TURING_MAX_LATENT
+            )
         assert build(architecture, problem, [DECODE, PROMPT]) == ["_attend", "_merge", "_attend"]
 
     def test_experts(self, build, architecture):

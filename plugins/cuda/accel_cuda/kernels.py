@@ -10,15 +10,27 @@ from accel.kernels.portable import PORTABLE_LAYOUT, portable_kernels
 from accel.kernels.portable import PRIORITY as PORTABLE_PRIORITY
 from accel.kernels.triton import Tunings, triton_kernels
 from accel.lowbit.formats import FP8_E4M3, FP8_E5M2, SYM_INT4
-from accel.spi import Device, Finding, Kernel, LinearProblem, Problem, Reason, Severity, lazy
+from accel.spi import (
+    AttentionProblem,
+    Device,
+    Finding,
+    Kernel,
+    LinearProblem,
+    Problem,
+    Reason,
+    Severity,
+    lazy,
+)
 
 Capability = tuple[int, int]
 
 BACKEND = "cuda"
 #: Volta. Triton builds for it, though it uses tensor cores only from Ampere on.
 TRITON_NEEDS = (7, 0)
-#: Ampere.
-BFLOAT16_NEEDS = (8, 0)
+TURING = (7, 5)
+AMPERE = (8, 0)
+#: Beyond it, even attention's least tile overflows Turing's 64 KiB of shared memory.
+TURING_MAX_LATENT = 256
 #: torch's int4 product works on whole tiles of this many rows.
 INT4_TILE_ROWS = 8
 #: Ada.
@@ -53,7 +65,7 @@ def kernels() -> list[Kernel]:
 def tunings(device: Device) -> Tunings:
     """The tiles for a card's architecture."""
     known, capability = _tunings_by_capability(), _capability(device)
-    return known.get(_text(capability), known["newer" if capability >= BFLOAT16_NEEDS else "older"])
+    return known.get(_text(capability), known["newer" if capability >= AMPERE else "older"])
 
 
 @functools.cache
@@ -74,8 +86,11 @@ def _triton_objections(problem: Problem, device: Device) -> Iterator[Reason]:
         yield Finding(cause.code, Severity.WARNING, cause.message, cause.evidence, cause.fix)
     if _capability(device) < TRITON_NEEDS:
         yield _too_old(device, "Triton", TRITON_NEEDS, "torch's slower kernels run in its place.")
-    elif problem.dtype == "bfloat16" and _capability(device) < BFLOAT16_NEEDS:
-        yield _too_old(device, "Triton in bfloat16", BFLOAT16_NEEDS, "Pass --dtype float16.")
+    elif problem.dtype == "bfloat16" and _capability(device) < AMPERE:
+        yield _too_old(device, "Triton in bfloat16", AMPERE, "Pass --dtype float16.")
+    latent = problem.latent_dim if isinstance(problem, AttentionProblem) else 0
+    if latent > TURING_MAX_LATENT and _capability(device) == TURING:
+        yield f"with a latent size of {latent}, {_shortfall(device, AMPERE)}"
 
 
 def _int4_objections(problem: LinearProblem, device: Device) -> Iterator[Reason]:
@@ -85,9 +100,9 @@ def _int4_objections(problem: LinearProblem, device: Device) -> Iterator[Reason]
         yield f"needs bfloat16 activations, and these are {problem.dtype}"
     if problem.out_features % INT4_TILE_ROWS:
         yield f"needs a multiple of {INT4_TILE_ROWS} rows, and there are {problem.out_features}"
-    if _capability(device) < BFLOAT16_NEEDS:
+    if _capability(device) < AMPERE:
         # Text, since another kernel always takes over and the user has nothing to do.
-        yield _shortfall(device, BFLOAT16_NEEDS)
+        yield _shortfall(device, AMPERE)
 
 
 def _fp8_objections(problem: LinearProblem, device: Device) -> Iterator[Reason]:
