@@ -68,7 +68,7 @@ class _Scores:
         # One copy for all three; float32 holds any token id exactly.
         parts = [sampled, top.indices, scores.clamp(min=_LEAST_LOGPROB)]
         packed = torch.cat([part.flatten().float() for part in parts]).cpu()
-        token_ids, top_ids, values = packed.split([part.numel() for part in parts])
+        token_ids, top_ids, values = torch.split(packed, [part.numel() for part in parts])
         listed = zip(
             self._rows,
             top_ids.int().view(-1, count).tolist(),
