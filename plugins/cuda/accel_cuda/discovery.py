@@ -8,9 +8,10 @@ from typing import Any
 
 from accel.spi import Device, Discovery, Facts, Finding, Severity
 from accel.spi.validation import DEVICE_STAGES, ProbeFailed, Stage, rule_findings
-from accel_cuda.kernels import BACKEND, BFLOAT16_NEEDS
+from accel_cuda.kernels import BACKEND
 
 _NO_DEVICE = 100
+_BFLOAT16_NEEDS = (8, 0)
 #: The findings that leave Triton unable to launch a kernel.
 _TRITON_BLOCKERS = (
     "triton-missing",
@@ -70,7 +71,7 @@ def _absent(container: str | None) -> Finding:
 
 
 def _device(card: dict[str, Any], facts: Facts, triton_blocker: Finding | None) -> Device:
-    has_bfloat16 = tuple(card["capability"]) >= BFLOAT16_NEEDS
+    has_bfloat16 = tuple(card["capability"]) >= _BFLOAT16_NEEDS
     total = card["total_memory"] or 0
     details = {
         "capability": card["capability"],
