@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import io
 import os
@@ -32,6 +33,8 @@ COMMANDS = (
 #: These load a model, which several ranks can share.
 _PARALLEL_COMMANDS = ("run", "serve", "bench")
 
+#: At Python's default of 700, imports spend a tenth of their time looking for cycles in vain.
+_OBJECTS_A_COLLECTION = 100_000
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 #: click's UsageError, which typer does not export and, in its newer releases, has its own copy of.
@@ -86,6 +89,7 @@ def _is_rank(command: str) -> bool:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal that lacks a character shows its code, and the answer is not lost.
         sys.stdout.reconfigure(errors="backslashreplace")

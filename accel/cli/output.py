@@ -65,10 +65,14 @@ def print_findings(findings: Iterable[Finding], stderr: bool = True, indent: int
                 detail(key, _evidence_text(value), "dim")
         if finding.fix:
             detail("fix", finding.fix, "green")
+        if finding.evidence and finding.severity is not Severity.INFO and not indent:
+            out.print()
 
 
 def _evidence_text(value: object) -> str:
     if isinstance(value, list | tuple):
         items = [str(item) for item in value]
-        return ("\n" if any(" " in item for item in items) else ", ").join(items)
+        if any(" " in item for item in items):
+            return "".join(f"\n{item}" for item in items)
+        return ", ".join(items)
     return str(value)
