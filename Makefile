@@ -8,16 +8,19 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 BUILD_INPUTS := pyproject.toml constraints.txt CMakeLists.txt plugins/cpu/CMakeLists.txt \
 	$(shell find plugins/cpu/csrc -type f)
 
-.PHONY: run test test-full test-oneccl lint gpu-check
+.PHONY: run test test-full test-wheel test-oneccl lint gpu-check
 
 run: .venv/.installed
 	$(BIN)/accel run "$(MODEL)" "$(PROMPT)" --device auto --low-bit sym_int4
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest -m "not full and not oneccl"
+	$(BIN)/python -m pytest -m "not full and not wheel and not oneccl"
 
 test-full: .venv/.installed-dev
 	$(BIN)/python -m pytest -m "not oneccl"
+
+test-wheel: .venv/.installed-dev
+	$(BIN)/python -m pytest -m "wheel and not full" tests/install
 
 test-oneccl: .venv/.installed-dev
 	$(BIN)/python scripts/install_oneccl.py .venv-oneccl

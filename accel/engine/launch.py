@@ -28,7 +28,7 @@ class LaunchPlan:
     settings: Settings
     registry: Registry
     backend: Backend
-    #: Rank 0's device, the whole model and the bytes of all ranks; in a worker, its own.
+    #: Rank 0's device, the whole model and the bytes of all ranks; see `for_rank`.
     device: Device
     layout: ModelLayout
     memory: MemoryPlan
@@ -36,6 +36,11 @@ class LaunchPlan:
     source: ModelSource
     generation_config: dict[str, Any]
     findings: tuple[Finding, ...]
+
+    def for_rank(self, rank: int) -> LaunchPlan:
+        own = self.ranks[rank]
+        layout = ModelLayout(self.layout.spec, self.layout.precision, own.shard)
+        return replace(self, device=own.device, layout=layout, memory=own.memory)
 
 
 def plan_launch(

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from accel.engine.launch import LaunchPlan
 from accel.engine.runner import on_device
+from accel.engine.step import Executor
+from accel.engine.workers import Workers
 from accel.lowbit.formats import DENSE_FORMATS
 from accel.models.layout import BLOCK_SIZE, ModelLayout, bytes_of
 from accel.registry.kernels import KernelPicker
@@ -39,7 +41,12 @@ def step_bytes(layout: ModelLayout, sequences: int, context: float) -> float:
     return layout.weight_bytes - unread + sequences * sum(seen) * token_bytes
 
 
-def read_bandwidth(plan: LaunchPlan) -> float:
+def read_bandwidth(plan: LaunchPlan, executor: Executor | None = None) -> float:
+    """Bytes a second that a launch's devices read together."""
+    return executor.bandwidth() if isinstance(executor, Workers) else device_bandwidth(plan)
+
+
+def device_bandwidth(plan: LaunchPlan) -> float:
     """Bytes a second: the best that torch's sum or the backend's dense matmul reads."""
     device, dtype = plan.device, plan.layout.precision.activations
     rows = _PROBE_BYTES // (_PROBE_COLUMNS * DTYPE_BYTES[dtype])

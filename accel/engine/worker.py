@@ -21,7 +21,6 @@ from accel.distributed.spoke import Spoke
 from accel.distributed.wire import Channel, Message, error_from_json
 from accel.engine import messages
 from accel.engine.launch import LaunchPlan, launch_of, lay_out
-from accel.models.layout import ModelLayout
 from accel.models.source import CONFIG, ModelSource, open_model
 from accel.registry.plugins import load_registry
 from accel.settings import Settings
@@ -66,7 +65,8 @@ class _Worker:
         with join(meeting, registry, launch, shared, skip_checks, settings.threads) as joined:
             self.is_meeting = False
             self.spoke.is_waiting = lambda: joined.links.waiting
-            _serve(self.spoke, _load(self.spoke, joined, settings, source), joined)
+            plan = _receive_plan(self.spoke, joined, settings, source)
+            _serve(self.spoke, joined, plan, _load(self.spoke, joined, plan))
 
     def _meet(self) -> Meeting:
         """Under torchrun only rank 0 is told the hub's ticket, and it passes that on."""
@@ -98,34 +98,37 @@ class _Peers:
         return values
 
 
-def _load(spoke: Spoke, joined: Collectives, settings: Settings, source: ModelSource) -> Runner:
-    import torch
-
-    from accel.engine.loader import load
-
+def _receive_plan(
+    spoke: Spoke, joined: Collectives, settings: Settings, source: ModelSource
+) -> LaunchPlan:
+    """The leader plans for the devices that the ranks report. Returns this rank's part."""
     rank = joined.place.rank
-    torch.set_num_threads(joined.device.threads)
     spoke.send("joined", device=vars(joined.device), findings=joined.findings if rank == 0 else ())
     ranks = tuple(map(messages.rank_from_json, _order(spoke)["ranks"]))
-    own, registry = ranks[rank], load_registry(settings.disable_plugin)
-    whole = lay_out(source, settings, registry, [each.device for each in ranks])
-    layout = ModelLayout(whole.spec, whole.precision, own.shard)
-    plan = LaunchPlan(
+    registry = load_registry(settings.disable_plugin)
+    return LaunchPlan(
         settings=settings,
         registry=registry,
         backend=joined.backend,
         device=joined.device,
-        layout=layout,
-        memory=replace(own.memory, weight_bytes=layout.weight_bytes),
+        layout=lay_out(source, settings, registry, [each.device for each in ranks]),
+        memory=ranks[rank].memory,
         ranks=ranks,
         source=source,
         generation_config={},
         findings=(),
-    )
+    ).for_rank(rank)
+
+
+def _load(spoke: Spoke, joined: Collectives, plan: LaunchPlan) -> Runner:
+    import torch
+
+    from accel.engine.loader import load
 
     def progress(done: int, total: int) -> None:
         spoke.send("progress", done=done, total=total)
 
+    torch.set_num_threads(plan.device.threads)
     loaded = load(plan, progress, _Peers(spoke, joined))
     spoke.send(
         "ready",
@@ -137,18 +140,22 @@ def _load(spoke: Spoke, joined: Collectives, settings: Settings, source: ModelSo
     return loaded.runner
 
 
-def _serve(spoke: Spoke, runner: Runner, joined: Collectives) -> None:
+def _serve(spoke: Spoke, joined: Collectives, plan: LaunchPlan, runner: Runner) -> None:
+    from accel.engine.roofline import device_bandwidth
+
     while True:
         order = _order(spoke)
-        if order["kind"] == "usage":
+        if order["kind"] == "step":
+            spoke.busy = True
+            results = runner.execute(messages.chunks_from_json(order["chunks"]))
+            spoke.busy = False
+            if order["answers"] == joined.place.rank:
+                spoke.send("step", step=order["step"], results=messages.results_to_json(results))
+        elif order["kind"] == "usage":
             usage = messages.Usage(os.getpid(), messages.peak_host_bytes(), joined.links.seconds)
-            spoke.send("usage", usage=usage)
-            continue
-        spoke.busy = True
-        results = runner.execute(messages.chunks_from_json(order["chunks"]))
-        spoke.busy = False
-        if order["answers"] == joined.place.rank:
-            spoke.send("step", step=order["step"], results=messages.results_to_json(results))
+            spoke.send("usage", value=usage)
+        elif order["kind"] == "bandwidth":
+            spoke.send("bandwidth", value=device_bandwidth(plan))
 
 
 def _order(spoke: Spoke) -> Message:

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from accel.distributed.hub import Hub
 from accel.distributed.place import said_once
@@ -70,9 +71,11 @@ class Workers:
 
     def usage(self) -> list[messages.Usage]:
         """Each rank's, once it has computed the steps in flight."""
-        with self._receiving:
-            self._hub.broadcast({"kind": "usage"})
-            return [messages.Usage(*each["usage"]) for each in self._gather("usage", self._keep)]
+        return [messages.Usage(*values) for values in self._ask("usage")]
+
+    def bandwidth(self) -> float:
+        """Bytes a second that the ranks read from their devices, all at once."""
+        return float(sum(self._ask("bandwidth")))
 
     def submit(self, chunks: Sequence[Chunk]) -> None:
         step = next(self._numbers)
@@ -82,12 +85,8 @@ class Workers:
 
     def collect(self) -> list[Sampled]:
         with self._receiving:
-            try:
-                while self._in_flight[0] not in self._results:
-                    self._keep(*self._hub.receive())
-            except BaseException:
-                self.discard()
-                raise
+            while self._in_flight[0] not in self._results:
+                self._keep(*self._hub.receive())
             return self._results.pop(self._in_flight.popleft())
 
     def discard(self) -> None:
@@ -103,6 +102,11 @@ class Workers:
     def kill(self) -> None:
         """End the workers without waiting for them to finish what they are doing."""
         self._hub.close()
+
+    def _ask(self, kind: str) -> list[Any]:
+        with self._receiving:
+            self._hub.broadcast({"kind": kind})
+            return [answer["value"] for answer in self._gather(kind, self._keep)]
 
     def _keep(self, rank: int, message: Message) -> None:
         if message["kind"] == "step" and message["step"] in self._in_flight:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from accel.lowbit.formats import SYM_INT4, SYM_INT8
 from accel.models.layout import ModelLayout
 from accel.models.shard import tensor_parallel_sizes
-from accel.planning.memory import MemoryPlan
+from accel.planning.memory import memory_budget
 from accel.planning.stages import Planner
 from accel.settings import Settings
 from accel.spi import AccelError, Device, LaunchError
@@ -32,7 +32,8 @@ def spread_over(layout: ModelLayout, settings: Settings, devices: Sequence[Devic
         if size * stages <= len(devices)
     )
     best_first = sorted(candidates, key=lambda candidate: -candidate.world_size)
-    fitting = (each for each in best_first if _fit(layout, each, devices[: each.world_size]))
+    search = _Search(layout)
+    fitting = (each for each in best_first if search.fits(each, devices[: each.world_size]))
     return next(fitting, best_first[0] if best_first else settings)
 
 
@@ -40,11 +41,9 @@ def what_would_fit(
     lay_out: Callable[[Settings], ModelLayout], settings: Settings, devices: Sequence[Device]
 ) -> Iterator[str]:
     """Changes, each of which has been planned and is enough by itself."""
-    layout = lay_out(settings)
-    if settings.max_model_len and (
-        memory := _fit(layout, replace(settings, max_model_len=None), devices)
-    ):
-        yield f"a shorter context: --max-model-len {memory.max_model_len}"
+    search = _Search(lay_out(settings))
+    if settings.max_model_len and (context := search.longest_context(settings, devices)):
+        yield f"a shorter context: --max-model-len {context}"
     smaller = [
         *(("low_bit", format.name) for format in (SYM_INT8, SYM_INT4)),
         ("kv_cache_dtype", "fp8"),
@@ -52,12 +51,12 @@ def what_would_fit(
     for name, value in smaller:
         changed = replace(settings, **{name: value})  # type: ignore[arg-type]
         try:
-            if _fit(lay_out(changed), changed, devices):
+            if _Search(lay_out(changed)).fits(changed, devices):
                 yield f"a smaller format: --{name.replace('_', '-')} {value}"
         except AccelError:  # the format's blocks rule out this tensor-parallel size
             continue
     largest = max(devices, key=lambda device: device.total_memory)
-    if more := _more_devices(layout, settings, largest):
+    if more := search.fewest_devices(settings, largest):
         yield (
             f"{more.world_size} devices of {size_text(largest.total_memory)}: "
             f"--tensor-parallel-size {more.tensor_parallel_size} "
@@ -65,37 +64,44 @@ def what_would_fit(
         )
 
 
-def _more_devices(layout: ModelLayout, settings: Settings, device: Device) -> Settings | None:
-    """The fewest stages that fit, at the least tensor-parallel size at which any number does."""
-    for size in tensor_parallel_sizes(layout.spec, layout.precision):
-        if size >= settings.tensor_parallel_size and (
-            found := _fewest_stages(layout, _sized(settings, size, 1), device)
-        ):
-            return found
-    return None
+class _Search:
+    """Laying a model out for its ranks is slow, so what plainly cannot fit is never planned."""
 
+    def __init__(self, layout: ModelLayout) -> None:
+        self._layout, self._weight_bytes = layout, layout.weight_bytes
 
-def _fewest_stages(layout: ModelLayout, settings: Settings, device: Device) -> Settings | None:
-    size, planner = settings.tensor_parallel_size, Planner(layout, settings, [device])
+    def fits(self, settings: Settings, devices: Sequence[Device]) -> bool:
+        return self._might_fit(settings, devices) and Planner(self._layout, settings, devices).fits(
+            devices
+        )
 
-    def fits(stages: int) -> bool:
-        return _planned(planner, settings, [device] * (size * stages)) is not None
+    def longest_context(self, settings: Settings, devices: Sequence[Device]) -> int | None:
+        settings = replace(settings, max_model_len=None)
+        if not self._might_fit(settings, devices):
+            return None
+        try:
+            ranks = Planner(self._layout, settings, devices).split(devices).fit(settings)
+        except LaunchError:
+            return None
+        return ranks[0].memory.max_model_len
 
-    counts = range(1, layout.spec.layers + 1)
-    if not fits(counts[-1]):
-        return None
-    return _sized(settings, size, counts[bisect.bisect_left(counts, True, key=fits)])
+    def fewest_devices(self, settings: Settings, device: Device) -> Settings | None:
+        """The fewest stages that fit, at the least tensor-parallel size where any do."""
+        sizes = tensor_parallel_sizes(self._layout.spec, self._layout.precision)
+        larger = (size for size in sizes if size >= settings.tensor_parallel_size)
+        found = (self._fewest_stages(_sized(settings, size, 1), device) for size in larger)
+        return next(filter(None, found), None)
 
+    def _fewest_stages(self, settings: Settings, device: Device) -> Settings | None:
+        size, counts = settings.tensor_parallel_size, range(1, self._layout.spec.layers + 1)
+        if not self._might_fit(settings, [device] * (size * counts[-1])):
+            return None
+        planner = Planner(self._layout, settings, [device])
+        fewest = bisect.bisect_left(counts, True, key=lambda n: planner.fits([device] * (size * n)))
+        return _sized(settings, size, counts[fewest]) if fewest < len(counts) else None
 
-def _fit(layout: ModelLayout, settings: Settings, devices: Sequence[Device]) -> MemoryPlan | None:
-    return _planned(Planner(layout, settings, devices), settings, devices)
-
-
-def _planned(planner: Planner, settings: Settings, devices: Sequence[Device]) -> MemoryPlan | None:
-    try:
-        return planner.split(devices).fit(settings)[0].memory
-    except LaunchError:
-        return None
+    def _might_fit(self, settings: Settings, devices: Sequence[Device]) -> bool:
+        return self._weight_bytes < sum(memory_budget(settings, device) for device in devices)
 
 
 def _sized(settings: Settings, tensor: int, stages: int) -> Settings:

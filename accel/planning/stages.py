@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from accel.models.layout import ModelLayout, bytes_of
 from accel.models.shard import Shard, inner_sizes, require_splittable
 from accel.planning.memory import (
+    LEAST_CONTEXT,
     Footprint,
     MemoryPlan,
     StepLimits,
@@ -61,7 +63,7 @@ class _Slice:
         self._layers = len(layout.layers)
         self._before = [0, *itertools.accumulate(map(bytes_of, layout.layers))]
         self._entry, self._head = bytes_of(layout.entry), bytes_of([*layout.exit, *layout.head])
-        self._whole = layout.weight_bytes
+        self._whole = self._before[-1] + bytes_of([*layout.entry, *layout.exit, *layout.head])
         self._buffers, self._logits = limits.buffer_bytes(layout), limits.logit_bytes(layout)
 
     def weight_bytes(self, first: int, stop: int) -> int:
@@ -86,8 +88,7 @@ class Planner:
 
     def split(self, devices: Sequence[Device]) -> Split:
         """`devices` are those of the ranks, stage by stage."""
-        size = len(self._kinds)
-        groups = [devices[first : first + size] for first in range(0, len(devices), size)]
+        size, groups = len(self._kinds), self._groups(devices)
 
         def overflows(blocks: int) -> bool:
             return least_peak(self._layers, len(groups), self._fill(groups, blocks)) > 1
@@ -102,6 +103,18 @@ class Planner:
             for rank, device in enumerate(devices)
         ]
         return Split(stages, footprints, self._limits)
+
+    def fits(self, devices: Sequence[Device]) -> bool:
+        """Whether memory suffices for a split, which is quicker to say than which split."""
+        groups = self._groups(devices)
+        context = self._settings.max_model_len or min(self._limits.context, LEAST_CONTEXT)
+        if (self._settings.kv_cache_tokens or math.inf) < (self._settings.max_model_len or 0):
+            return False
+        return least_peak(self._layers, len(groups), self._fill(groups, blocks_for(context))) <= 1
+
+    def _groups(self, devices: Sequence[Device]) -> list[Sequence[Device]]:
+        size = len(self._kinds)
+        return [devices[first : first + size] for first in range(0, len(devices), size)]
 
     def _fill(self, groups: Sequence[Sequence[Device]], blocks: int) -> Fill:
         tightest: list[dict[_Slice, int]] = [{} for _ in groups]

@@ -57,13 +57,15 @@ def cuda(monkeypatch):
     return lambda: registry
 
 
+@pytest.mark.full
 def test_cuda_kernels_refuse_honestly(cuda):
     assert failures(outcomes(cuda, "refusals", "discovery/devices", "discovery/memory")) == {}
 
 
-def test_cuda_kernels_on_what_a_4_bit_llama_uses(cuda):
-    only = ["linear/bfloat16/sym_int4", "rotary/float16/plain"]
-    only += [f"{op}/float16/plain" for op in ("norm", "activation", "sample")]
+def test_some_cuda_kernels(cuda):
+    """The interpreter is slow, so this takes one of Triton's kernels and several of torch's."""
+    only = ["refusals/reasons", "torch-int4", "torch-fp8/float16", "triton/float16/route/plain"]
+    only += ["torch/float16/plain", "torch-sdpa/float16/window"]
     assert failures(outcomes(cuda, *only)) == {}
 
 

@@ -15,6 +15,7 @@ from accel.kernels.cases import Case, make_case
 from accel.kernels.check import check_case, named_tensors
 from accel.lowbit.formats import FORMATS
 from accel.spi import (
+    NO_SLOT,
     ActivationProblem,
     AttentionProblem,
     BoundOp,
@@ -41,8 +42,6 @@ Trial = Callable[[], list[str]]
 _ONE: Step = ((1,), (70,))
 #: A padding sequence first, then a context that ends on a block's edge, and one that is empty.
 _DECODE: Step = ((0, 1, 1, 1), (0, 31, 0, 50))
-#: The same shapes with other contents.
-_OTHER_DECODE: Step = ((1, 1, 0, 1), (0, 50, 0, 31))
 _MIXED: Step = ((1, 19, 0, 2), (32, 0, 0, 47))
 #: Longer than the tiles that a kernel is likely to use.
 _LONG: Step = ((131, 1), (40, 600))
@@ -150,8 +149,11 @@ class Trials:
         return self._check(case)
 
     def _replayed(self, replay: Replay) -> list[str]:
-        """Record on one step, put another in the same memory, and replay."""
-        decoy, faults = self._case(_OTHER_DECODE, seed=1).arguments, []
+        """Record on padding, as the engine does, put a step in the same memory, and replay."""
+        decoy, faults = self._case(_DECODE, seed=1).arguments, []
+        if padding := decoy.get("batch"):
+            padding.positions[:], padding.slots[:], padding.context_lens[:] = 0, NO_SLOT, 0
+            padding.host_context_lens = padding.context_lens.tolist()
 
         def replayed(op: BoundOp, *arguments: Any) -> None:
             live = dict(zip(decoy, arguments, strict=True))

@@ -83,12 +83,18 @@ def _problems(dtype: str) -> Iterator[Problem]:
     yield SampleProblem(dtype=dtype, vocab_size=128256)
 
     llama = llama_heads(dtype)
-    odd = llama | {"heads": 9, "kv_heads": 3, "head_dim": 80, "cache_dtype": FP8_CACHE}
-    latent = llama | {"kv_heads": 1, "head_dim": 576, "latent_dim": 512}
+    odd: dict[str, Any] = llama | {
+        "heads": 9,
+        "kv_heads": 3,
+        "head_dim": 80,
+        "cache_dtype": FP8_CACHE,
+    }
+    latent: dict[str, Any] = llama | {"kv_heads": 1, "head_dim": 576, "latent_dim": 512}
     for heads in (llama, odd, latent):
         yield RotaryProblem(**heads, unrotated=heads.get("latent_dim", 0))
         yield AttentionProblem(**heads, scale=heads["head_dim"] ** -0.5)
-    yield AttentionProblem(**llama | {"head_dim": 256}, scale=1 / 16, window=200, soft_cap=2.0)
+    gemma: dict[str, Any] = llama | {"head_dim": 256}
+    yield AttentionProblem(**gemma, scale=1 / 16, window=200, soft_cap=2.0)
 
 
 def able_kernels(problem: Problem, subject: Subject) -> list[Kernel]:

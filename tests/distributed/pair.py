@@ -1,0 +1,109 @@
+"""One of two ranks that run many small models, so that the imports are paid for once.
+
+Each runs the same engine. Usage: python -m tests.distributed.pair JOBS.json RESULTS.pt
+"""
+
+import json
+import os
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import distributed
+
+import accel
+from accel.engine.engine import Engine
+from accel.engine.launch import plan_launch
+from accel.engine.loader import load
+from accel.engine.step import LocalExecutor
+from accel.kernels import check
+from accel.kernels.portable import portable_kernels
+from accel.registry.plugins import load_registry
+from accel.spi import Replay, run_calls
+from tests.distributed.processes import rank_variables
+from tests.plugins import registry_of, toy_backend, toy_device
+
+MIB = 2**20
+#: What one rank finds free once its weights are loaded; the plan counted on ten times that.
+LITTLE_FREE = 6 * MIB
+
+
+class Peers:
+    def __init__(self, links):
+        self.links = links
+
+    def exchange(self, value):
+        values = [None, None]
+        distributed.all_gather_object(values, json.loads(json.dumps(value, default=vars)))
+        return values
+
+
+def gpu_like(rank, failing_recording=None, small_rank=None):
+    """A backend that records padded graphs at load, and runs the calls as it does so."""
+    recordings = []
+
+    def record(calls, device):
+        recordings.append(calls)
+        if rank == 1 and len(recordings) == failing_recording:
+            raise RuntimeError("the capture broke")
+        run_calls(calls)
+        return partial(run_calls, calls)
+
+    backend = toy_backend(
+        devices=[
+            toy_device(index=index, total_memory=64 * MIB, free_memory=64 * MIB) for index in (0, 1)
+        ],
+        replay=Replay(record=record),
+        free_memory=lambda device: LITTLE_FREE if rank == small_rank else 64 * MIB,
+        collective_plan=load_registry().backend("cpu").collective_plan,
+    )
+    kernels = [replace(k, capturable=True, layout=None) for k in portable_kernels("toy")]
+    return registry_of(backends=[backend], kernels=kernels)
+
+
+def run(job, rank, peers):
+    registry = gpu_like(rank, **job["gpu"]) if "gpu" in job else None
+    whole = plan_launch(accel.Settings(**job["settings"]), registry)
+    loaded = load(whole.for_rank(rank), peers=peers)
+
+    def execute(chunks):
+        results = [None, None]
+        distributed.all_gather_object(results, loaded.runner.execute(chunks))
+        return results[0] or results[1]
+
+    vocab_size, long_from = whole.layout.spec.vocab_size, whole.layout.long_rope_from
+    engine = Engine(
+        LocalExecutor(execute), loaded.memory, vocab_size, None, {}, long_rope_from=long_from
+    )
+    params = accel.SamplingParams(max_tokens=6, temperature=0, ignore_eos=True)
+    requests = [engine.add(prompt, params, keep_logits=True) for prompt in job["prompts"]]
+    while engine.busy:
+        engine.step()
+    return {
+        "completions": [request.completion() for request in requests],
+        "findings": loaded.findings,
+        "replays": peers.exchange(loaded.replays),
+        "kv_blocks": peers.exchange(loaded.memory.kv_blocks),
+        "planned_blocks": whole.memory.kv_blocks,
+    }
+
+
+def main(jobs_file, results_file, rank, *ports):
+    # The kernels are proved elsewhere, and testing them again for each model is most of the time.
+    check.self_test = lambda *arguments: []
+    jobs, results = json.loads(Path(jobs_file).read_text()), {}
+    for size, port in zip((2, 1), ports, strict=True):
+        os.environ.update(rank_variables(rank, 2, port))
+        with accel.init_collectives("cpu", tensor_parallel_size=size) as joined:
+            for name, job in jobs.items():
+                if job["settings"].get("tensor_parallel_size", 1) == size:
+                    print(name, flush=True)
+                    results[name] = run(job, int(rank), Peers(joined.links))
+    if rank == "0":
+        torch.save(results, results_file)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
