@@ -12,12 +12,13 @@ spares them that rounding. Its speed is llama.cpp's own.
 from __future__ import annotations
 
 import argparse
+import json
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
-from harness import accel, run_json
+from harness import accel, run
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -63,7 +64,7 @@ def speed(arguments: argparse.Namespace) -> None:
             rates.setdefault(name, []).append(result["decode_tokens_per_s"])
         for path in arguments.gguf:
             flags = "-p", 0, "-n", tokens, "-r", 1, "-o", "json"
-            (result,) = run_json(arguments.llama_bench, "-m", path, *flags)
+            (result,) = json.loads(run(arguments.llama_bench, "-m", path, *flags).stdout)
             rates.setdefault(f"llama.cpp {path.name}", []).append(result["avg_ts"])
     for name, each in rates.items():
         print(f"| {name} | {statistics.median(each):.0f} tokens/s |")

@@ -41,7 +41,7 @@ def step_bytes(layout: ModelLayout, sequences: int, context: float) -> float:
     return layout.weight_bytes - unread + sequences * sum(seen) * token_bytes
 
 
-def read_bandwidth(plan: LaunchPlan, executor: Executor | None = None) -> float:
+def read_bandwidth(plan: LaunchPlan, executor: Executor) -> float:
     """Bytes a second that a launch's devices read together."""
     return executor.bandwidth() if isinstance(executor, Workers) else device_bandwidth(plan)
 
