@@ -51,7 +51,7 @@ class _Product(NamedTuple):
             def gather(gradient: Tensor) -> None:
                 self.curvature.addmm_(gradient[:, ::_ROW_STEP].square().T, squares)
 
-            out.register_hook(gather)  # type: ignore[no-untyped-call]
+            out.register_hook(gather)
         return out
 
 

@@ -33,7 +33,7 @@ class Links:
         #: The ranks of this stage; None stands for the whole world.
         self.group: distributed.ProcessGroup | None = None
         if stage_size < self._world_size:
-            self.group, _ = distributed.new_subgroups(stage_size, timeout=timeout)  # type: ignore[no-untyped-call]
+            self.group, _ = distributed.new_subgroups(stage_size, timeout=timeout)
         #: True while this rank is inside a collective.
         self.waiting = False
         #: The time that it has spent inside them, waiting for the others included.

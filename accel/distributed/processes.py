@@ -41,7 +41,7 @@ class WorkerProcess:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", module],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=self._output or sys.__stderr__,
                 stderr=self._output,
                 env={**os.environ, "PYTHONPATH": import_path, "PYTHONFAULTHANDLER": "1"},

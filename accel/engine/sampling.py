@@ -41,9 +41,7 @@ def _logit_bias(value: Any) -> tuple[tuple[int, float], ...]:
         pairs = (entry.split("=") if isinstance(entry, str) else entry for entry in entries)
         return tuple({token_id(key): bias(amount) for key, amount in pairs}.items())
     except (TypeError, ValueError):
-        raise ValueError(
-            f"token ids, each with a bias from -{MOST_BIAS} to {MOST_BIAS}"
-        ) from None
+        raise ValueError(f"token ids, each with a bias from -{MOST_BIAS} to {MOST_BIAS}") from None
 
 
 @dataclass(frozen=True)

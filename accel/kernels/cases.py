@@ -244,7 +244,7 @@ def _paged(problem: PagedProblem, draw: _Draw) -> tuple[Tensor, Tensor | None, B
     live = torch.zeros(len(free) * size, dtype=torch.bool)
     width = max(counts, default=0) + 1
 
-    tables, positions, slots = [], [], []
+    tables, positions, slots = [], list[int](), []
     for (query_len, past_len), context_len, count in zip(
         lengths, context_lens, counts, strict=True
     ):

@@ -254,7 +254,7 @@ def _attend(
     scores.masked_fill_(key_positions > query_positions, -torch.inf)
     if problem.window:
         scores.masked_fill_(key_positions <= query_positions - problem.window, -torch.inf)
-    return (scores.softmax(-1) @ values).flatten(0, 1).transpose(0, 1)
+    return torch.matmul(scores.softmax(-1), values).flatten(0, 1).transpose(0, 1)
 
 
 def bind_sample(problem: SampleProblem, device: Device) -> BoundOp:

@@ -39,7 +39,7 @@ def start() -> dict[str, Any]:
     import torch
 
     try:
-        torch.cuda.init()  # type: ignore[no-untyped-call]
+        torch.cuda.init()
     except Exception as error:
         return {"error": exception_text(error), "architectures": None}
     return {"error": None, "architectures": torch.cuda.get_arch_list()}
