@@ -28,7 +28,7 @@ class LowBitModule(nn.Module):
         # `to`, `cuda`, `half` and the like all come through here; a probe shows where they lead.
         moved = fn(torch.empty(0, dtype=self.weight.dtype, device=self.weight.device))
         self.weight.move(moved.device, moved.dtype)
-        super()._apply(fn, recurse)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:

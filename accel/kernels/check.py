@@ -71,7 +71,7 @@ def check_case(
             return buffers[name].tensor
         if dataclasses.is_dataclass(value):
             fields = {name: place(name, field) for name, field in vars(value).items()}
-            return type(value)(**fields)
+            return dataclasses.replace(value, **fields)  # type: ignore[type-var]
         return value
 
     arguments = [place(name, value) for name, value in case.arguments.items()]
