@@ -80,8 +80,9 @@ class ModelLayout:
     def is_leftover(self, tensor: str) -> bool:
         """Whether a checkpoint may hold this tensor although the model does not read it."""
         names = self.spec.names
-        tied_head = self.spec.tied_embeddings and tensor.startswith(f"{names.head}.")
-        return tied_head or tensor.endswith(_SAVED_BUFFERS) or tensor.startswith(names.unused)
+        if tensor.startswith(f"{names.head}."):
+            return self.spec.tied_embeddings and not tensor.endswith(".bias")
+        return tensor.endswith(_SAVED_BUFFERS) or tensor.startswith(names.unused)
 
     @property
     def weight_bytes(self) -> int:

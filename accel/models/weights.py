@@ -104,6 +104,8 @@ def open_checkpoint(source: ModelSource, layout: ModelLayout) -> Checkpoint:
     checkpoint = source.checkpoint(precision.formats)
     whole = ModelLayout(layout.spec, precision)
     shapes = whole.tensor_shapes()
+    if layout.spec.tied_embeddings:
+        checkpoint.tie(layout.spec.names.embedding, layout.spec.names.head)
     checkpoint.require(shapes)
     checkpoint.refuse_unused(shapes, whole.is_leftover)
     for matrix in whole.matrices():

@@ -78,6 +78,29 @@ def test_gptq_with_zero_points_stored_as_they_are(tmp_path):
     assert_holds_what_the_library_does(tmp_path, "gptq-act-order")
 
 
+def test_gptqmodels_zero_points_of_0_borrow_from_their_neighbours(tmp_path):
+    def with_zeros(tensors):
+        for name in tensors:
+            if name.endswith("qzeros"):
+                tensors[name] = (tensors[name] + 0x11111111) & 0x0FFF0FF0
+
+    def as_gptqmodel_saves(tensors):
+        for name in tensors:
+            if name.endswith("qzeros"):
+                tensors[name] -= 0x11111111
+
+    second = requantized(checkpoint_format="gptq_v2")
+    first = requantized(checkpoint_format="gptq", meta={"quantizer": ["gptqmodel:2.2.0"]})
+    plain = changed_copy(FIXTURES / "gptq-act-order", tmp_path / "plain", second, with_zeros)
+    shifted = changed_copy(plain, tmp_path / "shifted", first, as_gptqmodel_saves)
+    assert torch.equal(modules_of(shifted)[DOWN][1], modules_of(plain)[DOWN][1])
+
+
+def test_packed_codes_that_no_config_describes_are_not_called_a_broken_download(tmp_path):
+    changed_copy(FIXTURES / "awq", tmp_path, lambda config: config.pop("quantization_config"))
+    assert "with no quantization_config" in refusal(on_host, tmp_path).message
+
+
 def test_gptq_with_its_settings_in_a_file_of_their_own(tmp_path):
     changed_copy(FIXTURES / "gptq", tmp_path, lambda config: config.pop("quantization_config"))
     (tmp_path / "quantize_config.json").write_text('{"bits": 4, "group_size": 64}')
@@ -184,7 +207,12 @@ def test_another_format_is_given_when_asked_for_and_said_to_lose_more():
         ("gptq", {"bits": 3}, "3-bit GPTQ"),
         ("gptq", {"checkpoint_format": "marlin"}, "marlin"),
         ("gptq", {"group_size": 16}, "groups of 16"),
+        ("gptq", {"rotation": "hadamard"}, "rotation"),
+        ("gptq", {"adapter": {"name": "lora", "rank": 8}}, "adapter"),
+        ("gptq", {"dynamic": {"+:.*down_proj": {"bits": 8}}}, "8 bits for +:.*down_proj"),
         ("awq", {"version": "gemv"}, "gemv"),
+        ("awq", {"version": None, "format": "gemv_fast"}, "gemv_fast"),
+        ("awq", {"backend": "llm-awq"}, "llm-awq"),
         ("bnb", {"bnb_4bit_quant_type": "fp4"}, "fp4"),
         ("bnb", {"load_in_4bit": False, "_load_in_4bit": False}, "int8"),
         ("ct-zero-points", {"format": "int-quantized"}, "int-quantized"),
@@ -208,6 +236,14 @@ def test_other_kinds_are_refused_by_name(kind, changes, named, tmp_path):
         ("gptq", {}, lambda t: t[f"{DOWN}.bias"].fill_(1), f"{DOWN}.bias"),
         ("gptq", {}, lambda t: t[f"{DOWN}.scales"].fill_(torch.inf), "NaN or infinity"),
         ("awq", {}, lambda t: t.update({f"{DOWN}.qweight": torch.ones(3, 3)}), "is [3, 3]"),
+        ("awq", {}, lambda t: t.update({f"{DOWN}.pre_quant_scale": torch.ones(3)}), "pre_quant"),
+        ("bnb", {}, lambda t: t.update({f"{DOWN}.lora_A.weight": torch.ones(3)}), "lora_A"),
+        (
+            "ct-fp8-tensor",
+            {},
+            lambda t: t.update({f"{DOWN}.weight_scale": torch.tensor([120], dtype=torch.uint8)}),
+            "scales of torch.uint8",
+        ),
         ("ct-fp8-tensor", {}, lambda t: t[f"{DOWN}.weight"][5].fill_(torch.nan), "NaN"),
     ],
 )

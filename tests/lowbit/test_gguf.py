@@ -11,6 +11,9 @@ from huggingface_hub import hf_hub_download
 
 from accel.conversion.convert import convert
 from accel.engine.tokenizer import load_tokenizer
+from accel.lowbit.checkpoints.gguf_files.config import read_config
+from accel.lowbit.checkpoints.gguf_files.header import Header, read_header
+from accel.lowbit.checkpoints.gguf_files.tokenizer import build_tokenizer
 from accel.models.source import open_model
 from accel.settings import Settings
 from tests import tiny
@@ -132,6 +135,29 @@ def test_byte_level_vocabularies_give_the_published_tokenizers_tokens(tmp_path):
     assert chat == oracle.encode("<|im_start|>Hi<|im_end|>").ids
 
 
+def test_phi_4s_vocabulary_cuts_words_as_gpt_4os_does():
+    values = {"model": "gpt2", "pre": "gpt-4o", "tokens": ["a"]}
+    header = Header(LLAMA, {f"tokenizer.ggml.{key}": value for key, value in values.items()}, {})
+    words = ["I'm", " Mc", "Donald's", " ", "123", "45", ".\n/", "HTTPServer"]
+    text = "".join(words)
+    cuts = build_tokenizer(header).pre_tokenizer.pre_tokenize_str(text)
+    assert [text[start:end] for _, (start, end) in cuts] == words
+
+
+@pytest.mark.parametrize("architecture", ["phi3", "llama"])
+def test_only_phi_3s_special_tokens_swallow_the_space_after_them(architecture):
+    values = read_header([LLAMA]).values | {"general.architecture": architecture}
+    encode = build_tokenizer(Header(LLAMA, values, {})).encode
+    assert (encode("</s>\nthe").ids == encode("</s>the").ids) == (architecture == "phi3")
+    assert encode("<s>\nthe").ids != encode("<s>the").ids
+
+
+def test_the_first_gemma_2_files_have_a_window_that_they_do_not_name():
+    header = read_header([FIXTURES / "gguf" / "gemma2.gguf"])
+    del header.values["gemma2.attention.sliding_window"]
+    assert read_config(header)["sliding_window"] == 4096
+
+
 def test_it_converts_to_a_folder_with_its_tokenizer(tmp_path):
     path = rewritten(tmp_path / "model.gguf", Type.Q4_1)
     convert(Settings(model=path), tmp_path / "out")
@@ -148,6 +174,7 @@ def test_it_converts_to_a_folder_with_its_tokenizer(tmp_path):
         ({"values": {"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "poro"}}, "poro"),
         ({"values": {"llama.rope.freq_base": 1e4}}, "rope_freqs"),
         ({"values": {"llama.block_count": 3}}, "lacks blk.2."),
+        ({"values": {"llama.attention.causal": False}}, "is_causal"),
         ({"extra": ["blk.0.attn_sinks.weight"]}, "attn_sinks"),
     ],
 )

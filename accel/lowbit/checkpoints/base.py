@@ -54,6 +54,9 @@ class Storage(Protocol):
 class Checkpoint(Storage, Protocol):
     """Tensors by their names in transformers. A matrix is `module.weight`, however it is held."""
 
+    def tie(self, embedding: str, head: str) -> None:
+        """Take these two modules as one matrix, which may be stored as either, or as both."""
+
     def require(self, shapes: Shapes) -> None:
         """Refuse a checkpoint that lacks one of these tensors."""
 
@@ -79,8 +82,9 @@ def damaged(path: Path, why: str) -> InputError:
     return InputError(Finding.error("model-file-damaged", message, fix, cause=why))
 
 
-def mismatch(message: str) -> InputError:
-    fix = "Use the config.json that came with these weights."
+def mismatch(
+    message: str, fix: str = "Use the config.json that came with these weights."
+) -> InputError:
     return InputError(Finding.error("weights-mismatch-config", message, fix))
 
 

@@ -26,6 +26,7 @@ from accel.lowbit.grids import NIBBLE_BITS, NIBBLE_MAX, pack_nibbles, unpack_nib
 from accel.spi import Weight
 
 _WORD_CODES = 8
+_ONE_IN_EACH_NIBBLE = 0x11111111
 #: The nibble of an AWQ word that holds each of its eight rows.
 _AWQ_NIBBLES = (0, 4, 1, 5, 2, 6, 3, 7)
 
@@ -54,14 +55,17 @@ def own(tensors: ModuleTensors, stored: Stored, rows: int, columns: int) -> Weig
 
 
 def gptq(
-    tensors: ModuleTensors, stored: Stored, rows: int, columns: int, zeros_less_one: bool
+    tensors: ModuleTensors, stored: Stored, rows: int, columns: int, zero_points: str
 ) -> Weight | Reordered:
     words = tensors.read("qweight", columns // _WORD_CODES, rows, dtype=torch.int32)
     scales = tensors.read("scales", None, rows)
     zeros = tensors.read("qzeros", len(scales), _words(rows), dtype=torch.int32)
     groups = tensors.read("g_idx", columns) if tensors.has("g_idx") else None
+    if zero_points == "word-less-ones":
+        # GPTQModel subtracts from the whole word, so a zero point of 0 borrows from the next.
+        zeros = zeros + _ONE_IN_EACH_NIBBLE
     codes, zeros = _bytes(words.T), unpack_nibbles(_bytes(zeros))[:, :rows]
-    if zeros_less_one:
+    if zero_points == "each-less-one":
         zeros = (zeros + 1) & NIBBLE_MAX
     return _grouped(tensors, stored, codes, scales.T, zeros.T, groups)
 
@@ -101,9 +105,11 @@ def fp8(
     values = tensors.read("weight", rows, columns, dtype=torch.float8_e4m3fn)
     # Despite its name, weight_scale_inv multiplies.
     ending = "weight_scale_inv" if tensors.has("weight_scale_inv") else "weight_scale"
-    codes = values.view(torch.uint8)
+    codes, scales = values.view(torch.uint8), tensors.read(ending)
+    if not scales.is_floating_point():  # such as exponents, kept as bytes
+        raise unsupported(f"fp8 with scales of {scales.dtype} ({tensors.module})")
     if block is None:
-        scales = tensors.read(ending).float().flatten()
+        scales = scales.float().flatten()
         if len(scales) not in (1, rows):
             raise mismatch(f"{tensors.module} has {len(scales)} scales for {rows} rows.")
         return Weight(FP8_E4M3, rows, columns, {"codes": codes, "scales": scales.expand(rows)})

@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from accel.lowbit.checkpoints import base
 from accel.lowbit.checkpoints.base import Reordered, Shapes, Stored
-from accel.lowbit.checkpoints.schemes import Scheme
+from accel.lowbit.checkpoints.schemes import CONFIG_KEY, Scheme
 from accel.lowbit.formats import FORMATS
 from accel.spi import Format, Weight, lazy
 
@@ -22,12 +22,20 @@ if TYPE_CHECKING:
 CHECKSUM_PREFIX = "crc32:"
 _FLOAT_TYPES = ("F32", "F16", "BF16")
 #: Scales for 8-bit activations and caches. Activations keep 16 bits here, which is closer.
-_ACTIVATION_SCALES = (".input_scale", ".input_zero_point", ".k_scale", ".v_scale", ".kv_scale")
+_ACTIVATION_SCALES = tuple(
+    f".{what}_{part}"
+    for what in ("input", "output", "activation", "q", "k", "v", "kv", "prob")
+    for part in ("scale", "zero_point")
+)
+#: Only a quantized module has a tensor with one of these endings.
+_PACKED = (".qweight", ".weight_packed")
 _checksum = lazy("accel.lowbit.checkpoints.writer:checksum")
 
 
 class _Entry(NamedTuple):
     path: Path
+    #: Its name in the file.
+    key: str
     shape: tuple[int, ...]
     dtype: str
     checksum: str | None
@@ -48,7 +56,7 @@ class SafetensorsCheckpoint:
                 for name in file.keys():  # noqa: SIM118 - the file is no dict
                     entry, checksum = file.get_slice(name), metadata.get(CHECKSUM_PREFIX + name)
                     shape = tuple(entry.get_shape())
-                    self.entries[name] = _Entry(path, shape, entry.get_dtype(), checksum)
+                    self.entries[name] = _Entry(path, name, shape, entry.get_dtype(), checksum)
 
     def stored(self, module: str) -> Stored | None:
         if self._scheme.listed is not None:
@@ -56,7 +64,24 @@ class SafetensorsCheckpoint:
         marked = any(f"{module}.{marker}" in self.entries for marker in self._scheme.markers)
         return self.usual if marked else None
 
+    def tie(self, embedding: str, head: str) -> None:
+        if f"{head}.weight" not in self.entries or self.stored(head) or self.stored(embedding):
+            return
+        names = f"{embedding}.weight", f"{head}.weight"
+        if names[0] not in self.entries:
+            self.entries[names[0]] = self.entries[names[1]]
+            return
+        coarse, fine = sorted(map(self.tensor, names), key=lambda tensor: tensor.element_size())
+        if not coarse.equal(fine.to(coarse.dtype)):
+            raise base.mismatch(
+                f"config.json ties {head} to {embedding}, and their weights differ.",
+                "Set tie_word_embeddings to false there, to use each as it is stored.",
+            )
+
     def require(self, shapes: Shapes) -> None:
+        packed = (name for name in self.entries if name.endswith(_PACKED))
+        if not self._scheme.decode and (first := next(packed, None)):
+            raise base.unsupported(f"packed codes ({first}) with no {CONFIG_KEY} in config.json")
         plain = {name: shape for name, shape in shapes.items() if not self._is_quantized(name)}
         base.require_present([name for name in plain if name not in self.entries])
         for name, wanted in plain.items():
@@ -69,10 +94,11 @@ class SafetensorsCheckpoint:
         for name, entry in self.entries.items():
             if name in used or is_leftover(name) or name.endswith(_ACTIVATION_SCALES):
                 continue
-            owners = (f"{name[:dot]}.weight" for dot, char in enumerate(name) if char == ".")
-            belongs = any(owner in used and self._is_quantized(owner) for owner in owners)
-            # AutoGPTQ gave every module a bias, of zeros where the model has none.
-            if not belongs or (name.endswith(".bias") and self.tensor(name).any()):
+            cuts = ((name[:dot], name[dot + 1 :]) for dot, char in enumerate(name) if char == ".")
+            if not any(
+                f"{module}.weight" in used and self._is_part(module, ending)
+                for module, ending in cuts
+            ):
                 raise base.mismatch(f"{entry.path} holds {name}, which has no place in the model.")
 
     def tensor(self, name: str) -> Tensor:
@@ -80,7 +106,7 @@ class SafetensorsCheckpoint:
         entry = self.entries[name]
         # Opened anew each time: a file that stayed mapped would keep all that was read resident.
         with _open(entry.path, "pt") as file:
-            tensor: Tensor = file.get_tensor(name)
+            tensor: Tensor = file.get_tensor(entry.key)
         if entry.checksum is not None and _checksum(tensor) != entry.checksum:
             raise base.damaged(entry.path, f"{name} does not match its checksum")
         return tensor
@@ -92,6 +118,16 @@ class SafetensorsCheckpoint:
         tensors = ModuleTensors(self, module, self._formats)
         matrix: Tensor | Weight | Reordered = self._scheme.decode(tensors, stored, rows, columns)
         return matrix
+
+    def _is_part(self, module: str, ending: str) -> bool:
+        """Whether this tensor is one in which the scheme holds a quantized matrix."""
+        if self.stored(module) is None:
+            return False
+        if ending == "bias":  # AutoGPTQ gave every module one, of zeros where the model has none
+            return not self.tensor(f"{module}.bias").any()
+        return (
+            self._scheme.listed is not None or ending in self._scheme.markers + self._scheme.parts
+        )
 
     def _is_quantized(self, name: str) -> bool:
         return name.endswith(".weight") and self.stored(name.removesuffix(".weight")) is not None

@@ -33,6 +33,8 @@ class Scheme:
     usual: Stored | None = None
     #: A module that has a tensor with one of these endings is quantized.
     markers: tuple[str, ...] = ()
+    #: The endings of the other tensors that such a module may have.
+    parts: tuple[str, ...] = ()
     #: `decode(tensors, stored, rows, columns)` gives a quantized module's matrix.
     decode: Callable[..., Any] | None = None
     #: Patterns for the modules that the config says were left alone.
@@ -93,6 +95,16 @@ def _gptq(section: Section) -> Scheme:
         layout = "marlin"
     if layout not in ("gptq", "gptq_v2"):
         raise unsupported(f"GPTQ in the {layout} layout")
+    for key in ("rotation", "adapter"):  # each needs work beside the product
+        if section.get(key):
+            raise unsupported(f"GPTQ with {key} = {section[key]!r}")
+    dynamic = section.get("dynamic") or {}
+    for pattern, own in dynamic.items():
+        if not pattern.startswith("-:") and own.get("bits", section["bits"]) != section["bits"]:
+            raise unsupported(f"GPTQ with {own['bits']} bits for {pattern}")
+    zero_points = "as-is" if layout == "gptq_v2" else "each-less-one"
+    if layout == "gptq" and "gptqmodel" in str((section.get("meta") or {}).get("quantizer")):
+        zero_points = "word-less-ones"
     stored = _int4(
         "GPTQ",
         section["bits"],
@@ -100,7 +112,7 @@ def _gptq(section: Section) -> Scheme:
         symmetric=section.get("sym", True),
         scattered=bool(section.get("desc_act")),
     )
-    skipped = [key[2:] for key in section.get("dynamic") or () if key.startswith("-:")]
+    skipped = [key[2:] for key in dynamic if key.startswith("-:")]
     if only := section.get("modules_in_block_to_quantize"):
         endings = "|".join(re.escape(name) for group in only for name in group)
         skipped.append(f"(?!.*({endings})$)")
@@ -108,7 +120,8 @@ def _gptq(section: Section) -> Scheme:
         label="GPTQ",
         usual=stored,
         markers=("qweight",),
-        decode=partial(lazy(f"{_DECODERS}:gptq"), zeros_less_one=layout == "gptq"),
+        parts=("qzeros", "scales", "g_idx"),
+        decode=partial(lazy(f"{_DECODERS}:gptq"), zero_points=zero_points),
         skipped=(
             *(re.compile(f"^(?:{pattern})") for pattern in skipped),
             *_named([] if section.get(_HEAD) else [_HEAD]),
@@ -117,13 +130,16 @@ def _gptq(section: Section) -> Scheme:
 
 
 def _awq(section: Section) -> Scheme:
-    layout = str(section.get("version") or "gemm").lower()
+    layout = str(section.get("version") or section.get("format") or "gemm").lower()
+    if section.get("backend") == "llm-awq":
+        layout = "llm-awq"
     if layout != "gemm" or not section.get("zero_point", True):
         raise unsupported(f"AWQ in the {layout} layout" if layout != "gemm" else "symmetric AWQ")
     return Scheme(
         label="AWQ",
         usual=_int4("AWQ", section.get("bits", 4), section.get("group_size", -1), symmetric=False),
         markers=("qweight",),
+        parts=("qzeros", "scales"),
         decode=lazy(f"{_DECODERS}:awq"),
         skipped=_named([_HEAD, *(section.get("modules_to_not_convert") or ())]),
     )
@@ -147,6 +163,7 @@ def _compressed_tensors(section: Section) -> Scheme:
         label=label,
         usual=stored,
         markers=("weight_scale",),
+        parts=("weight_packed", "weight_shape", "weight_zero_point", "weight_g_idx"),
         decode=decode,
         skipped=(
             *(re.compile(f"^(?:{name[3:]})") for name in ignored if name.startswith("re:")),
@@ -215,6 +232,12 @@ def _bitsandbytes(section: Section) -> Scheme:
         label="bitsandbytes",
         usual=Stored(NF4.name),
         markers=("weight.absmax",),
+        parts=(
+            "weight.quant_map",
+            "weight.quant_state.bitsandbytes__nf4",
+            "weight.nested_absmax",
+            "weight.nested_quant_map",
+        ),
         decode=lazy(f"{_DECODERS}:bitsandbytes"),
         skipped=_named(section.get("llm_int8_skip_modules") or [_HEAD]),
     )

@@ -9,14 +9,15 @@ from accel.models.rope_config import read_rope, rope_settings
 from accel.models.spec import Experts, ModelSpec, Names, Rope
 
 
-def plain(family: str, config: Config, rope: Rope | None = None) -> ModelSpec:
+def plain(family: str, config: Config) -> ModelSpec:
     """What nearly every family spells alike."""
     settings = rope_settings(config)
     settings.require("partial_rotary_factor", 1)
-    return sized(family, config, rope or read_rope(settings))
+    return sized(family, config, read_rope(settings))
 
 
 def sized(family: str, config: Config, rope: Rope) -> ModelSpec:
+    config.require("is_causal", True)
     hidden_size, heads = config.size("hidden_size"), config.size("num_attention_heads")
     head_dim = config.size("head_dim", max(1, hidden_size // heads))
     positions = config.size("max_position_embeddings")

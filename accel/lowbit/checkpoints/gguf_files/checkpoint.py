@@ -70,6 +70,9 @@ class GgufCheckpoint:
         info = self._find(f"{module}.weight")
         return info and _stored(info.type)
 
+    def tie(self, embedding: str, head: str) -> None:
+        """Nothing to do: a file's config ties them only where it has no head."""
+
     def require(self, shapes: Shapes) -> None:
         base.require_present([self._place(name)[0] for name in shapes if not self._find(name)])
         for name, wanted in shapes.items():

@@ -24,6 +24,7 @@ _KEYS = {
     "attention.head_count_kv": "num_key_value_heads",
     "attention.key_length": "head_dim",
     "attention.layer_norm_rms_epsilon": "rms_norm_eps",
+    "attention.causal": "is_causal",
     "rope.freq_base": "rope_theta",
     "expert_count": "num_local_experts",
     "expert_used_count": "num_experts_per_tok",
@@ -36,6 +37,8 @@ _LLAMA3_TURNS = 1.0, 4.0
 _LLAMA3_POSITIONS = 8192
 #: Gemma 27B scales its attention otherwise, and llama.cpp too knows it only by its depth.
 _GEMMA_27B_LAYERS = {"gemma2": 46, "gemma3": 62}
+#: The first files of Gemma 2 leave it out.
+_GEMMA2_WINDOW = 4096
 
 
 def read_config(header: Header) -> Config:
@@ -128,6 +131,8 @@ def _gemma(header: Header, own: Config, config: Config) -> Config:
         "query_pre_attn_scalar": by_width if is_27b else config["head_dim"],
         "rope_local_base_freq": own.get("rope.freq_base_swa"),
     }
+    if name == "gemma2" and "attention.sliding_window" not in own:
+        more["sliding_window"] = _GEMMA2_WINDOW
     pattern = own.get("attention.sliding_window_pattern")
     if isinstance(pattern, list):
         more["layer_types"] = ["sliding_attention" if on else "full_attention" for on in pattern]

@@ -22,7 +22,8 @@ from accel.lowbit.checkpoints.gguf_files.header import Header
 _PREFIX = "tokenizer.ggml."
 _SPACE = "\u2581"
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_WORD = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+"
+_CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_WORD = rf"{_CONTRACTION}|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _LLAMA3 = rf"{_WORD}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
 _QWEN2 = rf"{_WORD}|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
@@ -31,10 +32,10 @@ _LEAD, _UPPER, _LOWER = (
     r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]",
     r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]",
 )
-_TEKKEN = (
-    rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}"
-    rf"| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
-)
+_CASED_WORD = f"(?:{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*)"
+_SIGNS = r" ?[^\s\p{L}\p{N}]+[\r\n/]*"
+_TEKKEN = rf"{_CASED_WORD}|\p{{N}}|{_SIGNS}|{_SPACES}"
+_GPT4O = rf"{_CASED_WORD}{_CONTRACTION}?|\p{{N}}{{1,3}}|{_SIGNS}|{_SPACES}"
 #: The file only names its way to cut text into words. These are the models' published patterns.
 _WORD_PATTERNS = {
     "gpt-2": (_GPT2,),
@@ -42,10 +43,13 @@ _WORD_PATTERNS = {
     "qwen2": (_QWEN2,),
     "deepseek-r1-qwen": (_QWEN2,),
     "tekken": (_TEKKEN,),
+    "gpt-4o": (_GPT4O,),
     **dict.fromkeys(("llama-bpe", "llama3", "llama-v3", "dbrx"), (_LLAMA3,)),
 }
 #: These look a whole word up before they merge, and begin a text with their start token.
 _WHOLE_WORDS = ("llama-bpe", "llama3", "llama-v3", "tekken")
+#: Phi-3's added tokens, except these, swallow the white space after them. No file says so.
+_PHI3_KEEP_SPACE = ("<unk>", "<s>", "<|endoftext|>")
 #: Files often name only the token that ends a document, while a chat's turn ends with these.
 _END_OF_TURN = (
     "<|eot_id|>",
@@ -68,9 +72,15 @@ def build_tokenizer(header: Header) -> Any:
     tokens = values["tokens"]
     vocabulary = {token: index for index, token in reversed(list(enumerate(tokens)))}
     tokenizer = (_byte_level if kind == "gpt2" else _sentencepiece)(values, vocabulary)
+    is_phi3 = kind == "llama" and header.values["general.architecture"] == "phi3"
     tokenizer.add_tokens(
         [
-            AddedToken(token, special=type != TokenType.USER_DEFINED, normalized=False)
+            AddedToken(
+                token,
+                special=type != TokenType.USER_DEFINED,
+                normalized=False,
+                rstrip=is_phi3 and token not in _PHI3_KEEP_SPACE,
+            )
             for token, type in zip(tokens, values.get("token_type", ()), strict=False)
             if token and type in (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
         ]
