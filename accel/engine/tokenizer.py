@@ -17,6 +17,8 @@ from accel.spi.text import exception_text
 
 _FAST_FILE = "tokenizer.json"
 _SLOW_FILES = ("tokenizer.model", "vocab.json")
+_ADDED = "added_tokens_decoder"
+_TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 _PRIVATE_USE = range(0xF0000, 0x10FFFE)
 _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
 #: A byte-level vocabulary spells these bytes as in Latin-1, and the rest from U+0100 on, in order.
@@ -136,9 +138,12 @@ def load_tokenizer(source: ModelSource) -> Tokenizer | None:
     if path is None:
         return None
     config = source.read_json("tokenizer_config.json")
+    if _ADDED not in config and not {"bos_token", "eos_token"} <= config.keys():
+        config |= source.read_json("special_tokens_map.json")  # where older models name them
     try:
         if path.name == _FAST_FILE:
             backend = tokenizers.Tokenizer.from_file(str(path))
+            _add_listed_tokens(backend, config.get(_ADDED) or {})
         else:
             backend = _convert_with_transformers(source)
     except Exception as error:  # tokenizers raises plain Exception
@@ -151,6 +156,18 @@ def load_tokenizer(source: ModelSource) -> Tokenizer | None:
 def _encode(backend: Any, text: str, add_special_tokens: bool = False) -> Any:
     # Only the batch call releases the GIL, without which a long prompt would stall every stream.
     return backend.encode_batch([text], add_special_tokens=add_special_tokens)[0]
+
+
+def _add_listed_tokens(backend: Any, listed: Mapping[str, Mapping[str, Any]]) -> None:
+    """Fine-tunes often add or change tokens in the config alone, and there the config wins."""
+    known, changed = backend.get_added_tokens_decoder(), []
+    for index in sorted(listed, key=int):
+        fields = {key: value for key, value in listed[index].items() if key in _TOKEN_FIELDS}
+        own = known.get(int(index))
+        if own is None or any(getattr(own, key) != value for key, value in fields.items()):
+            changed.append(tokenizers.AddedToken(**fields))
+    if changed:
+        backend.add_tokens(changed)
 
 
 def _convert_with_transformers(source: ModelSource) -> Any:

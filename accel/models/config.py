@@ -30,9 +30,13 @@ class Config:
         return Config({**defaults, **self.values})
 
     def with_synonyms(self, **others: str) -> Config:
-        """Fill in absent keys from their other spellings."""
-        known = {key: self.values[other] for key, other in others.items() if self.has(other)}
-        return self.with_defaults(**known)
+        """Fill in absent or null keys from their other spellings."""
+        known = {
+            key: self.values[other]
+            for key, other in others.items()
+            if self.has(other) and not self.has(key)
+        }
+        return Config({**self.values, **known})
 
     def section(self, key: str) -> Config:
         values = self.values.get(key) or {}
@@ -81,9 +85,9 @@ class Config:
         if self.has(key) and self.values[key] not in supported:
             raise unsupported(f"{key} = {self.values[key]!r}", *supported)
 
-    def stored_dtype(self) -> str:
+    def stored_dtype(self, default: str = "float32") -> str:
         named = self.with_synonyms(dtype="torch_dtype")
-        return str(named.get("dtype", options.one_of(*DTYPE_BYTES), "float32"))
+        return str(named.get("dtype", options.one_of(*DTYPE_BYTES), default))
 
     def activation(self, key: str, default: str) -> str:
         self.require(key, *_ACTIVATIONS)

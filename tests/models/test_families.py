@@ -116,6 +116,11 @@ def first_falcon(config):
         config.pop(key, None)
 
 
+def first_falcon_saved_again(config):
+    first_falcon(config)
+    config["architectures"] = ["FalconForCausalLM"]
+
+
 def old_gemma3(config):
     del config["rope_parameters"], config["layer_types"]
     scaling = {"rope_type": "linear", "factor": 8.0}
@@ -128,6 +133,7 @@ def old_gemma3(config):
         *((family, old_rope) for family in ("phi3", "qwen2", "gemma2", "mixtral", "deepseek-v3")),
         ("falcon-7b", first_falcon),
         ("falcon-40b", first_falcon),
+        ("falcon-40b", first_falcon_saved_again),
         ("gemma3", old_gemma3),
     ],
 )
@@ -143,7 +149,33 @@ def test_leftover_buffers_and_the_extra_prediction_layer_are_left_unread(tmp_pat
     check(folder, lengths=(5,))
 
 
-def test_the_text_model_of_a_gemma_3_with_a_vision_tower(tmp_path):
+@pytest.mark.parametrize("names", [["lm_head"], ["lm_head", "model.embed_tokens"]])
+def test_a_tied_matrix_may_be_stored_as_the_head(tmp_path, names):
+    folder = save_family(tmp_path / "usual", "qwen3", tie_word_embeddings=True)
+    other = copy_with_config(folder, tmp_path / "other", lambda config: None)
+    tensors = load_file(folder / "model.safetensors")
+    table = tensors.pop("model.embed_tokens.weight")
+    tensors |= {f"{name}.weight": table.clone() for name in names}
+    save_file(tensors, other / "model.safetensors")
+    check(other, folder, lengths=(5,))
+
+
+@pytest.mark.parametrize(
+    "name, shape, says",
+    [
+        ("lm_head.weight", (tiny.VOCAB_SIZE, 128), "their weights differ"),
+        ("lm_head.bias", (tiny.VOCAB_SIZE,), "lm_head.bias"),
+    ],
+)
+def test_a_tied_head_with_values_of_its_own_is_refused(tmp_path, name, shape, says):
+    folder = save_family(tmp_path, "qwen3", tie_word_embeddings=True)
+    with_tensors(folder, **{name: torch.ones(shape)})
+    with pytest.raises(accel.InputError, match=says):
+        accel.LLM(folder, device="cpu")
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_the_text_model_of_a_gemma_3_with_a_vision_tower(tmp_path, tied):
     folder = save_family(tmp_path, "gemma3")
     text = transformers.AutoConfig.from_pretrained(folder).to_dict()
     vision = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
@@ -151,6 +183,7 @@ def test_the_text_model_of_a_gemma_3_with_a_vision_tower(tmp_path):
         text_config={**text, **GEMMA, "rope_parameters": GEMMA3_ROPES},
         vision_config={**vision, "num_hidden_layers": 1, "image_size": 28, "patch_size": 14},
         mm_tokens_per_image=4,
+        tie_word_embeddings=tied,
     )
     transformers.Gemma3ForConditionalGeneration(config).save_pretrained(folder)
     check(folder)
@@ -172,6 +205,7 @@ def test_the_latent_cache_is_the_compressed_one(tmp_path):
         ("deepseek-v3", "scoring_func", "softmax"),
         ("deepseek-v3", "topk_method", "greedy"),
         ("mixtral", "hidden_act", "gelu"),
+        ("qwen3", "is_causal", False),
         ("qwen2", "partial_rotary_factor", 0.5),
         ("qwen2", "dual_chunk_attention_config", {"chunk_size": 64}),
     ],

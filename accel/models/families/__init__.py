@@ -50,7 +50,9 @@ def _family(values: Mapping[str, Any]) -> Family:
     listed = values.get("architectures") or []
     architectures = listed if isinstance(listed, list) else [listed]
     for name, family in FAMILIES.items():
-        named = family.architecture in architectures
+        # A first Falcon that was saved again keeps its model_type under the new class's name.
+        renamed = name.startswith("RefinedWeb") and "FalconForCausalLM" in architectures
+        named = family.architecture in architectures or renamed
         if (model_type == name and (named or not architectures)) or (named and not model_type):
             return family
     found = f"{', '.join(map(str, architectures)) or 'unnamed'} (model_type {model_type})"

@@ -63,7 +63,7 @@ def gemma3_text(config: Config) -> ModelSpec:
 
 def gemma3(config: Config) -> ModelSpec:
     """A checkpoint that also holds a vision tower, which is left unread."""
-    spec = gemma3_text(config.section("text_config").with_defaults(dtype=config.stored_dtype()))
+    spec = gemma3_text(config.section("text_config"))
     outer = {
         key: f"language_model.{getattr(_NAMES, key)}"
         for key in ("embedding", "layers", "final_norm", "head")
@@ -71,4 +71,9 @@ def gemma3(config: Config) -> ModelSpec:
     names = Names(
         **{**vars(_NAMES), **outer, "unused": ("vision_tower.", "multi_modal_projector.")}
     )
-    return replace(spec, names=names)
+    return replace(
+        spec,
+        names=names,
+        stored_dtype=config.stored_dtype(spec.stored_dtype),
+        tied_embeddings=config.switch("tie_word_embeddings", spec.tied_embeddings),
+    )

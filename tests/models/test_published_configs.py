@@ -1,0 +1,66 @@
+"""Configs at their real sizes and in their published spellings, against transformers' models."""
+
+import copy
+
+import pytest
+import torch
+import transformers
+
+from accel.models.families import describe
+from accel.models.layout import ModelLayout
+from accel.models.precision import choose_precision
+from accel.models.rope import rotary_table
+from tests.models import real_sizes
+from tests.plugins import toy_device
+
+
+def layout_of(config):
+    spec = describe(config)
+    return ModelLayout(spec, choose_precision(spec.stored_dtype, "auto", None, toy_device()))
+
+
+def assert_read_as_transformers_does(config):
+    layout, config = layout_of(config), transformers.AutoConfig.for_model(**copy.deepcopy(config))
+    spec, text = layout.spec, config.get_text_config()
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(text)
+    expected = sum(parameter.numel() for parameter in model.parameters() if parameter.dim() > 1)
+    assert sum(matrix.parameters for matrix in layout.matrices()) == expected
+    assert getattr(torch, spec.stored_dtype) == (config.dtype or torch.float32)
+
+    attentions = [module for module in model.modules() if hasattr(module, "is_causal")]
+    scale = getattr(attentions[0], "scaling", None) or attentions[0].inv_norm_factor
+    assert spec.attention_scale == pytest.approx(scale)
+    window = getattr(text, "sliding_window", None)
+    windows = [spec.window if at in spec.windowed_layers else None for at in range(spec.layers)]
+    assert windows == [getattr(each, "sliding_window", window) for each in attentions]
+
+    rotary = type(model.base_model.rotary_emb)(text)
+    ropes = {(): spec.rope}
+    if spec.windowed_rope:
+        ropes = {("full_attention",): spec.rope, ("sliding_attention",): spec.windowed_rope}
+    for kind, rope in ropes.items():
+        for last in (99, 4999):  # within longrope's original context, and beyond it
+            cos, sin = rotary(torch.zeros(1), torch.tensor([[last]]), *kind)
+            expected = torch.cat([each[0, 0, : spec.rotary_dim // 2] for each in (cos, sin)])
+            # A wave's speed may differ in its last bit, and the position multiplies that.
+            actual = rotary_table(rope, spec.rotary_dim, last + 1)[-1]
+            torch.testing.assert_close(actual, expected, atol=last * 2**-22, rtol=0)
+
+
+@pytest.mark.parametrize("name", real_sizes.PUBLISHED)
+def test_sizes_windows_scales_and_angles_are_those_of_transformers(name):
+    assert_read_as_transformers_does(real_sizes.PUBLISHED[name])
+
+
+@pytest.mark.parametrize(
+    "config, billions",
+    [
+        (real_sizes.MISTRAL_7B, 7.24),
+        (real_sizes.LLAMA_2_13B, 13.0),
+        (real_sizes.FALCON_40B, 41.3),
+        (real_sizes.DEEPSEEK_V3, 671),
+    ],
+)
+def test_planned_bytes_match_the_parameter_count(config, billions):
+    assert layout_of(config).weight_bytes / 2 == pytest.approx(billions * 1e9, rel=0.002)
