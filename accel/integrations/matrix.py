@@ -102,14 +102,43 @@ class LowBitMatrix:
 
     def _look_up(self, token_ids: Tensor) -> Tensor:
         assert self._embedding is not None
+        self._require_rows(token_ids)
         flat = token_ids.reshape(-1).to(self.device, torch.int32).contiguous()
         out = flat.new_empty(flat.shape[0], self.shape[1], dtype=self._compute_dtype)
         with self._accelerator.context():
             self._embedding(flat, out)
         return out.view(*token_ids.shape, self.shape[1]).to(self.dtype)
 
+    def _require_rows(self, token_ids: Tensor) -> None:
+        """Kernels trust their ids, and would read whatever lies beside the matrix."""
+        inside = ((token_ids >= 0) & (token_ids < self.shape[0])).all()
+        message = f"A token id is outside the embedding's {self.shape[0]} rows."
+        if not inside.is_cpu:
+            torch._assert_async(inside, message)  # as torch's own lookup does, without a wait
+        elif not inside:
+            raise invalid_argument(message, "Call resize_token_embeddings before optimize_model.")
+
     def dequantize(self) -> Tensor:
         return self.portable().dequantize().to(self.device, self.dtype)
+
+    # Code that computes with `module.weight` itself gets the right answer, slowly.
+
+    def _expanded(self, use: str) -> Tensor:
+        message = f"The model passes a low-bit weight to {use}, which expands it."
+        fix = "Name its module in modules_to_not_convert."
+        self._accelerator.report(Finding.warning("weight-expanded", message, fix))
+        return self.dequantize()
+
+    def t(self) -> Tensor:
+        return self._expanded("a transpose").T
+
+    T = property(t)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return self._expanded("matmul") @ other
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return self._expanded("an index")[index]
 
     @classmethod
     def __torch_function__(
@@ -119,17 +148,10 @@ class LowBitMatrix:
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        """Code that computes with `module.weight` itself gets the right answer, slowly."""
-
         def expanded(value: Any) -> Any:
             if isinstance(value, list | tuple) and any(isinstance(each, cls) for each in value):
                 return [expanded(each) for each in value]
-            if not isinstance(value, cls):
-                return value
-            message = f"The model passes a low-bit weight to {function.__name__}, which expands it."
-            fix = "Name its module in modules_to_not_convert."
-            value._accelerator.report(Finding.warning("weight-expanded", message, fix))
-            return value.dequantize()
+            return value._expanded(function.__name__) if isinstance(value, cls) else value
 
         named = {name: expanded(value) for name, value in (kwargs or {}).items()}
         return function(*map(expanded, args), **named)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +45,7 @@ class Tied:
         """Subclasses are not: they, or their parents, may do more with the weight than multiply."""
         modules = self.modules.values()
         return all(map(_is_conv1d, modules)) or all(
-            type(module) is nn.Linear or (type(module) is nn.Embedding and not module.max_norm)
+            _is_plain_linear(module) or (type(module) is nn.Embedding and not module.max_norm)
             for module in modules
         )
 
@@ -90,7 +89,7 @@ def optimize_model(
         else:
             weight = quantize(tied.values.cpu(), wanted, f"{name}.weight")
             matrices.append((tied, bind_tied(tied, weight, accelerator)))
-    accelerator.report(*_left_alone(unsuited, foreign, format))
+    accelerator.report(*_left_alone(unsuited, foreign, _stacked_experts(model, kept_names), format))
     for tied, matrix in matrices:
         model = swap(model, tied, matrix)
     return make_ready(model, accelerator)
@@ -136,9 +135,29 @@ def make_ready(model: _Model, accelerator: Accelerator) -> _Model:
 
 
 def _is_conv1d(module: nn.Module) -> bool:
-    """GPT-2's linear layer, whose weight is transposed. Without transformers there is none."""
-    utilities: Any = sys.modules.get("transformers.pytorch_utils")
-    return utilities is not None and type(module) is utilities.Conv1D
+    """GPT-2's linear layer, whose weight is transposed."""
+    return _class_path(module) == "transformers.pytorch_utils.Conv1D"
+
+
+def _is_plain_linear(module: nn.Module) -> bool:
+    """Falcon's subclass only spells the same product differently."""
+    falcons = "transformers.models.falcon.modeling_falcon.FalconLinear"
+    return type(module) is nn.Linear or _class_path(module) == falcons
+
+
+def _class_path(module: nn.Module) -> str:
+    # By name, so that a plain torch model does not cause transformers to be imported.
+    return f"{type(module).__module__}.{type(module).__qualname__}"
+
+
+def _stacked_experts(model: nn.Module, kept_names: list[str]) -> list[str]:
+    """transformers 5 holds all of a layer's experts in one tensor, and not in linear layers."""
+    return [
+        name
+        for name, parameter in model.named_parameters()
+        if parameter.dim() == 3 and "expert" in name
+        if not any(_within(name, kept) for kept in kept_names)
+    ]
 
 
 def _is_linear(module: nn.Module) -> bool:
@@ -160,7 +179,9 @@ def _checked_names(model: nn.Module, names: Iterable[str]) -> list[str]:
     return names
 
 
-def _left_alone(unsuited: list[str], foreign: list[str], format: Format) -> Iterable[Finding]:
+def _left_alone(
+    unsuited: list[str], foreign: list[str], experts: list[str], format: Format
+) -> Iterable[Finding]:
     def finding(code: str, names: list[str], why: str) -> Finding:
         shown = ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
         message = f"{len(names)} layers keep their weights ({shown}): {why}."
@@ -172,3 +193,6 @@ def _left_alone(unsuited: list[str], foreign: list[str], format: Format) -> Iter
     if foreign:
         why = "they, or modules that share their weights, are not plain Linear or Embedding"
         yield finding("module-not-converted", foreign, why)
+    if experts:
+        why = "they are stacks of experts, which only the engine (accel.LLM) converts"
+        yield finding("module-not-converted", experts, why)

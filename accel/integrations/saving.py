@@ -35,7 +35,8 @@ def save_low_bit(
 ) -> None:
     """Write a model that `optimize_model` converted. The folder appears whole, or not at all.
 
-    With its tokenizer, a model of a family that the engine knows also opens in `accel run`.
+    With its tokenizer, a model of a family that the engine knows also opens in `accel run`, unless
+    it has experts or a vision tower, whose tensors transformers renames.
     """
     if not any(isinstance(module, LowBitModule) for module in model.modules()):
         raise invalid_argument("This model has no low-bit layer.", "Call optimize_model first.")

@@ -9,6 +9,7 @@ from torch import nn
 
 import accel
 from accel.integrations.modules import LowBitModule
+from accel.testing.families import FAMILIES, seeded_model
 from tests import tiny
 from tests.plugins import registry_of, toy_backend
 
@@ -62,10 +63,34 @@ def test_mistakes_leave_the_model_as_it_was():
         convert(mlp())(torch.ones(2, 32))
 
 
-def test_a_model_that_reads_a_weight_itself_still_gets_the_right_answer(caplog):
+def test_falcons_linear_layers_are_converted():
+    model = seeded_model("falcon", **FAMILIES["falcon-40b"][1])
+    tokens = torch.tensor(tiny.prompts(9))
+    expected = model(tokens).logits
+    convert(model, "fp32")
+    assert not any(isinstance(module, nn.Linear) for module in model.modules())
+    torch.testing.assert_close(model(tokens).logits, expected, atol=1e-4, rtol=0)
+
+
+def test_experts_are_converted_or_named(caplog):
+    model = convert(seeded_model("mixtral", **FAMILIES["mixtral"][1]))
+    kept = [name for name, _ in model.named_parameters() if "experts" in name]
+    assert all(name in caplog.text for name in kept)
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        nn.functional.linear,
+        lambda x, weight: x @ weight.T,
+        lambda x, weight: (weight @ x.T).T,
+        lambda x, weight: x @ weight[:8].T,
+    ],
+)
+def test_a_model_that_reads_a_weight_itself_still_gets_the_right_answer(caplog, product):
     class Reads(nn.Sequential):
         def forward(self, x):
-            return nn.functional.linear(x, self[0].weight)
+            return product(x, self[0].weight)
 
     model, x = Reads(nn.Linear(64, 8)), torch.randn(2, 64)
     expected = x @ accel.quantize(model[0].weight, "sym_int4").dequantize().T
@@ -130,6 +155,12 @@ def test_tied_weights_stay_tied_at_8_bits(tied):
     kept = convert(pretrained(tied), modules_to_not_convert=["lm_head"])
     assert kept.lm_head.weight is kept.get_input_embeddings().weight
     assert isinstance(kept.lm_head.weight, nn.Parameter)
+
+
+@pytest.mark.parametrize("token_id", [-1, tiny.VOCAB_SIZE, 2**32])
+def test_a_token_outside_the_vocabulary_is_refused(tied, token_id):
+    with pytest.raises(accel.InputError, match="outside the embedding's 258 rows"):
+        convert(pretrained(tied))(torch.tensor([[1, token_id]]))
 
 
 @pytest.mark.parametrize("options", [{}, {"num_beams": 2}, {"cache_implementation": "static"}])
