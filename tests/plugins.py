@@ -3,7 +3,8 @@
 from types import ModuleType
 
 from accel.registry.plugins import Registry
-from accel.spi import API_VERSION, Backend, Device, Discovery, hookimpl
+from accel.spi import Backend, Device, Discovery, hookimpl
+from accel.spi.hooks import API_VERSION
 
 GIB = 2**30
 

@@ -11,7 +11,8 @@ from typing import Any
 import pluggy
 
 from accel.lowbit.formats import FORMATS
-from accel.spi import API_VERSION, Backend, Checks, Finding, Format, InputError, Kernel, hooks
+from accel.spi import Backend, Checks, Finding, Format, InputError, Kernel, hooks
+from accel.spi.hooks import API_VERSION
 from accel.spi.text import choices_text, exception_text
 
 _CORE = "accel"

@@ -4,7 +4,7 @@ from accel.spi.backends import Backend, Replay
 from accel.spi.collectives import CollectivePlan, Rank, Setting
 from accel.spi.devices import DTYPE_BYTES, Device, Discovery
 from accel.spi.findings import AccelError, Finding, InputError, LaunchError, Severity
-from accel.spi.hooks import API_VERSION, hookimpl
+from accel.spi.hooks import hookimpl
 from accel.spi.kernels import Kernel, Reason, lazy
 from accel.spi.problems import (
     FP8_CACHE,
@@ -22,12 +22,23 @@ from accel.spi.problems import (
     SampleProblem,
 )
 from accel.spi.steps import NO_SLOT, Batch, BoundOp, Call, Sampling, run_calls
-from accel.spi.validation import Checks, Derived, Facts, Probe, ProbeFailed, Stage
+from accel.spi.validation import (
+    DEVICE_STAGES,
+    EVERY_BACKEND,
+    Checks,
+    Derived,
+    Facts,
+    Probe,
+    ProbeFailed,
+    Stage,
+    rule_findings,
+)
 from accel.spi.weights import Format, Weight
 
 __all__ = [
-    "API_VERSION",
+    "DEVICE_STAGES",
     "DTYPE_BYTES",
+    "EVERY_BACKEND",
     "FP8_CACHE",
     "NO_SLOT",
     "AccelError",
@@ -70,5 +81,6 @@ __all__ = [
     "Weight",
     "hookimpl",
     "lazy",
+    "rule_findings",
     "run_calls",
 ]
