@@ -1,11 +1,14 @@
 """The Triton kernels, compiled ahead of time with the arguments that their host code gives them."""
 
+import ast
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from accel.kernels import triton
 from accel.kernels.triton import FORMATS
 from accel.spi import (
     FP8_CACHE,
@@ -138,6 +141,19 @@ def test_no_new_batch_size_waits_for_the_compiler(build):
     assert build(90, attention("bfloat16"), [(1,), (1, 1), (1,) * 16]) == ["_attend", "_merge"]
     for problem in small_ops("bfloat16"):
         assert len(build(90, problem, sizes)) == 1
+
+
+def test_no_kernel_uses_what_the_oldest_triton_cannot_compile():
+    kernels = [
+        node
+        for file in Path(triton.__file__).parent.glob("*.py")
+        for node in ast.parse(file.read_text()).body
+        if any("triton.jit" in ast.unparse(each) for each in getattr(node, "decorator_list", ()))
+    ]
+    assert kernels
+    for kernel in kernels:
+        called = {ast.unparse(node.func) for node in ast.walk(kernel) if isinstance(node, ast.Call)}
+        assert not called & {kernel.name, "min", "max"}, kernel.name
 
 
 @pytest.mark.full

@@ -3,6 +3,9 @@
 They all keep three rules. An offset that grows with a weight, the cache or the batch is int64. A
 number that changes from step to step is never specialized on, so that no step waits for the
 compiler. No program reads what another of the same launch writes, so results never vary.
+
+Triton 3.4, which comes with torch 2.8, cannot compile a function that calls itself, and its `min`
+and `max` of two constants are no constants.
 """
 
 from __future__ import annotations

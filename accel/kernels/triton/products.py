@@ -15,6 +15,7 @@ from accel.spi import Device, Weight
 
 #: A matrix product reads at most this much of a row in a turn, which bounds its shared memory.
 _MATMUL_ROW_BYTES = 128
+_MOST_RUNS = tl.constexpr(64)
 
 
 class Stored:
@@ -54,7 +55,7 @@ def times_vector(
 ) -> tl.tensor:
     """`weight[rows] @ x`, without tensor cores, in a grid of at most two dimensions."""
     # A thread holds a run of neighbouring columns, so threads exchange nothing until the end.
-    RUNS: tl.constexpr = min(DEPTH // 8, 64)
+    RUNS: tl.constexpr = DEPTH // 8 if DEPTH // 8 < _MOST_RUNS else _MOST_RUNS
     totals = tl.zeros((rows.shape[0], RUNS), tl.float32)
     for first in tl.range(0, COLUMNS, DEPTH, num_stages=STAGES):
         columns = first + tl.arange(0, DEPTH)

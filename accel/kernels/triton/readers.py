@@ -73,8 +73,8 @@ def _read_nibbles(
     pairs = _read_part(parts[0], rows, first, COLUMNS, DEPTH, 2).to(tl.int32)
     scales = _read_blocks(parts[len(parts) - 1], rows, first, COLUMNS, DEPTH, _BLOCK)
     if FORMAT == "nf4":
-        even = _affine(_nf4_level(pairs, 0, 8), scales, None)
-        odd = _affine(_nf4_level(pairs >> 4, 0, 8), scales, None)
+        even = _affine(_nf4_level(pairs), scales, None)
+        odd = _affine(_nf4_level(pairs >> 4), scales, None)
     else:
         even = (((pairs << 12) & 0x0F000) | one * _LOW_POWER_BITS).to(tl.float32, bitcast=True)
         odd = (((pairs << 12) & 0xF0000) | one * _HIGH_POWER_BITS).to(tl.float32, bitcast=True)
@@ -89,13 +89,18 @@ def _read_nibbles(
 
 
 @triton.jit
-def _nf4_level(codes: tl.tensor, LEAST: tl.constexpr, BIT: tl.constexpr) -> tl.tensor:
+def _nf4_level(codes: tl.tensor) -> tl.tensor:
     """Picks by each bit in turn: a load from a table would keep the tile out of registers."""
-    if BIT == 1:
-        low, high = _NF4_LEVELS[LEAST], _NF4_LEVELS[LEAST + 1]
-    else:
-        low, high = _nf4_level(codes, LEAST, BIT // 2), _nf4_level(codes, LEAST + BIT, BIT // 2)
-    return tl.where((codes & BIT) == 0, low, high)
+    low = tl.where((codes & 4) == 0, _one_of_four(codes, 0), _one_of_four(codes, 4))
+    high = tl.where((codes & 4) == 0, _one_of_four(codes, 8), _one_of_four(codes, 12))
+    return tl.where((codes & 8) == 0, low, high)
+
+
+@triton.jit
+def _one_of_four(codes: tl.tensor, LEAST: tl.constexpr) -> tl.tensor:
+    low = tl.where((codes & 1) == 0, _NF4_LEVELS[LEAST], _NF4_LEVELS[LEAST + 1])
+    high = tl.where((codes & 1) == 0, _NF4_LEVELS[LEAST + 2], _NF4_LEVELS[LEAST + 3])
+    return tl.where((codes & 2) == 0, low, high)
 
 
 @triton.jit
