@@ -115,7 +115,8 @@ class Staging:
 
         if self._device_buffer is not self._host_buffer:
             used = self._tables_start
-            # The source is pageable, so the runtime has taken its copy when this returns.
+            # CUDA and XPU stage a pageable source before this returns. A pinned one could still be
+            # unread when the next step overwrites it.
             self._device_buffer[:used].copy_(self._host_buffer[:used], non_blocking=True)
         self._send_tables(chunks)
 

@@ -53,19 +53,22 @@ def record_graph(
 ) -> Callable[[], None]:
     """A `Replay.record`. `graph_class` names a class in the torch module of the device's type."""
     runtime = torch.get_device_module(device.torch_device)
-    stream, usual = _capture_stream(device.torch_device), runtime.current_stream()
+    stream = _capture_stream(device.torch_device)
     # Graphs run one at a time and leave nothing in their temporaries, so one pool serves all.
     sibling = next(iter(_recordings[device.torch_device]), None)
     pool = sibling.graph.pool() if sibling else None
     graph = getattr(runtime, graph_class)()
-    stream.wait_stream(usual)
-    # torch's capture does not go back to the usual stream when it fails, so this block does.
-    with runtime.stream(stream):
-        # A first run compiles kernels and gives the BLAS its workspace, which a capture must not.
+    # A first run compiles and loads kernels, which a capture must not. It stays off the capture
+    # stream, so that the BLAS takes that stream's workspace from the graphs' pool: torch frees the
+    # workspace when any graph is destroyed, and only the pool keeps it there for the others.
+    run_calls(calls)
+    with (
+        # torch's capture does not go back to the usual stream when it fails, so this does.
+        runtime.stream(stream),
+        _no_collection(),
+        runtime.graph(graph, pool=pool, stream=stream, **capture_options),
+    ):
         run_calls(calls)
-        with _no_collection(), runtime.graph(graph, pool=pool, stream=stream, **capture_options):
-            run_calls(calls)
-    usual.wait_stream(stream)
     recording = _Recording(graph, tuple(calls))
     _recordings[device.torch_device].add(recording)
     return recording

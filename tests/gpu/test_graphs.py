@@ -20,11 +20,6 @@ DEVICE = card(torch_device="cuda:0")
 def runtime(monkeypatch):
     state = SimpleNamespace(log=[], stream="usual", capturing=False, pools=[])
 
-    def stream_named(name):
-        return SimpleNamespace(
-            name=name, wait_stream=lambda other: state.log.append(f"{name} waits for {other.name}")
-        )
-
     @contextmanager
     def stream(entered):
         before, state.stream = state.stream, entered.name
@@ -42,8 +37,7 @@ def runtime(monkeypatch):
         yield
         state.capturing = False
 
-    monkeypatch.setattr(torch.cuda, "Stream", lambda device: stream_named("side"))
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda: stream_named(state.stream))
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: SimpleNamespace(name="side"))
     monkeypatch.setattr(torch.cuda, "stream", stream)
     monkeypatch.setattr(torch.cuda, "graph", graph)
     replay = lambda: state.log.append("replay")  # noqa: E731
@@ -52,18 +46,14 @@ def runtime(monkeypatch):
     graphs._capture_stream.cache_clear()
 
 
-def test_calls_are_warmed_up_and_then_captured_on_one_side_stream(runtime):
+def test_nothing_runs_on_the_capture_stream_outside_a_capture(runtime):
+    """Its cuBLAS workspace would go with the first graph to be destroyed: pytorch#193402."""
+
     def op():
         runtime.log.append((runtime.stream, runtime.capturing, gc.isenabled()))
 
     REPLAY.record([Call(op, ())], DEVICE)()
-    assert runtime.log == [
-        "side waits for usual",
-        ("side", False, True),
-        ("side", True, False),
-        "usual waits for side",
-        "replay",
-    ]
+    assert runtime.log == [("usual", False, True), ("side", True, False), "replay"]
 
 
 def test_live_graphs_share_a_pool_and_a_dead_pool_is_never_used_again(runtime):
