@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from accel.spi import BoundOp, Device, Format, Kernel, Problem, Replay
 from accel.spi.text import exception_text
+
+if TYPE_CHECKING:
+    from accel.kernels.timing import Track
 
 #: Joins the names of kernels that share an op.
 JOIN = "+"
@@ -97,6 +100,8 @@ class Race:
     seconds: dict[str, dict[str, float]] = field(default_factory=dict, init=False)
     #: What each kernel that dropped out got wrong.
     faults: dict[str, str] = field(default_factory=dict, init=False)
+    #: Kernels that run, and that this device failed to record.
+    _unrecorded: set[str] = field(default_factory=set, init=False)
 
     def run(self) -> Kernel | None:
         """A kernel that hands each step to its class's winner, or None if all dropped out."""
@@ -112,7 +117,7 @@ class Race:
     def _entrants(self, shapes: ShapeClass) -> list[Kernel]:
         running = self._running()
         # One kernel that a graph cannot hold would cost every decode step its graph.
-        capturable = [kernel for kernel in running if kernel.capturable]
+        capturable = [k for k in running if k.capturable and k.name not in self._unrecorded]
         return capturable if capturable and self.replay and shapes.decodes else running
 
     def _time(self) -> None:
@@ -125,9 +130,20 @@ class Race:
             seconds = self.seconds[shapes.name] = {}
             for kernel in self._running():
                 try:
-                    seconds[kernel.name] = track.seconds(kernel, arguments, replay)
+                    seconds[kernel.name] = self._seconds(track, kernel, arguments, replay)
                 except Exception as error:
                     self._drop(kernel, shapes, error)
+
+    def _seconds(
+        self, track: Track, kernel: Kernel, arguments: tuple[Any, ...], replay: Replay | None
+    ) -> float:
+        """A failed recording may be the driver's fault. The loader reports it when it tries one."""
+        if replay and kernel.name not in self._unrecorded:
+            try:
+                return track.seconds(kernel, arguments, replay)
+            except Exception:
+                self._unrecorded.add(kernel.name)
+        return track.seconds(kernel, arguments, None)
 
     def _best_team(self) -> list[tuple[ShapeClass, Kernel]]:
         """Each class's winner within the layout that is fastest over all, by geometric mean."""

@@ -1,5 +1,7 @@
 """The race between kernels, on a clock that only the kernels move."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ from accel.kernels import timing
 from accel.kernels.cases import make_case
 from accel.kernels.reference import ops
 from accel.registry.kernels import KernelPicker
-from accel.spi import AttentionProblem, Kernel, LinearProblem
+from accel.spi import AttentionProblem, Kernel, LinearProblem, Replay, run_calls
 from tests.gpu.cards import card, registry_of
 
 LINEAR = LinearProblem(dtype="float32", format="sym_int4", in_features=32, out_features=8)
@@ -165,3 +167,21 @@ def test_short_calls_are_timed_in_a_graph_unless_steps_run_eagerly(gpu, field, e
     with gpu.context():
         field.picker(card(), eager=eager).choose(LINEAR)
     assert bool(gpu.replayed) is not eager
+
+
+@pytest.mark.parametrize(
+    ("unrecordable", "decoder"), [({"slow", "quick"}, "quick"), ({"quick"}, "slow")]
+)
+def test_a_failed_recording_drops_no_kernel(gpu, field, unrecordable, decoder):
+    def record(calls, device):
+        run_calls(calls)
+        if field.ran[-1] in unrecordable:
+            raise RuntimeError("this device has no graphs")
+        return partial(run_calls, calls)
+
+    gpu.replay = Replay(record=record)
+    field.enter("slow", lambda tokens: 2e-5)
+    field.enter("quick", lambda tokens: 1e-5)
+    picker = field.picker()
+    assert field.serving(picker, LINEAR, [1], [300]) == [decoder, "quick"]
+    assert picker.findings() == []
