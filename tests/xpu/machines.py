@@ -81,6 +81,7 @@ def machine(*gpus):
             ],
         },
         "toolkit_runtime": None,
+        "xpu_toolchain": {"cxx": "/usr/bin/g++", "error": None},
         "ipex_import": {"error": None, "xpu": True},
         "oneccl": {
             "folder": LIBRARIES,

@@ -24,15 +24,23 @@ struct dot_product {
     uint32_t flags;
 };
 
+/* An extension of the device properties, which only newer drivers fill in. */
+#define USABLE_MEMORY_PROPERTIES 0x00020041
+struct usable_memory {
+    ze_structure_type_t stype;
+    void *next;
+    uint64_t size;
+};
+
 static const struct model {
     const char *key, *name;
     uint32_t id, subslices, tiles;
-    uint64_t memory, largest_allocation;
+    uint64_t memory, largest_allocation, usable_memory;
     bool integrated, xmx, fp64;
 } models[] = {
     {"a770", "Intel(R) Arc(TM) A770 Graphics", 0x56a0, 32, 1, 16 * GIB, 4 * GIB - 8192, .xmx = true},
-    {"b580", "Intel(R) Arc(TM) B580 Graphics", 0xe20b, 10, 1, 12 * GIB, 11 * GIB, .xmx = true,
-     .fp64 = true},
+    {"b580", "Intel(R) Arc(TM) B580 Graphics", 0xe20b, 10, 1, 12 * GIB, 11 * GIB, 9 * GIB,
+     .xmx = true, .fp64 = true},
     {"uhd770", "Intel(R) UHD Graphics 770", 0x4680, 2, 1, 28 * GIB, 2 * GIB, .integrated = true},
     {"max1550", "Intel(R) Data Center GPU Max 1550", 0x0bd5, 32, 2, 64 * GIB, 60 * GIB, .xmx = true,
      .fp64 = true},
@@ -125,6 +133,9 @@ static ze_result_t device_properties(ze_device_handle_t device, ze_device_proper
     out->numSlices = device->width;
     out->uuid.id[ZE_MAX_DEVICE_UUID_SIZE - 1] = device->serial;
     strcpy(out->name, model->name);
+    struct usable_memory *extension = out->pNext;
+    if (extension && extension->stype == USABLE_MEMORY_PROPERTIES && model->usable_memory)
+        extension->size = model->usable_memory;
     return ZE_RESULT_SUCCESS;
 }
 

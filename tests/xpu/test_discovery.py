@@ -41,6 +41,7 @@ def test_one_a770_is_described_without_importing_torch(host):
         "largest_allocation": 4 * GIB - 8192,
         "driver": "1.6.33578",
         "torch": "2.13.0+xpu",
+        "free_memory": "the driver does not say, so all of it counts until a model loads",
     }
     assert not device.shares_host_memory and not discovery.findings
     assert "torch" not in sys.modules
@@ -51,6 +52,22 @@ def test_a_b580_has_fp64_and_is_still_held_under_4_gib(host):
     (device,) = host.discover().devices
     assert "fp64" in device.features
     assert device.max_allocation < 4 * GIB < device.details["largest_allocation"]
+
+
+def test_free_memory_is_the_drivers_where_it_has_a_figure(host):
+    host.add_gpu("b580", driver="xe")
+    (device,) = host.discover().devices
+    assert (device.free_memory, device.total_memory) == (9 * GIB, 12 * GIB)
+    assert "free_memory" not in device.details
+
+
+def test_an_igpu_has_no_more_free_memory_than_its_host(host):
+    """Unlike a CPU's, its KV cache takes all its pages at once."""
+    host.add_gpu("uhd770")
+    (host.root / "proc").mkdir()
+    (host.root / "proc/meminfo").write_text("MemFree:  1024 kB\nMemAvailable:   10485760 kB\n")
+    (device,) = host.discover().devices
+    assert (device.free_memory, device.total_memory) == (8 * GIB, 28 * GIB)
 
 
 def test_a_card_is_preferred_to_the_igpu_beside_it(host):
@@ -246,6 +263,19 @@ def test_triton_is_offered_only_where_it_can_build(host, monkeypatch):
     assert "triton" in host.discover().devices[0].features
     monkeypatch.setenv("CC", "no-such-compiler")
     assert "triton" not in host.discover().devices[0].features
+
+
+def test_triton_needs_the_headers_of_level_zero(host, monkeypatch):
+    host.add_gpu("a770")
+    host.install("triton-xpu", "3.7.0")
+    compiler = host.root / "c++"
+    compiler.write_text('#!/bin/sh\nexec g++ -nostdinc "$@"\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CXX", str(compiler))
+    assert "triton" not in host.discover().devices[0].features
+    (finding,) = host.facts().findings("xpu")
+    assert (finding.code, finding.severity) == ("level-zero-missing", Severity.WARNING)
+    assert "ze_api.h was not found" in finding.evidence["found"]
 
 
 @pytest.mark.parametrize(

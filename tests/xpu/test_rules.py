@@ -196,6 +196,8 @@ CASES = {
     "ccl-rehearsal-passed": (TWO, changed(TWO, launch={"rehearse": False})),
     "check-skipped/oneccl-missing": (changed(TWO, oneccl=None), changed(ONE, oneccl=None)),
     "check-skipped/rehearsal": (changed(TWO, oneccl={"version": "2021.15", "c_api": None}), TWO),
+    "c-compiler-missing/xpu": (changed(ONE, xpu_toolchain={"cxx": None}), ONE),
+    "level-zero-missing/headers": (changed(ONE, xpu_toolchain={"error": "no ze_api.h"}), ONE),
     "env-value-invalid/tile-mask": (
         env(ONE, ZE_AFFINITY_MASK="0.1"),
         env(ONE, ZE_AFFINITY_MASK="0.1", ZE_FLAT_DEVICE_HIERARCHY="COMPOSITE"),
@@ -378,6 +380,42 @@ def test_a_docker_script_is_judged_by_its_options_and_not_the_hosts_software(
     outcome = cli("doctor", "--snapshot", tmp_path / "host.json", "--script", script, "--json")
     errors = [f["code"] for f in outcome.json["findings"] if f["severity"] == "error"]
     assert errors == expected
+
+
+@pytest.mark.parametrize(
+    ("devices", "found"),
+    [
+        (["/dev/dri/renderD129", "/dev/dri/card1"], [1]),
+        (["/dev/dri/renderD128", "/dev/dri/renderD129"], []),
+        (["/dev/dri"], []),
+    ],
+)
+def test_a_container_has_only_the_cards_that_it_is_given(devices, found):
+    findings = findings_on(changed(TWO, launch={"container": CONTAINER | {"devices": devices}}))
+    assert [f.evidence["found"] for f in findings if f.code == "duplicate-gpu-ranks"] == found
+
+
+def test_ranks_that_a_cluster_places_may_be_elsewhere():
+    launch = VLLM | {"tensor_parallel_size": 4, "hosts_unknown": True}
+    snapshot = changed(TWO, {"CCL_WORKER_AFFINITY": "0,1"}, launch)
+    doubts = ["duplicate-gpu-ranks", "ccl-worker-affinity"]
+    assert codes_on(changed(snapshot, launch={"hosts_unknown": False}), "error") == doubts
+    assert codes_on(snapshot, "error") == []
+    assert set(doubts) <= set(codes_on(snapshot, "warning"))
+    cause, *_ = findings_on(env(snapshot, CCL_KVS_IFACE="eth9"))
+    assert cause.code == "ccl-iface-unusable" and "=lo" not in cause.fix
+
+
+def test_an_engine_without_torch_needs_setvars_and_no_oneccl():
+    launch = {"engine": "llama.cpp", "sourced": ("/opt/intel/oneapi/setvars.sh",)}
+    toolkit = {"folder": TOOLKIT, "version": "2025.2"}
+    snapshot = changed(pair(B580), {"CCL_WORKER_COUNT": "0"}, launch, toolkit_runtime=toolkit)
+    assert findings_on(small_shm(MiB, snapshot)) == ()
+
+
+def test_apptainer_has_the_hosts_shm_and_no_option_for_it():
+    cause, *_ = findings_on(changed(small_shm(MiB), system={"container": "apptainer"}))
+    assert "remount" in cause.fix and "--shm-size" not in cause.fix
 
 
 def test_skip_checks_overrules_only_for_a_device_that_was_asked_for():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import grp
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,19 @@ def probe() -> dict[str, Any]:
         # WSL and some sandboxes pass a GPU through without showing it on the bus.
         "dxg": (ROOT / "dev/dxg").exists(),
         "bus_hidden": bool(nodes) and not functions,
+        "host_free_memory": _host_free_memory(),
         "by_path": {
             "links": len(by_path),
             "dangling": sorted(link.name for link in by_path if not link.exists()),
         },
     }
+
+
+def _host_free_memory() -> int | None:
+    with contextlib.suppress(OSError):
+        if found := re.search(r"MemAvailable: *([0-9]+) kB", (ROOT / "proc/meminfo").read_text()):
+            return int(found[1]) * 1024
+    return None
 
 
 def _number(file: Path) -> int:

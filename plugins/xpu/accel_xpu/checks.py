@@ -26,12 +26,18 @@ def _ipex_may_load(facts: Facts) -> bool:
     return bool(asked_for or (for_xpu and stack.may_have_gpu(facts)))
 
 
-def _several_ranks(facts: Facts) -> bool:
-    return bool(facts["launch"]["world_size"] > 1)
+def _triton_may_build(facts: Facts) -> bool:
+    return bool(
+        not stack.in_other_image(facts) and _torch_can_look(facts) and facts["xpu_torch"]["triton"]
+    )
+
+
+def _oneccl_is_used(facts: Facts) -> bool:
+    return bool(facts["launch"]["world_size"] > 1 and facts["launch"]["uses_torch"])
 
 
 def _libfabric_is_used(facts: Facts) -> bool:
-    return bool(_several_ranks(facts) and facts["oneccl"] and facts["ccl_transport"]["libfabric"])
+    return bool(_oneccl_is_used(facts) and facts["oneccl"] and facts["ccl_transport"]["libfabric"])
 
 
 def _can_rehearse(facts: Facts) -> bool:
@@ -69,6 +75,12 @@ _DEVICE_PROBES = (
         when=_ipex_may_load,
         timeout_s=60,
     ),
+    Probe(
+        name="xpu_toolchain",
+        target="accel_xpu.toolchain:probe",
+        when=_triton_may_build,
+        isolated=False,
+    ),
 )
 
 _COLLECTIVE_PROBES = (
@@ -79,7 +91,7 @@ _COLLECTIVE_PROBES = (
         when=lambda facts: not stack.in_other_image(facts),
         isolated=False,
     ),
-    Probe(name="ccl_host", target="accel_xpu.oneccl.install:host_limits", when=_several_ranks),
+    Probe(name="ccl_host", target="accel_xpu.oneccl.install:host_limits", when=_oneccl_is_used),
     *(
         Probe(
             name=f"ofi_{question}",
@@ -108,8 +120,10 @@ CHECKS = Checks(
         Derived("xpu_reachable", stack.reachable_cards),
         Derived("xpu_selector_fault", stack.selector_fault),
         Derived("xpu_gpus", stack.visible_gpus),
+        Derived("xpu_gpu_count", stack.gpu_count),
         Derived("xpu_torch", stack.torch_add_ons),
         Derived("ipex", stack.ipex),
+        Derived("ccl_used", _oneccl_is_used),
         Derived("ccl_env", lazy("accel_xpu.oneccl.settings:effective_environ")),
         Derived("ccl_pidfd", lazy("accel_xpu.oneccl.settings:has_pidfd")),
         Derived("ccl_exchange", lazy("accel_xpu.oneccl.settings:handle_exchange")),
@@ -132,6 +146,7 @@ CHECKS = Checks(
     rule_files=(
         *(_HERE / "rules" / f"{name}.yaml" for name in ("devices", "variables", "oneccl")),
         Path(triton.__file__).with_name("rules.yaml"),
+        _HERE / "rules" / "toolchain.yaml",
     ),
     signature_files=(_HERE / "signatures.yaml",),
 )

@@ -14,6 +14,9 @@ from accel_xpu import NAME, stack
 _ALLOCATION_LIMIT = 2**32 - 1
 #: torch rounds each large request up to a multiple of this.
 _ALLOCATOR_STEP = 2**21
+#: Host memory that an integrated GPU leaves to Python, torch and the weights on their way to it.
+_HOST_RESERVE = 2**31
+_UNREPORTED = "the driver does not say, so all of it counts until a model loads"
 _DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 _FEATURES = ("xmx", "fp16", "bf16", "fp64")
 
@@ -73,6 +76,7 @@ def _at_most(severity: Severity, findings: tuple[Finding, ...]) -> tuple[Finding
 def _device(facts: Facts, index: int, gpu: Mapping[str, Any]) -> Device:
     seen = _seen_by_torch(facts, index)
     memory = seen.get("memory", gpu["memory"])
+    free = _free_memory(facts, gpu, seen)
     largest = min(gpu["largest_allocation"], _ALLOCATION_LIMIT)
     torch = {} if facts["xpu_in_other_image"] else facts["torch"] or {}
     return Device(
@@ -81,7 +85,7 @@ def _device(facts: Facts, index: int, gpu: Mapping[str, Any]) -> Device:
         name=gpu["name"],
         torch_device=f"xpu:{index}",
         total_memory=memory,
-        free_memory=seen.get("free_memory", memory),
+        free_memory=memory if free is None else min(free, memory),
         dtypes=(*(dtype for feature, dtype in _DTYPES.items() if gpu[feature]), "float32"),
         features=frozenset((*(name for name in _FEATURES if gpu[name]), *_add_ons(facts))),
         max_allocation=largest // _ALLOCATOR_STEP * _ALLOCATOR_STEP,
@@ -93,8 +97,17 @@ def _device(facts: Facts, index: int, gpu: Mapping[str, Any]) -> Device:
             "largest_allocation": gpu["largest_allocation"],
             "driver": gpu["driver_version"],
             "torch": torch.get("version"),
+            **({"free_memory": _UNREPORTED} if free is None else {}),
         },
     )
+
+
+def _free_memory(facts: Facts, gpu: Mapping[str, Any], seen: Mapping[str, Any]) -> int | None:
+    """The least of the figures that there are, since some drivers give one that never falls."""
+    figures = [gpu.get("free_memory"), seen.get("free_memory")]
+    if gpu["integrated"] and (host := facts["xpu_cards"].get("host_free_memory")):
+        figures.append(max(0, host - _HOST_RESERVE))
+    return min((figure for figure in figures if figure is not None), default=None)
 
 
 def _from_sysfs(index: int, card: Mapping[str, Any]) -> Device:

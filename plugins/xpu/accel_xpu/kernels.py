@@ -86,7 +86,7 @@ def _int4_objections(problem: LinearProblem, device: Device) -> Iterator[Reason]
 
 def _triton_objections(problem: Problem, device: Device) -> Iterator[Reason]:
     if "triton" not in device.features:
-        yield "needs Triton for XPU, which comes with torch's XPU wheel"
+        yield "needs the Triton of torch's XPU wheel, a C++ compiler and Level Zero's headers"
 
 
 def _ipex_objections(problem: Problem, device: Device) -> Iterator[Reason]:

@@ -5,6 +5,7 @@ The driver itself applies ZE_AFFINITY_MASK and ZE_FLAT_DEVICE_HIERARCHY to what 
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import uuid
 from collections.abc import Callable
@@ -82,6 +83,13 @@ class _DotProduct(_Properties):
     _fields_ = (("flags", c_uint32),)
 
 
+class _UsableMemory(_Properties):
+    """An extension of the device properties. An older driver leaves it at 0."""
+
+    STYPE = 0x20041
+    _fields_ = (("size", c_uint64),)
+
+
 class _CallFailed(Exception):
     pass
 
@@ -152,6 +160,13 @@ def _gpus(call: Callable[..., None]) -> list[dict[str, Any]]:
     return gpus
 
 
+def _free_memory(call: Callable[..., None], handle: c_void_p) -> int | None:
+    usable = _UsableMemory()
+    with contextlib.suppress(_CallFailed):
+        call("zeDeviceGetProperties", handle, byref(_Device(usable)))
+    return usable.size or None
+
+
 def _describe(call: Callable[..., None], handle: c_void_p) -> dict[str, Any]:
     device, dot_product = _Device(), _DotProduct()
     module = _Module(dot_product)
@@ -165,6 +180,7 @@ def _describe(call: Callable[..., None], handle: c_void_p) -> dict[str, Any]:
         "uuid": str(uuid.UUID(bytes=bytes(device.uuid))),
         "integrated": bool(device.flags & _DEVICE_INTEGRATED),
         "memory": sum(memory.size for memory in memories),
+        "free_memory": _free_memory(call, handle),
         "largest_allocation": device.largest_allocation,
         "execution_units": device.eus_per_subslice * device.subslices_per_slice * device.slices,
         "xmx": xmx,

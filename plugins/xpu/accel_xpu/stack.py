@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,8 @@ IPEX = "intel-extension-for-pytorch"
 TORCH_CCL = "oneccl-bind-pt"
 #: Triton's distribution for XPU has had both names.
 TRITON = ("triton-xpu", "pytorch-triton-xpu")
+
+_ONE_NODE = re.compile(r"/dev/dri/(renderD|card)[0-9]+")
 
 
 def may_have_gpu(facts: Facts) -> bool:
@@ -66,6 +69,20 @@ def visible_gpus(facts: Facts) -> dict[str, Any]:
         "passed_over": [gpu for gpu in selected if gpu["integrated"] and gpu not in used],
         "discrete_numbers": [index for index, gpu in enumerate(gpus) if not gpu["integrated"]],
     }
+
+
+def gpu_count(facts: Facts) -> int:
+    """The most GPUs that the launch can use. A script's container may get only some of them."""
+    count, container = len(facts["xpu_gpus"]["used"]), facts["launch"]["container"]
+    given = container["devices"] if container and not container["privileged"] else ()
+    if not given or not all(map(_ONE_NODE.fullmatch, given)):
+        return count
+    cards = facts["xpu_reachable"]
+    if count > len(cards):  # the cards have tiles, so a node is not one GPU
+        return count
+    granted = sum(card["node"]["path"] in given for card in cards)
+    # The host need not have Level Zero at all.
+    return min(count or granted, granted)
 
 
 def torch_add_ons(facts: Facts) -> dict[str, Any]:

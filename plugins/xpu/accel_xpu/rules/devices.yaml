@@ -193,7 +193,7 @@ rules:
     severity: warning
     error_when: matches(torch_import.error, 'libur_|libsycl|libpti|oneapi')
     when: >-
-      packages['intel-sycl-rt'] and toolkit_runtime and (
+      launch.uses_torch and packages['intel-sycl-rt'] and toolkit_runtime and (
       matches(torch_import.error, 'libur_|libsycl|libpti|oneapi')
       or not toolkit_runtime.version
       or not in_range(packages['intel-sycl-rt'], '==' + toolkit_runtime.version))
@@ -215,7 +215,10 @@ rules:
     stage: runtime
     severity: warning
     for_each: launch.sourced
-    when: packages['intel-sycl-rt'] and matches(item, 'setvars\\.sh$|oneapi.*vars\\.sh$')
+    # llama.cpp's SYCL build does need it.
+    when: >-
+      launch.uses_torch and packages['intel-sycl-rt']
+      and matches(item, 'setvars\\.sh$|oneapi.*vars\\.sh$')
     message: >-
       The script sources {item}, which puts that toolkit's libraries in front of the runtime that
       pip installed for torch, {packages['intel-sycl-rt']}.

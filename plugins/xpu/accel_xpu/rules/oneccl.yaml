@@ -1,14 +1,15 @@
 # oneCCL and libfabric. `ccl_env` is what a rank will see: under Accel it includes the plan's
 # settings, and under another engine it does not. `make test-oneccl` holds these to the libraries.
+# `ccl_used` is true for several ranks of an engine that runs on torch.
 rules:
   - code: ccl-topology-unavailable
     summary: oneCCL cannot read the GPUs' PCI topology under WSL, and crashes.
     source: vllm-project/vllm, pull request 52389
     stage: collective
     severity: warning
-    error_when: launch.world_size > 1
+    error_when: ccl_used
     # vLLM starts oneCCL even for one rank, with a warm-up all-reduce.
-    when: xpu_cards.dxg and not xpu_cards.cards and (launch.world_size > 1 or launch.engine == 'vllm')
+    when: xpu_cards.dxg and not xpu_cards.cards and (ccl_used or launch.engine == 'vllm')
     message: >-
       The GPU is reached through WSL's /dev/dxg, where oneCCL finds no PCI device and crashes in its
       first collective.
@@ -19,20 +20,25 @@ rules:
     summary: A host has more ranks than Intel GPUs.
     source: Level Zero's devices, after the mask and the selector
     stage: collective
-    severity: error
+    severity: warning
+    error_when: not launch.hosts_unknown
     # A launcher may show each rank only its own GPU.
     when: >-
-      launch.local_world_size > len(xpu_gpus.used) > 0 and not (len(xpu_gpus.used) == 1
+      launch.local_world_size > xpu_gpu_count > 0 and not (xpu_gpu_count == 1
       and (env.ZE_AFFINITY_MASK or env.ONEAPI_DEVICE_SELECTOR)
       and (launch.rank != null or env.LOCAL_RANK))
     message: >-
-      {launch.local_world_size} ranks on this host need a GPU each, and torch can use
-      {len(xpu_gpus.used)}.
-    evidence: {found: len(xpu_gpus.used), needed: launch.local_world_size}
+      {"Unless some run on other hosts, " if launch.hosts_unknown else ""}{launch.local_world_size}
+      ranks on this host need a GPU each, and it shows {xpu_gpu_count}.
+    evidence: {found: xpu_gpu_count, needed: launch.local_world_size}
     fix:
       - when: env.ZE_AFFINITY_MASK or env.ONEAPI_DEVICE_SELECTOR
         text: Show any others with `unset ZE_AFFINITY_MASK ONEAPI_DEVICE_SELECTOR`.
-      - Start no more ranks than that; tensor and pipeline parallel sizes multiply.
+      - when: launch.container and xpu_gpu_count < len(xpu_reachable)
+        text: Give the container every GPU, with `--device /dev/dri`.
+      - >-
+        Start no more ranks than that; tensor and pipeline parallel sizes multiply.
+        For a launch on several hosts, tell `accel doctor` with `--nodes`.
 
   - code: collective-backend-missing
     summary: torch has no xccl transport, and no matching oneccl_bindings_for_pytorch is installed.
@@ -41,7 +47,7 @@ rules:
     severity: error
     # A launch has not imported torch yet, so there it is the collective plan that says this.
     when: >-
-      launch.world_size > 1 and torch_import and not torch_import.error
+      ccl_used and torch_import and not torch_import.error
       and 'xccl' not in torch_import.transports and not xpu_torch.torch_ccl_matches
     message: >-
       {launch.world_size} ranks need a transport, but torch {torch.version} has no xccl, and
@@ -57,7 +63,7 @@ rules:
     source: oneCCL 2022.1.2, run with Debian 12's loader 1.8.12
     stage: collective
     severity: error
-    when: launch.world_size > 1 and oneccl.version and level_zero.has_zes_init == false
+    when: ccl_used and oneccl.version and level_zero.has_zes_init == false
     versions: {oneccl.version: ">=2022.1"}
     message: >-
       The Level Zero loader is too old for oneCCL {oneccl.version}, which will fail with "dlsym is
@@ -73,7 +79,7 @@ rules:
     stage: collective
     severity: warning
     error_when: ccl_shm.only
-    when: launch.world_size > 1 and ccl_shm.short
+    when: ccl_used and ccl_shm.short
     message: >-
       /dev/shm has {size(shm.free)} free, and libfabric's shm provider needs {size(ccl_shm.needed)}:
       {size(ccl_shm.needed // system.online_cpus)} for each of this host's {system.online_cpus} CPUs.
@@ -86,9 +92,9 @@ rules:
     fix:
       - when: system.container == 'kubernetes'
         text: Mount an emptyDir of medium Memory and sizeLimit {ccl_shm.roomy_gib}Gi at /dev/shm.
-      - when: system.container and system.container != 'kubernetes'
+      - when: system.container in ['docker', 'podman']
         text: Start the container with `--shm-size={ccl_shm.roomy_gib}g`.
-      - when: not system.container
+      - when: system.container not in ['docker', 'podman', 'kubernetes']
         text: Run `sudo mount -o remount,size={ccl_shm.roomy_gib}g /dev/shm`.
       - Or do without shared memory, with `export FI_PROVIDER=tcp CCL_ATL_SHM=0`.
       - when: ccl_shm.short_queues_fit
@@ -100,7 +106,7 @@ rules:
     stage: collective
     severity: error
     when: >-
-      launch.world_size > 1 and ccl_transport.libfabric
+      ccl_used and ccl_transport.libfabric
       and env.FI_PROVIDER == 'shm' and env.CCL_ATL_SHM != '1'
     message: FI_PROVIDER is shm, which oneCCL refuses unless CCL_ATL_SHM is 1 as well.
     evidence: {variable: "'CCL_ATL_SHM'", found: env.CCL_ATL_SHM or 'unset', needed: "'1'"}
@@ -111,7 +117,7 @@ rules:
     source: uxlfoundation/oneCCL, src/atl/ofi/atl_ofi.cpp
     stage: collective
     severity: error
-    when: launch.spans_hosts and ccl_transport.libfabric and ccl_shm.only
+    when: ccl_used and launch.spans_hosts and ccl_transport.libfabric and ccl_shm.only
     message: >-
       FI_PROVIDER allows only shared memory, but just {launch.local_world_size} of the
       {launch.world_size} ranks are on this host.
@@ -124,7 +130,7 @@ rules:
     source: ofiwg/libfabric, src/fabric.c
     stage: collective
     severity: error
-    when: launch.world_size > 1 and ccl_transport.libfabric and ofi_names_no_provider
+    when: ccl_used and ccl_transport.libfabric and ofi_names_no_provider
     message: >-
       FI_PROVIDER is {env.FI_PROVIDER or 'empty, which is not the same as unset'}, and so selects
       none of libfabric's providers.
@@ -180,7 +186,7 @@ rules:
     stage: collective
     severity: info
     when: >-
-      launch.world_size > 1 and launch.engine == 'accel' and ccl_transport.libfabric
+      ccl_used and launch.engine == 'accel' and ccl_transport.libfabric
       and ccl_transport.providers_hidden and env.FI_PROVIDER_PATH == null
     message: >-
       oneCCL does not look for libfabric's providers in {oneccl.provider_folder}. Accel tells it to;
@@ -195,7 +201,7 @@ rules:
     stage: collective
     severity: warning
     error_when: launch.engine == 'accel'
-    when: launch.world_size > 1 and not ccl_transport.libfabric and not ccl_transport.under_mpi
+    when: ccl_used and not ccl_transport.libfabric and not ccl_transport.under_mpi
     message: CCL_ATL_TRANSPORT is mpi, which fails unless mpirun starts the ranks.
     evidence: {variable: "'CCL_ATL_TRANSPORT'", found: env.CCL_ATL_TRANSPORT, needed: "'ofi'"}
     fix: Run `export CCL_ATL_TRANSPORT=ofi`.
@@ -207,7 +213,7 @@ rules:
     stage: collective
     severity: warning
     error_when: launch.engine == 'accel'
-    when: launch.world_size > 1 and lower(env.CCL_PROCESS_LAUNCHER) == 'pmix' and not env.PMIX_RANK
+    when: ccl_used and lower(env.CCL_PROCESS_LAUNCHER) == 'pmix' and not env.PMIX_RANK
     message: CCL_PROCESS_LAUNCHER is pmix, which fails unless a PMIx launcher starts the ranks.
     evidence: {variable: "'CCL_PROCESS_LAUNCHER'", found: env.CCL_PROCESS_LAUNCHER}
     fix: Run `unset CCL_PROCESS_LAUNCHER`.
@@ -220,7 +226,7 @@ rules:
     severity: warning
     error_when: int(env.CCL_LOCAL_RANK) >= int(env.CCL_LOCAL_SIZE)
     when: >-
-      launch.local_world_size > 1 and launch.engine != 'accel'
+      ccl_used and launch.local_world_size > 1 and launch.engine != 'accel'
       and lower(env.CCL_PROCESS_LAUNCHER) == 'none' and env.CCL_LOCAL_RANK
     message: >-
       All {launch.local_world_size} ranks on this host inherit CCL_LOCAL_RANK={env.CCL_LOCAL_RANK}
@@ -233,8 +239,9 @@ rules:
     summary: CCL_WORKER_AFFINITY is not a list with one CPU for each worker on the host.
     source: uxlfoundation/oneCCL, src/common/env/env.cpp
     stage: collective
-    severity: error
-    when: launch.world_size > 1 and (ccl_workers.malformed or ccl_workers.miscounted)
+    severity: warning
+    error_when: ccl_workers.malformed or not launch.hosts_unknown
+    when: ccl_used and (ccl_workers.malformed or ccl_workers.miscounted)
     message: >-
       CCL_WORKER_AFFINITY is {ccl_env.CCL_WORKER_AFFINITY}, and oneCCL needs a list of
       {ccl_workers.count} CPUs: one for each worker of the {launch.local_world_size} ranks here.
@@ -247,7 +254,7 @@ rules:
     source: uxlfoundation/oneCCL, src/common/env/env.cpp
     stage: collective
     severity: error
-    when: launch.world_size > 1 and ccl_workers.forbidden
+    when: ccl_used and ccl_workers.forbidden
     message: >-
       oneCCL will pin workers to CPU {ccl_workers.forbidden}, which this process may not use, and
       fail with "failed to start worker".
@@ -264,7 +271,7 @@ rules:
     stage: collective
     severity: error
     when: >-
-      launch.world_size > 1 and ccl_transport.libfabric and not ccl_transport.can_meet
+      ccl_used and ccl_transport.libfabric and not ccl_transport.can_meet
     message: >-
       With CCL_KVS_IFACE {env.CCL_KVS_IFACE or 'unset'}, oneCCL finds no interface on which the
       ranks can meet. Interfaces with an address: {interface_names.usable}.
@@ -273,9 +280,9 @@ rules:
       found: env.CCL_KVS_IFACE or 'unset'
       needed: interface_names.usable
     fix:
-      - when: not launch.spans_hosts
+      - when: not (launch.spans_hosts or launch.hosts_unknown)
         text: Run `export CCL_KVS_IFACE=lo`.
-      - when: launch.spans_hosts
+      - when: launch.spans_hosts or launch.hosts_unknown
         text: >-
           Name the one that reaches the other hosts, as in
           `export CCL_KVS_IFACE={interface_names.routed[0] or 'eth0'}`.
@@ -290,7 +297,7 @@ rules:
       (ofi_choice == 'tcp' or not ofi_providers)
       and (launch.spans_hosts and env.FI_TCP_IFACE == 'lo' or in_range(ofi_providers.version, '>=2.6'))
     when: >-
-      launch.world_size > 1 and ccl_transport.libfabric and env.FI_TCP_IFACE != null
+      ccl_used and ccl_transport.libfabric and env.FI_TCP_IFACE != null
       and env.FI_TCP_IFACE not in interface_names['routed' if launch.spans_hosts else 'usable']
     message: >-
       FI_TCP_IFACE is {env.FI_TCP_IFACE or 'empty'}, which is no interface that reaches the other
@@ -308,7 +315,7 @@ rules:
       not ccl_transport.by_path
       or launch.engine != 'accel' and len(split(env.ZE_AFFINITY_MASK)) == 1
     when: >-
-      launch.world_size > 1 and not ccl_pidfd
+      ccl_used and not ccl_pidfd
       and lower(env.CCL_ZE_IPC_EXCHANGE) != 'drmfd'
     versions: {oneccl.version: ">=2021.14"}
     message: >-
@@ -318,9 +325,9 @@ rules:
     fix:
       - when: system.container == 'kubernetes'
         text: Add SYS_PTRACE to the capabilities in the pod's securityContext.
-      - when: system.container and system.container != 'kubernetes'
+      - when: system.container in ['docker', 'podman']
         text: Start the container with `--cap-add SYS_PTRACE`.
-      - when: not system.container
+      - when: system.container not in ['docker', 'podman', 'kubernetes']
         text: It takes Linux 5.6 or later, and a seccomp filter that allows the call.
 
   - code: ccl-dri-by-path-missing
@@ -329,7 +336,7 @@ rules:
     stage: collective
     severity: error
     when: >-
-      launch.world_size > 1 and ccl_exchange == 'drmfd' and not ccl_transport.by_path
+      ccl_used and ccl_exchange == 'drmfd' and not ccl_transport.by_path
     message: >-
       oneCCL will pass GPU memory by drmfd, and /dev/dri/by-path {'has links to absent nodes: ' +
       join(xpu_cards.by_path.dangling) if xpu_cards.by_path.dangling else 'is missing'}.
@@ -348,7 +355,7 @@ rules:
     stage: collective
     severity: warning
     for_each: xpu_gpus.used
-    when: launch.world_size > 1 and matches(item.name, 'B60') and not env.CCL_ALLREDUCE
+    when: ccl_used and matches(item.name, 'B60') and not env.CCL_ALLREDUCE
     versions: {oneccl.version: ">=2022, <=2022.1.1"}
     message: oneCCL {oneccl.version} is reported to hang in all-reduce on {item.name}.
     evidence: {found: oneccl.version}
@@ -359,7 +366,7 @@ rules:
     source: the plug-ins of oneCCL's C API
     stage: collective
     severity: warning
-    when: launch.world_size > 1 and env.CCL_PLUGIN in ['ONECCL_LEGACY_CPU', 'ONECCL_NULL']
+    when: ccl_used and env.CCL_PLUGIN in ['ONECCL_LEGACY_CPU', 'ONECCL_NULL']
     versions: {oneccl.version: ">=2021.17"}
     message: CCL_PLUGIN is {env.CCL_PLUGIN}, with which oneCCL's C API cannot reach GPU memory.
     evidence: {variable: "'CCL_PLUGIN'", found: env.CCL_PLUGIN}
@@ -395,7 +402,7 @@ rules:
     source: a search of LD_LIBRARY_PATH, this Python's libraries and CCL_ROOT
     stage: collective
     severity: skipped
-    when: launch.world_size > 1 and not oneccl and not xpu_in_other_image
+    when: ccl_used and not oneccl and not xpu_in_other_image
     message: >-
       No oneCCL was found, so libfabric was not asked and no all-reduce was rehearsed. The settings
       were judged for the newest known release.
@@ -409,7 +416,7 @@ rules:
     severity: skipped
     # torch_import is null in a launch, which never rehearses.
     when: >-
-      launch.world_size > 1 and launch.rehearse and torch_import and oneccl
+      ccl_used and launch.rehearse and torch_import and oneccl
       and not (oneccl.c_api and ccl_transport.libfabric)
     message: >-
       No all-reduce was rehearsed: {'the mpi transport needs mpirun' if oneccl.c_api else

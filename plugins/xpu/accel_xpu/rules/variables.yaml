@@ -3,7 +3,7 @@ variables:
   - library: oneCCL
     source: uxlfoundation/oneCCL, src/common/env, up to 2021.14; the binaries of 2021.17 and 2022.1
     stage: collective
-    when: launch.world_size > 1
+    when: ccl_used
     version: oneccl.version
     prefixes: [CCL_]
     values:
@@ -50,7 +50,7 @@ variables:
   - library: libfabric
     source: ofiwg/libfabric, src/fabric.c and the manual pages of its providers
     stage: collective
-    when: launch.world_size > 1
+    when: ccl_used
     prefixes: [FI_]
     severity: warning
     values:
@@ -151,7 +151,7 @@ rules:
     source: the source of oneCCL 2021.14, and the binary of 2022.1
     stage: collective
     severity: info
-    when: launch.world_size > 1 and env.CCL_DG2_ALLREDUCE != null
+    when: ccl_used and env.CCL_DG2_ALLREDUCE != null
     message: No release of oneCCL itself reads CCL_DG2_ALLREDUCE, which ipex-llm's scripts set.
     evidence: {variable: "'CCL_DG2_ALLREDUCE'", found: env.CCL_DG2_ALLREDUCE}
     fix: Run `unset CCL_DG2_ALLREDUCE`, unless you run ipex-llm's own build of oneCCL.
@@ -165,7 +165,7 @@ rules:
     for_each: >-
       [['CCL_KVS_MODE', '2021.13'], ['CCL_KVS_CONNECTION_TIMEOUT', '2021.14'],
       ['CCL_PLUGIN', '2021.17']]
-    when: launch.world_size > 1 and item[0] in env and in_range(oneccl.version, '<' + item[1])
+    when: ccl_used and item[0] in env and in_range(oneccl.version, '<' + item[1])
     message: oneCCL reads {item[0]} from {item[1]} on, and this is {oneccl.version}.
     evidence: {variable: "item[0]", found: oneccl.version, needed: "item[1]"}
     fix: Run `unset {item[0]}`.
