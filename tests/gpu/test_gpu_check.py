@@ -21,6 +21,27 @@ from tests import plugins
 
 ROOT = Path(__file__).parents[2]
 FINE = Check("kernels", "fine", f"{Outcome.__module__}:Outcome", (Status.PASSED, "fine"))
+NOT_NEEDED = ("fastapi", "starlette", "uvicorn", "prometheus", "gguf", "ray", "ahocorasick")
+TOY_PLUGIN = """
+from accel.kernels.portable import portable_kernels
+from accel.spi import Backend, Device, Discovery, hookimpl
+
+ACCEL_API_VERSION = 1
+HOST = Device(backend="toy", name="toy", torch_device="cpu", total_memory=2**30, free_memory=2**30)
+accel_backends = hookimpl(lambda: [Backend(name="toy", discover=lambda facts: Discovery((HOST,)))])
+accel_kernels = hookimpl(lambda: portable_kernels("toy"))
+"""
+EACH_SECTION = """
+from accel.testing.conformance.models import check_model
+from accel.testing.gpu_check import __main__, kernels, speed
+
+toy = __main__._choose("toy")
+speed._LLAMA_8B.update(vocab_size=64, hidden_size=64, intermediate_size=64, num_hidden_layers=1)
+speed._LLAMA_8B.update(num_attention_heads=1, num_key_value_heads=1)
+print(kernels.check_op(toy, "gather", "float32").status)
+print(check_model(toy, "float32", "sym_int4").status)
+print(speed.time_model(toy, None, "float32", "sym_int4").status)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -54,27 +75,44 @@ def test_a_model_too_large_for_the_device_is_skipped(cpu, monkeypatch):
     assert speed.time_model(cpu, None, "float32", None).status is Status.SKIPPED
 
 
-def test_it_finds_the_backends_of_a_bare_checkout(tmp_path):
-    """With a Python that has the dependencies and has never heard of Accel."""
+@pytest.fixture
+def bare(tmp_path):
+    """A checkout, and packages among which Accel and the extras that a GPU box lacks are absent."""
     checkout, packages = tmp_path / "checkout", tmp_path / "packages"
     for folder in ("accel", "plugins", "scripts"):
         shutil.copytree(ROOT / folder, checkout / folder, ignore=shutil.ignore_patterns("*.pyc"))
     shutil.copy(ROOT / "pyproject.toml", checkout)
     packages.mkdir()
     for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if "accel" not in entry.name:
+        if "accel" not in entry.name and not entry.name.startswith(NOT_NEEDED):
             (packages / entry.name).symlink_to(entry)
-    python = os.path.realpath(sys.executable)
+    return checkout, packages
 
-    def run(**environment):
-        command = [python, "-S", checkout / "scripts/gpu_check.py", "--device", "nonesuch"]
-        return subprocess.run(
-            command, env=environment, cwd=tmp_path, capture_output=True, text=True
-        )
 
-    found, lacking = run(PYTHONPATH=str(packages)), run()
+def run_python(*arguments, path=()):
+    command = [os.path.realpath(sys.executable), "-S", "-P", *arguments]
+    environment = {"PYTHONPATH": os.pathsep.join(map(str, path))} if path else {}
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+def test_it_finds_the_backends_of_a_bare_checkout(bare):
+    checkout, packages = bare
+    command = checkout / "scripts/gpu_check.py", "--device", "nonesuch"
+    found, lacking = run_python(*command, path=[packages]), run_python(*command)
     assert found.returncode == 2 and "cuda, xpu" in found.stderr
     assert lacking.returncode == 3 and "lacks torch" in lacking.stderr
+
+
+@pytest.mark.full
+def test_a_check_of_each_section_runs_in_a_bare_checkout(bare):
+    _, packages = bare
+    record = packages / "toy-1.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: toy\nVersion: 1\n")
+    (record / "entry_points.txt").write_text("[accel]\ntoy = toy\n")
+    (packages / "toy.py").write_text(TOY_PLUGIN)
+    result = run_python("-c", EACH_SECTION, path=bare)
+    assert result.stdout.split() == ["passed", "passed", "measured"], result.stderr
 
 
 @pytest.mark.full
