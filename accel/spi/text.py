@@ -17,10 +17,12 @@ def size_text(size: float) -> str:
 
 
 def choices_text(given: str, known: Iterable[str]) -> str:
-    """The fix for an unknown name: the nearest known one, if any is near, and then all of them."""
+    """The fix for an unknown name: the nearest known one, if one stands out, then all of them."""
     names = list(known)
-    nearest = difflib.get_close_matches(given.lower(), names, n=1)
-    suggestion = f"Did you mean {nearest[0]}? " if nearest else ""
+    nearest = difflib.get_close_matches(given.lower(), set(names), n=2)
+    # `gpu` is as near to `cpu` as to `xpu`, and means neither.
+    scores = {difflib.SequenceMatcher(None, name, given.lower()).ratio() for name in nearest}
+    suggestion = f"Did you mean {nearest[0]}? " if 0 < len(nearest) == len(scores) else ""
     return f"{suggestion}Choose from: {', '.join(names)}."
 
 

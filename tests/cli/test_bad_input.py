@@ -39,6 +39,8 @@ def refused(cli):
     "flags, status, code, words",
     [
         ("--device tpu", 2, "device-unknown", ["cpu, cuda, xpu"]),
+        ("--device gpu", 2, "device-unknown", ["fix: Choose from: auto"]),
+        ("--device cuad", 2, "device-unknown", ["Did you mean cuda"]),
         ("--device cpu:3", 3, "device-index-out-of-range", ["cpu:0"]),
         ("--low-bit int4", 2, "format-unknown", ["Did you mean sym_int4", "sym_int8"]),
         ("--dtype int8", 2, "setting-invalid", ["--dtype", "float16"]),
