@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, TypeVar
 
 from accel.spi import Finding, InputError
@@ -20,6 +22,8 @@ Parser = Callable[[Any], Any]
 
 _TRUE = frozenset({"1", "true", "yes", "on"})
 _FALSE = frozenset({"0", "false", "no", "off"})
+_SCALES = {"k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
+_SHORT_COUNT = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([kKmM])")
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,17 @@ def whole(least: int | None = None) -> Parser:
         if least is not None and number < least:
             raise ValueError(wanted)
         return number
+
+    return parse
+
+
+def tokens(least: int) -> Parser:
+    """As in vLLM, 32k is 32,000 and 32K is 32,768."""
+
+    def parse(value: Any) -> int:
+        short = _SHORT_COUNT.fullmatch(str(value).strip())
+        count: int = whole(least)(int(Decimal(short[1]) * _SCALES[short[2]]) if short else value)
+        return count
 
     return parse
 

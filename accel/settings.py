@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from accel.options import (
@@ -15,6 +15,7 @@ from accel.options import (
     several,
     switch,
     text,
+    tokens,
     whole,
 )
 from accel.spi import DTYPE_BYTES
@@ -24,7 +25,7 @@ DUMMY = "dummy"
 #: The launchers, under the names that vLLM's users know.
 OWN_WORKERS, RAY, TORCHRUN = "mp", "ray", "torchrun"
 JOIN_SECONDS = 120
-_DTYPE_SYNONYMS = {
+DTYPE_SYNONYMS = {
     "half": "float16",
     "fp16": "float16",
     "bf16": "bfloat16",
@@ -49,6 +50,7 @@ class Settings(OptionGroup):
     """What to load, where, and within which limits."""
 
     model: str | None = option(None, _model_name, "A hub name, a folder or a GGUF file.", "MODEL")
+    _: KW_ONLY
     device: str = option(AUTO, name, "auto, cpu, cuda, xpu or a plugin's backend.", "NAME[:N]")
     low_bit: str | None = option(
         None,
@@ -59,12 +61,12 @@ class Settings(OptionGroup):
     )
     dtype: str = option(
         AUTO,
-        one_of(AUTO, *DTYPE_BYTES, synonyms=_DTYPE_SYNONYMS),
+        one_of(AUTO, *DTYPE_BYTES, synonyms=DTYPE_SYNONYMS),
         "auto (as stored), float32, float16 or bfloat16.",
         "DTYPE",
     )
     max_model_len: int | None = option(
-        None, whole(2), "Tokens in a prompt and its answer. Default: the model's own limit."
+        None, tokens(2), "Tokens in a prompt and its answer. Default: the model's own limit."
     )
     tensor_parallel_size: int = option(1, whole(1), "Devices that split each matrix.")
     pipeline_parallel_size: int = option(1, whole(1), "Stages that split the layers.")
@@ -81,7 +83,7 @@ class Settings(OptionGroup):
     show_worker_output: bool = option(False, switch, "Pass on what the ranks' libraries print.")
     max_num_seqs: int = option(128, whole(1), "Sequences in one step.")
     max_num_batched_tokens: int | None = option(
-        None, whole(1), "Tokens in one step. Default: 512 on a CPU, 2048 on a GPU."
+        None, tokens(1), "Tokens in one step. Default: 512 on a CPU, 2048 on a GPU."
     )
     gpu_memory_utilization: float = option(
         0.9, fraction, "The share of the device's memory that may be used.", "SHARE"
@@ -93,11 +95,11 @@ class Settings(OptionGroup):
         "DTYPE",
     )
     kv_cache_tokens: int | None = option(
-        None, whole(2), "Hold no more than this many tokens in the KV cache."
+        None, tokens(2), "Hold no more than this many tokens in the KV cache."
     )
     enable_prefix_caching: bool = option(True, switch, "Reuse prompts' prefixes. Default: on.")
     prefix_cache_tokens: int | None = option(
-        None, whole(0), "Grow by this many tokens to keep prefixes. Default: 8192 on a CPU."
+        None, tokens(0), "Grow by this many tokens to keep prefixes. Default: 8192 on a CPU."
     )
     load_format: str = option(
         AUTO,

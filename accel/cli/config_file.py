@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import codecs
+import difflib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from accel.doctor.encoding import SAMPLE_BYTES, sniff_encoding
 from accel.spi import Finding, InputError
-from accel.spi.text import choices_text
 
 _NULL_TAG = "tag:yaml.org,2002:null"
+#: A line up to its value. Text copied from a web page has no-break spaces there.
+_BEFORE_VALUE = re.compile(r"(?m)^[\w \xa0-]*(?::[ \xa0]*)?")
 
 
 def read_config(path: Path, names: Mapping[str, str]) -> dict[str, tuple[Any, str]]:
@@ -42,7 +45,9 @@ def read_config(path: Path, names: Mapping[str, str]) -> dict[str, tuple[Any, st
         place = f"{path}, line {key.start_mark.line + 1}"
         spelled = str(key.value).strip().lstrip("-").lower().replace("-", "_")
         if spelled not in names:
-            fix = choices_text(spelled, sorted(set(names.values())))
+            nearest = difflib.get_close_matches(spelled, names, n=1)
+            fix = f"Did you mean {nearest[0]}? " if nearest else ""
+            fix += "The keys are the flags of `accel COMMAND --help`."
             raise _invalid(f"{place}: there is no setting named {key.value!r}.", fix)
         name = names[spelled]
         if name in found:
@@ -57,8 +62,8 @@ def read_config(path: Path, names: Mapping[str, str]) -> dict[str, tuple[Any, st
 
 
 def _decode(data: bytes) -> str:
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    text = data.decode(sniff_encoding(data[:SAMPLE_BYTES]))
+    return _BEFORE_VALUE.sub(lambda lead: lead[0].replace("\xa0", " "), text)
 
 
 def _invalid(message: str, fix: str = "Write one `key: value` on each line.") -> InputError:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from accel.cli.options import JsonFlag
+from accel.cli.flags import DisabledPlugins, JsonFlag
 from accel.cli.output import console, print_findings, print_json, printable
 from accel.settings import AUTO, Settings
 from accel.spi import AccelError
@@ -32,9 +32,7 @@ def command(
     kernel: Annotated[
         list[str] | None, typer.Option(metavar="OP=NAME", help="Use only this kernel for an op.")
     ] = None,
-    disable_plugin: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Do not load this plugin.")
-    ] = None,
+    disable_plugin: DisabledPlugins = None,
     threads: Annotated[int | None, typer.Option(metavar="N", help="CPU threads.")] = None,
     skip_checks: Annotated[
         bool, typer.Option("--skip-checks", help="Run even if a check of the machine fails.")

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from accel.cli.options import JsonFlag, ModelArgument, with_options
+from accel.cli.flags import JsonFlag
+from accel.cli.options import ModelArgument, with_options
 from accel.cli.output import print_findings, print_json, printable
 from accel.cli.stages import stage_bar
 from accel.conversion.options import Conversion

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from accel.cli.options import JsonFlag
-from accel.cli.output import console, print_findings, print_json, printable
+from accel.cli.flags import DisabledPlugins, JsonFlag
+from accel.cli.output import console, print_findings, print_json, print_wrapped, printable
 from accel.registry.devices import discover
 from accel.registry.plugins import OWN_DISTRIBUTION, load_registry
 from accel.spi import Device, Discovery
@@ -17,9 +15,7 @@ from accel.validation.probes import LiveFacts
 
 
 def command(
-    disable_plugin: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Do not load this plugin.")
-    ] = None,
+    disable_plugin: DisabledPlugins = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List each backend's devices, or why it has none.
@@ -39,13 +35,14 @@ def command(
         return
 
     out = console()
-    for name, discovery in found.items():
+    # What can be used comes first.
+    for name, discovery in sorted(found.items(), key=lambda item: not item[1].devices):
         out.print(printable(name if discovery.devices else f"{name}: no device"), style="bold")
         for device in discovery.devices:
             mark = "  <- auto" if device is auto else ""
             out.print(printable(f"  {device.label}  {device.name}{mark}"))
-            for line in _describe(device):
-                out.print(printable(f"    {line}"), style="dim", soft_wrap=True)
+            for label, text in _describe(device):
+                print_wrapped(out, f"    {printable(label)}: ", text, " " * 6, "dim")
         print_findings(discovery.findings, stderr=False, indent=1)
     for plugin in registry.plugins:
         if plugin.distribution != OWN_DISTRIBUTION:
@@ -54,20 +51,20 @@ def command(
     print_findings(registry.findings)
 
 
-def _describe(device: Device) -> list[str]:
+def _describe(device: Device) -> list[tuple[str, str]]:
     memory = f"{size_text(device.free_memory)} free of {size_text(device.total_memory)}"
     if device.max_allocation:
         memory += f", under {size_text(device.max_allocation)} at once"
-    lines = [f"memory: {memory}", f"computes in: {', '.join(device.dtypes)}"]
+    lines = [("memory", memory), ("computes in", ", ".join(device.dtypes))]
     if device.features:
-        lines.append(f"features: {', '.join(sorted(device.features))}")
+        lines.append(("features", ", ".join(sorted(device.features))))
     for key, value in device.details.items():
         if isinstance(value, dict):
             value = value.get("message", value)
         elif isinstance(value, list | tuple):
             value = ", ".join(map(str, value))
         if value not in (None, ""):
-            lines.append(f"{key.replace('_', ' ')}: {value}")
+            lines.append((key.replace("_", " "), str(value)))
     return lines
 
 

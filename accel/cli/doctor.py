@@ -9,12 +9,15 @@ from typing import Annotated, Any
 
 import typer
 
-from accel.cli.options import JsonFlag, ModelArgument, with_options
-from accel.cli.output import console, print_findings, print_json, printable
+from accel.cli.flags import JsonFlag
+from accel.cli.options import ModelArgument, PromptOptions, with_options
+from accel.cli.output import console, print_findings, print_json, print_wrapped, printable
 from accel.doctor.diagnosis import Diagnosis, as_launched, diagnose, observe
 from accel.doctor.intent import resolve_intent
 from accel.doctor.scripts import read_script
+from accel.engine.sampling import SamplingParams
 from accel.registry.plugins import load_registry
+from accel.serve.options import ServerOptions
 from accel.settings import Settings
 from accel.spi import InputError, LaunchError, Severity
 from accel.spi.text import size_text
@@ -38,6 +41,9 @@ def _engine(name: str | None) -> str | None:
 def command(
     context: typer.Context,
     settings: Settings,
+    _server: ServerOptions,
+    _sampling: SamplingParams,
+    _prompting: PromptOptions,
     model_name: ModelArgument = None,
     script_file: Annotated[
         Path | None, _file("--script", "Read exports and flags from a script or .env file.")
@@ -61,7 +67,9 @@ def command(
     nodes: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Hosts that the ranks are spread over.")
     ] = None,
-    rehearse: Annotated[bool, typer.Option(help="Try a real collective where possible.")] = True,
+    rehearse: Annotated[
+        bool, typer.Option(show_default=False, help="Try a real collective. Default: on.")
+    ] = True,
     probe_timeout: Annotated[
         int | None,
         typer.Option(metavar="SECONDS", min=1, max=_LONGEST_TIMEOUT_S, help="Limit on a probe."),
@@ -69,6 +77,8 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Say whether a launch will work on this machine, and if not, why and what to do.
+
+    It takes every flag of run and serve, so put doctor in their place.
 
     Example: accel doctor --device cuda --tensor-parallel-size 2
     """
@@ -98,8 +108,12 @@ def command(
         print_findings(diagnosis.findings)
         out = console()
         for label, text in _summary(diagnosis, snapshot):
-            out.print(printable(f"{label:<8}{text}"), soft_wrap=True)
-        out.print(_verdict(diagnosis), style="bold", soft_wrap=True)
+            print_wrapped(out, f"{label:<8}", text, " " * 8, "dim")
+        out.print(
+            printable(_verdict(diagnosis, snapshot.launch.engine)),
+            style="bold",
+            soft_wrap=not out.is_terminal,
+        )
     if diagnosis.model and diagnosis.model.is_bad_input:
         raise typer.Exit(InputError.exit_status)
     if diagnosis.count(Severity.ERROR):
@@ -141,14 +155,17 @@ def _summary(diagnosis: Diagnosis, snapshot: Snapshot) -> Iterator[tuple[str, st
         yield "model", f"{weights}, a context of {plan.memory.max_model_len} tokens{whose}"
 
 
-def _verdict(diagnosis: Diagnosis) -> str:
-    errors, skipped = diagnosis.count(Severity.ERROR), diagnosis.count(Severity.SKIPPED)
-    if errors:
-        return f"This launch will fail: {_counted(errors, 'blocker')}, the root cause first."
-    warnings = diagnosis.count(Severity.WARNING)
-    found = (
-        f"No blocker found ({_counted(warnings, 'warning')})" if warnings else "No blocker found"
-    )
+def _verdict(diagnosis: Diagnosis, engine: str) -> str:
+    """It names the cause, which may have left the screen or gone to another stream."""
+    if errors := diagnosis.count(Severity.ERROR):
+        more = f", and {_counted(errors - 1, 'more blocker')}" if errors > 1 else ""
+        return f"This launch will fail: {diagnosis.findings[0].code}{more}."
+    found = "No blocker found"
+    if warnings := diagnosis.count(Severity.WARNING):
+        # Which kernels and extensions another engine will use is not known.
+        doubt = "" if engine == OWN_ENGINE else f" that may yet stop {engine}"
+        found += f" ({_counted(warnings, 'warning')}{doubt})"
+    skipped = diagnosis.count(Severity.SKIPPED)
     return f"{found}, but {_counted(skipped, 'check')} could not run." if skipped else f"{found}."
 
 

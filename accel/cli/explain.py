@@ -7,23 +7,28 @@ from typing import Annotated
 
 import typer
 
-from accel.cli.output import print_findings, print_json
+from accel.cli.flags import DisabledPlugins, JsonFlag
+from accel.cli.output import console, print_findings, print_json, printable
 from accel.doctor.logs.explain import explain_file, explain_stream
+from accel.doctor.logs.ranking import Verdict
 from accel.registry.plugins import load_registry
 
 _Log = Annotated[
     str, typer.Argument(metavar="LOG", help="A log, plain or compressed, or - for standard input.")
 ]
-#: Importing `cli.options` for this would load every launch setting, and slow the start.
-_JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+#: The last line, since the first finding may have left the screen.
+_CLOSING = {
+    Verdict.CAUSE: "The root cause is the first finding: {code}.",
+    Verdict.CANDIDATES: "Several causes fit. The likeliest is the first: {code}.",
+    Verdict.CANNOT_TELL: "Cannot tell the cause from this log.",
+    Verdict.NO_FAILURE: "No failure found.",
+}
 
 
 def command(
     log: _Log,
-    disable_plugin: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Do not load this plugin.")
-    ] = None,
-    as_json: _JsonFlag = False,
+    disable_plugin: DisabledPlugins = None,
+    as_json: JsonFlag = False,
 ) -> None:
     """Find the root cause in a failure log from any engine.
 
@@ -39,3 +44,5 @@ def command(
         print_json(result, explanation.findings)
     else:
         print_findings(explanation.findings, stderr=False)
+        closing = _CLOSING[explanation.verdict].format(code=explanation.findings[0].code)
+        console().print(printable(closing), style="bold", soft_wrap=True)

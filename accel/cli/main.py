@@ -13,6 +13,7 @@ from typing import Annotated
 
 import typer
 
+from accel.cli.help import Command, Group, summary
 from accel.cli.output import print_findings, print_json
 from accel.spi import AccelError, Finding, InputError
 from accel.spi.text import exception_text
@@ -60,12 +61,17 @@ def _root(
     """
 
 
-def _app(arguments: Sequence[str]) -> typer.Typer:
+def build_app(arguments: Sequence[str]) -> typer.Typer:
     app = typer.Typer(
+        cls=Group,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        context_settings={
+            "help_option_names": ["-h", "--help"],
+            # vLLM takes `--max_model_len` too, so launch lines are copied with it.
+            "token_normalize_func": lambda name: name.replace("_", "-"),
+        },
     )
     app.callback()(_root)
     # Only the command that was asked for is imported, which keeps the quick ones quick.
@@ -75,7 +81,7 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
             from accel.cli.ranks import as_rank
 
             command = as_rank(command)
-        app.command(name)(command)
+        app.command(name, cls=Command, short_help=summary(command.__doc__))(command)
     return app
 
 
@@ -93,19 +99,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal that lacks a character shows its code, and the answer is not lost.
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    try:
+        status = _run(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has gone. Python flushes stdout once more on exit, which must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    return status
+
+
+def _run(arguments: list[str]) -> int:
     end_of_flags = arguments.index("--") if "--" in arguments else len(arguments)
     flags = arguments[:end_of_flags]
     arguments = [flag for flag in flags if flag != "--debug"] + arguments[end_of_flags:]
     arguments = arguments or ["--help"]
     try:
-        return int(_app(arguments)(arguments, prog_name="accel", standalone_mode=False) or 0)
+        return int(build_app(arguments)(arguments, prog_name="accel", standalone_mode=False) or 0)
     except (KeyboardInterrupt, typer.Abort):
         return _INTERRUPTED
     except BrokenPipeError:
-        # The reader has gone. Python flushes stdout once more on exit, which must not fail too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _BROKEN_PIPE
+        raise
     except Exception as error:
         if "--debug" in flags:
             traceback.print_exc()
@@ -126,6 +140,9 @@ def _explained(error: Exception, command: str) -> AccelError:
     if isinstance(error, _UsageError):
         message = error.format_message()  # type: ignore[attr-defined]
         usage = f"accel {command} --help" if command in COMMANDS else "accel --help"
-        return InputError(Finding.error("usage", message, f"See `{usage}`."))
+        fix = f"See `{usage}`."
+        if command == "doctor" and message.startswith("No such option"):
+            fix += " For another engine's flags, save its command in a file and give --script."
+        return InputError(Finding.error("usage", message, fix))
     fix = "Run it again with --debug for the traceback."
     return AccelError(Finding.error("unexpected-error", exception_text(error), fix))

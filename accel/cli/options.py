@@ -13,6 +13,7 @@ from typing import Annotated, Any, get_type_hints
 import typer
 
 from accel.cli.config_file import read_config
+from accel.cli.flags import JsonFlag as JsonFlag
 from accel.conversion.options import Comparison, Conversion
 from accel.engine.bench import Workload
 from accel.engine.sampling import SamplingParams
@@ -30,17 +31,19 @@ class PromptOptions(OptionGroup):
 
 
 #: One config file serves every command, so a key of any of these groups is never unknown.
-SHARED_GROUPS: tuple[type[OptionGroup], ...] = (
-    Settings,
-    SamplingParams,
-    PromptOptions,
-    Workload,
-    ServerOptions,
-    Conversion,
-    Comparison,
-)
+#: Each has its heading in `--help`.
+SHARED_GROUPS: dict[type[OptionGroup], str] = {
+    Settings: "Launch",
+    SamplingParams: "Sampling",
+    PromptOptions: "Prompt",
+    Workload: "Workload",
+    ServerOptions: "Server",
+    Conversion: "Conversion",
+    Comparison: "Comparison",
+}
+#: As in vLLM.
+_SHORT_NAMES = {"tp": "tensor_parallel_size", "pp": "pipeline_parallel_size"}
 
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 #: A command's parameter of this type, named `model_name`, fills `Settings.model`.
 ModelArgument = Annotated[
     str | None,
@@ -50,13 +53,22 @@ ModelArgument = Annotated[
 ]
 _ConfigFlag = Annotated[
     Path | None,
-    typer.Option("--config", metavar="FILE", envvar="ACCEL_CONFIG", help="Read flags from YAML."),
+    typer.Option(
+        "--config",
+        metavar="FILE",
+        envvar="ACCEL_CONFIG",
+        show_envvar=False,
+        help="Read flags from YAML. A flag beats ACCEL_FLAG_NAME, which beats the file.",
+    ),
 ]
 _VARIABLE_PREFIX = "ACCEL_"
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace each parameter whose type is an option group by that group's flags."""
+    """Replace each parameter whose type is an option group by that group's flags.
+
+    Those of a parameter whose name begins with an underscore are left out of `--help`.
+    """
     hints = get_type_hints(command, include_extras=True)
     groups = {
         name: hint
@@ -68,13 +80,20 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
         for name, parameter in inspect.signature(command).parameters.items()
         if name not in groups
     ]
-    flags = [_flag(group, name) for group in groups.values() for name in options_of(group)]
-    parameters = [*own, *flags, _keyword("config", _ConfigFlag)]
+    flags = [
+        _flag(group, name, hidden=parameter.startswith("_"))
+        for parameter, group in groups.items()
+        for name in options_of(group)
+    ]
+    # A command's own group comes before the launch flags, which all of them have.
+    flags.sort(key=lambda flag: flag.name in options_of(Settings))
+    parameters = [*own, _keyword("config", _ConfigFlag), *flags]
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
         path = given["config"]
-        in_file = read_config(path, spellings(*SHARED_GROUPS, *groups.values())) if path else {}
+        keys = spellings(*SHARED_GROUPS, *groups.values()) | _SHORT_NAMES
+        in_file = read_config(path, keys) if path else {}
         arguments = {parameter.name: given[parameter.name] for parameter in own}
         if "model_name" in given:
             if given["model"] is None:
@@ -114,12 +133,18 @@ def _resolve(
     return group(**values)
 
 
-def _flag(group: Any, name: str) -> inspect.Parameter:
+def _flag(group: Any, name: str, hidden: bool) -> inspect.Parameter:
     declared: Option = options_of(group)[name]
     default = next(field.default for field in dataclasses.fields(group) if field.name == name)
     names = [_flag_name(spelling) for spelling in (name, *declared.aliases)]
+    names += [f"-{short}" for short, long in _SHORT_NAMES.items() if long == name]
     shown = f" Default: {default}." if type(default) in (int, float) else ""
-    common: dict[str, Any] = {"help": declared.help + shown, "show_default": False}
+    common: dict[str, Any] = {
+        "help": declared.help + shown,
+        "show_default": False,
+        "hidden": hidden,
+        "rich_help_panel": SHARED_GROUPS.get(group),
+    }
     if declared.parse is switch:
         both_ways = f"{names[0]}/--no-{names[0].removeprefix('--')}"
         return _keyword(name, Annotated[bool | None, typer.Option(both_ways, **common)])

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from accel.cli.flags import JsonFlag
 from accel.cli.loading import launch_json, launch_text, load_any_decoder
-from accel.cli.options import JsonFlag, ModelArgument, PromptOptions, with_options
+from accel.cli.options import ModelArgument, PromptOptions, with_options
 from accel.cli.output import console, print_findings, print_json, printable
 from accel.engine.request import Completion
 from accel.engine.sampling import SamplingParams
@@ -30,7 +31,8 @@ def command(
     *,
     model_name: ModelArgument = None,
     prompt: Annotated[
-        str | None, typer.Argument(help="Without it: read stdin, or chat on a terminal.")
+        str | None,
+        typer.Argument(metavar="PROMPT", help="Without it: read stdin, or chat on a terminal."),
     ] = None,
     settings: Settings,
     params: SamplingParams,
@@ -39,7 +41,7 @@ def command(
 ) -> None:
     """Generate an answer.
 
-    Example: accel run HuggingFaceTB/SmolLM2-360M-Instruct "Why is the sky blue?" --low-bit sym_int4
+    Example: accel run HuggingFaceTB/SmolLM2-360M-Instruct "Hello" --low-bit sym_int4
     """
     if prompt is None and settings.model and (as_json or not sys.stdin.isatty()):
         prompt = _read_stdin(keep_last_newline=prompting.raw)
@@ -127,11 +129,15 @@ def _answer(llm: LLM, prompt: Prompt, params: SamplingParams) -> Completion:
             print(printable(piece) if sys.stdout.isatty() else piece, end="", flush=True)
     print(flush=True)
     completion = stream.completion
-    summary = f"{launch_text(llm)} | {_speed_text(completion)}"
+    launch, speed = launch_text(llm), _speed_text(completion)
     if completion.finish_reason == "length":
         at_limit = len(completion.token_ids) == params.max_tokens
-        summary += f" | cut at {'--max-tokens' if at_limit else '--max-model-len'}"
-    console(stderr=True).print(printable(summary), style="dim", soft_wrap=True)
+        speed += f" | cut at {'--max-tokens' if at_limit else '--max-model-len'}"
+    out = console(stderr=True)
+    summary = f"{launch} | {speed}"
+    if out.is_terminal and len(summary) > out.width:
+        summary = f"{launch}\n{speed}"
+    out.print(printable(summary), style="dim", soft_wrap=True)
     return completion
 
 

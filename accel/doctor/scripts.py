@@ -91,6 +91,8 @@ def read_script(path: str | os.PathLike[str], environ: Mapping[str, str] | None 
     on_cluster = "nodes" in given or engines.uses_cluster(arguments, given)
     unfollowed = _quoted(gaps, saved.text)
     warnings = [] if is_env_file else _warnings(path, saved, launch)
+    if not (variables or arguments or unfollowed):
+        warnings = [*warnings, _nothing_in(path)]
     lines = {name: v.line for name, v in variables.items() if v.exported or v.value is None}
     return Script(
         path=str(path),
@@ -181,6 +183,12 @@ def _quoted(gaps: list[tuple[int, str]], text: str) -> tuple[Unfollowed, ...]:
 
 def _without_secrets(line: str) -> str:
     return without_tokens(_SECRET.sub(r"\1...", line))
+
+
+def _nothing_in(path: Path) -> Finding:
+    message = f"{path} sets no variable and starts no engine, so no launch in it was checked."
+    fix = "Give the file that starts the engine, or pass the launch's flags."
+    return Finding("script-empty", Severity.SKIPPED, message, fix=fix)
 
 
 def _skipped(path: Path, item: Unfollowed) -> Finding:

@@ -101,14 +101,16 @@ def _map_text(value: Any, change: Callable[[str], str]) -> Any:
 
 def load_snapshot(path: Path) -> Snapshot:
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(path.read_bytes(), parse_float=_number)
     except OSError as error:
         raise _invalid(f"{path} cannot be read: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
         raise _invalid(f"{path} is not JSON: {error}.") from None
     if not isinstance(data, dict) or data.pop("format", None) != FORMAT:
         raise _invalid(f"{path} is not an Accel snapshot.")
-    if (version := data.pop("version", None)) != VERSION:
+    if isinstance(version := data.pop("version", None), str):
+        raise _invalid(f"{path} is damaged: its version, {version!r}, is text and not a number.")
+    if version != VERSION:
         raise _invalid(
             f"{path} has snapshot version {version!r}, and this Accel reads {VERSION}.",
             "Diagnose it with the version of Accel that saved it.",
@@ -117,6 +119,12 @@ def load_snapshot(path: Path) -> Snapshot:
         return _SNAPSHOT(data)
     except ValueError as error:
         raise _invalid(f"{path} is damaged: {error}.") from None
+
+
+def _number(text: str) -> float:
+    """JSON has one kind of number, so a program that rewrites the file may spell 2 as 2.0."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _invalid(

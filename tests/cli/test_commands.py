@@ -16,7 +16,37 @@ ENDLESS = ("--ignore-eos", "--json")
 def test_every_help_has_an_example(cli, name):
     outcome = cli(name, "--help")
     assert outcome.status == 0
-    assert f"accel {name}" in " ".join(outcome.out.partition("Example")[2].split())
+    example, after = outcome.out.partition("\nExample:\n")[2].splitlines()[:2]
+    assert f"accel {name}" in example
+    assert not after, "a broken line cannot be pasted"
+    listed = outcome.out.partition("\nOptions:")[2].replace(",", " ").split()
+    assert {word for word in example.split() if word.startswith("--")} <= set(listed)
+
+
+def test_the_list_of_commands_cuts_no_summary_short(cli):
+    assert "..." not in cli("--help").out.partition("Commands:")[2]
+
+
+@pytest.mark.parametrize(("length", "tokens"), [("0.2k", 200), ("0.125K", 128), ("64", 64)])
+def test_flags_as_vllm_spells_them(cli, tiny_llama, length, tokens):
+    assert (
+        cli("plan", tiny_llama, f"--max_model_len={length}", "--json").json["max_model_len"]
+        == tokens
+    )
+
+
+def test_a_variable_disables_a_plugin_in_every_command(cli, monkeypatch):
+    monkeypatch.setenv("ACCEL_DISABLE_PLUGIN", "xpu")
+    assert [b["name"] for b in cli("devices", "--json").json["backends"]] == ["cuda", "cpu"]
+
+
+def test_a_reader_that_leaves_during_an_error_causes_no_traceback():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "accel", "explain", "--json"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert (done.returncode, "Traceback" in done.stderr) == (141, False)
 
 
 def test_devices_lists_every_backend_with_its_devices_or_a_reason(cli):
@@ -43,7 +73,13 @@ def test_a_flag_beats_a_variable_which_beats_the_file(cli, tiny_llama, tmp_path,
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_config_files_as_people_save_them(cli, tiny_llama, tmp_path, encoding):
     config = tmp_path / "accel.yaml"
-    lines = ["# é", "Load-In-Low-Bit: SYM_INT8", '--max-tokens: "2"', "threads:", "batch_size: 4"]
+    lines = [
+        "# é",
+        "Load-In-Low-Bit:\xa0SYM_INT8",
+        '--max-tokens: "2"',
+        "threads:",
+        "batch_size: 4",
+    ]
     config.write_bytes("\r\n".join(lines).encode(encoding))
     result = cli("run", tiny_llama, "hello", "--config", config, *ENDLESS).json
     assert (result["format"], len(result["token_ids"])) == ("sym_int8", 2)
@@ -55,6 +91,7 @@ def test_config_files_as_people_save_them(cli, tiny_llama, tmp_path, encoding):
         ("seed: 1\nmax_token: 2", ["line 2", "Did you mean max_tokens"]),
         ("low_bit: fp16\nload-in-low-bit: bf16", ["line 2", "second time"]),
         ("seed: 1\nthreads: many", ["line 2", "whole number"]),
+        ("tp: 1\ntensor-parallel-size: 2", ["line 2", "second time"]),
         ("seed: [1", ["not valid YAML"]),
         ("- seed", ["keys and values"]),
     ],

@@ -36,6 +36,32 @@ def test_the_old_gpu_case(doctor):
     assert cause["evidence"] == {"found": "7.0", "needed": "8.0"}
 
 
+def test_a_warning_is_no_promise_for_another_engine(doctor):
+    assert "1 warning that may yet stop deepspeed" in doctor(old_gpu(), as_json=False).out
+
+
+def test_it_takes_a_serve_command_line_as_it_stands(doctor):
+    flags = "--served-model-name m --port 80 --trust-remote-code --max-tokens 5 -tp 2 -pp 2"
+    outcome = doctor(machine(H100, H100), *flags.split())
+    assert (outcome.codes, outcome.json["launch"]["world_size"]) == (["duplicate-gpu-ranks"], 4)
+    assert "--script" in doctor(machine(H100), "--swap-space", "4").err
+
+
+@pytest.mark.parametrize("script", ["\n", "#!/bin/sh\n./start_the_real_one\n"])
+def test_a_script_with_no_launch_in_it_is_never_green(doctor, script):
+    assert doctor(machine(H100), script=script).codes == ["script-empty"]
+
+
+def test_whole_numbers_in_a_snapshot_may_have_a_point(cli, tmp_path):
+    clean = json.dumps(driver_804().to_json())
+    results = []
+    for text in (clean, json.dumps(json.loads(clean, parse_int=float))):
+        (tmp_path / "s.json").write_text(text)
+        results.append(cli("doctor", "--snapshot", tmp_path / "s.json", "--json"))
+    assert results[0].status == 3
+    assert results[0] == results[1]
+
+
 def test_the_old_nvcc_case(doctor):
     outcome = doctor(old_nvcc())
     assert outcome.status == 0
@@ -190,7 +216,7 @@ def test_a_variable_is_printed_as_text(doctor):
     assert "[bold]\\x1b[2J$(reboot)" in outcome.err
     assert "\nerror" not in outcome.err
     assert "\x1b" not in outcome.out + outcome.err
-    assert outcome.out.endswith("This launch will fail: 1 blocker, the root cause first.\n")
+    assert outcome.out.endswith("This launch will fail: cuda-visible-devices-hides-gpu.\n")
 
 
 def test_a_fact_that_the_snapshot_lacks_is_never_green(doctor):
@@ -206,6 +232,7 @@ def test_a_fact_that_the_snapshot_lacks_is_never_green(doctor):
         ("", "is not JSON"),
         ("[]", "not an Accel snapshot"),
         ('{"format": "accel-snapshot", "version": 99}', "snapshot version 99"),
+        ('{"format": "accel-snapshot", "version": "1"}', "not a number"),
         ('{"format": "accel-snapshot", "version": 1, "facts": {}, "env": {"A": 1}}', "env: A"),
         (
             '{"format": "accel-snapshot", "version": 1, "facts": {},'

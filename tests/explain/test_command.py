@@ -46,4 +46,11 @@ def test_a_file_that_cannot_be_read_is_status_2(tmp_path, capsys, name):
 def test_an_empty_log_is_read_and_says_so(tmp_path, capsys):
     (tmp_path / "log").touch()
     assert main(["explain", str(tmp_path / "log")]) == 0
-    assert "2>&1" in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert "2>&1" in out
+    assert out.endswith("Cannot tell the cause from this log.\n")
+
+
+def test_the_last_line_names_the_cause(cli, tmp_path):
+    (tmp_path / "log").write_text(saved_log("old-nvcc"))
+    assert "nvcc-gcc-mismatch" in cli("explain", tmp_path / "log").out.splitlines()[-1]

@@ -60,5 +60,6 @@ def explain_stream(
         findings.append(Finding.warning("log-damaged", message, fix))
     if not scanned.lines:
         fix = "Errors go to stderr: capture both streams, as in `COMMAND > launch.log 2>&1`."
+        verdict = Verdict.CANNOT_TELL
         findings = [Finding.warning("log-empty", f"Nothing is in {name}.", fix)]
     return Explanation(verdict, (*findings, *registry.findings, *refusals), scanned.lines)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from accel.doctor.shell.walk import Argument
 from accel.doctor.shell.words import Variable
+from accel.options import tokens
+from accel.settings import DTYPE_SYNONYMS
 
 Value = str | int | float
 
@@ -27,13 +29,6 @@ _ENGINES = {
 LAUNCHERS = ("deepspeed", "torchrun")
 #: The subcommands after which the model's name stands alone.
 _MODEL_COMMANDS = ("serve", "run", "bench", "plan", "verify", "convert", "doctor")
-_DTYPES = {
-    "half": "float16",
-    "fp16": "float16",
-    "bf16": "bfloat16",
-    "float": "float32",
-    "fp32": "float32",
-}
 #: Values that leave the choice to the engine.
 _AUTOMATIC = ("auto", "-1", "gpu")
 
@@ -42,12 +37,6 @@ def _count(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
     return int(text)
-
-
-def _tokens(text: str) -> int:
-    """As in vLLM, 32k is 32,000 and 32K is 32,768."""
-    scale = {"k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}.get(text[-1:])
-    return _count(str(int(float(text[:-1]) * scale)) if scale else text)
 
 
 def _share(text: str) -> float:
@@ -68,13 +57,13 @@ class _Setting:
 _SETTINGS = {
     "model": _Setting(str, ("--model-path", "--model-id", "--model-name-or-path"), "MODEL_ID"),
     "device": _Setting(),
-    "dtype": _Setting(lambda text: _DTYPES.get(text, text), ("--torch-dtype",), "DTYPE"),
+    "dtype": _Setting(lambda text: DTYPE_SYNONYMS.get(text, text), ("--torch-dtype",), "DTYPE"),
     "low_bit": _Setting(str, ("--load-in-low-bit",)),
     "quantization": _Setting(str, ("--quantize",), "QUANTIZE"),
     "kv_cache_dtype": _Setting(),
     "load_format": _Setting(),
     "max_model_len": _Setting(
-        _tokens, ("--context-length", "--max-total-tokens", "--ctx-size"), "MAX_TOTAL_TOKENS"
+        tokens(1), ("--context-length", "--max-total-tokens", "--ctx-size"), "MAX_TOTAL_TOKENS"
     ),
     "tensor_parallel_size": _Setting(
         _count, ("-tp", "--tp", "--tp-size", "--num-shard", "--tensor-parallel"), "NUM_SHARD"
@@ -116,10 +105,7 @@ def convert(setting: str, text: str) -> Value | None:
     """The typed value, or None where the engine is left to choose. Raises ValueError."""
     if text in _AUTOMATIC or (setting, text) == ("max_model_len", "0"):
         return None
-    try:
-        return _SETTINGS[setting].convert(text)
-    except OverflowError as error:
-        raise ValueError(text) from error
+    return _SETTINGS[setting].convert(text)
 
 
 def given_settings(
