@@ -1,0 +1,517 @@
+# Accel's public surface. `python -m tests.test_public_surface` adds to it; `json` is kept by hand.
+json:
+  all: [findings.code, findings.severity, findings.message, findings.evidence, findings.fix]
+  run: [text, token_ids, device, kernels]
+  plan: [fits, stages.layers, stages.weight_bytes, stages.kv_bytes]
+  bench: [prefill_tokens_per_s, decode_tokens_per_s]
+  conform: [passed, failed, skipped]
+  doctor: [ok, complete, device, launch, model]
+  explain: [verdict, lines]
+python:
+  accel.AccelError:
+  accel.Accelerator: (device='auto', *, threads=None, strict=False, skip_checks=False, kernel=(),
+    disable_plugin=(), on_finding=...)
+  accel.Accelerator.bind: (problem, *constants)
+  accel.Accelerator.compute_dtype: (wanted)
+  accel.Accelerator.context: ()
+  accel.Accelerator.kernels:
+  accel.AsyncLLM: (model, *, max_queued=1024, on_failure=..., **settings)
+  accel.AsyncLLM.__aenter__: ()
+  accel.AsyncLLM.chat_prompt: (messages)
+  accel.AsyncLLM.check: ()
+  accel.AsyncLLM.close: ()
+  accel.AsyncLLM.generate: (prompts, params=None, **options)
+  accel.AsyncLLM.stats: ()
+  accel.AsyncLLM.stream: (prompts, params=None, *, n=1, cache_salt='', **sampling)
+  accel.Collectives: (*, place, backend, device, plan, links, hosts, findings)
+  accel.Collectives.__enter__: ()
+  accel.Collectives.close: ()
+  accel.Completion: (text, token_ids, prompt_token_ids, finish_reason, prefill_seconds, decode_seconds,
+    logits, logprobs, cached_tokens)
+  accel.Finding:
+  accel.InputError:
+  accel.LLM: (model, *, on_finding=..., on_progress=None, **settings)
+  accel.LLM.__enter__: ()
+  accel.LLM.chat: (messages, params=None, **sampling)
+  accel.LLM.chat_prompt: (messages)
+  accel.LLM.close: ()
+  accel.LLM.generate: (prompts, params=None, *, return_logits=False, **sampling)
+  accel.LLM.stream: (prompt, params=None, **sampling)
+  accel.LaunchError:
+  accel.LowBitLinear: (weight, bias=None, device='auto', dtype=...)
+  accel.LowBitLinear.forward: (x)
+  accel.PagedAttention: (heads, kv_heads, head_dim, *, device='auto', dtype=..., cache_dtype=None,
+    block_size=32, scale=None, window=None, soft_cap=None)
+  accel.PagedAttention.__call__: (query, key, value, key_cache, value_cache, batch)
+  accel.PagedAttention.batch: (query_lens, context_lens, block_tables)
+  accel.PagedAttention.new_cache: (blocks)
+  accel.Place: (*, rank, world_size, local_rank, local_world_size, address='127.0.0.1', port,
+    store_is_served=False)
+  accel.Place.from_environ: (environ=...)
+  accel.Place.spans_hosts:
+  accel.QueueFullError: (*findings)
+  accel.QueueFullError.exit_status:
+  accel.SamplingParams: (max_tokens=512, temperature=None, top_p=None, top_k=None, seed=None,
+    stop=(), stop_token_ids=(), ignore_eos=False, presence_penalty=0.0, frequency_penalty=0.0,
+    repetition_penalty=None, logit_bias=(), logprobs=None)
+  accel.Settings: (model=None, *, device='auto', low_bit=None, dtype='auto', max_model_len=None,
+    tensor_parallel_size=1, pipeline_parallel_size=1, distributed_executor_backend='auto', join_timeout=120,
+    stall_timeout=20, show_worker_output=False, max_num_seqs=128, max_num_batched_tokens=None,
+    gpu_memory_utilization=0.9, kv_cache_dtype='auto', kv_cache_tokens=None, enable_prefix_caching=True,
+    prefix_cache_tokens=None, load_format='auto', threads=None, strict=False, enforce_eager=False,
+    skip_checks=False, kernel=(), disable_plugin=())
+  accel.Settings.world_size:
+  accel.init_collectives: (device='auto', *, place=None, tensor_parallel_size=None, same_on_all_ranks=None,
+    timeout=120, skip_checks=False)
+  accel.kernels.portable.portable_kernels: (backend)
+  accel.kernels.triton.triton_kernels: (backend, tunings=..., objections=...)
+  accel.list_devices: (disable_plugin=())
+  accel.load_low_bit: (model, folder, *, device='auto')
+  accel.optimize_model: (model, low_bit='sym_int4', *, device='auto', modules_to_not_convert=None)
+  accel.quantize: (matrix, low_bit='sym_int4')
+  accel.save_low_bit: (model, folder, *, tokenizer=None, overwrite=False)
+  accel.spi.AccelError: (*findings)
+  accel.spi.AccelError.exit_status:
+  accel.spi.ActivationProblem: (*, dtype, width, function='silu', cap=0.0, gated=True)
+  accel.spi.ActivationProblem.features:
+  accel.spi.ActivationProblem.op:
+  accel.spi.AttentionProblem: (*, dtype, heads, kv_heads, head_dim, block_size, cache_dtype,
+    latent_dim=0, scale, window=None, soft_cap=None)
+  accel.spi.AttentionProblem.features:
+  accel.spi.AttentionProblem.op:
+  accel.spi.AttentionProblem.value_dim:
+  accel.spi.Backend: (*, name, discover, priority=0, context=..., free_memory=None, replay=None,
+    collective_plan=None)
+  accel.spi.Batch: (*, positions, slots, query_starts, context_lens, block_tables, host_query_starts,
+    host_context_lens)
+  accel.spi.BoundOp:
+  accel.spi.Call: (op, args)
+  accel.spi.Checks: (*, backend, probes=(), derived=(), variables=(), packages=(), rule_files=(),
+    signature_files=())
+  accel.spi.CollectivePlan: (*, transport, settings=(), imports=(), shared_variables=(), per_rank_variables=(),
+    shares_devices=False, findings=())
+  accel.spi.DEVICE_STAGES:
+  accel.spi.DTYPE_BYTES:
+  accel.spi.Derived: (name, compute)
+  accel.spi.Device: (*, backend, index=0, name, torch_device, total_memory, free_memory, dtypes=('float32',),
+    features=..., max_allocation=None, shares_host_memory=False, identity='', threads=1, details=...)
+  accel.spi.Device.label:
+  accel.spi.Discovery: (devices=(), findings=())
+  accel.spi.EVERY_BACKEND:
+  accel.spi.EmbeddingProblem: (*, dtype, format, vocab_size, width, scale=1.0)
+  accel.spi.EmbeddingProblem.features:
+  accel.spi.EmbeddingProblem.op:
+  accel.spi.ExpertsProblem: (*, dtype, format, experts, top_k, width, inner)
+  accel.spi.ExpertsProblem.features:
+  accel.spi.ExpertsProblem.op:
+  accel.spi.FP8_CACHE:
+  accel.spi.Facts:
+  accel.spi.Finding: (code, severity, message, evidence=..., fix='')
+  accel.spi.Finding.error: (code, message, fix='', **evidence)
+  accel.spi.Finding.from_json: (data)
+  accel.spi.Finding.info: (code, message, fix='', **evidence)
+  accel.spi.Finding.to_json: ()
+  accel.spi.Finding.warning: (code, message, fix='', **evidence)
+  accel.spi.Format: (*, name, block_size, block_bytes, quantize, dequantize, row_bytes=0, tables=...)
+  accel.spi.Format.bytes_for: (rows, columns)
+  accel.spi.Format.take_rows: (parts, rows)
+  accel.spi.GatherProblem: (*, dtype, in_features, out_features)
+  accel.spi.GatherProblem.features:
+  accel.spi.GatherProblem.op:
+  accel.spi.InputError: (*findings)
+  accel.spi.InputError.exit_status:
+  accel.spi.Kernel: (*, name, op, backend, bind, objections=..., features=..., priority=0, capturable=False,
+    layout=None)
+  accel.spi.LaunchError: (*findings)
+  accel.spi.LaunchError.exit_status:
+  accel.spi.LinearProblem: (*, dtype, format, in_features, out_features, bias=False, groups=1)
+  accel.spi.LinearProblem.features:
+  accel.spi.LinearProblem.op:
+  accel.spi.NO_SLOT:
+  accel.spi.NormProblem: (*, dtype, width, eps, centered=False, groups=1)
+  accel.spi.NormProblem.features:
+  accel.spi.NormProblem.op:
+  accel.spi.PagedProblem: (*, dtype, heads, kv_heads, head_dim, block_size, cache_dtype, latent_dim=0)
+  accel.spi.PagedProblem.features:
+  accel.spi.Probe: (*, name, target, needs=(), when=..., isolated=True, standalone=False, timeout_s=10.0,
+    doctor_only=False, advice='')
+  accel.spi.ProbeFailed: (probe, reason, advice='')
+  accel.spi.ProbeFailed.finding: ()
+  accel.spi.Problem: (*, dtype)
+  accel.spi.Problem.features:
+  accel.spi.Rank: (*, rank, world_size, local_rank, local_world_size, environ=...)
+  accel.spi.Rank.spans_hosts:
+  accel.spi.Reason:
+  accel.spi.Replay: (*, record, any_step=False, objection=...)
+  accel.spi.RotaryProblem: (*, dtype, heads, kv_heads, head_dim, block_size, cache_dtype, latent_dim=0,
+    unrotated=0)
+  accel.spi.RotaryProblem.features:
+  accel.spi.RotaryProblem.op:
+  accel.spi.RotaryProblem.rotary_dim:
+  accel.spi.RouteProblem: (*, dtype, experts, top_k, normalize, scale=1.0, sigmoid=False, groups=1,
+    top_groups=1)
+  accel.spi.RouteProblem.features:
+  accel.spi.RouteProblem.op:
+  accel.spi.SampleProblem: (*, dtype, vocab_size)
+  accel.spi.SampleProblem.features:
+  accel.spi.SampleProblem.op:
+  accel.spi.Sampling: (*, temperature, top_p, top_k, uniform, all_greedy, any_truncated)
+  accel.spi.Setting: (name, value, reason)
+  accel.spi.Severity:
+  accel.spi.Severity.ERROR:
+  accel.spi.Severity.INFO:
+  accel.spi.Severity.SKIPPED:
+  accel.spi.Severity.WARNING:
+  accel.spi.Stage:
+  accel.spi.Stage.COLLECTIVE:
+  accel.spi.Stage.DRIVER:
+  accel.spi.Stage.HARDWARE:
+  accel.spi.Stage.RUNTIME:
+  accel.spi.Stage.SETTINGS:
+  accel.spi.Stage.TOOLCHAIN:
+  accel.spi.Weight: (format, rows, columns, parts)
+  accel.spi.Weight.dequantize: ()
+  accel.spi.Weight.packed: (layout, repack)
+  accel.spi.Weight.parts_on: (torch_device)
+  accel.spi.Weight.shape:
+  accel.spi.Weight.take_rows: (rows)
+  accel.spi.hookimpl:
+  accel.spi.lazy: (target)
+  accel.spi.rule_findings: (facts, backend, stages, rank=None)
+  accel.spi.run_calls: (calls)
+  accel.validate: (model=None, **settings)
+  hook accel_backends: ()
+  hook accel_checks: ()
+  hook accel_formats: ()
+  hook accel_kernels: ()
+flags:
+  accel: [--version]
+  accel devices: [--disable-plugin, --json]
+  accel run: [MODEL, PROMPT, --config, --device, --disable-plugin, --distributed-executor-backend,
+    --dtype, --enable-prefix-caching, --enforce-eager, --frequency-penalty, --gpu-memory-utilization,
+    --ignore-eos, --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format,
+    --load-in-low-bit, --logit-bias, --logprobs, --low-bit, --max-model-len, --max-num-batched-tokens,
+    --max-num-seqs, --max-tokens, --model, --no-enable-prefix-caching, --no-enforce-eager, --no-ignore-eos,
+    --no-raw, --no-show-worker-output, --no-skip-checks, --no-strict, --pipeline-parallel-size,
+    --prefix-cache-tokens, --presence-penalty, --raw, --repetition-penalty, --seed, --show-worker-output,
+    --skip-checks, --stall-timeout, --stop, --stop-token-ids, --strict, --system, --temperature,
+    --tensor-parallel-size, --threads, --top-k, --top-p, -pp, -tp]
+  accel serve: [MODEL, --api-key, --config, --device, --disable-plugin, --distributed-executor-backend,
+    --drain-timeout, --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization,
+    --host, --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format,
+    --load-in-low-bit, --low-bit, --max-body-bytes, --max-model-len, --max-n, --max-num-batched-tokens,
+    --max-num-seqs, --max-queued, --model, --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output,
+    --no-skip-checks, --no-strict, --no-trust-remote-code, --pipeline-parallel-size, --port,
+    --prefix-cache-tokens, --served-model-name, --show-worker-output, --skip-checks, --stall-timeout,
+    --strict, --tensor-parallel-size, --threads, --trust-remote-code, -pp, -tp]
+  accel bench: [MODEL, --batch-size, --config, --device, --disable-plugin, --distributed-executor-backend,
+    --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
+    --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
+    --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --model, --no-enable-prefix-caching,
+    --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --output-tokens,
+    --pipeline-parallel-size, --prefix-cache-tokens, --prompt-tokens, --runs, --show-worker-output,
+    --skip-checks, --stall-timeout, --strict, --tensor-parallel-size, --threads, -pp, -tp]
+  accel plan: [MODEL, --config, --device, --devices, --disable-plugin, --distributed-executor-backend,
+    --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
+    --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
+    --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --model, --no-enable-prefix-caching,
+    --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --pipeline-parallel-size,
+    --prefix-cache-tokens, --show-worker-output, --skip-checks, --stall-timeout, --strict, --tensor-parallel-size,
+    --threads, -pp, -tp]
+  accel doctor: [MODEL, --api-key, --config, --device, --disable-plugin, --distributed-executor-backend,
+    --drain-timeout, --dtype, --enable-prefix-caching, --enforce-eager, --engine, --frequency-penalty,
+    --gpu-memory-utilization, --host, --ignore-eos, --join-timeout, --json, --kernel, --kv-cache-dtype,
+    --kv-cache-tokens, --load-format, --load-in-low-bit, --logit-bias, --logprobs, --low-bit,
+    --max-body-bytes, --max-model-len, --max-n, --max-num-batched-tokens, --max-num-seqs, --max-queued,
+    --max-tokens, --model, --no-enable-prefix-caching, --no-enforce-eager, --no-ignore-eos,
+    --no-raw, --no-rehearse, --no-show-worker-output, --no-skip-checks, --no-strict, --no-trust-remote-code,
+    --nodes, --pipeline-parallel-size, --port, --prefix-cache-tokens, --presence-penalty, --probe-timeout,
+    --raw, --rehearse, --repetition-penalty, --save-snapshot, --script, --seed, --served-model-name,
+    --show-worker-output, --skip-checks, --snapshot, --stall-timeout, --stop, --stop-token-ids,
+    --strict, --system, --temperature, --tensor-parallel-size, --threads, --top-k, --top-p,
+    --trust-remote-code, --trust-script, -pp, -tp]
+  accel explain: [LOG, --disable-plugin, --json]
+  accel convert: [MODEL, OUT, --calibration, --calibration-tokens, --config, --device, --disable-plugin,
+    --distributed-executor-backend, --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization,
+    --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
+    --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --max-size, --model,
+    --no-enable-prefix-caching, --no-enforce-eager, --no-overwrite, --no-show-worker-output,
+    --no-skip-checks, --no-strict, --overwrite, --pipeline-parallel-size, --prefix-cache-tokens,
+    --show-worker-output, --skip-checks, --stall-timeout, --strict, --tensor-parallel-size,
+    --threads, -pp, -tp]
+  accel verify: [MODEL, --config, --device, --disable-plugin, --distributed-executor-backend,
+    --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
+    --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
+    --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --model, --no-enable-prefix-caching,
+    --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --pipeline-parallel-size,
+    --prefix-cache-tokens, --reference, --show-worker-output, --skip-checks, --stall-timeout,
+    --strict, --tensor-parallel-size, --text, --threads, --tokens, -pp, -tp]
+  accel conform: [--device, --disable-plugin, --json, --kernel, --only, --skip-checks, --threads,
+    --timeout, --traceback]
+codes:
+  accel-refused:
+  activations-do-not-fit:
+  arc-4gb-allocation-limit:
+  architecture-unknown:
+  argument-invalid:
+  attention-backend-unsuitable:
+  attention-kernel-missing:
+  attention-kernel-unavailable:
+  attention-not-replaced:
+  backend-autoload-failed:
+  bf16-unsupported:
+  bitsandbytes-without-gpu:
+  bus-error:
+  c-compiler-broken:
+  c-compiler-missing:
+  cache-unwritable:
+  calibration-failed:
+  cause-unknown:
+  ccl-allreduce-hangs:
+  ccl-device-node-missing:
+  ccl-dri-by-path-missing:
+  ccl-failed:
+  ccl-host-only-plugin:
+  ccl-iface-unusable:
+  ccl-ipc-failed:
+  ccl-launcher-mismatch:
+  ccl-pidfd-unavailable:
+  ccl-rehearsal-failed:
+  ccl-rehearsal-passed:
+  ccl-shm-across-hosts:
+  ccl-shm-not-enabled:
+  ccl-topology-unavailable:
+  ccl-transport-failed:
+  ccl-worker-affinity:
+  chat-template-failed:
+  chat-template-missing:
+  check-skipped:
+  checkpoint-format-unsupported:
+  checkpoint-version-unsupported:
+  collective-backend-missing:
+  collective-init-failed:
+  collective-timeout:
+  collective-wrong-result:
+  collectives-started:
+  compat-lib-shadows-driver-803:
+  config-invalid:
+  conformance-failed:
+  container-not-inspected:
+  container-without-gpu:
+  context-shortened:
+  context-too-long:
+  cpu-half-unsupported:
+  cpu-instruction-missing:
+  crashed:
+  cuda-init-failed:
+  cuda-launch-blocking:
+  cuda-library-mismatch:
+  cuda-toolkit-missing:
+  cuda-visible-devices-hides-gpu:
+  cuda-visible-devices-truncated:
+  cuda-visible-devices-uuid:
+  device-absent:
+  device-chosen:
+  device-index-out-of-range:
+  device-out-of-memory:
+  device-unknown:
+  devices-left-over:
+  discovery-failed:
+  disk-full:
+  driver-insufficient:
+  driver-library-mismatch:
+  driver-missing:
+  driver-not-found:
+  driver-older-than-torch:
+  driver-state-broken:
+  driver-too-old:
+  dtype-unsupported:
+  duplicate-gpu-ranks:
+  engine-closed:
+  env-has-no-effect:
+  env-name-unknown:
+  env-value-invalid:
+  env-value-replaced:
+  error-unrecognised:
+  extension-abi-mismatch:
+  extension-build-failed:
+  extension-cache-unwritable:
+  extension-op-missing:
+  fabric-manager-802:
+  flag-unknown:
+  fork-after-device-init:
+  format-unknown:
+  forward-compat-804:
+  fp64-unsupported:
+  fp8-means-e5m2:
+  fp8-unsupported:
+  gloo-connect-failed:
+  gloo-wrong-interface:
+  gpu-arch-needs-ptx:
+  gpu-arch-too-new-for-wheel:
+  gpu-arch-too-old-for-kernel:
+  gpu-arch-too-old-for-wheel:
+  gpu-arch-unchecked:
+  gpu-lost:
+  gpu-memory-in-use:
+  gpu-not-found:
+  gpu-permission-denied:
+  gpu-unused:
+  heads-not-divisible-by-tp:
+  host-invalid:
+  host-memory-exhausted:
+  hub-cache-unwritable:
+  hub-unreachable:
+  igpu-dgpu-mix:
+  igpu-passed-over:
+  instruction-set-unknown:
+  ipex-import-failed:
+  ipex-torch-mismatch:
+  kernel-argument-invalid:
+  kernel-drift:
+  kernel-fault:
+  kernel-needs-more-shared-memory:
+  kernel-self-test-failed:
+  kernel-unavailable:
+  kernel-unknown:
+  kernel-untested:
+  killed-from-outside:
+  kv-cache-too-small:
+  level-zero-missing:
+  level-zero-no-device:
+  level-zero-too-old:
+  libcuda-stub-loaded:
+  log-damaged:
+  log-empty:
+  log-unreadable:
+  main-guard-missing:
+  mapped-file-changed:
+  max-size-too-small:
+  memlock-too-low:
+  mig-without-instance:
+  model-access-denied:
+  model-config-invalid:
+  model-file-damaged:
+  model-not-checked:
+  model-not-found:
+  model-option-unsupported:
+  module-not-converted:
+  mps-unreachable:
+  multiple-platforms-detected:
+  native-kernels-missing:
+  nccl-connect-failed:
+  nccl-cuda-error:
+  nccl-gid-index-set:
+  nccl-ifname-matches-nothing:
+  nccl-infiniband-misconfigured:
+  nccl-invalid-usage:
+  nccl-nvls-unavailable:
+  nccl-system-error:
+  nccl-transport-disabled:
+  nccl-wrong-interface:
+  ninja-missing:
+  no-device-detected:
+  no-failure-found:
+  no-kernel-image:
+  numa-call-denied:
+  nvcc-gcc-mismatch:
+  nvcc-too-new-for-gpu:
+  nvcc-too-old-for-gpu:
+  nvcc-torch-mismatch:
+  nvml-unavailable:
+  ofi-provider-unavailable:
+  oneapi-device-selector-hides-gpu:
+  oneapi-device-selector-invalid:
+  oneapi-setvars-shadows-pip-runtime:
+  oneapi-version-mismatch:
+  open-file-limit:
+  openmp-loaded-twice:
+  out-of-memory:
+  output-exists:
+  output-unwritable:
+  p2p-unsupported:
+  package-missing:
+  package-version-conflict:
+  peer-lost:
+  peer-unreachable:
+  pipeline-stage-imbalance:
+  plugin-load-failed:
+  plugin-unknown:
+  port-forbidden:
+  port-in-use:
+  process-killed:
+  prompt-invalid:
+  prompt-too-long:
+  python-differs:
+  python-headers-missing:
+  queue-full:
+  rank-failed-elsewhere:
+  rank-missing:
+  rank-variables-invalid:
+  ranks-disagree:
+  ray-unavailable:
+  reference-fallback:
+  reference-mismatch:
+  reference-quantized:
+  remote-code-not-run:
+  remote-code-required:
+  render-group-missing:
+  rendezvous-unreachable:
+  replay-unavailable:
+  resizable-bar-off:
+  rule-failed:
+  script-empty:
+  script-not-followed:
+  script-paths-not-tried:
+  script-unreadable:
+  script-variable-not-exported:
+  script-windows-text:
+  server-unprotected:
+  setting-invalid:
+  setting-not-checked:
+  shm-too-small:
+  signatures-invalid:
+  snapshot-invalid:
+  snapshot-unwritable:
+  step-failed:
+  step-invalid:
+  sycl-cache-persistent:
+  system-library-too-old:
+  text-too-short:
+  text-unreadable:
+  thread-limit-reached:
+  threads-unavailable:
+  tokenizer-missing:
+  too-few-devices:
+  too-many-stages:
+  torch-build-lacks-accelerator:
+  torch-cuda-init-failed:
+  torch-import-failed:
+  torch-missing:
+  torch-xpu-unavailable:
+  transformers-fallback:
+  triton-cache-unwritable:
+  triton-helper-build-failed:
+  triton-libcuda-not-found:
+  triton-missing:
+  triton-needs-newer-driver:
+  unexpected-error:
+  usage:
+  weight-expanded:
+  weights-do-not-fit:
+  weights-mismatch-config:
+  weights-missing:
+  weights-not-divisible-by-tp:
+  weights-not-finite:
+  weights-out-of-range:
+  weights-requantized:
+  width-unsuited-to-format:
+  worker-failed:
+  worker-stalled:
+  world-size-mismatch:
+  xpu-device-lost:
+  xpu-driver-fault:
+  xpu-kernel-build-failed:
+  xpu-kernel-driver-missing:
+  xpu-not-found:
+  ze-affinity-mask-hides-gpu:
