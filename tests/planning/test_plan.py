@@ -95,7 +95,7 @@ def test_more_devices_than_layers_bring_in_tensor_parallelism(cli, tmp_path, con
         (DEEPSEEK_V3, ["--devices", "16x44.53GiB"], ["--low-bit sym_int4", "20 devices"]),
         (
             {**LLAMA_405B, "num_hidden_layers": 16},
-            ["--devices", "2x64GiB", "--max-model-len", 131072],
+            ["--devices", "2x61.5GiB", "--max-model-len", 131072],
             ["--max-model-len", "--low-bit sym_int8", "--kv-cache-dtype fp8", "3 devices"],
         ),
     ],
