@@ -176,7 +176,12 @@ class AsyncLLM:
         self, prompts: Sequence[Prompt], params: SamplingParams, n: int, salt: str
     ) -> list[Request]:
         seed = params.seed
-        variants = [params if seed is None else params.changed(seed=seed + at) for at in range(n)]
+        variants = [params] * n
+        if seed is not None:
+            # Away from zero, because -1 and 1 draw the same.
+            variants = [
+                params.changed(seed=seed - at if seed < 0 else seed + at) for at in range(n)
+            ]
         encoded = [self._engine.encode(prompt) for prompt in prompts]
         return [self._engine.prepare(ids, each, salt=salt) for ids in encoded for each in variants]
 

@@ -127,6 +127,7 @@ def test_a_seed_repeats_and_answers_differ(server):
 
     assert texts(seed=4) == texts(seed=4) != texts(seed=40)
     assert len(set(texts(seed=4) + texts() + texts())) == 9
+    assert len(set(texts(seed=-1))) == 3
     assert texts(top_p=0) == texts(top_p=1e-300) == texts(temperature=0)
 
 
