@@ -19,6 +19,8 @@ from accel.spi.text import exception_text
 _PRIVATE_VARIABLES = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 #: Nothing is put in Ray's object store, so it gets little more than the least that Ray allows.
 _OBJECT_STORE_BYTES = 80 * 2**20
+#: The address that has Ray start a cluster.
+_NEW = "local"
 #: The launches that use a connection which this module made.
 _users: set[object] = set()
 
@@ -44,6 +46,12 @@ def disconnect(user: object) -> None:
             ray.shutdown()
 
 
+def can_grow() -> bool:
+    """A cluster that this process has started is one node, and gets no more."""
+    own = ray._private.worker.global_worker.node
+    return own is None or not own.is_head()
+
+
 @contextmanager
 def kept_private() -> Iterator[None]:
     """A cluster that is started inside this block stays on loopback, and looks nothing up."""
@@ -59,12 +67,14 @@ def kept_private() -> Iterator[None]:
 
 def _init(ranks: int) -> None:
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-    if os.environ.get("RAY_ADDRESS", "local") != "local" or services.find_bootstrap_address(None):
-        ray.init(**quiet)
+    # Always given, since without an address Ray starts a cluster with all of its defaults.
+    address = os.environ.get("RAY_ADDRESS") or services.find_bootstrap_address(None) or _NEW
+    if address != _NEW:
+        ray.init(address, **quiet)
         return
     with kept_private():
         ray.init(
-            "local",
+            _NEW,
             num_cpus=ranks,
             include_dashboard=False,
             object_store_memory=_OBJECT_STORE_BYTES,

@@ -90,9 +90,7 @@ class RayWorkers:
 
     def place(self, resource: str, timeout: float) -> None:
         """One bundle a rank, on as few hosts as can be. A host's ranks are neighbours."""
-        self._group = ray.util.placement_group([{resource: 1}] * self._world_size, "PACK")
-        if not self._group.wait(timeout):
-            raise LaunchError(self._too_few(resource, timeout))
+        self._reserve(resource, timeout)
         keeper = ray.remote(_Keeper)
         for index in range(self._world_size):
             options = keeper.options(
@@ -145,6 +143,17 @@ class RayWorkers:
         finally:
             ray_cluster.disconnect(self)
 
+    def _reserve(self, resource: str, timeout: float) -> None:
+        total = ray.cluster_resources().get(resource, 0)
+        if total < self._world_size and not ray_cluster.can_grow():
+            raise LaunchError(self._too_few(resource, 0))
+        self._group = ray.util.placement_group([{resource: 1}] * self._world_size, "PACK")
+        deadline = time.monotonic() + timeout
+        # A second at a time, because Ctrl-C does not end this wait.
+        while not self._group.wait(1):
+            if time.monotonic() > deadline:
+                raise LaunchError(self._too_few(resource, timeout))
+
     def _note(self, rank: int, state: _State) -> None:
         self._states[rank] = state
         if state.ending is None:
@@ -163,12 +172,13 @@ class RayWorkers:
                 state = _State(ending=_actor_lost(error))
             self._note(changes[change], state)
 
-    def _too_few(self, resource: str, timeout: float) -> Finding:
+    def _too_few(self, resource: str, waited: float) -> Finding:
+        when = f"After {waited:g} s, the" if waited else "The"
         total = ray.cluster_resources().get(resource, 0)
         free = ray.available_resources().get(resource, 0)
         return Finding.error(
             "too-few-devices",
-            f"{self._world_size} ranks need a {resource} each. After {timeout:g} s, the Ray "
+            f"{self._world_size} ranks need a {resource} each. {when} Ray "
             f"cluster has {total:g}, of which {free:g} are free.",
             "Add nodes, or lower the parallel sizes. `ray status` shows what holds the others; "
             "if the cluster is still growing, raise --join-timeout.",
