@@ -124,8 +124,8 @@ class Hub:
         with self._closing:
             if self._closed.is_set():
                 return
+            self._failure = failure  # first, or `check` could find it closed for no reason
             self._closed.set()
-            self._failure = failure
             if patience:
                 self._outbox.put(encode({"kind": "stop"}))
             self._outbox.put(None)
