@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import select
 import socket
 import threading
 from collections.abc import Mapping
@@ -40,6 +41,10 @@ class Channel:
         except (OSError, ValueError, RecursionError):
             return None
         return message if isinstance(message, dict) else None
+
+    def has_news(self) -> bool:
+        """Whether a first message, or the end of the connection, has come."""
+        return bool(select.select([self.connection], [], [], 0)[0])
 
     def close(self) -> None:
         """Also wakes the threads that wait on it."""

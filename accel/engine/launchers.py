@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import importlib.util
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -60,10 +61,15 @@ def start_workers(settings: Settings) -> Hub:
     return hub
 
 
-def follow(settings: Settings, failure: AccelError | None = None) -> NoReturn:
+def follow(
+    settings: Settings,
+    failure: AccelError | None = None,
+    on_loaded: Callable[[], None] = lambda: None,
+) -> NoReturn:
     """Be one of torchrun's ranks other than 0, until rank 0 is done. Ends in SystemExit.
 
-    A `failure` is passed to rank 0 to report. An error is raised only where that is out of reach.
+    A `failure` is passed to rank 0 to report. An error is raised only where that is out of reach,
+    and by one rank of each other host, whose log would otherwise not say why it has ended.
     """
     place = Place.from_environ()
     failure = failure or _size_mismatch(place, settings)
@@ -71,17 +77,21 @@ def follow(settings: Settings, failure: AccelError | None = None) -> NoReturn:
     brief["failure"] = failure and error_to_json(failure)
     child = WorkerProcess(_WORKER_MODULE, brief, settings.show_worker_output)
     try:
-        _wait(child, settings.stall_timeout + _LINGER_SECONDS)
+        said = _wait(child, settings.stall_timeout + _LINGER_SECONDS, on_loaded)
         status = child.status
-        if status is not None and (last_words := child.channel.receive()):
-            raise LaunchError(
-                *(failure.findings if failure else ()), *findings_from_json(last_words)
-            )
+        if "findings" in said:
+            raise LaunchError(*(failure.findings if failure else ()), *findings_from_json(said))
     finally:
         Children({place.rank: child}).end(patience=0)
-    if status != 0:
-        time.sleep(_LINGER_SECONDS)
-    raise SystemExit(0 if status == 0 else AccelError.exit_status)
+    if status == 0:
+        raise SystemExit(0)
+    speaks = place.spans_hosts and place.local_rank == 0
+    time.sleep(_LINGER_SECONDS / 2 if speaks else _LINGER_SECONDS)
+    if speaks:
+        message = f"The launch has failed, or rank 0 at {place.address} has gone."
+        fix = "Read rank 0's log, which has the cause."
+        raise AccelError(Finding.error("rank-failed-elsewhere", message, fix))
+    raise SystemExit(AccelError.exit_status)
 
 
 def _open_hub(settings: Settings, spans_hosts: bool) -> Hub:
@@ -114,7 +124,7 @@ def _start_all(children: Children, settings: Settings, hub: Hub) -> None:
 
 def _start_on_ray(settings: Settings) -> Hub:
     if importlib.util.find_spec("ray") is None:
-        fix = "Run `pip install 'accel-backends[ray]'`."
+        fix = "Run `pip install ray`."
         raise LaunchError(Finding.error("ray-unavailable", "Ray is not installed.", fix))
     from accel.distributed.ray_workers import CPU, GPU, RayWorkers
 
@@ -160,9 +170,21 @@ def _size_mismatch(place: Place, settings: Settings) -> InputError | None:
     )
 
 
-def _wait(child: WorkerProcess, most_stopped_seconds: float) -> None:
-    """Until it ends, or has been suspended for so long that the hub has given up on it."""
-    stopped_seconds = 0.0
-    while child.status is None and stopped_seconds < most_stopped_seconds:
+def _wait(
+    child: WorkerProcess, most_stopped_seconds: float, on_loaded: Callable[[], None]
+) -> Message:
+    """Until it ends, or has been suspended for so long that the hub has given up on it.
+
+    Returns its one message to this process: that it has loaded, or why it never reached the hub.
+    """
+    said: Message = {}
+    ended, stopped_seconds = False, 0.0
+    while not ended and stopped_seconds < most_stopped_seconds:
         time.sleep(_POLL_SECONDS)
+        ended = child.status is not None
+        if not said and child.channel.has_news():
+            said = child.channel.receive() or {}
+            if "loaded" in said:
+                on_loaded()
         stopped_seconds = stopped_seconds + _POLL_SECONDS if child.is_stopped() else 0.0
+    return said

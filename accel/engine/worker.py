@@ -38,8 +38,8 @@ _TICKET = "ticket"
 
 
 class _Worker:
-    def __init__(self, brief: Message) -> None:
-        self._brief = brief
+    def __init__(self, brief: Message, parent: Channel) -> None:
+        self._brief, self._parent = brief, parent
         self._place = Place(**brief["place"])
         self._settings = Settings(**brief["settings"])
         self.spoke: Spoke | None = None
@@ -66,7 +66,9 @@ class _Worker:
             self.is_meeting = False
             self.spoke.is_waiting = lambda: joined.links.waiting
             plan = _receive_plan(self.spoke, joined, settings, source)
-            _serve(self.spoke, joined, plan, _load(self.spoke, joined, plan))
+            runner = _load(self.spoke, joined, plan)
+            self._parent.send({"loaded": True})
+            _serve(self.spoke, joined, plan, runner)
 
     def _meet(self) -> Meeting:
         """Under torchrun only rank 0 is told the hub's ticket, and it passes that on."""
@@ -192,7 +194,7 @@ def _leave_with(parent: Channel) -> None:
 
 def main() -> None:
     parent = Channel(socket.socket(fileno=os.dup(sys.stdin.fileno())))
-    worker = _Worker(parent.receive() or sys.exit(AccelError.exit_status))
+    worker = _Worker(parent.receive() or sys.exit(AccelError.exit_status), parent)
     threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
     status = 0
     try:

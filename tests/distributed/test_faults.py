@@ -21,9 +21,9 @@ def only_finding(failure):
     return finding
 
 
-def start_rank(model, rank, port, *flags):
+def start_rank(model, rank, port, *flags, **variables):
     arguments = ["run", model, "hello", "--tensor-parallel-size", 2, "--json", *flags]
-    return python("-m", "accel", *arguments, **rank_variables(rank, 2, port))
+    return python("-m", "accel", *arguments, **rank_variables(rank, 2, port), **variables)
 
 
 def test_a_worker_is_killed_while_loading(tiny_llama, descendants):
@@ -142,6 +142,17 @@ def test_one_rank_has_other_settings(tiny_llama, descendants, flags, code, words
     assert words in finding["message"]
     assert follower.communicate(timeout=FAULT_SECONDS) == ("", "")
     assert leader.returncode and follower.returncode
+
+
+def test_another_host_points_to_the_log_of_rank_0(tiny_llama, descendants):
+    alone = {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    port = free_port()
+    ranks = [
+        start_rank(tiny_llama, 0, port, **alone),
+        start_rank(tiny_llama, 1, port, "--strict", **alone),
+    ]
+    said = [json.loads(rank.communicate(timeout=120)[0])["findings"] for rank in ranks]
+    assert [finding["code"] for (finding,) in said] == ["ranks-disagree", "rank-failed-elsewhere"]
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])

@@ -2,15 +2,14 @@
 
 import json
 import os
-import signal
 import socket
-import urllib.request
 
 import pytest
 
 import accel
 from tests import tiny
 from tests.distributed.processes import free_port, listening_addresses, python
+from tests.serve.servers import NAME, Endpoint
 
 PROMPTS = ["The capital of France is", "def fibonacci(n):", "One, two, three, " * 12]
 GREEDY = {"max_tokens": 12, "temperature": 0, "ignore_eos": True}
@@ -121,7 +120,10 @@ from accel.distributed.ray_cluster import kept_private
 with kept_private():
     ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=80 * 2**20)
 said = []
-for size, seconds in ((2, 120), (4, 2)):
+for size, seconds in ((2, 120), (4, 600), (2, 1)):
+    if seconds == 1:
+        taken = ray.util.placement_group([{{"CPU": 1}}])
+        assert taken.wait(60)
     try:
         llm = accel.LLM({str(tiny_llama)!r}, tensor_parallel_size=size, join_timeout=seconds,
                         distributed_executor_backend="ray")
@@ -132,12 +134,40 @@ for size, seconds in ((2, 120), (4, 2)):
         said.append([error.findings[0].code, error.findings[0].message])
 print(json.dumps([*said, ray.is_initialized()]))
 """
-    (tokens, killed, too_many, is_running), _ = result_of(python("-c", script))
+    (tokens, killed, too_many, taken, is_running), _ = result_of(python("-c", script))
     assert tokens == accel.LLM(tiny_llama).generate([[1, 2, 3]], **GREEDY)[0].token_ids
     assert killed[0] == "worker-failed"
     assert killed[1].startswith(f"Rank 1 on {socket.gethostname()}")
-    assert too_many[0] == "too-few-devices"
+    assert too_many[0] == taken[0] == "too-few-devices"
+    assert "The Ray cluster has 2" in too_many[1]
+    assert "After 1 s" in taken[1]
     assert is_running
+
+
+@pytest.mark.parametrize(
+    ("variable", "started", "address"),
+    [
+        ("", None, "local"),
+        ("local", "127.0.0.1:1", "local"),
+        ("", "127.0.0.1:1", "127.0.0.1:1"),
+        ("127.0.0.1:2", "127.0.0.1:1", "127.0.0.1:2"),
+    ],
+)
+def test_any_ray_cluster_that_it_starts_is_private(monkeypatch, variable, started, address):
+    from accel.distributed import ray_cluster
+
+    calls = []
+
+    def init(address=None, **options):
+        calls.append((address, options.get("include_dashboard") is False))
+        raise ConnectionError("no further")
+
+    monkeypatch.setenv("RAY_ADDRESS", variable)
+    monkeypatch.setattr(ray_cluster.services, "find_bootstrap_address", lambda folder: started)
+    monkeypatch.setattr(ray_cluster.ray, "init", init)
+    with pytest.raises(accel.LaunchError, match="no further"):
+        ray_cluster.connect(object(), 2)
+    assert calls == [(address, address == "local")]
 
 
 def launch(launcher, *arguments):
@@ -157,19 +187,17 @@ def test_bench_under_each_launcher(tiny_llama, descendants, launcher):
 
 
 @pytest.mark.full
+@pytest.mark.filterwarnings("ignore:deprecated$:DeprecationWarning")
 @pytest.mark.parametrize("launcher", ["mp", "torchrun", "ray"])
-def test_serve_under_each_launcher(tiny_llama, descendants, launcher):
-    port = free_port()
-    server = launch(launcher, "serve", tiny_llama, "--port", port, "--served-model-name", "tiny")
-    assert any(line.startswith("Serving") for line in server.stderr)
-    body = {"model": "tiny", "prompt": "abc", "max_tokens": 5, "temperature": 0}
-    request = urllib.request.Request(
-        f"http://127.0.0.1:{port}/v1/completions",
-        json.dumps(body).encode(),
-        {"Content-Type": "application/json"},
-    )
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    text = json.load(direct.open(request, timeout=60))["choices"][0]["text"]
-    assert text == accel.LLM(tiny_llama).generate("abc", max_tokens=5, temperature=0)[0].text
-    server.send_signal(signal.SIGTERM)
-    server.communicate(timeout=60)
+def test_serve_under_each_launcher_answers_and_drains(tmp_path, descendants, launcher):
+    model, port = tiny.save_llama(tmp_path, max_position_embeddings=2048), free_port()
+    process = launch(launcher, "serve", model, "--port", port, "--served-model-name", NAME)
+    assert any(line.startswith("Serving") for line in process.stderr)
+    server = Endpoint(f"http://127.0.0.1:{port}")
+    with server.client:
+        text = server.complete("abc", max_tokens=5, temperature=0).choices[0].text
+        assert text == accel.LLM(model).generate("abc", max_tokens=5, temperature=0)[0].text
+        stream = server.chat(max_tokens=600, logit_bias={"64": 100}, stream=True)
+        process.terminate()
+        assert "".join(chunk.choices[0].delta.content for chunk in stream) == "a" * 600
+    assert "worker-failed" not in process.communicate(timeout=60)[1]
