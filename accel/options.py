@@ -24,6 +24,7 @@ _TRUE = frozenset({"1", "true", "yes", "on"})
 _FALSE = frozenset({"0", "false", "no", "off"})
 _SCALES = {"k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
 _SHORT_COUNT = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([kKmM])")
+_SIZE = re.compile(r"(\d+(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -171,3 +172,11 @@ def several(parse_one: Parser) -> Parser:
         return tuple(map(parse_one, values))
 
     return parse
+
+
+def byte_count(value: Any) -> int:
+    match = _SIZE.fullmatch(str(value).strip())
+    if match is None or not float(match[1]):
+        raise ValueError("a size, such as 270MB or 3.5GiB")
+    power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)

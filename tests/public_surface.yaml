@@ -175,10 +175,14 @@ python:
   accel.spi.Weight.parts_on: (torch_device)
   accel.spi.Weight.shape:
   accel.spi.Weight.take_rows: (rows)
+  accel.spi.choices_text: (given, known)
+  accel.spi.exception_text: (error)
   accel.spi.hookimpl:
   accel.spi.lazy: (target)
   accel.spi.rule_findings: (facts, backend, stages, rank=None)
   accel.spi.run_calls: (calls)
+  accel.spi.size_text: (size)
+  accel.spi.version_tuple: (version)
   accel.validate: (model=None, **settings)
   hook accel_backends: ()
   hook accel_checks: ()

@@ -59,10 +59,10 @@ def command(
     if as_json:
         print_json(result, planned.findings)
     else:
+        print_findings(planned.findings)
         out = console()
         for line in _lines(result, plain=out.options.ascii_only):
             out.print(line, soft_wrap=True)
-        print_findings(planned.findings)
     if not result["fits"]:
         raise typer.Exit(LaunchError.exit_status)
 
@@ -79,6 +79,7 @@ def _result(planned: Preview) -> dict[str, Any]:
         "pipeline_parallel_size": settings.pipeline_parallel_size,
         "max_model_len": memory[0].max_model_len if memory else None,
         "kv_cache_tokens": memory[0].kv_blocks * BLOCK_SIZE if memory else 0,
+        "shares_host_memory": planned.split.footprints[0].device.shares_host_memory,
         "weight_bytes": sum(stage["weight_bytes"] for stage in stages),
         "layer_partition": ",".join(str(len(layers)) for layers in planned.split.stages),
         "stages": stages,
@@ -144,6 +145,8 @@ def _lines(result: dict[str, Any], plain: bool) -> Iterator[Text | str]:
     yield Text(
         f"It fits, with a context of {context:,} and a KV cache of {cache:,} tokens.", "bold"
     )
+    if result["shares_host_memory"]:
+        yield "That cache is a ceiling: it takes the host's memory only as it fills."
     if tensor * stages > 1:
         yield f"Flags: --tensor-parallel-size {tensor} --pipeline-parallel-size {stages}"
     if stages > 1:

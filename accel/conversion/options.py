@@ -3,21 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import dataclass
 from typing import Any
 
-from accel.options import OptionGroup, option, switch, text, whole
-
-_SIZE = re.compile(r"(\d+(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
-
-
-def _size(value: Any) -> int:
-    match = _SIZE.fullmatch(str(value).strip())
-    if match is None:
-        raise ValueError("a size, such as 270MB or 3.5GiB")
-    power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+from accel.options import OptionGroup, byte_count, option, switch, text, whole
 
 
 def _path(value: Any) -> str:
@@ -33,7 +22,7 @@ class Conversion(OptionGroup):
     )
     calibration_tokens: int = option(8192, whole(16), "Tokens to calibrate on.")
     max_size: int | None = option(
-        None, _size, "Pick each layer's format so that the folder fits, such as 270MB.", "SIZE"
+        None, byte_count, "Pick each layer's format so that the folder fits, such as 270MB.", "SIZE"
     )
     overwrite: bool = option(False, switch, "Replace a model that is already in OUT.")
 

@@ -62,13 +62,17 @@ class _Worker:
         self.is_meeting = True
         shared = _shared_settings(settings, source)
         launch, skip_checks = launch_of(settings), settings.skip_checks
-        with join(meeting, registry, launch, shared, skip_checks, settings.threads) as joined:
-            self.is_meeting = False
-            self.spoke.is_waiting = lambda: joined.links.waiting
-            plan = _receive_plan(self.spoke, joined, settings, source)
-            runner = _load(self.spoke, joined, plan)
-            self._parent.send({"loaded": True})
-            _serve(self.spoke, joined, plan, runner)
+        # Never closed, since the process ends next: NCCL's teardown waits for every graph that
+        # holds one of its calls, so a rank that had failed would hang before it could say why.
+        self._joined = joined = join(
+            meeting, registry, launch, shared, skip_checks, settings.threads
+        )
+        self.is_meeting = False
+        self.spoke.is_waiting = lambda: joined.links.waiting
+        plan = _receive_plan(self.spoke, joined, settings, source)
+        runner = _load(self.spoke, joined, plan)
+        self._parent.send({"loaded": True})
+        _serve(self.spoke, joined, plan, runner)
 
     def _meet(self) -> Meeting:
         """Under torchrun only rank 0 is told the hub's ticket, and it passes that on."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from accel.options import OptionGroup, option, real, several, switch, text, whole
+from accel.options import OptionGroup, byte_count, option, real, several, switch, text, whole
 
 _LAST_PORT = 65535
 
@@ -36,7 +36,7 @@ class ServerOptions(OptionGroup):
     api_key: str | None = option(
         None, _key, "Require this bearer token on every route but /health.", "KEY"
     )
-    max_body_bytes: int = option(4 * 2**20, whole(1), "Refuse a larger request with 413.")
+    max_body_bytes: int = option(4 * 2**20, byte_count, "Refuse a larger request with 413.", "SIZE")
     max_n: int = option(64, whole(1), "Refuse a request for more answers with 400.")
     max_queued: int = option(
         1024, whole(0), "Sequences that may wait beyond a full batch; then 429."

@@ -22,6 +22,7 @@ from accel.spi.problems import (
     SampleProblem,
 )
 from accel.spi.steps import NO_SLOT, Batch, BoundOp, Call, Sampling, run_calls
+from accel.spi.text import choices_text, exception_text, size_text
 from accel.spi.validation import (
     DEVICE_STAGES,
     EVERY_BACKEND,
@@ -32,6 +33,7 @@ from accel.spi.validation import (
     ProbeFailed,
     Stage,
     rule_findings,
+    version_tuple,
 )
 from accel.spi.weights import Format, Weight
 
@@ -79,8 +81,12 @@ __all__ = [
     "Severity",
     "Stage",
     "Weight",
+    "choices_text",
+    "exception_text",
     "hookimpl",
     "lazy",
     "rule_findings",
     "run_calls",
+    "size_text",
+    "version_tuple",
 ]

@@ -8,7 +8,7 @@ from typing import Any
 OWN_ENGINE = "accel"
 _WITHOUT_TORCH = ("llama.cpp", "ollama")
 ENGINES = (
-    *(OWN_ENGINE, "vllm", "sglang", "deepspeed", "tgi", "ipex-llm", "torchrun"),
+    *(OWN_ENGINE, "vllm", "sglang", "deepspeed", "mii", "tgi", "ipex-llm", "torchrun"),
     *_WITHOUT_TORCH,
 )
 

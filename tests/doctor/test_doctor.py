@@ -40,6 +40,11 @@ def test_a_warning_is_no_promise_for_another_engine(doctor):
     assert "1 warning that may yet stop deepspeed" in doctor(old_gpu(), as_json=False).out
 
 
+def test_the_old_gpu_is_a_blocker_for_the_engine_that_cannot_do_without_those_kernels(doctor):
+    outcome = doctor(old_gpu(), "--engine", "mii")
+    assert (outcome.status, outcome.codes[0]) == (3, "gpu-arch-too-old-for-kernel")
+
+
 def test_it_takes_a_serve_command_line_as_it_stands(doctor):
     flags = "--served-model-name m --port 80 --trust-remote-code --max-tokens 5 -tp 2 -pp 2"
     outcome = doctor(machine(H100, H100), *flags.split())

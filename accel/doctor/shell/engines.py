@@ -22,7 +22,8 @@ _ENGINES = {
     "tgi": r"text-generation-launcher|.*/text-generation-inference([:@].*)?",
     "llama.cpp": r"llama-(server|cli|bench)|llama_cpp\..*|.*/llama\.cpp([:@].*)?",
     "ollama": r"ollama|.*/ollama([:@].*)?",
-    "deepspeed": r"deepspeed|mii\..*",
+    "mii": r"mii|mii\..*",
+    "deepspeed": r"deepspeed",
     "torchrun": r"torchrun|torch\.distributed\.(run|launch)",
 }
 #: These start another program, which may be an engine itself.

@@ -74,7 +74,7 @@ def _own(section: Section) -> Scheme:
         message = (
             f"This checkpoint has format version {version}; this Accel reads {FORMAT_VERSION}."
         )
-        fix = "Upgrade with `pip install -U accel-backends`, or convert the model again."
+        fix = "Upgrade Accel, or convert the model again."
         raise InputError(Finding.error("checkpoint-version-unsupported", message, fix))
     groups = section.get("scattered_groups", {})
     return Scheme(

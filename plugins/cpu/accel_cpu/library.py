@@ -10,8 +10,7 @@ from ctypes import c_char_p, c_int64
 from pathlib import Path
 
 import accel_cpu
-from accel.spi import FP8_CACHE, AccelError, Finding, InputError
-from accel.spi.text import choices_text
+from accel.spi import FP8_CACHE, AccelError, Finding, InputError, choices_text
 
 FILE_NAME = "libaccel_cpu.so"
 #: Names the fastest instruction set that may be used.
@@ -43,7 +42,7 @@ CACHE_DTYPES = {"float32": 0, "float16": 1, "bfloat16": 2, FP8_CACHE: 3}
 
 _REINSTALL = (
     "Install GCC or Clang, then run "
-    "`pip install --force-reinstall --no-deps --no-cache-dir` on accel-backends again."
+    "`pip install --force-reinstall --no-deps --no-cache-dir .` in Accel's folder."
 )
 _BAD_STEP = "Report this, with the command that led to it."
 #: What each `accel_status` after ACCEL_OK means: code, message and fix.

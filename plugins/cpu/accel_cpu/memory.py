@@ -8,8 +8,7 @@ import mmap
 import threading
 import weakref
 
-from accel.spi import AccelError, Finding
-from accel.spi.text import size_text
+from accel.spi import AccelError, Finding, size_text
 
 _HUGE_PAGE = 2 * 2**20
 _CACHE_LINE = 64

@@ -7,8 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from accel.spi import Facts
-from accel.spi.validation import ProbeFailed
+from accel.spi import Facts, ProbeFailed
 from accel_cuda.compatibility import coverage
 
 Card = dict[str, Any]

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from accel.kernels import triton
-from accel.spi import Checks, Facts, Probe, lazy
-from accel.spi.validation import EVERY_BACKEND, Derived
+from accel.spi import EVERY_BACKEND, Checks, Derived, Facts, Probe, lazy
 
 _HERE = Path(__file__).parent
 _RULES = _HERE / "rules"

@@ -6,8 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from accel.spi import Facts
-from accel.spi.validation import version_tuple
+from accel.spi import Facts, version_tuple
 
 Version = tuple[int, ...]
 

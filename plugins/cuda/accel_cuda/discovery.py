@@ -6,8 +6,17 @@ import contextlib
 from dataclasses import replace
 from typing import Any
 
-from accel.spi import Device, Discovery, Facts, Finding, Severity
-from accel.spi.validation import DEVICE_STAGES, ProbeFailed, Stage, rule_findings
+from accel.spi import (
+    DEVICE_STAGES,
+    Device,
+    Discovery,
+    Facts,
+    Finding,
+    ProbeFailed,
+    Severity,
+    Stage,
+    rule_findings,
+)
 from accel_cuda.kernels import BACKEND
 
 _NO_DEVICE = 100

@@ -6,8 +6,16 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from accel.spi import CollectivePlan, Facts, Rank, Setting
-from accel.spi.validation import ProbeFailed, Stage, rule_findings, version_tuple
+from accel.spi import (
+    CollectivePlan,
+    Facts,
+    ProbeFailed,
+    Rank,
+    Setting,
+    Stage,
+    rule_findings,
+    version_tuple,
+)
 from accel_cuda.kernels import BACKEND
 
 #: The segment in /dev/shm through which a rank receives on one channel, and the fewest channels.

@@ -5,8 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from accel.kernels import triton
-from accel.spi import Checks, Facts, Probe, lazy
-from accel.spi.validation import Derived
+from accel.spi import Checks, Derived, Facts, Probe, lazy
 from accel_xpu import NAME, stack
 
 _HERE = Path(__file__).parent

@@ -6,8 +6,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from accel.spi import Device, Discovery, Facts, Finding, Severity
-from accel.spi.validation import DEVICE_STAGES, ProbeFailed, Stage, rule_findings
+from accel.spi import (
+    DEVICE_STAGES,
+    Device,
+    Discovery,
+    Facts,
+    Finding,
+    ProbeFailed,
+    Severity,
+    Stage,
+    rule_findings,
+)
 from accel_xpu import NAME, stack
 
 #: A-series cards refuse 4 GiB in one piece, and many XPU kernels index with 32 bits.

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from accel.spi import Call, Device, Finding, LaunchError
-from accel.spi.validation import version_tuple
+from accel.spi import Call, Device, Finding, LaunchError, version_tuple
 
 GRAPHS_NEED = (2, 11)
 

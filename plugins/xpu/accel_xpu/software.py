@@ -9,8 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from accel.spi import Facts
-from accel.spi.text import exception_text
+from accel.spi import Facts, exception_text
 from accel_xpu.runtime import torch_devices
 
 #: The libraries that a torch wheel and an installed oneAPI toolkit both bring.

@@ -6,8 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from accel.spi import Facts
-from accel.spi.validation import ProbeFailed, version_tuple
+from accel.spi import Facts, ProbeFailed, version_tuple
 from accel_xpu import selector
 
 IPEX = "intel-extension-for-pytorch"

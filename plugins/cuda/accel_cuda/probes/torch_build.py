@@ -8,8 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from accel.spi import Facts
-from accel.spi.text import exception_text
+from accel.spi import Facts, exception_text
 
 _ARCHITECTURE = rb"(?:sm|compute)_[0-9]+[af]?"
 _ARCHITECTURE_LIST = re.compile(rb"%s(?: %s)*(?=\0)" % (_ARCHITECTURE, _ARCHITECTURE))

@@ -89,7 +89,7 @@ rules:
     stage: settings
     severity: warning
     # Plain torch emulates it, and SGLang moves to float16.
-    error_when: launch.engine in ['vllm', 'deepspeed', 'tgi']
+    error_when: launch.engine in ['vllm', 'deepspeed', 'mii', 'tgi']
     for_each: cuda.used
     when: launch.engine != 'accel' and launch.dtype == 'bfloat16' and item.capability < [8, 0]
     message: >-
@@ -121,6 +121,7 @@ rules:
     source: the READMEs of FlashAttention and DeepSpeed-MII
     stage: settings
     severity: warning
+    error_when: launch.engine == 'mii'
     for_each: cuda.used
     when: launch.uses_torch and item.capability < [8, 0]
     message: >-
@@ -130,7 +131,9 @@ rules:
     fix:
       - when: launch.engine == 'accel'
         text: Accel needs none of them, and runs here in float16 with kernels that the card has.
-      - when: launch.engine != 'accel'
+      - when: launch.engine == 'mii'
+        text: Use a card of 8.0 or later, or `accel serve`, which runs here in float16.
+      - when: launch.engine not in ['accel', 'mii']
         text: >-
           Turn those kernels off if {launch.engine} lets you (DeepSpeed-MII does not), or use
           `accel serve`, which runs here in float16.

@@ -89,7 +89,7 @@ rules:
     severity: warning
     when: >-
       nvcc and not nvcc.path
-      and (launch.engine == 'deepspeed' or nvcc.chosen_by in ['CUDA_HOME', 'CUDA_PATH'])
+      and (launch.engine in ['deepspeed', 'mii'] or nvcc.chosen_by in ['CUDA_HOME', 'CUDA_PATH'])
     message: >-
       CUDA extensions cannot be built, because {nvcc.home} (chosen by {nvcc.chosen_by}) has no
       bin/nvcc.

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from accel.spi import CollectivePlan, Facts, Finding, Rank, Setting, Severity
-from accel.spi.validation import Stage, rule_findings
+from accel.spi import CollectivePlan, Facts, Finding, Rank, Setting, Severity, Stage, rule_findings
 from accel_xpu import NAME
 from accel_xpu.oneccl.install import TORCH_CCL_MODULE
 from accel_xpu.oneccl.settings import planned

@@ -9,8 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from accel.spi import Facts, Setting
-from accel.spi.validation import ProbeFailed, version_tuple
+from accel.spi import Facts, ProbeFailed, Setting, version_tuple
 
 Environ = Mapping[str, str]
 
