@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 from dataclasses import dataclass
 
 import pytest
@@ -7,6 +8,9 @@ from hypothesis import settings
 
 # Before anything imports Triton. The tests that compile kernels do so in child processes.
 os.environ["TRITON_INTERPRET"] = "1"
+
+# A shell's background jobs ignore Ctrl-C, and so would every process that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Property tests are seeded and untimed, so that they pass or fail alike on every machine.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import sys
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
@@ -58,7 +60,9 @@ class Registry:
     def add_plugin(self, name: str, load: Callable[[], object], source: str = "") -> None:
         """Register everything that the plugin offers, or else nothing and a finding."""
         try:
-            records = _records(name, load())
+            # Vendors' runtimes print banners on import, and stdout is for results.
+            with contextlib.redirect_stdout(sys.stderr):
+                records = _records(name, load())
             self._accept(name, records)
             provides = (_unique_name(each) or f"checks for {each.backend}" for each in records)
             self.plugins.append(Plugin(name, source, tuple(provides)))

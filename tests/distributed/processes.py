@@ -70,10 +70,14 @@ class Descendants:
 
     def assert_gone(self):
         deadline = time.monotonic() + FAULT_SECONDS
-        while self.pids() and time.monotonic() < deadline:
+        # A test that runs beside this one may have a file there for a moment.
+        while (self.pids() or self._new_shared_files()) and time.monotonic() < deadline:
             time.sleep(0.05)
         assert self.pids() == []
-        assert set(Path("/dev/shm").iterdir()) <= self._shared_files
+        assert not self._new_shared_files()
+
+    def _new_shared_files(self):
+        return set(Path("/dev/shm").iterdir()) - self._shared_files
 
     def _descends(self, process):
         return f"{_MARK}={self._mark}".encode() in (process / "environ").read_bytes().split(b"\0")

@@ -97,18 +97,20 @@ def test_a_streamed_completion_equals_the_whole_one(server):
 
 
 def test_characters_and_stop_strings_span_tokens(server):
-    whole = server.chat(**BYTES, seed=2, n=4, logprobs=True).choices
+    whole = server.chat(**BYTES, seed=2, n=16, logprobs=True).choices
     for choice in whole:
         raw = bytes(itertools.chain(*(entry.bytes for entry in choice.logprobs.content)))
         assert choice.message.content == raw.decode(errors="replace").rstrip("\ufffd")
-    text = whole[0].message.content
-    assert "é" in text and "日" in "".join(choice.message.content for choice in whole)
-    assert "bytes:\\xc3" in [entry.token for entry in whole[0].logprobs.content]
+    texts = [choice.message.content for choice in whole]
+    assert "日" in "".join(texts)
+    accented = next(choice for choice in whole if "é" in choice.message.content[10:-2])
+    assert "bytes:\\xc3" in [entry.token for entry in accented.logprobs.content]
 
-    at = text.index("é", 10)
-    stop = text[at - 1 : at + 2]
-    chunks = server.chat(**BYTES, seed=2, stop=stop, stream=True)
-    assert streamed(chunks, lambda choice: choice.delta.content) == [(text.split(stop)[0], "stop")]
+    at = texts[accented.index].index("é", 10)
+    stop = texts[accented.index][at - 1 : at + 2]
+    chunks = server.chat(**BYTES, seed=2, n=16, stop=stop, stream=True)
+    answers = streamed(chunks, lambda choice: choice.delta.content)
+    assert answers[accented.index] == (texts[accented.index].split(stop)[0], "stop")
 
 
 def test_the_older_form_of_logprobs(server):
