@@ -8,6 +8,7 @@ from there, so remove build/cpu-speed.json to measure anew.
 from __future__ import annotations
 
 import argparse
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -38,7 +39,7 @@ def main() -> None:
             parser.error(f"{program} does not exist. Build it in llama.cpp, for this CPU.")
 
     small, large = ([gguf_file(size, kind, BUILD) for kind in KINDS] for size in ("360M", "1.7B"))
-    peers = ("--peer", "llama.cpp", options.llama_bench, *more)
+    peers = ("--peer", "llama.cpp", shlex.quote(str(options.llama_bench)), *more)
     outputs = ("--results", BUILD / "cpu-speed.json", "--chart", BUILD / "cpu-speed.svg")
     script("cpu_speed.py", *small, *peers, *outputs)
     script("cpu_speed.py", *large, "--workloads", "decode", "prefill", *peers, *outputs)

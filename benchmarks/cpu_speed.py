@@ -35,6 +35,7 @@ WORKLOADS = {
     "batch": Workload("16 sequences", 16, 32, 16),
     "long": Workload("decode after 4,096", 4096, 32),
 }
+BATCHED_BENCH = "llama-batched-bench"
 #: A row of llama-batched-bench's table, up to the speed of decoding.
 BATCHED_ROW = re.compile(r"^(?:\| *[0-9.]+ ){7}\| *([0-9.]+) ", re.MULTILINE)
 
@@ -50,21 +51,21 @@ def measure_accel(gguf: Path, work: Workload, threads: int) -> dict[str, float]:
 
 
 def measure_peer(peer: list[str], gguf: Path, work: Workload, threads: int) -> dict[str, float]:
-    name, program, flags, batched_flags = [*peer, "", ""][:4]
+    name, bench = peer[0], shlex.split(peer[1])
+    batched = shlex.split(peer[2]) if peer[2:] else [Path(bench[0]).with_name(BATCHED_BENCH)]
     common = ("-m", gguf, "-t", threads, "-ngl", 0)
     if work.prompt and work.output:
         output = run(
-            Path(program).with_name("llama-batched-bench"),
+            *batched,
             *(*common, "-tb", threads, "-c", work.sequences * (work.prompt + work.output) + 256),
             *("-npp", work.prompt, "-ntg", work.output, "-npl", work.sequences),
-            *shlex.split(batched_flags),
         )
         row = BATCHED_ROW.search(output.stdout + output.stderr)
         if row is None:
             sys.exit(f"{name}'s llama-batched-bench printed no result:\n{output.stderr}")
         return {name: float(row[1])}
     sizes = ("-p", work.prompt, "-n", work.output)
-    output = run(program, *common, *sizes, "-r", 1, "-o", "json", *shlex.split(flags))
+    output = run(*bench, *common, *sizes, "-r", 1, "-o", "json")
     return {name: float(re.findall(r'"avg_ts": ([0-9.]+)', output.stdout)[0])}
 
 
@@ -76,7 +77,7 @@ def parse_options() -> argparse.Namespace:
         nargs="+",
         action="append",
         required=True,
-        help="A name and a llama-bench; then, optionally, its flags and llama-batched-bench's.",
+        help="A name, a llama-bench with its flags, and optionally a llama-batched-bench with its.",
     )
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--threads", type=int, default=2)
@@ -84,8 +85,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--results", type=Path, default=Path("build/cpu-speed.json"))
     parser.add_argument("--chart", type=Path, help="Write an SVG chart here.")
     options = parser.parse_args()
-    if not all(2 <= len(peer) <= 4 for peer in options.peer):
-        parser.error("--peer takes NAME LLAMA_BENCH [FLAGS [BATCHED_FLAGS]]")
+    if not all(2 <= len(peer) <= 3 for peer in options.peer):
+        parser.error("--peer takes NAME 'LLAMA_BENCH FLAGS' ['LLAMA_BATCHED_BENCH FLAGS']")
     return options
 
 

@@ -42,7 +42,7 @@ INLINE float *row_of(accel_rows rows, int64_t row) { return rows.data + row * ro
 
 /* The address may lie beyond the object, where pointer arithmetic may not go. */
 INLINE void prefetch(const void *base, int64_t offset) {
-    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset));
+    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset), 0, PREFETCH_LOCALITY);
 }
 
 INLINE void prefetch_bytes(const uint8_t *base, int64_t offset, int64_t bytes) {

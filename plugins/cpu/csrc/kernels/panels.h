@@ -16,8 +16,6 @@
 enum {
     PANEL_VECTORS = 2,
     PANEL_ROWS = PANEL_VECTORS * LANES,
-    /* Panels that a thread reads side by side for one token. Their number is a multiple of it. */
-    STREAMS = 4,
     BLOCK_COLUMNS = 32,
     WORD_BYTES = 4,
     BLOCK_WORDS = BLOCK_COLUMNS / WORD_BYTES,

@@ -1,6 +1,6 @@
 #include "tiles.h"
 
-enum { INT8_LIMIT = 127, DENSE_UNROLL = 4, STREAM_PREFETCH_BYTES = 512 };
+enum { INT8_LIMIT = 127, DENSE_UNROLL = 4 };
 
 /* An nf4 level is (high + low / NF4_BASE) / INT8_LIMIT, which keeps about 16 bits of it. */
 #define NF4_BASE 254
@@ -107,7 +107,7 @@ INLINE int64_t scales_end(const accel_weight *weight, int64_t block) {
     return weight->bands ? round_up(block + 1, FP8_SCALE_COLUMNS) : panel_blocks(weight);
 }
 
-/* One token is bound by memory, which is fastest when read in several long streams. */
+/* One token is bound by memory, which some CPUs read fastest in several long streams. */
 INLINE void multiply_streams_of(int64_t format, const product *p, int64_t index) {
     const accel_weight *weight = p->weight;
     const int64_t apart = ceil_div(panel_count(weight), STREAMS), blocks = panel_blocks(weight);

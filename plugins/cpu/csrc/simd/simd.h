@@ -4,6 +4,9 @@
  * an instruction set adds the rest:
  *
  *   LANES                           and the sizes of the kernels' register tiles
+ *   STREAMS                         panels that a thread reads side by side for one token
+ *   STREAM_PREFETCH_BYTES           how far ahead it fetches in each
+ *   PREFETCH_LOCALITY               the cache that is fetched into
  *   fused(a, b, c)                  a * b + c
  *   larger(a, b)                    the maximum, and NaN where b is NaN
  *   load_fp16, store_fp16           rounding to nearest even
@@ -42,6 +45,9 @@
     typedef uint16_t vhalves __attribute__((vector_size(2 * lanes)));                              \
     typedef int32_t vint __attribute__((vector_size(4 * lanes)));                                  \
     typedef uint32_t vbits __attribute__((vector_size(4 * lanes)))
+
+/* As `__builtin_prefetch` numbers them. */
+enum { INTO_L2 = 2, INTO_L1 = 3 };
 
 #include SIMD_HEADER
 
