@@ -5,6 +5,8 @@ PROMPT ?= Why is the sky blue?
 
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# A file's tests share servers and models, so each file stays in one process.
+SIDE_BY_SIDE := --numprocesses auto --maxprocesses 4 --dist loadfile
 BUILD_INPUTS := pyproject.toml constraints.txt CMakeLists.txt plugins/cpu/CMakeLists.txt \
 	$(shell find plugins/cpu/csrc -type f)
 
@@ -14,10 +16,10 @@ run: .venv/.installed
 	$(BIN)/accel run "$(MODEL)" "$(PROMPT)" --device auto --low-bit sym_int4
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest -m "not full and not wheel and not oneccl"
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not full and not wheel and not oneccl"
 
 test-full: .venv/.installed-dev
-	$(BIN)/python -m pytest -m "not oneccl"
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not oneccl"
 
 test-wheel: .venv/.installed-dev
 	$(BIN)/python -m pytest -m "wheel and not full" tests/install

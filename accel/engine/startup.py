@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -66,7 +68,8 @@ class Startup:
 
     def load(self, plan: LaunchPlan, progress: Callable[[int, int], None] | None) -> Running:
         if self._launcher is None:
-            from accel.engine.loader import load  # torch comes in only after the quick checks
+            with _collector_paused():  # torch comes in only after the quick checks
+                from accel.engine.loader import load
 
             own = load(plan, progress)
             executor = LocalExecutor(own.runner.execute)
@@ -83,6 +86,18 @@ class Startup:
         kernels = _all_kernels([rank["kernels"] for rank in ready])
         replays = all(rank["replays"] for rank in ready)
         return Running(self._workers, summed(memories), kernels, replays, (*news, *findings))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Importing torch makes many objects and no garbage, so looking for some only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _all_kernels(ranks: list[dict[str, str]]) -> dict[str, str]:

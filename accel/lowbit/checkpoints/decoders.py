@@ -5,7 +5,9 @@ Groups that are wider than a block repeat their scale in each of their blocks.
 
 from __future__ import annotations
 
+import functools
 import json
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -40,7 +42,7 @@ def own(tensors: ModuleTensors, stored: Stored, rows: int, columns: int) -> Weig
         name: tensors.read(
             name, None if name in format.tables else rows, *like.shape[1:], dtype=like.dtype
         )
-        for name, like in format.quantize(torch.zeros(1, columns)).items()
+        for name, like in _one_row(format.quantize, columns).items()
     }
     for table, index in format.tables.items():
         if parts[index].min() < 0 or parts[index].max() >= len(parts[table]):
@@ -52,6 +54,14 @@ def own(tensors: ModuleTensors, stored: Stored, rows: int, columns: int) -> Weig
     if not torch.equal(order.sort().values, torch.arange(columns)):
         raise mismatch(f"{tensors.module}.{COLUMN_ORDER} does not name each column once.")
     return Reordered(weight, order, stored.scattered_groups)
+
+
+@functools.cache
+def _one_row(
+    quantize: Callable[[Tensor], Mapping[str, Tensor]], columns: int
+) -> Mapping[str, Tensor]:
+    """A format's parts for one row, which show their widths and dtypes."""
+    return quantize(torch.zeros(1, columns, device="cpu"))
 
 
 def gptq(

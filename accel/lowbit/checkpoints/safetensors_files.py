@@ -29,6 +29,7 @@ _ACTIVATION_SCALES = tuple(
 )
 #: Only a quantized module has a tensor with one of these endings.
 _PACKED = (".qweight", ".weight_packed")
+_BYTES_AN_OPENING = 16 * 2**20
 _checksum = lazy("accel.lowbit.checkpoints.writer:checksum")
 
 
@@ -50,8 +51,9 @@ class SafetensorsCheckpoint:
         self._scheme, self._formats = scheme, formats
         self.label, self.usual = scheme.label, scheme.usual
         self.entries: dict[str, _Entry] = {}
+        self._reader = _Reader()
         for path in files:
-            with _open(path, "numpy") as file:
+            with _reading(path), safe_open(path, framework="numpy") as file:
                 metadata = file.metadata() or {}
                 for name in file.keys():  # noqa: SIM118 - the file is no dict
                     entry, checksum = file.get_slice(name), metadata.get(CHECKSUM_PREFIX + name)
@@ -104,9 +106,7 @@ class SafetensorsCheckpoint:
     def tensor(self, name: str) -> Tensor:
         base.require_present([] if name in self.entries else [name])
         entry = self.entries[name]
-        # Opened anew each time: a file that stayed mapped would keep all that was read resident.
-        with _open(entry.path, "pt") as file:
-            tensor: Tensor = file.get_tensor(entry.key)
+        tensor = self._reader.read(entry.path, entry.key)
         if entry.checksum is not None and _checksum(tensor) != entry.checksum:
             raise base.damaged(entry.path, f"{name} does not match its checksum")
         return tensor
@@ -157,10 +157,31 @@ class ModuleTensors(NamedTuple):
         return tensor
 
 
+class _Reader:
+    """A file that stayed mapped would keep all that was read resident, and opening it for each
+    tensor parses its header each time. So one opening serves a few small tensors."""
+
+    def __init__(self) -> None:
+        self._path: Path | None = None
+        self._file: Any = None
+        #: The bytes of each tensor that this opening has served.
+        self._served: dict[str, int] = {}
+
+    def read(self, path: Path, key: str) -> Tensor:
+        with _reading(path):
+            # A tensor is a private view of the file, which its first reader may have written to.
+            if path != self._path or key in self._served:
+                self._path, self._file, self._served = path, safe_open(path, framework="pt"), {}
+            tensor: Tensor = self._file.get_tensor(key)
+        self._served[key] = tensor.nbytes
+        if sum(self._served.values()) > _BYTES_AN_OPENING:
+            self._path = self._file = None
+        return tensor
+
+
 @contextmanager
-def _open(path: Path, framework: str) -> Iterator[Any]:
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with safe_open(path, framework=framework) as file:
-            yield file
+        yield
     except (SafetensorError, OSError) as error:
         raise base.damaged(path, str(error)) from None

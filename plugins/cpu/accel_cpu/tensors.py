@@ -22,6 +22,8 @@ def rows(
     """The `accel_rows` of a tensor that is strided in its first dimension only."""
     _require(name, tensor, dtype, shape)
     strides = tensor.stride()
+    if strides[1:] == (1,):  # the usual case, and eager callers pay for each check on each call
+        return tensor.data_ptr(), strides[0]
     expected = 1
     for dimension in range(len(shape) - 1, 0, -1):
         if strides[dimension] != expected and shape[dimension] > 1 and shape[0]:
