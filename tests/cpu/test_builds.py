@@ -37,6 +37,7 @@ def build(folder, compiler, flags=(), options=()):
     return link_harness(folder, folder / "plugins/cpu" / library.FILE_NAME, compiler, flags)
 
 
+@pytest.mark.system
 def test_address_and_undefined_behaviour_sanitizers(tmp_path):
     flags = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
     # Instruction sets that this CPU cannot run need not be compiled.
@@ -59,6 +60,7 @@ def test_clang(tmp_path):
 
 
 @x86_only
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("cpu", "expected"),
     [("core2duo", ["portable"]), ("SandyBridge", ["portable"]), ("Haswell", ["portable", "avx2"])],
@@ -70,7 +72,7 @@ def test_the_installed_library_keeps_to_what_an_older_cpu_has(tmp_path, cpu, exp
 
 
 @x86_only
-@pytest.mark.full
+@pytest.mark.system
 def test_arm_under_emulation(tmp_path):
     target = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64"]
     options = [*target, "-DCMAKE_BUILD_TYPE=Release"]
@@ -81,7 +83,7 @@ def test_arm_under_emulation(tmp_path):
 
 
 @x86_only
-@pytest.mark.full
+@pytest.mark.system
 def test_vnni_under_emulation(tmp_path):
     emulated = ["-w", "-Wno-psabi", f"-I{HARNESS.with_name('emulated')}"]
     sets = {

@@ -12,6 +12,13 @@ from tests.xpu.hosts import Host, build_driver
 _INTEL_PREFIXES = ("CCL_", "FI_", "ZE_", "ONEAPI_", "SYCL_", "UR_", "I_MPI_")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "stand_in_driver" in getattr(item, "fixturenames", ()):
+            item.add_marker("system")
+
+
 @pytest.fixture(autouse=True)
 def no_intel_settings_from_the_shell(monkeypatch):
     for name in [name for name in os.environ if name.startswith(_INTEL_PREFIXES)]:
