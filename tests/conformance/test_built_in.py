@@ -72,6 +72,7 @@ def test_some_cuda_kernels(cuda):
 @pytest.mark.full
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.timeout(1800)  # the interpreter takes minutes over the experts
 def test_every_cuda_kernel(cuda, op, dtype):
     results = outcomes(cuda, f"kernels/{op}/{dtype}")
     assert failures(results) == {}

@@ -336,14 +336,16 @@ def test_variables(env, code):
 
 
 def test_coverage_agrees_with_torchs_own_table():
-    from torch.cuda import DEVICE_REQUIREMENT
+    import torch
 
+    if not (table := getattr(torch.cuda, "DEVICE_REQUIREMENT", None)):
+        pytest.skip("this torch is older than the table")
     # CUDA 13 renamed sm_101 to sm_110, which only torch's table follows.
-    known = [code for code in DEVICE_REQUIREMENT if code not in (101, 110)]
+    known = [code for code in table if code not in (101, 110)]
     for built in known:
         for card in known:
             covered = coverage(divmod(card, 10), [f"sm_{built}"]) == "native"
-            assert covered == (card in DEVICE_REQUIREMENT[built]), (built, card)
+            assert covered == (card in table[built]), (built, card)
 
 
 @pytest.mark.parametrize(

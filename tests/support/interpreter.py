@@ -2,17 +2,17 @@
 
 from functools import partial
 
-from triton.runtime.interpreter import InterpretedFunction
+from triton.runtime.interpreter import GridExecutor
 
 
 def interpret_on(gpu, monkeypatch):
     """Send Triton's launches to `gpu`. Returns a list that gains each one's name and grid."""
     launches = []
-    run = InterpretedFunction.run
+    run = GridExecutor.__call__
 
-    def launch(self, *args, grid, warmup, **kwargs):
-        launches.append((self.fn.__name__, grid))
-        gpu.launch(partial(run, self, grid=grid, warmup=warmup), *args, **kwargs)
+    def launch(self, *args, **kwargs):
+        launches.append((self.fn.__name__, self.grid))
+        gpu.launch(partial(run, self), *args, **kwargs)
 
-    monkeypatch.setattr(InterpretedFunction, "run", launch)
+    monkeypatch.setattr(GridExecutor, "__call__", launch)
     return launches

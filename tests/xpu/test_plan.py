@@ -86,7 +86,7 @@ def test_xccl_then_the_bindings_then_a_finding(tmp_path):
     finished = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
     refused = [{"errors": ["collective-backend-missing"]}] * 2
-    assert json.loads(finished.stdout) == {
+    assert json.loads(finished.stdout.splitlines()[-1]) == {  # gloo may print before it
         "both": [{"transport": "xccl", "sum": 3, "imported": False}] * 2,
         "bindings": [{"transport": "ccl", "sum": 3, "imported": True}] * 2,
         "bindings for another torch": refused,

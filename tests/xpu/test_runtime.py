@@ -70,6 +70,7 @@ def test_graphs_need_torch_2_11():
     assert backend.replay.objection(newer) is None
 
 
+@pytest.mark.skipif(not hasattr(torch.xpu, "XPUGraph"), reason="torch has it from 2.11")
 def test_a_step_is_captured_in_an_xpu_graph(xpu, monkeypatch):
     log = []
     stream = SimpleNamespace(wait_stream=lambda other: None)

@@ -200,6 +200,8 @@ def write_slots(cache: Tensor, slots: Tensor, rows: Tensor) -> None:
     """Store float32 `[tokens, kv_heads, head_dim]` rows in the cache, without the padding."""
     limit = torch.finfo(cache.dtype).max
     rows = rows.clamp(-limit, limit).to(cache.dtype)
+    if cache.itemsize == 1:  # torch 2.8 cannot index fp8
+        cache, rows = cache.view(torch.uint8), rows.view(torch.uint8)
     # Picking out the real tokens would wait for the device. Padding tokens repeat a real token's
     # write instead, or, where there is none, write back what the cache already holds.
     stand_in = slots.argmax(0, keepdim=True)
