@@ -13,6 +13,8 @@ from accel.models.rope import rotary_table
 from tests.models import real_sizes
 from tests.plugins import toy_device
 
+ORIGINAL_CONTEXT = "original_max_position_embeddings"
+
 
 def layout_of(config):
     spec = describe(config)
@@ -20,7 +22,10 @@ def layout_of(config):
 
 
 def assert_read_as_transformers_does(config):
-    layout, config = layout_of(config), transformers.AutoConfig.for_model(**copy.deepcopy(config))
+    layout, config = layout_of(config), copy.deepcopy(config)
+    if (config.get("rope_scaling") or {}).get("type") == "su":  # 5.17 looks for it only there
+        config["rope_scaling"][ORIGINAL_CONTEXT] = config[ORIGINAL_CONTEXT]
+    config = transformers.AutoConfig.for_model(**config)
     spec, text = layout.spec, config.get_text_config()
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(text)

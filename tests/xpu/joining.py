@@ -39,7 +39,7 @@ SET_UPS = {
 }
 
 
-def gloo(store, rank, size, options):
+def gloo(store, rank, size, options=None):
     """Like oneCCL, it reads its settings when the group is made."""
     assert (os.environ["CCL_LOCAL_RANK"], os.environ["CCL_LOCAL_SIZE"]) == (str(rank), str(size))
     return distributed.ProcessGroupGloo(store, rank, size)
