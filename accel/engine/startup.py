@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,6 +11,7 @@ from accel.engine.launch import LaunchPlan, plan_launch, plan_on
 from accel.engine.launchers import follow, launcher_of, start_workers
 from accel.engine.step import Executor, LocalExecutor
 from accel.engine.workers import Workers
+from accel.kernels.collector import collector_paused
 from accel.kernels.reference import NAME as REFERENCE
 from accel.models.families import describe
 from accel.models.source import CONFIG, open_model
@@ -68,7 +67,8 @@ class Startup:
 
     def load(self, plan: LaunchPlan, progress: Callable[[int, int], None] | None) -> Running:
         if self._launcher is None:
-            with _collector_paused():  # torch comes in only after the quick checks
+            # torch comes in only after the quick checks. It makes many objects and no garbage.
+            with collector_paused():
                 from accel.engine.loader import load
 
             own = load(plan, progress)
@@ -86,18 +86,6 @@ class Startup:
         kernels = _all_kernels([rank["kernels"] for rank in ready])
         replays = all(rank["replays"] for rank in ready)
         return Running(self._workers, summed(memories), kernels, replays, (*news, *findings))
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Importing torch makes many objects and no garbage, so looking for some only costs time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _all_kernels(ranks: list[dict[str, str]]) -> dict[str, str]:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import functools
-import gc
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
 
 import torch
 
+from accel.kernels.collector import collector_paused
 from accel.spi import Call, Device, run_calls
 
 
@@ -36,18 +35,6 @@ def _capture_stream(torch_device: str) -> Any:
     return torch.get_device_module(torch_device).Stream(torch_device)
 
 
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """Collecting an earlier model would destroy its graphs, which ends a capture."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def record_graph(
     calls: Sequence[Call], device: Device, graph_class: str, **capture_options: Any
 ) -> Callable[[], None]:
@@ -65,7 +52,8 @@ def record_graph(
     with (
         # torch's capture does not go back to the usual stream when it fails, so this does.
         runtime.stream(stream),
-        _no_collection(),
+        # Collecting an earlier model would destroy its graphs, which ends a capture.
+        collector_paused(),
         runtime.graph(graph, pool=pool, stream=stream, **capture_options),
     ):
         run_calls(calls)

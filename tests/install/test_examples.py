@@ -29,8 +29,10 @@ def test_they_show_up_and_do_not_take_over(examples):
 
 
 def test_the_backend_runs_a_model(examples):
-    answer = examples.accel("run", MODEL, *QUESTION, "--device", "numpy", "--low-bit", "sym_int4")
-    assert "Paris" in answer["text"]
+    launch = "run", MODEL, *QUESTION, "--low-bit", "sym_int4"
+    answer = examples.accel(*launch, "--device", "numpy")
+    expected = examples.accel(*launch, "--device", "cpu", "--kernel", "linear=reference")
+    assert answer["token_ids"] == expected["token_ids"]
     # The head is in 8 bits, which the kernel refuses.
     assert answer["kernels"]["linear"] == "reference+int4"
 
