@@ -168,7 +168,7 @@ def test_no_name_that_the_library_prints_is_taken_for_a_slip():
         for table in load_rules(path).variables
         if table.library == "oneCCL"
     )
-    facts = {"env": dict.fromkeys(names, "1"), "launch": {"world_size": 2}, "oneccl": None}
+    facts = {"env": dict.fromkeys(names, "1"), "ccl_used": True, "oneccl": None}
     assert [f.message for f in table.findings(facts) if f.code == "env-name-unknown"] == []
 
 
