@@ -44,7 +44,7 @@ def quality(arguments: argparse.Namespace) -> None:
         )
         size = _file_bytes(launch[0]) if isinstance(launch[0], Path) else result["weight_bytes"]
         print(
-            f"| {name} | {size / MEGA:.1f} | {result['kl']:.2g} "
+            f"| {name} | {size / MEGA:.1f} | {result['kl']:.3g} "
             f"| {result['top_token_agreement']:.1%} "
             f"| {result['perplexity']:.2f} of {result['reference_perplexity']:.2f} |",
             flush=True,
