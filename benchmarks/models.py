@@ -2,10 +2,10 @@
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
+
+from harness import accel
 
 GIGA = 1e9
 MISTRAL_7B = {
@@ -39,12 +39,11 @@ EXPERT_COUNTS = ((8, 8), (64, 8), (64, 16))
 def bench(config: dict, prompt_tokens: int, output_tokens: int, runs: int) -> dict:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(json.dumps(config))
-        flags = (
-            f"--load-format dummy --low-bit sym_int4 --max-model-len 2048 --strict --runs {runs} "
-            f"--prompt-tokens {prompt_tokens} --output-tokens {output_tokens} --json"
+        return accel(
+            *("bench", folder, "--load-format", "dummy", "--low-bit", "sym_int4"),
+            *("--max-model-len", 2048, "--runs", runs),
+            *("--prompt-tokens", prompt_tokens, "--output-tokens", output_tokens),
         )
-        command = [sys.executable, "-m", "accel", "bench", folder, *flags.split()]
-        return json.loads(subprocess.check_output(command))
 
 
 def main() -> None:
