@@ -6,21 +6,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from accel.api.accelerator import Accelerator as Accelerator
+    from accel.api.accelerator import quantize as quantize
+    from accel.api.async_llm import AsyncLLM as AsyncLLM
+    from accel.api.async_llm import QueueFullError as QueueFullError
+    from accel.api.llm import LLM as LLM
+    from accel.api.machine import list_devices as list_devices
+    from accel.api.machine import validate as validate
+    from accel.api.paged import PagedAttention as PagedAttention
     from accel.distributed.collectives import Collectives as Collectives
     from accel.distributed.collectives import init_collectives as init_collectives
     from accel.distributed.place import Place as Place
-    from accel.engine.async_llm import AsyncLLM as AsyncLLM
-    from accel.engine.async_llm import QueueFullError as QueueFullError
-    from accel.engine.llm import LLM as LLM
-    from accel.engine.request import Completion as Completion
-    from accel.engine.sampling import SamplingParams as SamplingParams
-    from accel.integrations.accelerator import Accelerator as Accelerator
-    from accel.integrations.accelerator import quantize as quantize
-    from accel.integrations.machine import list_devices as list_devices
-    from accel.integrations.machine import validate as validate
+    from accel.engine.scheduling.request import Completion as Completion
+    from accel.engine.scheduling.sampling_params import SamplingParams as SamplingParams
     from accel.integrations.modules import LowBitLinear as LowBitLinear
     from accel.integrations.optimize import optimize_model as optimize_model
-    from accel.integrations.paged import PagedAttention as PagedAttention
     from accel.integrations.saving import load_low_bit as load_low_bit
     from accel.integrations.saving import save_low_bit as save_low_bit
     from accel.settings import Settings as Settings
@@ -32,27 +32,27 @@ if TYPE_CHECKING:
 #: Each public name's module, which is imported when the name is first used.
 _HOMES = {
     "AccelError": "accel.spi",
-    "Accelerator": "accel.integrations.accelerator",
-    "AsyncLLM": "accel.engine.async_llm",
+    "Accelerator": "accel.api.accelerator",
+    "AsyncLLM": "accel.api.async_llm",
     "Collectives": "accel.distributed.collectives",
-    "Completion": "accel.engine.request",
+    "Completion": "accel.engine.scheduling.request",
     "Finding": "accel.spi",
     "InputError": "accel.spi",
-    "LLM": "accel.engine.llm",
+    "LLM": "accel.api.llm",
     "LaunchError": "accel.spi",
     "LowBitLinear": "accel.integrations.modules",
-    "PagedAttention": "accel.integrations.paged",
+    "PagedAttention": "accel.api.paged",
     "Place": "accel.distributed.place",
-    "QueueFullError": "accel.engine.async_llm",
-    "SamplingParams": "accel.engine.sampling",
+    "QueueFullError": "accel.api.async_llm",
+    "SamplingParams": "accel.engine.scheduling.sampling_params",
     "Settings": "accel.settings",
     "init_collectives": "accel.distributed.collectives",
-    "list_devices": "accel.integrations.machine",
+    "list_devices": "accel.api.machine",
     "load_low_bit": "accel.integrations.saving",
     "optimize_model": "accel.integrations.optimize",
-    "quantize": "accel.integrations.accelerator",
+    "quantize": "accel.api.accelerator",
     "save_low_bit": "accel.integrations.saving",
-    "validate": "accel.integrations.machine",
+    "validate": "accel.api.machine",
 }
 __all__ = list(_HOMES)
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import accel
-from accel.engine.messages import Usage, peak_host_bytes
-from accel.engine.workers import Workers
+from accel.engine.executors.messages import Usage, peak_host_bytes
+from accel.engine.executors.parallel import ParallelExecutor
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 SPLITS = {
@@ -45,7 +45,7 @@ def measure(settings: dict[str, Any]) -> dict[str, float]:
         workers = llm.engine.executor
 
         def usage() -> list[Usage]:
-            if isinstance(workers, Workers):
+            if isinstance(workers, ParallelExecutor):
                 return workers.usage()
             return [Usage(pid=0, peak_host_bytes=peak_host_bytes(), collective_seconds=0.0)]
 

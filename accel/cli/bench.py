@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
+from accel.bench.speed import Workload, measure_speed
 from accel.cli.loading import launch_json, launch_text, load_model
 from accel.cli.options import JsonFlag, ModelArgument, with_options
 from accel.cli.output import print_json, printable
-from accel.engine.bench import Workload, measure_speed
 from accel.settings import Settings
 
 _GIGA = 1e9
@@ -30,7 +30,7 @@ def command(
     # Taken now, so that the peak memory is the model's and not the bandwidth probe's.
     launch, summary = launch_json(llm), launch_text(llm)
 
-    from accel.engine.roofline import read_bandwidth, step_bytes
+    from accel.bench.roofline import read_bandwidth, step_bytes
 
     size = workload.batch_size
     bandwidth = read_bandwidth(llm.plan, llm.engine.executor)

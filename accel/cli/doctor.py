@@ -15,7 +15,7 @@ from accel.cli.output import console, print_findings, print_json, print_wrapped,
 from accel.doctor.diagnosis import Diagnosis, as_launched, diagnose, observe
 from accel.doctor.intent import resolve_intent
 from accel.doctor.scripts import read_script
-from accel.engine.sampling import SamplingParams
+from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.registry.plugins import load_registry
 from accel.serve.options import ServerOptions
 from accel.settings import Settings

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from accel.checkpoints.source import open_model
 from accel.cli.output import console, print_findings
-from accel.engine.messages import peak_host_bytes
-from accel.engine.workers import Workers
-from accel.models.source import open_model
+from accel.engine.executors.messages import peak_host_bytes
+from accel.engine.executors.parallel import ParallelExecutor
 from accel.settings import Settings
 from accel.spi import InputError
 from accel.spi.text import size_text
 
 if TYPE_CHECKING:
-    from accel.engine.llm import LLM
+    from accel.api.llm import LLM
 
 
 def load_model(settings: Settings) -> LLM:
     from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
 
-    from accel.engine.llm import LLM
+    from accel.api.llm import LLM
 
     stderr = console(stderr=True)
     bar = Progress(
@@ -100,7 +100,7 @@ def _ranks(llm: LLM) -> list[dict[str, Any]]:
     if llm.settings.world_size == 1:
         return []
     workers = llm.engine.executor
-    assert isinstance(workers, Workers)
+    assert isinstance(workers, ParallelExecutor)
     return [
         {
             "host": workers.hosts[number],

@@ -12,11 +12,11 @@ from typing import Annotated, Any, get_type_hints
 
 import typer
 
+from accel.bench.speed import Workload
 from accel.cli.config_file import read_config
 from accel.cli.flags import JsonFlag as JsonFlag
 from accel.conversion.options import Comparison, Conversion
-from accel.engine.bench import Workload
-from accel.engine.sampling import SamplingParams
+from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.options import Option, OptionGroup, option, options_of, spellings, switch, text
 from accel.serve.options import ServerOptions
 from accel.settings import Settings

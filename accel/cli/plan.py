@@ -10,9 +10,9 @@ import typer
 
 from accel.cli.options import JsonFlag, ModelArgument, with_options
 from accel.cli.output import console, print_findings, print_json, printable
-from accel.engine.preview import Preview, preview
-from accel.models.layout import BLOCK_SIZE
+from accel.models.layout import KV_BLOCK_SIZE
 from accel.planning.hardware import described_devices
+from accel.planning.preview import Preview, preview
 from accel.registry.kernels import KernelPicker, reason_text
 from accel.settings import Settings
 from accel.spi import LaunchError
@@ -78,7 +78,7 @@ def _result(planned: Preview) -> dict[str, Any]:
         "tensor_parallel_size": settings.tensor_parallel_size,
         "pipeline_parallel_size": settings.pipeline_parallel_size,
         "max_model_len": memory[0].max_model_len if memory else None,
-        "kv_cache_tokens": memory[0].kv_blocks * BLOCK_SIZE if memory else 0,
+        "kv_cache_tokens": memory[0].kv_blocks * KV_BLOCK_SIZE if memory else 0,
         "shares_host_memory": planned.split.footprints[0].device.shares_host_memory,
         "weight_bytes": sum(stage["weight_bytes"] for stage in stages),
         "layer_partition": ",".join(str(len(layers)) for layers in planned.split.stages),

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from accel.cli.options import with_options
 from accel.distributed.place import Place
-from accel.engine.launchers import follow
+from accel.engine.executors.launchers import follow
 from accel.serve.options import ServerOptions
 from accel.settings import AUTO, TORCHRUN, Settings
 from accel.spi import AccelError

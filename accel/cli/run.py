@@ -12,14 +12,14 @@ from accel.cli.flags import JsonFlag
 from accel.cli.loading import launch_json, launch_text, load_any_decoder
 from accel.cli.options import ModelArgument, PromptOptions, with_options
 from accel.cli.output import console, print_findings, print_json, printable
-from accel.engine.request import Completion
-from accel.engine.sampling import SamplingParams
+from accel.engine.scheduling.request import Completion
+from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.settings import Settings
 from accel.spi import Finding, InputError
 
 if TYPE_CHECKING:
+    from accel.api.llm import LLM
     from accel.engine.engine import Prompt
-    from accel.engine.llm import LLM
 
 _NO_TEMPLATE = Finding.info(
     "chat-template-missing", "The model has no chat template, so it continues the text as it is."

@@ -44,7 +44,7 @@ def command(
 
     Example: accel serve HuggingFaceTB/SmolLM2-360M-Instruct --low-bit sym_int4 --port 8000
     """
-    from accel.engine.async_llm import AsyncLLM
+    from accel.api.async_llm import AsyncLLM
     from accel.serve.app import Api
     from accel.serve.server import HttpServer
 

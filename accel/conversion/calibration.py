@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from accel.conversion.passes import Model, Stream, Texts, in_format
-from accel.lowbit.checkpoints.base import Checkpoint
-from accel.lowbit.compensation import compensate
+from accel.checkpoints.base import Checkpoint
+from accel.conversion.passes import LayerPass, Model, Texts, in_format
 from accel.lowbit.formats import DENSE_FORMATS
+from accel.lowbit.gptq import compensate
 from accel.lowbit.grids import GRIDS
-from accel.models.blocks.layer import RESIDUAL, UPDATE
-from accel.models.parts import Matrix, Op, Piece, View
+from accel.models.layers.layer import RESIDUAL, UPDATE
+from accel.models.parts import Matrix, Op, View, WeightSlice
 from accel.models.weights import CheckpointWeights
 from accel.registry.kernels import KernelPicker
 from accel.spi import ExpertsProblem, Finding, InputError, Weight
@@ -42,7 +42,7 @@ def calibrated_layers(
     originals = CheckpointWeights(checkpoint)
     bind_original = model.binder(picker, originals, texts).bind
     bind_converted = model.binder(picker, CheckpointWeights(checkpoint, done), texts).bind
-    original, converted = (Stream(layout, picker.device, texts) for _ in range(2))
+    original, converted = (LayerPass(layout, picker.device, texts) for _ in range(2))
 
     def advance(op: Op) -> None:
         has_matrix = any(isinstance(constant, Matrix) for constant in op.constants)
@@ -71,8 +71,8 @@ def _linear(
     op: Op,
     matrix: Matrix,
     originals: CheckpointWeights,
-    original: Stream,
-    converted: Stream,
+    original: LayerPass,
+    converted: LayerPass,
     adds_to_residual: bool,
 ) -> dict[str, Weight]:
     x, exact = (stream.values[op.arguments[0]] for stream in (converted, original))
@@ -97,7 +97,7 @@ def _linear(
     return _rounded(matrix, values, covariance.to("cpu"), _CORRECTION * pull)
 
 
-def _experts(op: Op, originals: CheckpointWeights, converted: Stream) -> dict[str, Weight]:
+def _experts(op: Op, originals: CheckpointWeights, converted: LayerPass) -> dict[str, Weight]:
     x, expert_ids = (converted.values[argument].to("cpu") for argument in op.arguments[:2])
     common = torch.arange(len(x)) % max(1, len(x) // _COMMON_TOKENS) == 0
     stacks = [constant.each() for constant in op.constants if isinstance(constant, Matrix)]
@@ -112,8 +112,8 @@ def _experts(op: Op, originals: CheckpointWeights, converted: Stream) -> dict[st
     return done
 
 
-def _modules(matrix: Matrix) -> Sequence[Piece]:
-    return [Piece.whole(piece.module, *piece.shape) for piece in matrix.pieces]
+def _modules(matrix: Matrix) -> Sequence[WeightSlice]:
+    return [WeightSlice.whole(piece.module, *piece.shape) for piece in matrix.pieces]
 
 
 def _whole_values(matrix: Matrix, originals: CheckpointWeights) -> Tensor:

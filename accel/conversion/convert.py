@@ -12,24 +12,24 @@ from pathlib import Path
 
 from torch import Tensor
 
+from accel.checkpoints.atomic import new_folder
+from accel.checkpoints.base import Checkpoint, Reordered
+from accel.checkpoints.schemes import Scheme
+from accel.checkpoints.slicing import cut
+from accel.checkpoints.source import CONFIG
+from accel.checkpoints.writer import Item, write_checkpoint
 from accel.conversion.budget import spend, units_of
 from accel.conversion.calibration import calibrated_layers
 from accel.conversion.options import Conversion
-from accel.conversion.passes import HOST, Model, Progress, Texts, choose_device
+from accel.conversion.passes import HOST, Model, StageProgress, Texts, choose_device
 from accel.conversion.sensitivity import measure_costs
 from accel.conversion.texts import CALIBRATION_LENGTH, file_texts, generated_texts
-from accel.engine.runner import on_device
-from accel.lowbit.checkpoints.atomic import new_folder
-from accel.lowbit.checkpoints.base import Checkpoint, Reordered
-from accel.lowbit.checkpoints.schemes import Scheme
-from accel.lowbit.checkpoints.writer import Item, write_checkpoint
+from accel.engine.runner.runner import on_device
 from accel.lowbit.convert import require_finite
 from accel.lowbit.formats import ASYM_INT4, BLOCK_SIZE, DENSE_DTYPES, SYM_INT4, SYM_INT8
 from accel.lowbit.grids import GRIDS
-from accel.lowbit.slicing import cut
 from accel.models.layout import ModelLayout, weights_of
 from accel.models.parts import Matrix, Op, Vector
-from accel.models.source import CONFIG
 from accel.models.weights import open_checkpoint
 from accel.registry.kernels import KernelPicker
 from accel.registry.plugins import Registry, load_registry
@@ -57,7 +57,7 @@ def convert(
     out: Path,
     how: Conversion | None = None,
     registry: Registry | None = None,
-    progress: Progress = lambda what, done, total: None,
+    progress: StageProgress = lambda what, done, total: None,
 ) -> Converted:
     """Without `low_bit`, a quantized model keeps its formats and any other becomes sym_int4."""
     how, registry = how or Conversion(), registry or load_registry(settings.disable_plugin)
@@ -123,7 +123,7 @@ def _spare_bytes(layout: ModelLayout, max_size: int, other_bytes: int) -> int:
 
 
 def _texts(
-    model: Model, settings: Settings, registry: Registry, how: Conversion, progress: Progress
+    model: Model, settings: Settings, registry: Registry, how: Conversion, progress: StageProgress
 ) -> Texts:
     tokens = how.calibration_tokens
     if how.calibration not in (None, AUTO):
@@ -154,7 +154,7 @@ def _items(
     layout: ModelLayout,
     checkpoint: Checkpoint,
     calibrated: Iterator[dict[str, Weight]],
-    progress: Progress,
+    progress: StageProgress,
 ) -> Iterator[Item]:
     written: set[str] = set()
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from accel.lowbit.checkpoints.schemes import Scheme
-from accel.models.blocks.vocabulary import LAST_HIDDEN, LOGITS
+from accel.checkpoints.schemes import Scheme
+from accel.checkpoints.source import CONFIG, ModelSource, open_model
 from accel.models.decoder import Binder, Bound, Values
 from accel.models.families import describe
-from accel.models.layout import BLOCK_SIZE, ModelLayout
+from accel.models.layers.vocabulary import LAST_HIDDEN, LOGITS
+from accel.models.layout import KV_BLOCK_SIZE, ModelLayout
 from accel.models.parts import Input, Matrix, Op
 from accel.models.precision import Precision, plan_precision
-from accel.models.source import CONFIG, ModelSource, open_model
 from accel.models.weights import Weights
 from accel.registry.kernels import KernelPicker
 from accel.registry.plugins import Registry
@@ -38,7 +38,7 @@ HOST = Device(
 
 Texts = Sequence[Sequence[int]]
 #: Told what is being done, the steps of it that are done, and all of them.
-Progress = Callable[[str, int, int], None]
+StageProgress = Callable[[str, int, int], None]
 
 
 class Chosen(NamedTuple):
@@ -95,7 +95,7 @@ def in_format(op: Op, format: Format) -> Op:
     return Op(replace(op.what, format=format.name), tuple(constants), op.arguments)  # type: ignore[type-var]
 
 
-class Stream:
+class LayerPass:
     """The buffers of some texts, and one cache, which each layer uses in turn.
 
     With `after`, it is one decoding step: the last token of that stream's first text, over the
@@ -103,7 +103,7 @@ class Stream:
     """
 
     def __init__(
-        self, layout: ModelLayout, device: Device, texts: Texts, after: Stream | None = None
+        self, layout: ModelLayout, device: Device, texts: Texts, after: LayerPass | None = None
     ) -> None:
         self._layout, self._device = layout, device
         texts = texts[:1] if after else texts
@@ -137,10 +137,12 @@ class Stream:
         return logits.to("cpu").float()
 
     def _batch(self, lengths: list[int], skipped: int) -> Batch:
-        width = -(-max(lengths) // BLOCK_SIZE)
+        width = -(-max(lengths) // KV_BLOCK_SIZE)
         spans = [range(skipped, length) for length in lengths]
         starts = [0, *itertools.accumulate(map(len, spans))]
-        slots = [text * width * BLOCK_SIZE + at for text, span in enumerate(spans) for at in span]
+        slots = [
+            text * width * KV_BLOCK_SIZE + at for text, span in enumerate(spans) for at in span
+        ]
         return Batch(
             positions=self._int32([at for span in spans for at in span]),
             slots=self._int32(slots),

@@ -17,12 +17,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from accel.conversion.passes import HOST, Model, Stream, Texts
-from accel.lowbit.checkpoints.base import Checkpoint
+from accel.checkpoints.base import Checkpoint
+from accel.conversion.passes import HOST, LayerPass, Model, Texts
 from accel.lowbit.convert import quantize
 from accel.lowbit.formats import DENSE_FORMATS
-from accel.models.blocks.layer import NORMED, RESIDUAL, UPDATE
 from accel.models.decoder import Bound
+from accel.models.layers.layer import NORMED, RESIDUAL, UPDATE
 from accel.models.parts import Matrix, Op, Vector
 from accel.models.weights import CheckpointWeights
 from accel.registry.kernels import KernelPicker
@@ -74,8 +74,8 @@ def measure_costs(
         measured = _measured(op, weights, products)
         return Bound(measured, op.arguments) if measured else bind([op])[0]
 
-    def run(ops: Sequence[Bound], text: Sequence[int], state: Tensor | None) -> Stream:
-        stream = Stream(layout, HOST, [text])
+    def run(ops: Sequence[Bound], text: Sequence[int], state: Tensor | None) -> LayerPass:
+        stream = LayerPass(layout, HOST, [text])
         if state is not None:
             stream.buffers[RESIDUAL].copy_(state)
         with _saving_copies():
@@ -125,7 +125,9 @@ def _saving_copies() -> AbstractContextManager[None]:
     return torch.autograd.graph.saved_tensors_hooks(save, lambda tensor: tensor)
 
 
-def _pull(stream: Stream, head: Sequence[Bound], hidden: Tensor, draws: torch.Generator) -> Tensor:
+def _pull(
+    stream: LayerPass, head: Sequence[Bound], hidden: Tensor, draws: torch.Generator
+) -> Tensor:
     """The gradient, at the head's input, of the loss on tokens that the model itself draws."""
     hidden = hidden.detach().requires_grad_()
     with _saving_copies():

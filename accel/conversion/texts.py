@@ -7,14 +7,14 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
+from accel.api.llm import LLM
 from accel.conversion.passes import Model, Texts
-from accel.engine.llm import LLM
-from accel.engine.sampling import SamplingParams
-from accel.engine.tokenizer import Tokenizer, load_tokenizer
+from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.lowbit.formats import SYM_INT4
 from accel.registry.plugins import Registry
 from accel.settings import Settings
 from accel.spi import Finding, InputError
+from accel.text.tokenizer import Tokenizer, load_tokenizer
 
 CALIBRATION_LENGTH = 256
 #: Fewer tokens than this say too little about a matrix's inputs to be of use.

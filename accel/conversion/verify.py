@@ -11,11 +11,11 @@ from torch import Tensor
 
 from accel.conversion.checking import Checked, CheckingPicker
 from accel.conversion.options import Comparison
-from accel.conversion.passes import HOST, Model, Progress, Stream, Texts, choose_device
+from accel.conversion.passes import HOST, LayerPass, Model, StageProgress, Texts, choose_device
 from accel.conversion.texts import built_in_texts, file_texts
-from accel.engine.runner import on_device
-from accel.models.blocks.layer import NORMED
+from accel.engine.runner.runner import on_device
 from accel.models.decoder import Bound
+from accel.models.layers.layer import NORMED
 from accel.models.parts import Matrix, Op
 from accel.models.weights import CheckpointWeights, open_checkpoint
 from accel.registry.kernels import KernelPicker
@@ -76,7 +76,7 @@ def verify(
     settings: Settings,
     how: Comparison | None = None,
     registry: Registry | None = None,
-    progress: Progress = lambda what, done, total: None,
+    progress: StageProgress = lambda what, done, total: None,
 ) -> Verified:
     """Both models go through the text one layer at a time, so neither has to fit in memory."""
     how, registry = how or Comparison(), registry or load_registry(settings.disable_plugin)
@@ -148,15 +148,15 @@ class _Pass:
     """The texts through a model: as prompts, and on a device also as one decoding step."""
 
     def __init__(
-        self, model: Model, picker: KernelPicker, texts: Texts, what: str, progress: Progress
+        self, model: Model, picker: KernelPicker, texts: Texts, what: str, progress: StageProgress
     ) -> None:
         layout = self._layout = model.layout
         weights = CheckpointWeights(open_checkpoint(model.source, layout))
         bind = model.binder(picker, weights, texts).bind
-        self._stream = Stream(layout, picker.device, texts)
+        self._stream = LayerPass(layout, picker.device, texts)
         streams = [self._stream]
         if isinstance(picker, CheckingPicker):
-            streams.append(Stream(layout, picker.device, texts, after=self._stream))
+            streams.append(LayerPass(layout, picker.device, texts, after=self._stream))
         self.drift: Drift | None = None
         stages: list[tuple[int | str, list[Op]]] = [
             ("embedding", layout.entry),

@@ -17,10 +17,10 @@ import torch
 from torch import distributed
 
 from accel.distributed import agreement
+from accel.distributed.communicator import Communicator
 from accel.distributed.devices import local_devices, require_collectives
-from accel.distributed.links import Links
-from accel.distributed.meeting import Meeting, in_background
 from accel.distributed.place import Place, host_name, never_arrived, ranks_text, said_once
+from accel.distributed.rendezvous import Rendezvous, in_background
 from accel.distributed.wire import Message, error_from_json, error_to_json, findings_from_json
 from accel.registry.plugins import Registry, load_registry
 from accel.settings import JOIN_SECONDS
@@ -54,12 +54,12 @@ class Collectives:
     backend: Backend
     device: Device
     plan: CollectivePlan
-    links: Links
+    links: Communicator
     #: Each rank's host.
     hosts: Mapping[int, str]
     #: Those of all ranks, each said once.
     findings: tuple[Finding, ...]
-    _meeting: Meeting = field(repr=False)
+    _meeting: Rendezvous = field(repr=False)
 
     def close(self) -> None:
         if distributed.is_initialized():
@@ -103,37 +103,39 @@ def init_collectives(
         tensor_parallel_size=stage_size,
         pipeline_parallel_size=place.world_size // stage_size,
     )
-    meeting = Meeting(place, timeout)
-    return join(meeting, registry or load_registry(), launch, same_on_all_ranks or {}, skip_checks)
+    rendezvous = Rendezvous(place, timeout)
+    return join(
+        rendezvous, registry or load_registry(), launch, same_on_all_ranks or {}, skip_checks
+    )
 
 
 def join(
-    meeting: Meeting,
+    rendezvous: Rendezvous,
     registry: Registry,
     launch: Launch,
     shared: Mapping[str, Any],
     skip_checks: bool = False,
     threads: int | None = None,
 ) -> Collectives:
-    """`init_collectives`, for a rank that is at the meeting already."""
-    place, name = meeting.place, f"init-{next(_inits)}"
+    """`init_collectives`, for a rank that is at the rendezvous already."""
+    place, name = rendezvous.place, f"init-{next(_inits)}"
     report: Message = {"host": host_name()}
     try:
         own = _prepare(place, registry, launch, skip_checks, threads)
         report |= _describe(own, place, launch, shared)
     except AccelError as error:
         report |= {"failed": True, **error_to_json(error)}
-    if not meeting.post(f"{name}/arrival", report):
+    if not rendezvous.post(f"{name}/arrival", report):
         message = f"Two processes have come as rank {place.rank}; one is on {host_name()}."
         fix = "Give each process its own RANK, and each launch its own MASTER_PORT."
         raise LaunchError(Finding.error("rank-variables-invalid", message, fix))
-    reports = meeting.read(f"{name}/arrival", range(place.world_size))
+    reports = rendezvous.read(f"{name}/arrival", range(place.world_size))
     hosts = {rank: each["host"] for rank, each in reports.items()}
     try:
-        _require_agreement(meeting, reports, hosts)
-        links = _connect(meeting, name, own, launch.tensor_parallel_size, hosts)
+        _require_agreement(rendezvous, reports, hosts)
+        links = _connect(rendezvous, name, own, launch.tensor_parallel_size, hosts)
     except AccelError:
-        meeting.leave(arrived=len(reports))
+        rendezvous.leave(arrived=len(reports))
         raise
     findings = said_once({rank: findings_from_json(each) for rank, each in reports.items()}, hosts)
     return Collectives(
@@ -144,7 +146,7 @@ def join(
         links=links,
         hosts=hosts,
         findings=tuple(findings),
-        _meeting=meeting,
+        _meeting=rendezvous,
     )
 
 
@@ -203,14 +205,14 @@ def _describe(own: _Prepared, place: Place, launch: Launch, shared: Mapping[str,
 
 
 def _require_agreement(
-    meeting: Meeting, reports: Mapping[int, Message], hosts: Mapping[int, str]
+    rendezvous: Rendezvous, reports: Mapping[int, Message], hosts: Mapping[int, str]
 ) -> None:
     _raise_failures(reports, hosts)
     shared = {rank: report["shared"] for rank, report in reports.items()}
     devices = {rank: report["device"] for rank, report in reports.items() if report["device"]}
     faults = [*agreement.disagreements(shared, hosts), *agreement.duplicate_devices(devices, hosts)]
-    if missing := set(range(meeting.place.world_size)) - set(reports):
-        faults.append(never_arrived(missing, meeting.timeout))
+    if missing := set(range(rendezvous.place.world_size)) - set(reports):
+        faults.append(never_arrived(missing, rendezvous.timeout))
     if faults:
         raise LaunchError(*faults)
 
@@ -222,13 +224,13 @@ def _raise_failures(reports: Mapping[int, Message], hosts: Mapping[int, str]) ->
 
 
 def _connect(
-    meeting: Meeting, name: str, own: _Prepared, stage_size: int, hosts: Mapping[int, str]
-) -> Links:
+    rendezvous: Rendezvous, name: str, own: _Prepared, stage_size: int, hosts: Mapping[int, str]
+) -> Communicator:
     """Start the transport and rehearse. That may hang, so this thread only watches."""
-    place, topic, transport = meeting.place, f"{name}/rehearsal", own.plan.transport
-    store = meeting.connect(name)
+    place, topic, transport = rendezvous.place, f"{name}/rehearsal", own.plan.transport
+    store = rendezvous.connect(name)
 
-    def attempt() -> Links:
+    def attempt() -> Communicator:
         try:
             with own.backend.context(own.device):
                 distributed.init_process_group(
@@ -238,21 +240,23 @@ def _connect(
                     world_size=place.world_size,
                     timeout=_COLLECTIVE_TIMEOUT,
                 )
-                links = Links(stage_size, _COLLECTIVE_TIMEOUT)
+                links = Communicator(stage_size, _COLLECTIVE_TIMEOUT)
                 links.rehearse(own.device.torch_device)
         except Exception as error:
-            meeting.post(topic, {"failed": True, **error_to_json(_not_started(transport, error))})
+            rendezvous.post(
+                topic, {"failed": True, **error_to_json(_not_started(transport, error))}
+            )
             raise
-        meeting.post(topic, {})
+        rendezvous.post(topic, {})
         return links
 
     outcome = in_background(attempt)
-    reports = meeting.read(topic, range(place.world_size))
+    reports = rendezvous.read(topic, range(place.world_size))
     try:
         _raise_failures(reports, hosts)
         if stuck := set(hosts) - set(reports):
             message = (
-                f"All ranks arrived, but after {meeting.timeout:g} s {ranks_text(stuck, hosts)} "
+                f"All ranks arrived, but after {rendezvous.timeout:g} s {ranks_text(stuck, hosts)} "
                 f"had not finished a first all-reduce over {transport}."
             )
             fix = (

@@ -83,7 +83,7 @@ class RayWorkers:
         return bool(ray.cluster_resources().get(GPU))
 
     @property
-    def hub_address(self) -> str:
+    def coordinator_address(self) -> str:
         """Where the workers reach this process."""
         own: str = ray.util.get_node_ip_address()
         return LOOPBACK if all(address == own for address, _ in self._hosts) else own

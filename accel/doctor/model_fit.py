@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass, replace
 
+from accel.checkpoints.source import CONFIG, open_model
 from accel.doctor.intent import Intent
 from accel.doctor.vllm_stages import stage_imbalance
-from accel.engine.launch import LaunchPlan, plan_launch
 from accel.models.families import describe
 from accel.models.precision import plan_precision
 from accel.models.shard import require_splittable
-from accel.models.source import CONFIG, open_model
+from accel.planning.launch import LaunchPlan, plan_launch
 from accel.registry.devices import DeviceChoice
 from accel.registry.plugins import Registry
 from accel.spi import (

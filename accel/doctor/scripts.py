@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from accel.doctor.shell import engines, files
 from accel.doctor.shell.containers import Container
-from accel.doctor.shell.launches import Launch, LaunchFinder
-from accel.doctor.shell.walk import Argument, Invocation, Walker
-from accel.doctor.shell.words import Variable, why_unknown
+from accel.doctor.shell.launches import LaunchCommand, LaunchFinder
+from accel.doctor.shell.walk import Invocation, ShellArgument, Walker
+from accel.doctor.shell.words import ShellVariable, why_unknown
 from accel.spi import Finding, InputError, Severity
 from accel.validation.privacy import without_tokens
 
@@ -48,7 +48,7 @@ class Script:
     sourced: tuple[str, ...]
     engine: str | None
     #: The launch flags under Accel's names, such as `tensor_parallel_size`.
-    settings: Mapping[str, engines.Value]
+    settings: Mapping[str, engines.FlagValue]
     #: The ranks may be spread over more hosts than the script shows.
     hosts_unknown: bool
     container: Container | None
@@ -73,7 +73,9 @@ def read_script(path: str | os.PathLike[str], environ: Mapping[str, str] | None 
     saved = files.read_text(path)
     is_env_file = files.is_env_file(path, saved.text)
     folder = _Folder(path.parent)
-    inherited = {name: Variable(value, exported=True) for name, value in (environ or {}).items()}
+    inherited = {
+        name: ShellVariable(value, exported=True) for name, value in (environ or {}).items()
+    }
     walker = Walker(inherited, folder.sourced_text)
     walker.walk(files.env_file_as_script(saved.text) if is_env_file else saved.text)
     gaps = walker.gaps
@@ -134,12 +136,12 @@ class _Folder:
         return None if text is None else dict(re.findall(r"(?m)^[ \t]*(\w+)=(.*)$", text))
 
 
-def _main_launch(walker: Walker, folder: _Folder) -> Launch:
+def _main_launch(walker: Walker, folder: _Folder) -> LaunchCommand:
     """The first launch of a known engine, or else the last of any Python program or container."""
     finder = LaunchFinder(folder.sourced_text, folder.variables, walker.gaps)
     launches = [launch for started in walker.invocations for launch in finder.launches(started)]
     if not launches:
-        return Launch(None, Invocation((), walker.variables, walker.sourced))
+        return LaunchCommand(None, Invocation((), walker.variables, walker.sourced))
     main, *others = [launch for launch in launches if launch.engine] or launches[-1:]
     line = main.invocation.arguments[0].line
     for other in others:
@@ -152,8 +154,10 @@ def _main_launch(walker: Walker, folder: _Folder) -> Launch:
 
 
 def _settings(
-    given: Mapping[str, Argument], arguments: Sequence[Argument], gaps: list[tuple[int, str]]
-) -> dict[str, engines.Value]:
+    given: Mapping[str, ShellArgument],
+    arguments: Sequence[ShellArgument],
+    gaps: list[tuple[int, str]],
+) -> dict[str, engines.FlagValue]:
     settings = {}
     for name, argument in given.items():
         reason = why_unknown(argument.text)
@@ -202,7 +206,7 @@ def _skipped(path: Path, item: Unfollowed) -> Finding:
     )
 
 
-def _warnings(path: Path, saved: files.SavedText, launch: Launch) -> Iterator[Finding]:
+def _warnings(path: Path, saved: files.SavedText, launch: LaunchCommand) -> Iterator[Finding]:
     if saved.oddities:
         yield Finding.warning(
             "script-windows-text",

@@ -7,15 +7,15 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from accel.engine.request import Request
-from accel.engine.sampling import SamplingParams
-from accel.engine.scheduler import Scheduler
+from accel.engine.scheduling.request import Request
+from accel.engine.scheduling.sampling_params import SamplingParams
+from accel.engine.scheduling.scheduler import Scheduler
 from accel.engine.step import Executor, Sampled
-from accel.engine.text_stream import TextStream
-from accel.engine.tokenizer import Tokenizer
-from accel.models.layout import BLOCK_SIZE
+from accel.models.layout import KV_BLOCK_SIZE
 from accel.planning.memory import MemoryPlan, blocks_for
 from accel.spi import AccelError, Finding, InputError
+from accel.text.detokenizer import Detokenizer
+from accel.text.tokenizer import Tokenizer
 
 #: Text, or token ids.
 Prompt = str | Sequence[int]
@@ -54,7 +54,7 @@ class Engine:
         self.vocab_size = vocab_size
         self.scheduler: Scheduler[Request] = Scheduler(
             plan.kv_blocks,
-            BLOCK_SIZE,
+            KV_BLOCK_SIZE,
             plan.max_num_seqs,
             plan.max_num_batched_tokens,
             executor.depth,
@@ -102,7 +102,7 @@ class Engine:
         request = Request(
             token_ids,
             params.with_defaults(self._generation_config),
-            TextStream(decode, token_ids, params.stop),
+            Detokenizer(decode, token_ids, params.stop),
             {*params.stop_token_ids, *(() if params.ignore_eos else self._eos_token_ids)},
             self.max_model_len,
             keep_logits,

@@ -1,6 +1,6 @@
 """One step as plain data: all that passes between the scheduler's side and the device's.
 
-The records are flat, so that `Draw(*values)` restores one that has been through JSON.
+The records are flat, so that `SamplingMetadata(*values)` restores one that has been through JSON.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Draw(NamedTuple):
+class SamplingMetadata(NamedTuple):
     """How to choose one token, in the terms of `accel.spi.Sampling`."""
 
     temperature: float
@@ -37,7 +37,7 @@ class Chunk(NamedTuple):
     first_position: int
     blocks: Sequence[int]
     #: None where more of the prompt follows, so that no token is chosen yet.
-    draw: Draw | None
+    draw: SamplingMetadata | None
     #: Added to the positions that the rotary table is read at, and to nothing else.
     rotary_offset: int = 0
 

@@ -1,1 +1,1 @@
-"""The parts of Accel, each alone, for transformers, plain torch and serving frameworks."""
+"""Accel's kernels and low-bit weights in transformers models and plain torch modules."""

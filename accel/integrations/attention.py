@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from accel.integrations.accelerator import Accelerator, dtype_name
-from accel.models.layout import BLOCK_SIZE
+from accel.api.accelerator import Accelerator, dtype_name
+from accel.models.layout import KV_BLOCK_SIZE
 from accel.spi import DTYPE_BYTES, NO_SLOT, AttentionProblem, Batch, BoundOp, Finding
 
 _SDPA = "sdpa"
@@ -79,8 +79,8 @@ class _Attention:
         )
 
         def blocks(cache: Tensor) -> Tensor:
-            padded = torch.constant_pad_nd(cache, (0, 0, 0, -context % BLOCK_SIZE))
-            return padded.contiguous().view(-1, 1, BLOCK_SIZE, head_dim)
+            padded = torch.constant_pad_nd(cache, (0, 0, 0, -context % KV_BLOCK_SIZE))
+            return padded.contiguous().view(-1, 1, KV_BLOCK_SIZE, head_dim)
 
         if tokens > 1:
             query = torch.unflatten(query, 1, (kv_heads, group)).transpose(2, 3)
@@ -109,7 +109,7 @@ class _Attention:
             heads=heads,
             kv_heads=1,
             head_dim=head_dim,
-            block_size=BLOCK_SIZE,
+            block_size=KV_BLOCK_SIZE,
             cache_dtype=dtype_name(cache_dtype),
             scale=head_dim**-0.5 if scale is None else scale,
         )
@@ -127,7 +127,7 @@ def _batch(sequences: int, tokens: int, context: int, device: torch.device) -> B
         slots=torch.full((sequences * tokens,), NO_SLOT, dtype=torch.int32, device=device),
         query_starts=count(starts.start, starts.stop, starts.step),
         context_lens=torch.full((sequences,), context, dtype=torch.int32, device=device),
-        block_tables=count(sequences * -(-context // BLOCK_SIZE)).view(sequences, -1),
+        block_tables=count(sequences * -(-context // KV_BLOCK_SIZE)).view(sequences, -1),
         host_query_starts=starts,
         host_context_lens=[context] * sequences,
     )

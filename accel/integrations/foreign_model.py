@@ -12,24 +12,24 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
-from accel.engine.choosing import choose_tokens
+from accel.api.accelerator import Accelerator
+from accel.api.llm import LLM
+from accel.checkpoints.base import damaged, require_present, unsupported
+from accel.checkpoints.schemes import CONFIG_KEY
+from accel.checkpoints.source import CONFIG, ModelSource, open_model
 from accel.engine.engine import Engine
-from accel.engine.llm import LLM
+from accel.engine.runner.sampler import choose_tokens
 from accel.engine.step import Chunk, LocalExecutor, Sampled
-from accel.engine.tokenizer import load_tokenizer
-from accel.integrations.accelerator import Accelerator
 from accel.integrations.modules import LowBitModule
 from accel.integrations.optimize import optimize_model
 from accel.integrations.saving import is_own_checkpoint, load_low_bit
-from accel.lowbit.checkpoints.base import damaged, require_present, unsupported
-from accel.lowbit.checkpoints.schemes import CONFIG_KEY
 from accel.models.config import Config
 from accel.models.precision import Precision, choose_precision
-from accel.models.source import CONFIG, ModelSource, open_model
 from accel.planning.memory import MemoryPlan, blocks_for
 from accel.settings import Settings
 from accel.spi import Finding, InputError, LaunchError, SampleProblem, Sampling
 from accel.spi.findings import log_finding
+from accel.text.tokenizer import load_tokenizer
 
 #: The context of a model whose config names no limit.
 _DEFAULT_CONTEXT = 2048

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from accel.integrations.accelerator import Accelerator, dtype_name, invalid_argument
+from accel.api.accelerator import Accelerator, dtype_name, invalid_argument
 from accel.spi import BoundOp, EmbeddingProblem, Finding, LinearProblem, Weight
 
 #: torch.compile can pass an op only tensors and numbers, so it finds a matrix by its number.

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from accel.integrations.accelerator import Accelerator, accelerator_for, invalid_argument
+from accel.api.accelerator import Accelerator, accelerator_for, invalid_argument
 from accel.integrations.matrix import LowBitMatrix
 from accel.settings import AUTO
 from accel.spi import Weight

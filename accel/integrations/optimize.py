@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 import torch
 from torch import Tensor, nn
 
-from accel.integrations.accelerator import Accelerator, accelerator_for, invalid_argument
+from accel.api.accelerator import Accelerator, accelerator_for, invalid_argument
 from accel.integrations.matrix import LowBitMatrix
 from accel.integrations.modules import LowBitEmbedding, LowBitLinear, LowBitModule
 from accel.lowbit.convert import quantize

@@ -12,20 +12,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from accel.integrations.accelerator import (
+from accel.api.accelerator import (
     Accelerator,
     accelerator_for,
     dtype_name,
     invalid_argument,
 )
+from accel.checkpoints.atomic import new_folder
+from accel.checkpoints.base import mismatch
+from accel.checkpoints.safetensors_files import SafetensorsCheckpoint
+from accel.checkpoints.schemes import CONFIG_KEY, OWN_METHOD, recognise
+from accel.checkpoints.source import CONFIG, ModelSource, open_model
+from accel.checkpoints.writer import Item, write_checkpoint
 from accel.integrations.modules import LowBitModule
 from accel.integrations.optimize import bind_tied, make_ready, swap, tied_weights
-from accel.lowbit.checkpoints.atomic import new_folder
-from accel.lowbit.checkpoints.base import mismatch
-from accel.lowbit.checkpoints.safetensors_files import SafetensorsCheckpoint
-from accel.lowbit.checkpoints.schemes import CONFIG_KEY, OWN_METHOD, recognise
-from accel.lowbit.checkpoints.writer import Item, write_checkpoint
-from accel.models.source import CONFIG, ModelSource, open_model
 from accel.settings import AUTO
 from accel.spi import Weight
 

@@ -37,7 +37,7 @@ _ROUNDS = 3
 _RUNS_A_ROUND = 4
 
 
-class Track:
+class KernelTimer:
     """One problem's constants, on which kernels are timed. Kernels of one layout share them."""
 
     def __init__(self, problem: Problem, device: Device, formats: Mapping[str, Format]) -> None:

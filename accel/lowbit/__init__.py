@@ -1,1 +1,1 @@
-"""Weight formats, their quantizers and checkpoint readers."""
+"""Weight formats and their quantizers."""

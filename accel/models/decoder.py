@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from accel.models import glue
-from accel.models.blocks.vocabulary import LAST_HIDDEN, LOGITS
+from accel.models.layers.vocabulary import LAST_HIDDEN, LOGITS
 from accel.models.layout import ModelLayout
 from accel.models.parts import (
-    Angles,
     Argument,
     ColumnOrder,
     Constant,
@@ -21,6 +20,7 @@ from accel.models.parts import (
     Input,
     Matrix,
     Op,
+    RopeTable,
     Vector,
     View,
 )
@@ -33,7 +33,7 @@ from accel.spi import Batch, BoundOp, Call, Problem, Weight
 Progress = Callable[[int, int], None]
 
 
-class Links(Protocol):
+class RankLinks(Protocol):
     """A rank's ways to the others. Every tensor is contiguous and on the rank's device."""
 
     def all_reduce(self, tensor: Tensor) -> None:
@@ -61,7 +61,7 @@ class Decoder:
         weights: Weights,
         max_model_len: int,
         progress: Progress | None = None,
-        links: Links | None = None,
+        links: RankLinks | None = None,
     ) -> None:
         self.layout, self.links = layout, links
         binder = Binder(layout, picker, weights, max_model_len, progress, links)
@@ -124,7 +124,7 @@ class Binder:
         weights: Weights,
         max_model_len: int,
         progress: Progress | None,
-        links: Links | None,
+        links: RankLinks | None,
     ) -> None:
         self._picker, self._weights, self._max_model_len = picker, weights, max_model_len
         self._progress, self._links = progress, links
@@ -154,7 +154,7 @@ class Binder:
             return self._shared[key]
         held.update({c: self._load(c) for c in op.constants if c not in held})
         bound = self._picker.bind(op.what, *(held[constant] for constant in op.constants))
-        if all(isinstance(constant, Angles) for constant in op.constants):
+        if all(isinstance(constant, RopeTable) for constant in op.constants):
             self._shared[key] = bound
         return bound
 
@@ -166,7 +166,7 @@ class Binder:
             return self._weights.column_order(constant.matrix)
         if isinstance(constant, Vector):
             return self._weights.vector(constant)
-        if isinstance(constant, Angles):
+        if isinstance(constant, RopeTable):
             return rotary_table(*constant, self._max_model_len)
         return constant
 

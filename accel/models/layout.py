@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from accel.models.blocks import vocabulary
-from accel.models.blocks.attention import BLOCK_SIZE as BLOCK_SIZE
-from accel.models.blocks.builder import Builder
-from accel.models.blocks.layer import NORMED, RESIDUAL, UPDATE, decoder_layer
-from accel.models.parts import Angles, Glue, Matrix, Op, Vector, View
+from accel.models.layers import vocabulary
+from accel.models.layers.attention import KV_BLOCK_SIZE as KV_BLOCK_SIZE
+from accel.models.layers.builder import Builder
+from accel.models.layers.layer import NORMED, RESIDUAL, UPDATE, decoder_layer
+from accel.models.parts import Glue, Matrix, Op, RopeTable, Vector, View
 from accel.models.precision import Precision
 from accel.models.shard import WHOLE, Shard, require_splittable
 from accel.models.spec import ModelSpec
@@ -91,7 +91,7 @@ class ModelLayout:
     @property
     def block_shape(self) -> tuple[int, int, int]:
         """One block of one cache."""
-        return self._paged.kv_heads, BLOCK_SIZE, self._paged.head_dim
+        return self._paged.kv_heads, KV_BLOCK_SIZE, self._paged.head_dim
 
     @property
     def block_bytes(self) -> int:
@@ -121,7 +121,7 @@ class ModelLayout:
 
     def table_bytes(self, positions: int) -> int:
         """Of the rotary tables."""
-        tables = {c for op in self._body for c in op.constants if isinstance(c, Angles)}
+        tables = {c for op in self._body for c in op.constants if isinstance(c, RopeTable)}
         rows = positions + (self.long_rope_from or 0)
         return sum(rows * table.rotary_dim * DTYPE_BYTES["float32"] for table in tables)
 

@@ -17,7 +17,7 @@ TensorShapes = Iterator[tuple[str, tuple[int, ...]]]
 
 
 @dataclass(frozen=True)
-class Piece:
+class WeightSlice:
     """Some rows and columns of the matrix that the checkpoint holds as `module.weight`."""
 
     module: str
@@ -27,13 +27,13 @@ class Piece:
     columns: range
 
     @classmethod
-    def whole(cls, module: str, rows: int, columns: int) -> Piece:
+    def whole(cls, module: str, rows: int, columns: int) -> WeightSlice:
         return cls(module, (rows, columns), (range(rows),), range(columns))
 
-    def with_rows(self, *rows: range) -> Piece:
+    def with_rows(self, *rows: range) -> WeightSlice:
         return replace(self, rows=rows)
 
-    def with_columns(self, columns: range) -> Piece:
+    def with_columns(self, columns: range) -> WeightSlice:
         return replace(self, columns=columns)
 
     @property
@@ -45,7 +45,7 @@ class Piece:
 class Matrix:
     """One weight of the decoder: pieces of equal width, one below the other."""
 
-    pieces: tuple[Piece, ...]
+    pieces: tuple[WeightSlice, ...]
     format: Format
     #: Its rows fall into this many equal groups, each of which is transposed. For dense formats.
     transposed_groups: int = 0
@@ -91,7 +91,7 @@ class Matrix:
         return self.reordered_width or len(self.pieces[0].columns)
 
 
-class Stretch(NamedTuple):
+class VectorSlice(NamedTuple):
     """Some elements of a stored vector of `size`."""
 
     name: str
@@ -99,29 +99,29 @@ class Stretch(NamedTuple):
     elements: tuple[range, ...]
 
     @classmethod
-    def whole(cls, name: str, size: int, repeats: int = 1) -> Stretch:
+    def whole(cls, name: str, size: int, repeats: int = 1) -> VectorSlice:
         return cls(name, size, (range(size),) * repeats)
 
 
 @dataclass(frozen=True)
 class Vector:
-    """A norm's scale or a bias, in float32: stretches, one after the other, plus `offset`."""
+    """A norm's scale or a bias, in float32: slices, one after the other, plus `offset`."""
 
-    stretches: tuple[Stretch, ...]
+    slices: tuple[VectorSlice, ...]
     offset: float = 0.0
     #: The value at which it changes nothing.
     neutral: float = 0.0
 
     @property
     def size(self) -> int:
-        return sum(len(elements) for stretch in self.stretches for elements in stretch.elements)
+        return sum(len(elements) for part in self.slices for elements in part.elements)
 
     @property
     def bytes(self) -> int:
         return self.size * DTYPE_BYTES["float32"]
 
     def shapes(self) -> TensorShapes:
-        return ((stretch.name, (stretch.size,)) for stretch in self.stretches)
+        return ((part.name, (part.size,)) for part in self.slices)
 
 
 class ColumnOrder(NamedTuple):
@@ -130,7 +130,7 @@ class ColumnOrder(NamedTuple):
     matrix: Matrix
 
 
-class Angles(NamedTuple):
+class RopeTable(NamedTuple):
     """A rotary table."""
 
     rope: Rope
@@ -180,7 +180,7 @@ class Glue(Enum):
     ALL_REDUCE = auto()
 
 
-Constant = Matrix | ColumnOrder | Vector | Angles | range | None
+Constant = Matrix | ColumnOrder | Vector | RopeTable | range | None
 Argument = View | Input | None
 
 

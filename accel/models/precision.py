@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from accel.lowbit.checkpoints.base import Storage, Stored, unsupported
-from accel.lowbit.checkpoints.schemes import Scheme
+from accel.checkpoints.base import Storage, Stored, unsupported
+from accel.checkpoints.schemes import Scheme
+from accel.checkpoints.source import ModelSource
 from accel.lowbit.formats import DENSE_DTYPES, DENSE_FORMATS, FORMATS, SYM_INT8, resolve_alias
 from accel.models.parts import EXPERT, Matrix
-from accel.models.source import ModelSource
 from accel.models.spec import ModelSpec, Names
 from accel.registry.plugins import Registry
 from accel.settings import AUTO, DUMMY, Settings

@@ -28,7 +28,7 @@ class Rope:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Latent:
+class Mla:
     """Attention over a compressed cache. A head is `plain_dim` elements and then `rotary_dim`."""
 
     query_rank: int | None
@@ -40,7 +40,7 @@ class Latent:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Experts:
+class MoeSpec:
     """Routed experts, in the terms of `accel.spi.RouteProblem`."""
 
     layers: frozenset[int]
@@ -111,12 +111,12 @@ class ModelSpec:
     windowed_layers: frozenset[int] = frozenset()
     #: The windowed layers' angles, where they have their own.
     windowed_rope: Rope | None = None
-    latent: Latent | None = None
+    latent: Mla | None = None
 
     activation: str = "silu"
     gated: bool = True
     mlp_bias: bool = False
-    experts: Experts | None = None
+    experts: MoeSpec | None = None
     #: Attention and MLP both read the layer's input.
     parallel_blocks: bool = False
 

@@ -9,13 +9,13 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from accel.lowbit.checkpoints.base import Checkpoint, Reordered
+from accel.checkpoints.base import Checkpoint, Reordered
+from accel.checkpoints.slicing import cut, cut_reordered, take
+from accel.checkpoints.source import ModelSource
 from accel.lowbit.convert import quantize, require_finite, stack
 from accel.lowbit.formats import DENSE_DTYPES, DENSE_FORMATS
-from accel.lowbit.slicing import cut, cut_reordered, take
 from accel.models.layout import ModelLayout
-from accel.models.parts import Matrix, Piece, Vector
-from accel.models.source import ModelSource
+from accel.models.parts import Matrix, Vector, WeightSlice
 from accel.spi import Finding, InputError, Weight
 
 #: Distinct rows in a dummy matrix; a prime, so that no tile size lines up with the repetition.
@@ -61,18 +61,18 @@ class CheckpointWeights:
         return own.order
 
     def vector(self, vector: Vector) -> Tensor:
-        stretches = []
-        for name, _, elements in vector.stretches:
-            stretches.append(take(self._checkpoint.tensor(name), elements).float())
-            require_finite(stretches[-1], name)
-        return torch.cat(stretches) + vector.offset
+        slices = []
+        for name, _, elements in vector.slices:
+            slices.append(take(self._checkpoint.tensor(name), elements).float())
+            require_finite(slices[-1], name)
+        return torch.cat(slices) + vector.offset
 
-    def _stored(self, piece: Piece) -> Tensor | Weight | Reordered:
+    def _stored(self, piece: WeightSlice) -> Tensor | Weight | Reordered:
         return self._replaced.get(piece.module) or self._checkpoint.matrix(
             piece.module, *piece.shape
         )
 
-    def _piece(self, piece: Piece, matrix: Matrix) -> Weight:
+    def _piece(self, piece: WeightSlice, matrix: Matrix) -> Weight:
         name = f"{piece.module}.weight"
         if not matrix.transposed_groups:
             return cut(self._stored(piece), piece.rows, piece.columns, matrix.format, name)

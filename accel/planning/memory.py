@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from accel.models.layout import BLOCK_SIZE, ModelLayout
+from accel.models.layout import KV_BLOCK_SIZE, ModelLayout
 from accel.models.spec import ModelSpec
 from accel.settings import Settings
 from accel.spi import DTYPE_BYTES, Device, Finding, InputError, LaunchError
@@ -120,7 +120,7 @@ def size_cache(
         blocks = min(blocks, blocks_for(settings.kv_cache_tokens))
     blocks = min(_in_one_allocation(blocks, f.block_bytes, [f.device]) for f in footprints)
 
-    capacity = blocks * BLOCK_SIZE
+    capacity = blocks * KV_BLOCK_SIZE
     findings: tuple[Finding, ...] = ()
     if capacity < context:
         shortage = f"The KV cache holds {capacity} tokens, fewer than a context of {context}"
@@ -156,7 +156,7 @@ def summed(plans: Sequence[MemoryPlan]) -> MemoryPlan:
 
 
 def blocks_for(tokens: int) -> int:
-    return -(-tokens // BLOCK_SIZE)
+    return -(-tokens // KV_BLOCK_SIZE)
 
 
 def memory_budget(settings: Settings, device: Device) -> int:

@@ -8,8 +8,8 @@ from typing import Any
 
 from accel.kernels.reference import NAME as REFERENCE
 from accel.kernels.reference import reference_kernel
+from accel.registry.autotuning import JOIN, SHAPE_CLASSES, Autotuner
 from accel.registry.plugins import Registry
-from accel.registry.racing import JOIN, SHAPE_CLASSES, Race
 from accel.spi import BoundOp, Device, Finding, InputError, Kernel, LaunchError, Problem, Reason
 from accel.spi.findings import unique
 from accel.spi.text import choices_text, exception_text
@@ -25,7 +25,7 @@ class KernelChoice:
     kernel: Kernel
     #: Every reason against each kernel that would have been preferred.
     refused: Mapping[str, tuple[Reason, ...]]
-    #: Where there was a race: the time of a call, by shape class and kernel.
+    #: Where kernels were autotuned: the time of a call, by shape class and kernel.
     seconds: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
 
@@ -37,12 +37,12 @@ class KernelPicker:
     device: Device
     #: Falling back to a reference op is an error.
     strict: bool = False
-    #: Run each kernel against the reference first, and race those that name a layout. Off,
+    #: Run each kernel against the reference first, and autotune those that name a layout. Off,
     #: nothing touches the device or torch.
     self_test: bool = True
     #: The only kernel to consider for an op, by the op's name.
     forced: Mapping[str, str] = field(default_factory=dict)
-    #: Steps will not be recorded, so a race records nothing and counts the cost of each launch.
+    #: Steps will not be recorded, so autotuning records nothing and counts each launch's cost.
     eager: bool = False
     choices: dict[Problem, KernelChoice] = field(default_factory=dict, init=False)
 
@@ -95,7 +95,7 @@ class KernelPicker:
                 refused[kernel.name] = reasons
             elif not (self.self_test and kernel.layout and problem.op in SHAPE_CLASSES):
                 return KernelChoice(problem, kernel, refused)
-            elif choice := self._race(problem, kernel, candidates, refused):
+            elif choice := self._autotune(problem, kernel, candidates, refused):
                 return choice
             else:
                 candidates = [other for other in candidates if not other.layout]
@@ -113,7 +113,7 @@ class KernelPicker:
         )
         raise LaunchError(refusal, *unique(_findings_among(refused)))
 
-    def _race(
+    def _autotune(
         self,
         problem: Problem,
         favourite: Kernel,
@@ -135,11 +135,11 @@ class KernelPicker:
         replay = backend.replay if backend and not self.eager else None
         if replay and replay.objection(self.device):
             replay = None
-        race = Race(problem, self.device, self.registry.formats, replay, kernels)
-        winner = race.run()
-        for name, faults in race.faults.items():
+        autotuner = Autotuner(problem, self.device, self.registry.formats, replay, kernels)
+        winner = autotuner.run()
+        for name, faults in autotuner.faults.items():
             refused[name] = (self._dropped(name, problem, faults),)
-        return KernelChoice(problem, winner, refused, race.seconds) if winner else None
+        return KernelChoice(problem, winner, refused, autotuner.seconds) if winner else None
 
     def _candidates(self, problem: Problem) -> list[Kernel]:
         kernels = self.registry.ranked_kernels(self.device.backend, problem.op)

@@ -7,7 +7,7 @@ import asyncio
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from accel.engine.async_stream import AsyncStream
+from accel.api.async_stream import AsyncStream
 from accel.serve.errors import api_error
 from accel.serve.metrics import Stopwatch
 from accel.serve.replies import Reply

@@ -12,7 +12,7 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from accel.engine.async_llm import AsyncLLM
+from accel.api.async_llm import AsyncLLM
 from accel.serve.answering import Answer
 from accel.serve.errors import CONTEXT_EXCEEDED, ApiError, api_error
 from accel.serve.guard import HEALTH_PATH, Guard, read_body

@@ -11,7 +11,7 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from accel.engine.async_llm import QueueFullError
+from accel.api.async_llm import QueueFullError
 from accel.serve.wire import json_response
 from accel.spi import AccelError, InputError
 

@@ -9,8 +9,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from accel.engine.async_llm import EngineStats
-from accel.engine.async_stream import Token
+from accel.api.async_llm import EngineStats
+from accel.api.async_stream import Token
 
 #: From 1 ms to 500 s.
 _SECONDS = [round(step * 10.0**power, 4) for power in range(-3, 3) for step in (1, 2.5, 5)]

@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
-from accel.engine.async_stream import Token
-from accel.engine.request import Completion
+from accel.api.async_stream import Token
+from accel.engine.scheduling.request import Completion
 from accel.serve.schema import Body
 
 Json = dict[str, Any]

@@ -8,10 +8,10 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import from_json
 
-from accel.engine.chat import Message
 from accel.engine.engine import Prompt
-from accel.engine.sampling import MOST_BIAS, MOST_LOGPROBS, SamplingParams
+from accel.engine.scheduling.sampling_params import MOST_BIAS, MOST_LOGPROBS, SamplingParams
 from accel.serve.errors import ApiError
+from accel.text.chat_template import Message
 
 MOST_STOPS = 16
 LONGEST_STOP = 256

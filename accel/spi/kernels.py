@@ -49,7 +49,7 @@ class Kernel:
     priority: int = 0
     #: Its launches depend on shapes and device memory alone, so a device graph may hold them.
     capturable: bool = False
-    #: Names the form in which it keeps its constants, and enters it in a race at load with the
+    #: Names the form in which it keeps its constants, and has it autotuned at load against the
     #: op's other kernels that name one. Kernels of one layout must share their device memory,
     #: through `Weight.packed`; each of them then runs the shape classes in which it is fastest.
     layout: str | None = None

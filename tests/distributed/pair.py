@@ -15,11 +15,11 @@ from torch import distributed
 
 import accel
 from accel.engine.engine import Engine
-from accel.engine.launch import plan_launch
-from accel.engine.loader import load
+from accel.engine.runner.loader import load
 from accel.engine.step import LocalExecutor
 from accel.kernels import check
 from accel.kernels.portable import portable_kernels
+from accel.planning.launch import plan_launch
 from accel.registry.plugins import load_registry
 from accel.spi import Replay, run_calls
 from tests.distributed.processes import rank_variables

@@ -66,7 +66,7 @@ class Descendants:
 
     def workers(self):
         """In the order of their start, which on one machine is that of their ranks."""
-        return self.pids("accel.engine.worker")
+        return self.pids("accel.engine.executors.worker")
 
     def assert_gone(self):
         deadline = time.monotonic() + FAULT_SECONDS

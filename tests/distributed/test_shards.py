@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import accel
-from accel.engine.launch import plan_launch
 from accel.models.layout import weights_of
 from accel.models.parts import Matrix
 from accel.models.weights import CheckpointWeights
+from accel.planning.launch import plan_launch
 from tests import tiny
 from tests.distributed.processes import free_port, python
 from tests.families import FAMILIES, save_family

@@ -5,8 +5,8 @@ import torch
 from transformers import RepetitionPenaltyLogitsProcessor
 
 import accel
-from accel.engine.choosing import choose_tokens
-from accel.engine.step import Draw
+from accel.engine.runner.sampler import choose_tokens
+from accel.engine.step import SamplingMetadata
 from tests import tiny
 from tests.support.strict_device import TORCH_DEVICE, StrictDevice
 
@@ -67,7 +67,7 @@ def test_a_bias_can_be_given_as_flags():
 
 def test_a_gpu_is_waited_for_once_and_half_precision_does_not_overflow():
     gpu = StrictDevice()
-    plain = Draw(0.0, 1.0, 4, 0.0)
+    plain = SamplingMetadata(0.0, 1.0, 4, 0.0)
     everything = plain._replace(
         logprobs=4, repeated_ids=[1], repetition_penalty=0.01, bias_ids=[2], bias_values=[100.0]
     )

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import accel
-from accel.engine.bench import Workload, measure_speed
+from accel.bench.speed import Workload, measure_speed
 from accel.engine.engine import Engine
-from accel.engine.step import Chunk, Draw, Sampled
+from accel.engine.step import Chunk, Sampled, SamplingMetadata
 from tests import tiny
 from tests.families import save_family
 
@@ -63,7 +63,7 @@ class Pipeline:
 
     def collect(self):
         listed = json.loads(self.steps.popleft())
-        self.inner.submit([Chunk(*c[:3], c[3] and Draw(*c[3]), *c[4:]) for c in listed])
+        self.inner.submit([Chunk(*c[:3], c[3] and SamplingMetadata(*c[3]), *c[4:]) for c in listed])
         return [Sampled(*result) for result in self.inner.collect()]
 
 

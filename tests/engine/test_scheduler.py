@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accel.engine.blocks import BlockAllocator
-from accel.engine.scheduler import Scheduler, Sequence
+from accel.engine.scheduling.allocator import BlockAllocator
+from accel.engine.scheduling.scheduler import Scheduler, Sequence
 
 BLOCK_SIZE = 4
 LONGEST = 24

@@ -8,9 +8,9 @@ from tokenizers import Tokenizer as Backend
 from tokenizers import decoders, models, pre_tokenizers
 
 from accel import InputError
-from accel.engine.text_stream import TextStream
-from accel.engine.tokenizer import Tokenizer, load_tokenizer
-from accel.models.source import open_model
+from accel.checkpoints.source import open_model
+from accel.text.detokenizer import Detokenizer
+from accel.text.tokenizer import Tokenizer, load_tokenizer
 from tests import tiny
 
 BYTES = Tokenizer(tiny.byte_tokenizer(), {}, tiny.TEMPLATE)
@@ -23,7 +23,7 @@ def smol():
 
 
 def streamed(tokenizer, prompt, token_ids, stop=()):
-    stream = TextStream(tokenizer.decode, prompt, stop)
+    stream = Detokenizer(tokenizer.decode, prompt, stop)
     pieces = [stream.push(token) for token in token_ids if not stream.stopped]
     return [*pieces, stream.finish()]
 
@@ -47,7 +47,7 @@ def test_long_runs_of_invalid_bytes_or_special_tokens_cost_no_more_than_text(run
         assert len(tokens) < 80
         return BYTES.decode(tokens)
 
-    stream = TextStream(decode, [], [])
+    stream = Detokenizer(decode, [], [])
     assert "".join(map(stream.push, token_ids)) == BYTES.decode(token_ids)
 
 

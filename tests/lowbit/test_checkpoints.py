@@ -147,7 +147,7 @@ def test_dummy_weights_take_the_checkpoints_format():
 
 def test_planning_imports_no_torch():
     script = (
-        "import sys; from accel.engine.launch import plan_launch; from accel import Settings\n"
+        "import sys; from accel.planning.launch import plan_launch; from accel import Settings\n"
         "for name in sys.argv[1:]: plan_launch(Settings(model=name, device='cpu'))\n"
         "assert 'torch' not in sys.modules"
     )

@@ -10,17 +10,17 @@ import torch
 from safetensors.torch import load_file
 
 from accel import AccelError, Settings
+from accel.checkpoints.atomic import new_folder
+from accel.checkpoints.source import open_model
+from accel.checkpoints.writer import write_checkpoint
 from accel.conversion.convert import convert
 from accel.conversion.options import Comparison, Conversion
 from accel.conversion.passes import HOST, Model
 from accel.conversion.sensitivity import measure_costs
 from accel.conversion.texts import built_in_texts
 from accel.conversion.verify import verify
-from accel.lowbit.checkpoints.atomic import new_folder
-from accel.lowbit.checkpoints.writer import write_checkpoint
 from accel.lowbit.convert import quantize
 from accel.lowbit.formats import FORMATS, SYM_INT4, SYM_INT8
-from accel.models.source import open_model
 from tests.families import FAMILIES, save_family
 from tests.lowbit.fixtures.inputs import PROMPT
 from tests.lowbit.models import (
@@ -201,7 +201,7 @@ def test_a_full_disk_leaves_the_old_folder(tiny_llama, tmp_path):
 def test_a_kill_leaves_the_old_folder_and_the_next_run_clears_up(tmp_path):
     out = changed_copy(FIRST_VERSION, tmp_path / "out")
     script = (
-        "import os, pathlib, sys; from accel.lowbit.checkpoints.atomic import new_folder\n"
+        "import os, pathlib, sys; from accel.checkpoints.atomic import new_folder\n"
         "with new_folder(pathlib.Path(sys.argv[1]), overwrite=True) as folder:\n"
         "    (folder / 'half').touch(); os.kill(os.getpid(), 9)"
     )

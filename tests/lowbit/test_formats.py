@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accel import InputError
-from accel.lowbit.compensation import compensate
+from accel.checkpoints.slicing import cut
 from accel.lowbit.convert import quantize, stack
 from accel.lowbit.formats import FORMATS
+from accel.lowbit.gptq import compensate
 from accel.lowbit.grids import GRIDS
-from accel.lowbit.slicing import cut
 
 GGML_TYPES = {
     "sym_int4": gguf.GGMLQuantizationType.Q4_0,

@@ -9,13 +9,13 @@ import torch
 from gguf import GGMLQuantizationType as Type
 from huggingface_hub import hf_hub_download
 
+from accel.checkpoints.gguf.config import read_config
+from accel.checkpoints.gguf.header import Header, read_header
+from accel.checkpoints.gguf.tokenizer import build_tokenizer
+from accel.checkpoints.source import open_model
 from accel.conversion.convert import convert
-from accel.engine.tokenizer import load_tokenizer
-from accel.lowbit.checkpoints.gguf_files.config import read_config
-from accel.lowbit.checkpoints.gguf_files.header import Header, read_header
-from accel.lowbit.checkpoints.gguf_files.tokenizer import build_tokenizer
-from accel.models.source import open_model
 from accel.settings import Settings
+from accel.text.tokenizer import load_tokenizer
 from tests import tiny
 from tests.lowbit.fixtures.inputs import TEXTS
 from tests.lowbit.models import (

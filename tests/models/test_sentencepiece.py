@@ -6,9 +6,9 @@ import random
 import pytest
 import sentencepiece
 
-from accel.engine.text_stream import TextStream
-from accel.engine.tokenizer import load_tokenizer
-from accel.models.source import open_model
+from accel.checkpoints.source import open_model
+from accel.text.detokenizer import Detokenizer
+from accel.text.tokenizer import load_tokenizer
 
 WORDS = ["the", "sky", "is", "blue", "because", "light", "scatters", "more", "when", "short"]
 
@@ -45,5 +45,5 @@ def test_tokens_are_those_of_sentencepiece(tokenizers):
 def test_a_stream_keeps_spaces_and_whole_characters(tokenizers, prompt, answer):
     tokenizer, oracle = tokenizers
     before, whole = oracle.encode(prompt), oracle.encode(prompt + answer)
-    stream = TextStream(tokenizer.decode, before, ())
+    stream = Detokenizer(tokenizer.decode, before, ())
     assert "".join(map(stream.push, whole[len(before) :])) + stream.finish() == answer

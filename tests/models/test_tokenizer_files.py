@@ -5,8 +5,8 @@ import json
 import pytest
 import transformers
 
-from accel.engine.tokenizer import load_tokenizer
-from accel.models.source import open_model
+from accel.checkpoints.source import open_model
+from accel.text.tokenizer import load_tokenizer
 from tests import tiny
 
 MESSAGES = [{"role": "user", "content": "hi"}]

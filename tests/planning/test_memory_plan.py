@@ -1,8 +1,8 @@
 import pytest
 
 import accel
-from accel.engine.launch import plan_launch
 from accel.models.weights import CheckpointWeights
+from accel.planning.launch import plan_launch
 from tests import tiny
 from tests.plugins import GIB, registry_of, toy_backend, toy_device
 

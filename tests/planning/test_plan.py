@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import accel
-from accel.engine.launch import plan_launch
-from accel.engine.preview import preview
 from accel.kernels.portable import portable_kernels
+from accel.planning.launch import plan_launch
+from accel.planning.preview import preview
 from accel.planning.split import split_layers
 from accel.spi import CollectivePlan
 from tests import tiny

@@ -58,7 +58,7 @@ def test_diagnosis_and_planning_never_import_torch(tiny_llama):
 import sys
 import accel
 from accel.cli.main import main
-from accel.engine.launch import plan_launch
+from accel.planning.launch import plan_launch
 assert main(["devices"]) == 0
 plan_launch(accel.Settings({str(tiny_llama)!r}, low_bit="sym_int4"))
 assert "torch" not in sys.modules

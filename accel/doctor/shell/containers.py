@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from accel.doctor.shell.walk import Argument
+from accel.doctor.shell.walk import ShellArgument
 from accel.doctor.shell.words import known_parts, why_unknown
 
 RUNTIMES = ("docker", "podman", "nerdctl", "nvidia-docker")
@@ -44,9 +44,9 @@ class Container:
 @dataclass(frozen=True)
 class ContainerCommand:
     #: Each option under its long name, with its value.
-    options: tuple[tuple[str, Argument], ...]
-    image: Argument
-    command: tuple[Argument, ...]
+    options: tuple[tuple[str, ShellArgument], ...]
+    image: ShellArgument
+    command: tuple[ShellArgument, ...]
 
     def values(self, *names: str) -> list[str]:
         return [value.text for name, value in self.options if name in names]
@@ -83,7 +83,7 @@ def size_in_bytes(text: str) -> int | None:
     return int(float(size[1]) * 1024 ** _UNITS.index(size[2].lower())) if size else None
 
 
-def split_container_command(arguments: Sequence[Argument]) -> ContainerCommand | None:
+def split_container_command(arguments: Sequence[ShellArgument]) -> ContainerCommand | None:
     """Split what follows `run` or `exec`. None if it names no image."""
     options = []
     rest = list(arguments)
@@ -94,7 +94,7 @@ def split_container_command(arguments: Sequence[Argument]) -> ContainerCommand |
             name, value = name[:2], option.text[2:]
         elif not equals and not _SWITCH.fullmatch(name) and rest:
             value = rest.pop(0).text
-        options.append((_LONG_NAMES.get(name, name), Argument(value, option.line)))
+        options.append((_LONG_NAMES.get(name, name), ShellArgument(value, option.line)))
     if not rest:
         return None
     if why_unknown(rest[0].text) and not any(name == "--shm-size" for name, _ in options):

@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from accel.doctor.shell.walk import Argument
-from accel.doctor.shell.words import Variable
+from accel.doctor.shell.walk import ShellArgument
+from accel.doctor.shell.words import ShellVariable
 from accel.options import tokens
 from accel.settings import DTYPE_SYNONYMS
 
-Value = str | int | float
+FlagValue = str | int | float
 
 #: Matched against a program's name, a Python module or an image. The first match counts.
 _ENGINES = {
@@ -48,7 +48,7 @@ def _share(text: str) -> float:
 
 @dataclass(frozen=True)
 class _Setting:
-    convert: Callable[[str], Value] = str
+    convert: Callable[[str], FlagValue] = str
     #: Spellings beside the setting's own name.
     flags: tuple[str, ...] = ()
     #: The variable that text-generation-inference reads in the flag's place.
@@ -102,7 +102,7 @@ def engine_named(name: str) -> str | None:
     return next((engine for engine, form in _ENGINES.items() if re.fullmatch(form, name)), None)
 
 
-def convert(setting: str, text: str) -> Value | None:
+def convert(setting: str, text: str) -> FlagValue | None:
     """The typed value, or None where the engine is left to choose. Raises ValueError."""
     if text in _AUTOMATIC or (setting, text) == ("max_model_len", "0"):
         return None
@@ -110,22 +110,22 @@ def convert(setting: str, text: str) -> Value | None:
 
 
 def given_settings(
-    engine: str | None, arguments: Sequence[Argument], variables: Mapping[str, Variable]
-) -> dict[str, Argument]:
+    engine: str | None, arguments: Sequence[ShellArgument], variables: Mapping[str, ShellVariable]
+) -> dict[str, ShellArgument]:
     """Each setting's text. A flag beats a variable, and a later flag an earlier one."""
     given = {}
     for name, setting in _SETTINGS.items():
         source = {"tgi": setting.tgi_variable, "accel": f"ACCEL_{name.upper()}"}.get(engine or "")
         variable = variables.get(source or "")
         if variable and variable.exported and variable.value:
-            given[name] = Argument(variable.value, variable.line)
+            given[name] = ShellArgument(variable.value, variable.line)
     given |= dict(_flags(engine, arguments))
     if any(argument.text == "--enable-dp-attention" for argument in arguments):
         given.pop("data_parallel_size", None)  # SGLang then divides the ranks that it already has
     return given
 
 
-def uses_cluster(arguments: Sequence[Argument], given: Mapping[str, Argument]) -> bool:
+def uses_cluster(arguments: Sequence[ShellArgument], given: Mapping[str, ShellArgument]) -> bool:
     """Whether Ray, Slurm or a list of hosts decides where the ranks run."""
     executor = given.get("distributed_executor_backend")
     return bool(executor and executor.text == "ray") or any(
@@ -133,7 +133,9 @@ def uses_cluster(arguments: Sequence[Argument], given: Mapping[str, Argument]) -
     )
 
 
-def _flags(engine: str | None, arguments: Sequence[Argument]) -> Iterator[tuple[str, Argument]]:
+def _flags(
+    engine: str | None, arguments: Sequence[ShellArgument]
+) -> Iterator[tuple[str, ShellArgument]]:
     flags = _FLAGS | _OWN_FLAGS.get(engine or "", {})
     if any(argument.text.rpartition("/")[2] in _MPI_LAUNCHERS for argument in arguments):
         flags |= _MPI_FLAGS
@@ -145,10 +147,10 @@ def _flags(engine: str | None, arguments: Sequence[Argument]) -> Iterator[tuple[
         if flag in _MODEL_COMMANDS and index and engine_named(program_name(arguments[index - 1])):
             name = "model"
         if name and equals:
-            yield name, Argument(value, argument.line)
+            yield name, ShellArgument(value, argument.line)
         elif name and following and has_operand:
             yield name, following
 
 
-def program_name(argument: Argument) -> str:
+def program_name(argument: ShellArgument) -> str:
     return argument.text.rpartition("/")[2]

@@ -9,8 +9,8 @@ from itertools import pairwise
 
 from accel.doctor.shell import containers
 from accel.doctor.shell.engines import LAUNCHERS, engine_named, program_name
-from accel.doctor.shell.walk import ASSIGNMENT, Argument, Invocation, Walker
-from accel.doctor.shell.words import Variable, known_parts, why_unknown
+from accel.doctor.shell.walk import ASSIGNMENT, Invocation, ShellArgument, Walker
+from accel.doctor.shell.words import ShellVariable, known_parts, why_unknown
 
 #: Programs that run the command in their arguments.
 _WRAPPER = re.compile(
@@ -26,7 +26,7 @@ _ENVIRONMENT_FLAGS = ("-genv", "-env")
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchCommand:
     engine: str | None
     invocation: Invocation
     container: containers.Container | None = None
@@ -39,7 +39,7 @@ class LaunchFinder:
     read_variables: Callable[[str], dict[str, str] | None]
     gaps: list[tuple[int, str]] = field(default_factory=list)
 
-    def launches(self, invocation: Invocation) -> Iterator[Launch]:
+    def launches(self, invocation: Invocation) -> Iterator[LaunchCommand]:
         """The launches in a command. One of an unknown Python program has no engine."""
         arguments = invocation.arguments
         variables = dict(invocation.variables)
@@ -49,11 +49,11 @@ class LaunchFinder:
             name, rest = program_name(argument), arguments[index + 1 :]
             current = replace(invocation, variables=variables)
             if assigned := ASSIGNMENT.match(argument.text):
-                variables[assigned[1]] = Variable(assigned[3], True, argument.line)
+                variables[assigned[1]] = ShellVariable(assigned[3], True, argument.line)
             elif name == "-u" and rest and program_name(arguments[0]) == "env":
-                variables[rest[0].text] = Variable(None, line=argument.line)
+                variables[rest[0].text] = ShellVariable(None, line=argument.line)
             elif name in _ENVIRONMENT_FLAGS and rest[1:] and rest[0].text.isidentifier():
-                variables[rest[0].text] = Variable(rest[1].text, True, argument.line)
+                variables[rest[0].text] = ShellVariable(rest[1].text, True, argument.line)
             elif name in containers.RUNTIMES:
                 yield from self._in_container(rest, current)
                 return
@@ -61,7 +61,7 @@ class LaunchFinder:
                 yield from self._in_shell(rest, current)
                 return
             elif engine_named(name) or _PYTHON.fullmatch(name) or _runs_module(name, rest):
-                yield Launch(_engine(arguments[index:]), current)
+                yield LaunchCommand(_engine(arguments[index:]), current)
                 return
             elif index == 0 and not _WRAPPER.fullmatch(name):
                 if reason := why_unknown(name):
@@ -70,7 +70,9 @@ class LaunchFinder:
                     yield from self._in_shell(arguments, current)
                 return
 
-    def _in_shell(self, arguments: Sequence[Argument], outer: Invocation) -> Iterator[Launch]:
+    def _in_shell(
+        self, arguments: Sequence[ShellArgument], outer: Invocation
+    ) -> Iterator[LaunchCommand]:
         operand = next((a for a in arguments if not a.text.startswith("-")), None)
         if operand is None:
             return
@@ -87,7 +89,9 @@ class LaunchFinder:
                 replace(inner, depends_on=inner.depends_on or outer.depends_on)
             )
 
-    def _in_container(self, arguments: Sequence[Argument], outer: Invocation) -> Iterator[Launch]:
+    def _in_container(
+        self, arguments: Sequence[ShellArgument], outer: Invocation
+    ) -> Iterator[LaunchCommand]:
         words = [argument.text for argument in arguments[:2]]
         action = next((word for word in words if word in ("run", "create", "exec")), None)
         if action is None:
@@ -108,14 +112,14 @@ class LaunchFinder:
         found = list(self.launches(inner))
         if not found and container:
             # The image's own entry point takes the arguments.
-            inner = replace(inner, arguments=(Argument("", parsed.image.line), *command))
-            found = [Launch(engine_named(container.image), inner)]
+            inner = replace(inner, arguments=(ShellArgument("", parsed.image.line), *command))
+            found = [LaunchCommand(engine_named(container.image), inner)]
         for launch in found:
             yield replace(launch, container=container)
 
     def _container_variables(
         self, parsed: containers.ContainerCommand, outer: Invocation
-    ) -> dict[str, Variable]:
+    ) -> dict[str, ShellVariable]:
         from_files, from_flags = {}, {}
         for option, value in parsed.options:
             if option == "--env-file":
@@ -123,9 +127,9 @@ class LaunchFinder:
                 if read is None:
                     self.gaps.append((value.line, f"{known_parts(value.text)} cannot be read"))
                 for name, text in (read or {}).items():
-                    from_files[name] = Variable(text, True, value.line)
+                    from_files[name] = ShellVariable(text, True, value.line)
             elif option == "--env" and (assigned := ASSIGNMENT.match(value.text)):
-                from_flags[assigned[1]] = Variable(assigned[3], True, value.line)
+                from_flags[assigned[1]] = ShellVariable(assigned[3], True, value.line)
             elif option == "--env" and value.text in outer.variables:
                 passed = outer.variables[value.text]
                 if passed.exported:
@@ -133,12 +137,12 @@ class LaunchFinder:
         return from_files | from_flags
 
 
-def _runs_module(name: str, rest: Sequence[Argument]) -> bool:
+def _runs_module(name: str, rest: Sequence[ShellArgument]) -> bool:
     """Whether this is `$PYTHON -m ...`, with the interpreter's name unknown."""
     return bool(why_unknown(name)) and bool(rest) and rest[0].text == "-m"
 
 
-def _engine(arguments: Sequence[Argument]) -> str | None:
+def _engine(arguments: Sequence[ShellArgument]) -> str | None:
     """The engine that a program, or the module that it runs, belongs to."""
     modules = (b for a, b in pairwise(arguments) if a.text == "-m")
     names = [

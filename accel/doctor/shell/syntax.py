@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from accel.doctor.shell.tokens import NEWLINE, ShellSyntaxError, Token, tokenize
+from accel.doctor.shell.tokens import NEWLINE, ShellSyntaxError, ShellToken, tokenize
 
 _SEPARATORS = (NEWLINE, ";", "&")
 _CASE_ENDS = (";;", ";&", ";;&")
@@ -13,12 +13,12 @@ _CLOSING_WORDS = ("then", "elif", "else", "fi", "do", "done", "esac", "}")
 
 
 @dataclass(frozen=True)
-class Command:
-    words: tuple[Token, ...]
+class ShellCommand:
+    words: tuple[ShellToken, ...]
 
 
 @dataclass(frozen=True)
-class Group:
+class CommandGroup:
     body: Block
     #: A subshell's variables end with it.
     subshell: bool = False
@@ -62,7 +62,7 @@ class Negation:
     body: Statement
 
 
-Statement = Command | Group | Chain | Condition | Maybe | Function | Negation
+Statement = ShellCommand | CommandGroup | Chain | Condition | Maybe | Function | Negation
 Block = tuple[Statement, ...]
 
 
@@ -73,20 +73,20 @@ def parse(text: str, line: int = 1) -> Iterator[Statement]:
 
 
 class _Parser:
-    def __init__(self, tokens: Iterator[Token], line: int) -> None:
+    def __init__(self, tokens: Iterator[ShellToken], line: int) -> None:
         self._tokens = tokens
         self._line = line
-        self._ahead: Token | None = None
+        self._ahead: ShellToken | None = None
 
     @property
-    def _next(self) -> Token:
+    def _next(self) -> ShellToken:
         """The token not yet taken. Its text is empty at the end of the script."""
         if self._ahead is None:
-            self._ahead = next(self._tokens, Token("", self._line, is_word=False))
+            self._ahead = next(self._tokens, ShellToken("", self._line, is_word=False))
             self._line = self._ahead.line
         return self._ahead
 
-    def _take(self, *expected: str) -> Token:
+    def _take(self, *expected: str) -> ShellToken:
         token = self._next
         if not token.text or (expected and token.text not in expected):
             raise self._unexpected()
@@ -129,21 +129,21 @@ class _Parser:
             self._take()
             self._skip(NEWLINE)
             stages.append(self._statement())
-        return stages[0] if len(stages) == 1 else Group(tuple(stages), subshell=True)
+        return stages[0] if len(stages) == 1 else CommandGroup(tuple(stages), subshell=True)
 
     def _statement(self) -> Statement:
         if self._next.text in _CLOSING_WORDS or not (self._next.is_word or self._next.text == "("):
             if self._next.text in _SEPARATORS:  # nothing but a redirection
-                return Group(())
+                return CommandGroup(())
             raise self._unexpected()
         first = self._take()
         match first.text:
             case "!":
                 return Negation(self._pipeline())
             case "(":
-                return Group(self._block_to(")"), subshell=True)
+                return CommandGroup(self._block_to(")"), subshell=True)
             case "{":
-                return Group(self._block_to("}"))
+                return CommandGroup(self._block_to("}"))
             case "if":
                 return self._condition(first.line)
             case "for" | "select" | "while" | "until":
@@ -157,7 +157,7 @@ class _Parser:
         words = [first]
         while self._next.is_word:
             words.append(self._take())
-        return Command(tuple(words))
+        return ShellCommand(tuple(words))
 
     def _condition(self, line: int) -> Condition:
         test = self._block_to("then")
@@ -167,7 +167,7 @@ class _Parser:
             return Condition(test, then, (self._condition(ending.line),), line)
         return Condition(test, then, self._block_to("fi") if ending.text == "else" else (), line)
 
-    def _loop(self, keyword: Token) -> Maybe:
+    def _loop(self, keyword: ShellToken) -> Maybe:
         counter = self._take().text if keyword.text in ("for", "select") else ""
         while self._take().text != "do":
             pass

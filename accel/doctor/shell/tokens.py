@@ -29,13 +29,13 @@ class ShellSyntaxError(Exception):
 
 
 @dataclass(frozen=True)
-class Token:
+class ShellToken:
     text: str
     line: int
     is_word: bool
 
 
-def tokenize(text: str, line: int = 1) -> Iterator[Token]:
+def tokenize(text: str, line: int = 1) -> Iterator[ShellToken]:
     """The tokens in order, without comments, redirections and here-documents."""
     at = 0
     documents: list[str] = []
@@ -46,7 +46,7 @@ def tokenize(text: str, line: int = 1) -> Iterator[Token]:
             if at < test_end and text[at] in "#;&|()<>\n":
                 # Between [[ and ]], operators are only words of the test.
                 at += 1
-                yield Token(text[start:at], line, is_word=True)
+                yield ShellToken(text[start:at], line, is_word=True)
             elif blank := _BLANKS.match(text, at):
                 at = blank.end()
             elif redirection := _REDIRECTION.match(text, at):
@@ -55,14 +55,14 @@ def tokenize(text: str, line: int = 1) -> Iterator[Token]:
                     documents.append(re.sub(r"""['"\\]""", "", text[redirection.end() : at]))
             elif not text.startswith("((", at) and (operator := _OPERATOR.match(text, at)):
                 at = operator.end()
-                yield Token(operator[0], line, is_word=False)
+                yield ShellToken(operator[0], line, is_word=False)
                 while documents and operator[0] == NEWLINE:
                     at = _document_end(text, at, documents.pop(0))
             else:
                 at = _word_end(text, at)
                 if text[start:at] == "[[" and (end := _TEST_END.search(text, at)):
                     test_end = end.end()
-                yield Token(text[start:at], line, is_word=True)
+                yield ShellToken(text[start:at], line, is_word=True)
         except ShellSyntaxError as error:
             raise ShellSyntaxError(str(error), line) from None
         line += text.count(NEWLINE, start, at)

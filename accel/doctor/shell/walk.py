@@ -7,8 +7,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from accel.doctor.shell import syntax
-from accel.doctor.shell.tokens import ShellSyntaxError, Token, tokenize
-from accel.doctor.shell.words import Expander, Variable, array, known_parts, unknown, why_unknown
+from accel.doctor.shell.tokens import ShellSyntaxError, ShellToken, tokenize
+from accel.doctor.shell.words import (
+    Expander,
+    ShellVariable,
+    array,
+    known_parts,
+    unknown,
+    why_unknown,
+)
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL | re.ASCII)
 
@@ -19,7 +26,7 @@ _MOST_STATEMENTS = 20_000
 
 
 @dataclass(frozen=True)
-class Argument:
+class ShellArgument:
     text: str
     line: int
 
@@ -28,8 +35,8 @@ class Argument:
 class Invocation:
     """A program that the script starts, with the variables as they stand then."""
 
-    arguments: tuple[Argument, ...]
-    variables: dict[str, Variable]
+    arguments: tuple[ShellArgument, ...]
+    variables: dict[str, ShellVariable]
     sourced: dict[str, int]
     #: The line of a condition that could not be decided and on which the start depends, or 0.
     depends_on: int = 0
@@ -44,7 +51,7 @@ class _Stop(Exception):
 
 @dataclass
 class Walker:
-    variables: dict[str, Variable]
+    variables: dict[str, ShellVariable]
     #: The text of a sourced file, or None for one that is not to be read.
     read_file: Callable[[str], str | None]
     invocations: list[Invocation] = field(default_factory=list)
@@ -53,7 +60,7 @@ class Walker:
     gaps: list[tuple[int, str]] = field(default_factory=list)
     export_all: bool = False
     _functions: dict[str, syntax.Statement] = field(default_factory=dict)
-    _locals: dict[str, Variable | None] = field(default_factory=dict)
+    _locals: dict[str, ShellVariable | None] = field(default_factory=dict)
     _undecided_line: int = 0
     #: While text from elsewhere is followed, the line of the script that brought it in.
     _outer_line: int = 0
@@ -85,11 +92,11 @@ class Walker:
         if self._statements > _MOST_STATEMENTS:
             raise ShellSyntaxError(f"it runs more than {_MOST_STATEMENTS} statements")
         match statement:
-            case syntax.Command(words):
+            case syntax.ShellCommand(words):
                 return self._command(words)
-            case syntax.Group(body, subshell=False):
+            case syntax.CommandGroup(body, subshell=False):
                 return self._block(body)
-            case syntax.Group(body):
+            case syntax.CommandGroup(body):
                 self._aside(body)
             case syntax.Chain():
                 return self._chain(statement)
@@ -118,7 +125,7 @@ class Walker:
             return None
         return self._run(chain.second) if status == chain.on_success else status
 
-    def _aside(self, body: syntax.Block) -> dict[str, Variable] | None:
+    def _aside(self, body: syntax.Block) -> dict[str, ShellVariable] | None:
         """Follow a block and undo it. Gives the variables that it left, or None if it exits."""
         before, self.variables = self.variables, dict(self.variables)
         try:
@@ -137,13 +144,13 @@ class Walker:
         outcomes = [left for left in map(self._aside, bodies) if left is not None]
         self._undecided_line = outer
         for name in dict.fromkeys(name for outcome in outcomes for name in outcome):
-            versions = [outcome.get(name, Variable(None)) for outcome in outcomes]
+            versions = [outcome.get(name, ShellVariable(None)) for outcome in outcomes]
             merged = max(versions, key=lambda version: (version.exported, version.line))
             if len({(version.value, version.exported) for version in versions}) > 1:
                 merged = replace(merged, value=unknown(f"it depends on line {line}"))
             self.variables[name] = merged
 
-    def _command(self, words: Sequence[Token]) -> bool | None:
+    def _command(self, words: Sequence[ShellToken]) -> bool | None:
         if self._outer_line:
             words = [replace(word, line=self._outer_line) for word in words]
         count = next((i for i, w in enumerate(words) if not ASSIGNMENT.match(w.text)), len(words))
@@ -165,14 +172,14 @@ class Walker:
         self._restore(shadowed)
         return status
 
-    def _expand(self, words: Iterable[Token]) -> list[Argument]:
+    def _expand(self, words: Iterable[ShellToken]) -> list[ShellArgument]:
         return [
-            Argument(text, word.line)
+            ShellArgument(text, word.line)
             for word in words
             for text in Expander(self.variables, word.line).fields(word.text)
         ]
 
-    def _start(self, arguments: list[Argument]) -> bool | None:
+    def _start(self, arguments: list[ShellArgument]) -> bool | None:
         name, line = arguments[0].text, arguments[0].line
         operands = [argument.text for argument in arguments[1:]]
         if name in self._functions:
@@ -182,7 +189,9 @@ class Walker:
         elif name in ("exit", "return"):
             raise _Stop(is_return=name == "return")
         elif name == "unset" and "-f" not in operands:
-            self.variables.update({n: Variable(None, line=line) for n in operands if n[:1] != "-"})
+            self.variables.update(
+                {n: ShellVariable(None, line=line) for n in operands if n[:1] != "-"}
+            )
         elif name == "read":
             for variable in filter(str.isidentifier, operands):
                 self._set(variable, unknown("it is read from input"), line)
@@ -226,7 +235,7 @@ class Walker:
             return
         passed = {"@": array(operands), **{str(n): text for n, text in enumerate(operands, 1)}}
         outer, self._locals = self._locals, {name: self.variables.get(name) for name in passed}
-        self.variables.update({name: Variable(value) for name, value in passed.items()})
+        self.variables.update({name: ShellVariable(value) for name, value in passed.items()})
         self._depth += 1
         try:
             self._run(body)
@@ -238,14 +247,14 @@ class Walker:
             self._restore(self._locals)
             self._locals = outer
 
-    def _restore(self, shadowed: dict[str, Variable | None]) -> None:
+    def _restore(self, shadowed: dict[str, ShellVariable | None]) -> None:
         for name, variable in shadowed.items():
             if variable is None:
                 self.variables.pop(name, None)
             else:
                 self.variables[name] = variable
 
-    def _declare(self, keyword: str, words: Sequence[Token]) -> None:
+    def _declare(self, keyword: str, words: Sequence[ShellToken]) -> None:
         options = "".join(word.text for word in words if word.text.startswith("-"))
         export = "n" not in options if keyword == "export" else "x" in options
         # The shell expands every word before it assigns any.
@@ -260,7 +269,7 @@ class Walker:
                 for argument in self._expand([word]):
                     self._declare_expanded(argument, export)
 
-    def _declare_expanded(self, argument: Argument, export: bool) -> None:
+    def _declare_expanded(self, argument: ShellArgument, export: bool) -> None:
         text, line = argument.text, argument.line
         if parsed := ASSIGNMENT.match(text):
             self._set(parsed[1], parsed[3], line, export)
@@ -268,11 +277,11 @@ class Walker:
             reason = why_unknown(text) or "an assignment has the form NAME=value, with no spaces"
             self.gaps.append((line, f"what it sets is unknown: {reason}"))
         else:
-            old = self.variables.get(text, Variable(None))
+            old = self.variables.get(text, ShellVariable(None))
             self.variables[text] = replace(old, exported=export, line=old.line or line)
 
     def _assign(
-        self, word: Token, export: bool = False, scope: dict[str, Variable] | None = None
+        self, word: ShellToken, export: bool = False, scope: dict[str, ShellVariable] | None = None
     ) -> None:
         name, (target, _, raw) = _assigned_name(word), word.text.partition("=")
         if raw.startswith("("):
@@ -287,9 +296,9 @@ class Walker:
 
     def _set(self, name: str, value: str, line: int, export: bool = False) -> None:
         was_exported = name in self.variables and self.variables[name].exported
-        self.variables[name] = Variable(value, export or was_exported or self.export_all, line)
+        self.variables[name] = ShellVariable(value, export or was_exported or self.export_all, line)
 
-    def _test(self, words: Sequence[Token]) -> bool | None:
+    def _test(self, words: Sequence[ShellToken]) -> bool | None:
         """Decide a test of strings. Files, numbers and compound tests are left undecided."""
         asked = tuple(re.findall(r"\w+", words[1].text)) if len(words) == 2 else ()
         texts = [Expander(self.variables, word.line, asked).text(word.text) for word in words]
@@ -303,18 +312,18 @@ class Walker:
         return None
 
 
-def _assigned_name(word: Token) -> str:
+def _assigned_name(word: ShellToken) -> str:
     return word.text.partition("=")[0].removesuffix("+")
 
 
-def _first_command(statement: syntax.Statement) -> Token | None:
+def _first_command(statement: syntax.Statement) -> ShellToken | None:
     while isinstance(statement, syntax.Chain):
         statement = statement.first
     if isinstance(statement, syntax.Negation):
         return _first_command(statement.body)
-    if isinstance(statement, syntax.Group) and statement.body:
+    if isinstance(statement, syntax.CommandGroup) and statement.body:
         return _first_command(statement.body[0])
-    return statement.words[0] if isinstance(statement, syntax.Command) else None
+    return statement.words[0] if isinstance(statement, syntax.ShellCommand) else None
 
 
 def _first_line(statement: syntax.Statement) -> int:

@@ -48,7 +48,7 @@ def array(items: list[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Variable:
+class ShellVariable:
     #: None after `unset`, or after `export NAME` with no value.
     value: str | None
     exported: bool = False
@@ -58,7 +58,7 @@ class Variable:
 
 @dataclass(frozen=True)
 class Expander:
-    variables: dict[str, Variable]
+    variables: dict[str, ShellVariable]
     line: int
     #: Names whose absence is the ordinary case, as in `PATH=/x:$PATH`.
     optional: tuple[str, ...] = ()
@@ -157,7 +157,7 @@ class Expander:
             return value
         default = self.text(operand, quoted)
         if action[-1] == "=":
-            old = self.variables.get(name, Variable(None))
+            old = self.variables.get(name, ShellVariable(None))
             self.variables[name] = replace(old, value=default, line=self.line)
         return default
 

@@ -41,13 +41,15 @@ def portable_kernels(backend: str) -> list[Kernel]:
             **{"features": FEATURES[op], "capturable": True, **more},
         )
 
-    raced = {"layout": PORTABLE_LAYOUT}
-    tiles = {"features": frozenset({"bias"}), "objections": nothing_to_expand, **raced}
+    autotuned = {"layout": PORTABLE_LAYOUT}
+    tiles = {"features": frozenset({"bias"}), "objections": nothing_to_expand, **autotuned}
     small_ops = ("embedding", "gather", "norm", "activation", "route", "rotary", "sample")
     return [
-        kernel("torch-dense", "linear", "linear:bind_dense", objections=_not_dense, **raced),
+        kernel("torch-dense", "linear", "linear:bind_dense", objections=_not_dense, **autotuned),
         kernel("torch-tiles", "linear", "linear:bind_tiles", **tiles),
-        kernel("torch-sdpa", "attention", "attention:bind_attention", capturable=False, **raced),
+        kernel(
+            "torch-sdpa", "attention", "attention:bind_attention", capturable=False, **autotuned
+        ),
         kernel("torch", "experts", "experts:bind_experts"),
         *(kernel("torch", op, f"ops:bind_{op}") for op in small_ops),
     ]

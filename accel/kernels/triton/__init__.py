@@ -63,18 +63,18 @@ def triton_kernels(
             **{"features": FEATURES[op], **more},
         )
 
-    raced = {"layout": PORTABLE_LAYOUT}
-    tiles = {"features": frozenset({"bias"}), **raced}
+    autotuned = {"layout": PORTABLE_LAYOUT}
+    tiles = {"features": frozenset({"bias"}), **autotuned}
     return [
-        kernel("triton", "linear", "linear:bind_fused", _no_reader, **raced),
+        kernel("triton", "linear", "linear:bind_fused", _no_reader, **autotuned),
         kernel(
             "triton-tiles", "linear", "lookup:bind_tiles", _no_reader, nothing_to_expand, **tiles
         ),
         kernel("triton", "embedding", "lookup:bind_embedding", _no_reader),
-        kernel("triton", "attention", "attention:bind", _head_too_large, **raced),
+        kernel("triton", "attention", "attention:bind", _head_too_large, **autotuned),
         kernel("triton", "rotary", "rotary:bind"),
         kernel("triton", "route", "route:bind"),
-        kernel("triton", "experts", "experts:Experts", _no_reader, _experts_too_large),
+        kernel("triton", "experts", "experts:ExpertsOp", _no_reader, _experts_too_large),
         *(kernel("triton", op, f"fused:bind_{op}") for op in ("norm", "activation", "gather")),
     ]
 

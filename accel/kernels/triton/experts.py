@@ -16,7 +16,7 @@ from torch import Tensor
 from accel.kernels.portable.pieces import scratch_bytes, spans
 from accel.kernels.triton.common import cdiv, over, power_of_two, store
 from accel.kernels.triton.fused import bind_activation
-from accel.kernels.triton.products import Stored, times_matrix, times_vector
+from accel.kernels.triton.products import StoredParts, times_matrix, times_vector
 from accel.kernels.triton.tunings import Tunings
 from accel.lowbit.convert import stack
 from accel.spi import DTYPE_BYTES, ActivationProblem, Device, ExpertsProblem, Weight
@@ -133,7 +133,7 @@ def _combine(
     store(out + token * out_stride + columns, total, columns < WIDTH)
 
 
-class Experts:
+class ExpertsOp:
     def __init__(
         self,
         tunings: Tunings,
@@ -143,7 +143,10 @@ class Experts:
         down: Sequence[Weight],
     ) -> None:
         self._tunings, self._problem = tunings, problem
-        self._gate_up, self._down = Stored(stack(gate_up), device), Stored(stack(down), device)
+        self._gate_up, self._down = (
+            StoredParts(stack(gate_up), device),
+            StoredParts(stack(down), device),
+        )
         activation = ActivationProblem(dtype=problem.dtype, width=problem.inner)
         self._activation = bind_activation(tunings, activation, device)
         pair_bytes = max(2 * problem.inner, problem.width) * DTYPE_BYTES[problem.dtype]
@@ -181,7 +184,7 @@ class Experts:
 
     def _multiply(
         self,
-        weight: Stored,
+        weight: StoredParts,
         x: Tensor,
         expert_ids: Tensor,
         listed: tuple[Tensor, Tensor] | None,

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from accel.kernels.portable.pieces import piecewise, scratch_bytes
 from accel.kernels.triton.common import cdiv, over, store
-from accel.kernels.triton.products import Stored, times_matrix, times_vector
+from accel.kernels.triton.products import StoredParts, times_matrix, times_vector
 from accel.kernels.triton.tunings import Tunings
 from accel.spi import DTYPE_BYTES, BoundOp, Device, LinearProblem, Weight
 
@@ -125,7 +125,7 @@ class _Fused:
     ) -> None:
         self._tunings = tunings
         self._rows, self._groups = problem.out_features, problem.groups
-        self._weight = Stored(weight, device)
+        self._weight = StoredParts(weight, device)
         self._bias = None if bias is None else bias.to(device.torch_device)
         self._most_partials = scratch_bytes(device) // DTYPE_BYTES["float32"]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from accel.kernels.portable.linear import over_tiles
 from accel.kernels.portable.pieces import piecewise, split_weight
 from accel.kernels.triton.common import cdiv, over, store
-from accel.kernels.triton.products import Stored
+from accel.kernels.triton.products import StoredParts
 from accel.kernels.triton.readers import read_tile
 from accel.kernels.triton.tunings import Tunings
 from accel.spi import BoundOp, Device, EmbeddingProblem, LinearProblem, Weight
@@ -48,7 +48,7 @@ def _expand(
 
 
 def _expand_rows(
-    weight: Stored, ids: Tensor | None, shift: int, out: Tensor, scale: float = 1.0
+    weight: StoredParts, ids: Tensor | None, shift: int, out: Tensor, scale: float = 1.0
 ) -> None:
     over(_expand, cdiv(len(out), _ROWS), cdiv(weight.columns, _DEPTH))(
         ids,
@@ -68,7 +68,9 @@ def _expand_rows(
 def bind_embedding(
     tunings: Tunings, problem: EmbeddingProblem, device: Device, weight: Weight
 ) -> BoundOp:
-    pieces = [(rows.start, Stored(piece, device)) for rows, piece in split_weight(weight, device)]
+    pieces = [
+        (rows.start, StoredParts(piece, device)) for rows, piece in split_weight(weight, device)
+    ]
 
     def embedding(token_ids: Tensor, out: Tensor) -> None:
         for first_row, piece in pieces if len(out) else ():
@@ -88,7 +90,7 @@ def bind_tiles(
 def _bind_tiles(
     problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | None
 ) -> BoundOp:
-    stored, dtype = Stored(weight, device), getattr(torch, problem.dtype)
+    stored, dtype = StoredParts(weight, device), getattr(torch, problem.dtype)
 
     def tile(rows: slice) -> Tensor:
         shape = (rows.stop - rows.start, problem.in_features)

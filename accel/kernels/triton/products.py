@@ -18,7 +18,7 @@ _MATMUL_ROW_BYTES = 128
 _MOST_RUNS = tl.constexpr(64)
 
 
-class Stored:
+class StoredParts:
     """A portable weight on the device. It does not keep the host's copy alive."""
 
     def __init__(self, weight: Weight, device: Device) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from accel.lowbit.checkpoints.schemes import recognise
+from accel.checkpoints.schemes import recognise
 from accel.models.config import Config, invalid_config
 from accel.models.families import deepseek, falcon, gemma, llama, qwen
 from accel.models.spec import ModelSpec

@@ -7,7 +7,7 @@ from dataclasses import replace
 from accel.models.config import Config
 from accel.models.families.llama import plain, with_attention_bias
 from accel.models.rope_config import rope_settings, yarn_gain
-from accel.models.spec import Experts, Latent, ModelSpec, Names
+from accel.models.spec import Mla, ModelSpec, MoeSpec, Names
 
 
 def deepseek_v3(config: Config) -> ModelSpec:
@@ -20,7 +20,7 @@ def deepseek_v3(config: Config) -> ModelSpec:
     config.require("moe_layer_freq", 1)
     spec = with_attention_bias(plain("deepseek_v3", config), config)
 
-    latent = Latent(
+    latent = Mla(
         query_rank=config.optional_size("q_lora_rank"),
         kv_rank=config.size("kv_lora_rank"),
         plain_dim=config.size("qk_nope_head_dim"),
@@ -31,7 +31,7 @@ def deepseek_v3(config: Config) -> ModelSpec:
     head_dim = latent.plain_dim + rotary_dim
     gain = yarn_gain(spec.rope.factor, rope_settings(config).values.get("mscale_all_dim") or 0.0)
     inner = config.size("moe_intermediate_size")
-    experts = Experts(
+    experts = MoeSpec(
         layers=frozenset(range(config.count("first_k_dense_replace", 3), spec.layers)),
         count=config.size("n_routed_experts"),
         top_k=config.size("num_experts_per_tok"),

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from accel.models.config import Config
 from accel.models.rope_config import read_rope, rope_settings
-from accel.models.spec import Experts, ModelSpec, Names, Rope
+from accel.models.spec import ModelSpec, MoeSpec, Names, Rope
 
 
 def plain(family: str, config: Config) -> ModelSpec:
@@ -68,7 +68,7 @@ def mixtral(config: Config) -> ModelSpec:
     config = config.with_defaults(num_key_value_heads=8, rms_norm_eps=1e-5, rope_theta=1e6)
     config.require("hidden_act", "silu")
     spec = with_window(plain("mixtral", config), config)
-    experts = Experts(
+    experts = MoeSpec(
         layers=frozenset(range(spec.layers)),
         count=config.size("num_local_experts", 8),
         top_k=config.size("num_experts_per_tok", 2),

@@ -7,7 +7,7 @@ from dataclasses import replace
 from accel import options
 from accel.models.config import Config
 from accel.models.families.llama import plain, with_attention_bias
-from accel.models.spec import Experts, ModelSpec
+from accel.models.spec import ModelSpec, MoeSpec
 
 
 def _qwen(family: str, config: Config, first_windowed: int) -> ModelSpec:
@@ -37,7 +37,7 @@ def qwen3_moe(config: Config) -> ModelSpec:
     spec = with_attention_bias(_qwen("qwen3_moe", config, first_windowed=0), config)
     dense = config.get("mlp_only_layers", options.several(options.whole(0)), ())
     step = config.size("decoder_sparse_step", 1)
-    experts = Experts(
+    experts = MoeSpec(
         layers=frozenset(range(step - 1, spec.layers, step)).difference(dense),
         count=config.size("num_experts"),
         top_k=config.size("num_experts_per_tok"),

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from accel.doctor.logs.signatures import read_signatures
 from accel.kernels.reference import NAME as REFERENCE
+from accel.registry.autotuning import JOIN
 from accel.registry.devices import discover
-from accel.registry.racing import JOIN
 from accel.spi import DTYPE_BYTES, Device, Finding, Kernel, Problem, Severity
 from accel.spi.text import choices_text, size_text
 from accel.testing.conformance.subject import Subject

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 import transformers
 
-from accel.engine.llm import LLM
-from accel.engine.request import Completion
+from accel.api.llm import LLM
+from accel.engine.scheduling.request import Completion
 from accel.kernels.check import row_error
 from accel.lowbit.convert import quantize
 from accel.spi import Severity

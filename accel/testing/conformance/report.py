@@ -20,7 +20,7 @@ _SUPPORT = {Status.PASSED: "runs", Status.FAILED: "FAILS", Status.SKIPPED: "refu
 _FALLBACK = "takes over"
 
 #: By op, kernel and dtype: each variant under the word for its support.
-Matrix = dict[str, dict[str, dict[str, dict[str, list[str]]]]]
+SupportMatrix = dict[str, dict[str, dict[str, dict[str, list[str]]]]]
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Report:
         counted = (Status.PASSED, Status.FAILED, Status.SKIPPED)
         return {status.lower(): statuses.count(status) for status in counted}
 
-    def matrix(self) -> Matrix:
-        matrix: Matrix = {}
+    def matrix(self) -> SupportMatrix:
+        matrix: SupportMatrix = {}
         for check, outcome in self.results:
             if cell := cell_of(check):
                 word = _SUPPORT[outcome.status]

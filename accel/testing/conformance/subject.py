@@ -49,7 +49,7 @@ class Subject:
         return [kernel for kernel in offered if forced in (None, kernel.name)]
 
     def context(self) -> AbstractContextManager[None]:
-        from accel.engine.runner import on_device
+        from accel.engine.runner.runner import on_device
 
         return on_device(self.backend, self.device)
 

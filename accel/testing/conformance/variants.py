@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from accel.lowbit.formats import DENSE_FORMATS
-from accel.models.layout import BLOCK_SIZE
+from accel.models.layout import KV_BLOCK_SIZE
 from accel.spi import (
     DTYPE_BYTES,
     FP8_CACHE,
@@ -125,7 +125,7 @@ def _paged(dtype: str, problem: Callable[..., Any]) -> _Variants:
     """What rotary and attention share."""
 
     def heads(heads: int, kv_heads: int, head_dim: int, **more: Any) -> Any:
-        fields = {"dtype": dtype, "cache_dtype": dtype, "block_size": BLOCK_SIZE, **more}
+        fields = {"dtype": dtype, "cache_dtype": dtype, "block_size": KV_BLOCK_SIZE, **more}
         return problem(heads=heads, kv_heads=kv_heads, head_dim=head_dim, **fields)
 
     usual = [heads(4, 2, 64), heads(4, 1, 128)]
@@ -158,7 +158,7 @@ def _attention(dtype: str, formats: Formats) -> _Variants:
     shared = dict(_paged(dtype, problem))
     first, second, *_, ragged = shared[PLAIN]
     yield from shared.items()
-    windows = ((first, 20), (second, 2 * BLOCK_SIZE), (ragged, 1))
+    windows = ((first, 20), (second, 2 * KV_BLOCK_SIZE), (ragged, 1))
     yield "window", [replace(shape, window=window) for shape, window in windows]
     capped = _with([first, second], soft_cap=2.0)
     yield "soft-cap", [*capped, replace(first, soft_cap=3.0, window=33)]

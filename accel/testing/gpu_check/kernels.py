@@ -13,7 +13,7 @@ from torch import Tensor
 from accel.kernels.cases import Case, make_case, smaller
 from accel.kernels.check import check_case
 from accel.lowbit.formats import DENSE_DTYPES, DENSE_FORMATS, FORMATS
-from accel.models.layout import BLOCK_SIZE
+from accel.models.layout import KV_BLOCK_SIZE
 from accel.spi import (
     DTYPE_BYTES,
     FP8_CACHE,
@@ -40,27 +40,27 @@ from accel.testing.conformance.trials import Trial, Trials
 from accel.testing.supervisor import Outcome, Status
 
 #: Query lengths, and the tokens before each.
-Step = tuple[Sequence[int], Sequence[int] | None]
+CheckedStep = tuple[Sequence[int], Sequence[int] | None]
 
 _WIDTH = 4096
 #: Ends in part of a tile, yet keeps rows aligned as a model's are.
 _ROWS = 1040
 _FAR_VALUES = 2**31
-_DECODE: Step = ((1, 1, 0, 1), (3000, 0, 0, 333))
-_MIXED: Step = ((1, 300, 2, 45), (1500, 0, 31, 200))
-_STEPS: dict[str, Sequence[Step]] = {
+_DECODE: CheckedStep = ((1, 1, 0, 1), (3000, 0, 0, 333))
+_MIXED: CheckedStep = ((1, 300, 2, 45), (1500, 0, 31, 200))
+_STEPS: dict[str, Sequence[CheckedStep]] = {
     "linear": [((tokens,), None) for tokens in (1, 5, 32, 50, 300)],
     "attention": [((1,), (5000,)), _DECODE, ((1,) * 40, None), _MIXED],
     "experts": [((tokens,), None) for tokens in (1, 20, 400)],
     # A draw close to the edge between two tokens may fall either way, so the rows are few.
     "sample": [((1,), None), ((7,), None)],
 }
-_USUAL_STEPS: Sequence[Step] = [((1,), None), _MIXED]
+_USUAL_STEPS: Sequence[CheckedStep] = [((1,), None), _MIXED]
 
 
 def llama_heads(dtype: str) -> dict[str, Any]:
     """The fields of a paged problem for Llama-3.1-8B."""
-    shape = {"heads": 32, "kv_heads": 8, "head_dim": 128, "block_size": BLOCK_SIZE}
+    shape = {"heads": 32, "kv_heads": 8, "head_dim": 128, "block_size": KV_BLOCK_SIZE}
     return {"dtype": dtype, "cache_dtype": dtype, **shape}
 
 
@@ -160,13 +160,13 @@ def with_far_cache(kernel: Kernel) -> Kernel:
 
 
 @lru_cache(maxsize=1)
-def _case(problem: Problem, step: Step) -> Case:
+def _case(problem: Problem, step: CheckedStep) -> Case:
     """The kernels of an op share a case, since quantizing its weights takes longer than they do."""
     return make_case(problem, step[0], past_lens=step[1])
 
 
 def _trials(
-    subject: Subject, problem: Problem, step: Step, kernels: Sequence[Kernel]
+    subject: Subject, problem: Problem, step: CheckedStep, kernels: Sequence[Kernel]
 ) -> list[tuple[str, Trial]]:
     def trial(kernel: Kernel) -> list[str]:
         return check_case(kernel, problem, subject.device, _case(problem, step))

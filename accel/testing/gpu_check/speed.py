@@ -11,9 +11,9 @@ from pathlib import Path
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from accel.engine.bench import Workload, measure_speed
-from accel.engine.llm import LLM
-from accel.kernels.timing import Track, best_seconds
+from accel.api.llm import LLM
+from accel.bench.speed import Workload, measure_speed
+from accel.kernels.timing import KernelTimer, best_seconds
 from accel.spi import AttentionProblem, Call, LaunchError, run_calls
 from accel.testing.conformance.subject import Subject
 from accel.testing.gpu_check.kernels import able_kernels, llama_heads
@@ -83,8 +83,8 @@ def time_attention(subject: Subject, dtype: str) -> Outcome:
     figures = []
     with subject.context():
         for sequences, length in _ATTENTION_SHAPES:
-            track = Track(problem, device, subject.registry.formats)
-            arguments = track.arguments((1,) * sequences, length - 1)
+            timer = KernelTimer(problem, device, subject.registry.formats)
+            arguments = timer.arguments((1,) * sequences, length - 1)
             query, out = arguments[0].unsqueeze(2), arguments[-1]
             keys = query.new_empty(sequences, problem.kv_heads, length, problem.head_dim).normal_()
             sdpa = partial(scaled_dot_product_attention, enable_gqa=True)

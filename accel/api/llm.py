@@ -1,0 +1,183 @@
+"""`accel.LLM`: a loaded model that generates text."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from typing import Any, Self
+
+from accel.engine.engine import Engine, Prompt
+from accel.engine.executors.startup import Startup
+from accel.engine.scheduling.request import Completion, Request
+from accel.engine.scheduling.sampling_params import SamplingParams
+from accel.models.layout import KV_BLOCK_SIZE
+from accel.options import build
+from accel.registry.plugins import Registry
+from accel.settings import Settings
+from accel.spi import Finding
+from accel.spi.findings import log_finding
+from accel.text.chat_template import Message
+from accel.text.tokenizer import load_tokenizer
+
+_HOST_PREFIX_TOKENS = 8192
+
+
+class LLM:
+    """A model on a device. Threads may share it; their requests then run in one batch.
+
+    Keyword arguments are the fields of `accel.Settings`, named like the command line's flags.
+    `on_finding` receives each finding as it comes up; by default they go to the `accel` logger.
+    `on_progress` receives the bytes of weights loaded so far, and of all of them.
+    """
+
+    def __init__(
+        self,
+        model: str | PathLike[str] | Settings,
+        *,
+        registry: Registry | None = None,
+        on_finding: Callable[[Finding], None] = log_finding,
+        on_progress: Callable[[int, int], None] | None = None,
+        **settings: Any,
+    ) -> None:
+        given = vars(model) if isinstance(model, Settings) else {"model": model}
+        with Startup(build(Settings, {**given, **settings}), registry) as startup:
+            self.plan = startup.plan()
+            for finding in self.plan.findings:
+                on_finding(finding)
+            tokenizer = load_tokenizer(self.plan.source)
+            loaded = startup.load(self.plan, on_progress)
+        for finding in loaded.findings:
+            on_finding(finding)
+        self.settings, self.precision = self.plan.settings, self.plan.layout.precision
+        self.device = self.plan.device
+        self.memory = loaded.memory
+        self.kernels: Mapping[str, str] = loaded.kernels
+        self.replays = loaded.replays
+        self.findings = (*self.plan.findings, *loaded.findings)
+        vocab_size = self.plan.layout.spec.vocab_size
+        self.engine = Engine(
+            loaded.executor,
+            loaded.memory,
+            vocab_size,
+            tokenizer,
+            self.plan.generation_config,
+            prefix_cache_tokens=self._prefix_cache_tokens(),
+            long_rope_from=self.plan.layout.long_rope_from,
+        )
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        """End the workers, and let go of the weights and the cache."""
+        with self._lock:
+            self.engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    def generate(
+        self,
+        prompts: str | Sequence[Prompt],
+        params: SamplingParams | None = None,
+        *,
+        return_logits: bool = False,
+        **sampling: Any,
+    ) -> list[Completion]:
+        """Continue each prompt, which is raw text or a list of token ids.
+
+        Keyword arguments are the fields of `accel.SamplingParams`.
+        """
+        prompts = [prompts] if isinstance(prompts, str) else prompts
+        with self._queued(prompts, _params(params, sampling), return_logits) as requests:
+            for request in requests:
+                while request.finish_reason is None:
+                    self._step()
+        return [request.completion() for request in requests]
+
+    def chat(
+        self, messages: Sequence[Message], params: SamplingParams | None = None, **sampling: Any
+    ) -> Completion:
+        """The assistant's next turn in a conversation."""
+        return self.generate([self.chat_prompt(messages)], params, **sampling)[0]
+
+    def chat_prompt(self, messages: Sequence[Message]) -> list[int]:
+        """A conversation as a prompt for `generate` or `stream`."""
+        return self.engine.tokenizer.encode_chat(messages)
+
+    def stream(
+        self, prompt: Prompt, params: SamplingParams | None = None, **sampling: Any
+    ) -> Stream:
+        """Continue one prompt piece by piece."""
+        return Stream(self, prompt, _params(params, sampling))
+
+    def _prefix_cache_tokens(self) -> int | None:
+        settings = self.plan.settings
+        if not settings.enable_prefix_caching:
+            return None
+        if settings.prefix_cache_tokens is not None:
+            return settings.prefix_cache_tokens
+        # A GPU's cache is allocated whole, so keeping prefixes in it costs nothing.
+        on_host = self.device.shares_host_memory
+        return _HOST_PREFIX_TOKENS if on_host else self.memory.kv_blocks * KV_BLOCK_SIZE
+
+    def _step(self) -> None:
+        with self._lock:
+            self.engine.step()
+
+    @contextmanager
+    def _queued(
+        self, prompts: Sequence[Prompt], params: SamplingParams, keep_logits: bool = False
+    ) -> Iterator[list[Request]]:
+        """Requests that never outlive their caller, whether it fails or is interrupted."""
+        requests: list[Request] = []
+        try:
+            with self._lock:
+                for prompt in prompts:
+                    requests.append(self.engine.add(prompt, params, keep_logits))
+            yield requests
+        finally:
+            for request in requests:
+                self.engine.abort(request)
+
+
+class Stream(Iterator[str]):
+    """Pieces of text, in whole characters. Closing or dropping it ends the request."""
+
+    def __init__(self, llm: LLM, prompt: Prompt, params: SamplingParams) -> None:
+        self._llm = llm
+        self._sent = 0
+        with llm._lock:
+            self._request = llm.engine.add(prompt, params)
+
+    def __next__(self) -> str:
+        request = self._request
+        while True:
+            # Read first: another thread's step may finish the request between these lines.
+            finished = request.finish_reason is not None
+            if self._sent < len(request.pieces):
+                self._sent += 1
+                if piece := request.pieces[self._sent - 1]:
+                    return piece
+            elif finished:
+                raise StopIteration
+            else:
+                self._llm._step()
+
+    @property
+    def completion(self) -> Completion:
+        """All that has been generated so far."""
+        return self._request.completion()
+
+    def close(self) -> None:
+        if hasattr(self, "_request"):
+            self._llm.engine.abort(self._request)
+
+    __del__ = close
+
+
+def _params(params: SamplingParams | None, overrides: Mapping[str, Any]) -> SamplingParams:
+    return (params or SamplingParams()).changed(**overrides)

@@ -1,0 +1,1 @@
+"""`accel bench`: the engine's speed, and the ceiling that memory sets on it."""

@@ -1,0 +1,133 @@
+"""Parses a GGUF file's header.
+
+The gguf package's reader makes an array for each token, which takes seconds for one vocabulary.
+"""
+
+from __future__ import annotations
+
+import math
+import mmap
+import re
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType
+
+from accel.checkpoints.base import damaged, unsupported
+
+_MAGIC = b"GGUF"
+_VERSIONS = (2, 3)
+#: struct's letter for each type of value; the other two are text and arrays.
+_LETTERS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
+_TEXT, _ARRAY = 8, 9
+_LENGTH = struct.Struct("<Q")
+_SPLIT_NAME = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
+
+
+class TensorInfo(NamedTuple):
+    path: Path
+    offset: int
+    #: With the columns last, as torch has it.
+    shape: tuple[int, ...]
+    type: str
+    row_bytes: int
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.shape[:-1])
+
+    def read(self) -> Any:
+        """A numpy array of `[rows, row_bytes]` bytes, backed by the file."""
+        import numpy
+
+        return numpy.memmap(self.path, "uint8", "c", self.offset, (self.rows, self.row_bytes))
+
+
+@dataclass(frozen=True)
+class Header:
+    path: Path
+    values: dict[str, Any]
+    tensors: dict[str, TensorInfo]
+
+
+def part_names(filename: str) -> list[str]:
+    """The files of a model that may be split into several."""
+    split = _SPLIT_NAME.fullmatch(filename)
+    if split is None:
+        return [filename]
+    return [f"{split[1]}-{part + 1:05}-of-{split[2]}.gguf" for part in range(int(split[2]))]
+
+
+def read_header(paths: list[Path]) -> Header:
+    parts = [_read_part(path) for path in paths]
+    tensors = {name: info for part in parts for name, info in part.tensors.items()}
+    return Header(paths[0], parts[0].values, tensors)
+
+
+def _read_part(path: Path) -> Header:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            return _Parser(path, data).header()
+    except (OSError, struct.error, KeyError, OverflowError, RecursionError, TypeError) as error:
+        raise damaged(path, f"its header cannot be read ({error})") from None
+    except ValueError as error:
+        if type(error) is not ValueError:  # one of ours
+            raise
+        raise damaged(path, str(error)) from None
+
+
+class _Parser:
+    def __init__(self, path: Path, data: mmap.mmap) -> None:
+        self._path, self._data, self._at = path, data, 0
+
+    def header(self) -> Header:
+        magic, version, tensor_count, value_count = self._take("4sIQQ")
+        if magic != _MAGIC:
+            raise ValueError("it is not a GGUF file")
+        if version not in _VERSIONS:
+            raise unsupported(f"GGUF version {version}")
+        values = {
+            self._texts(1)[0]: self._values(self._take("I")[0], 1)[0] for _ in range(value_count)
+        }
+        tensors = {self._texts(1)[0]: self._tensor() for _ in range(tensor_count)}
+        alignment = values.get("general.alignment") or GGUF_DEFAULT_ALIGNMENT
+        start = self._at + -self._at % alignment
+        for name, info in tensors.items():
+            tensors[name] = info._replace(offset=start + info.offset)
+            if start + info.offset + info.rows * info.row_bytes > len(self._data):
+                raise ValueError(f"it ends before {name} does")
+        return Header(self._path, values, tensors)
+
+    def _tensor(self) -> TensorInfo:
+        (dimensions,) = self._take("I")
+        *sizes, number, offset = self._take(f"{dimensions}QIQ")
+        if number not in GGML_QUANT_SIZES:
+            raise unsupported(f"GGUF tensor type {number}")
+        block_size, block_bytes = GGML_QUANT_SIZES[number]
+        if not sizes or not all(sizes) or sizes[0] % block_size:
+            raise ValueError(f"a tensor has the shape {sizes}")
+        name, row_bytes = GGMLQuantizationType(number).name, sizes[0] // block_size * block_bytes
+        return TensorInfo(self._path, offset, tuple(reversed(sizes)), name, row_bytes)
+
+    def _values(self, kind: int, count: int) -> list[Any]:
+        if kind == _TEXT:
+            return self._texts(count)
+        if kind == _ARRAY:
+            return [self._values(*self._take("IQ")) for _ in range(count)]
+        return list(self._take(f"{count}{_LETTERS[kind]}"))
+
+    def _texts(self, count: int) -> list[str]:
+        texts, data, end = [], self._data, self._at
+        for _ in range(count):
+            start = end + _LENGTH.size
+            end = start + _LENGTH.unpack_from(data, end)[0]
+            texts.append(data[start:end].decode(errors="replace"))
+        self._at = end
+        return texts
+
+    def _take(self, letters: str) -> tuple[Any, ...]:
+        layout = struct.Struct(f"<{letters}")
+        self._at += layout.size
+        return layout.unpack_from(self._data, self._at - layout.size)

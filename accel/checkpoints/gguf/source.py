@@ -1,0 +1,59 @@
+"""A GGUF file, seen as the folder that transformers would have."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from accel.checkpoints.base import Checkpoint, Storage, damaged, require_present
+from accel.checkpoints.gguf import tokenizer
+from accel.checkpoints.gguf.checkpoint import GgufCheckpoint
+from accel.checkpoints.gguf.config import read_config
+from accel.checkpoints.gguf.header import part_names, read_header
+from accel.checkpoints.source import CONFIG, ModelSource
+from accel.lowbit.formats import FORMATS
+from accel.spi import Format, InputError
+from accel.spi.text import exception_text
+
+
+class GgufSource(ModelSource):
+    def __init__(self, within: ModelSource, filename: str) -> None:
+        paths = {name: within.find(name) for name in part_names(filename)}
+        require_present([name for name, path in paths.items() if path is None])
+        self._header = header = read_header([path for path in paths.values() if path])
+        # No file lies "inside" this one, so none of its neighbours is taken for the model's.
+        super().__init__(str(header.path), header.path)
+        self._documents = {
+            CONFIG: read_config(header),
+            "generation_config.json": tokenizer.generation_config(header),
+            "tokenizer_config.json": tokenizer.tokenizer_config(header),
+        }
+
+    def read_json(self, filename: str) -> dict[str, Any]:
+        return dict(self._documents.get(filename, {}))
+
+    def companions(self) -> dict[str, bytes]:
+        documents = self._documents.items()
+        texts = {name: json.dumps(data, indent=2) for name, data in documents if name != CONFIG}
+        if backend := self.ready_tokenizer():
+            texts["tokenizer.json"] = backend.to_str()
+        return {name: text.encode() for name, text in texts.items()}
+
+    def ready_tokenizer(self) -> Any:
+        try:
+            return tokenizer.build_tokenizer(self._header)
+        except InputError:
+            raise
+        except Exception as error:  # tokenizers raises plain Exception
+            raise damaged(self._header.path, exception_text(error)) from error
+
+    def storage(self, read_headers: bool = True) -> Storage:
+        return self.checkpoint()
+
+    def checkpoint(self, formats: Mapping[str, Format] = FORMATS) -> Checkpoint:
+        return GgufCheckpoint(self._header, self._documents[CONFIG])
+
+    def weight_files(self) -> list[Path]:
+        return sorted({info.path for info in self._header.tensors.values()})

@@ -1,0 +1,97 @@
+"""Takes a launch from its settings to an executor, in this process or over workers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+from accel.checkpoints.source import CONFIG, open_model
+from accel.distributed.place import Place
+from accel.engine.executors.launchers import follow, launcher_of, start_workers
+from accel.engine.executors.parallel import ParallelExecutor
+from accel.engine.step import Executor, LocalExecutor
+from accel.kernels.collector import collector_paused
+from accel.kernels.reference import NAME as REFERENCE
+from accel.models.families import describe
+from accel.planning.launch import LaunchPlan, plan_launch, plan_on
+from accel.planning.memory import MemoryPlan, summed
+from accel.registry.autotuning import JOIN
+from accel.registry.plugins import Registry, load_registry
+from accel.settings import DUMMY, OWN_WORKERS, TORCHRUN, Settings
+from accel.spi import Finding, InputError
+
+
+@dataclass(frozen=True)
+class Running:
+    executor: Executor
+    #: The limits that all ranks share, and the bytes of all of them.
+    memory: MemoryPlan
+    #: The kernel of each op.
+    kernels: dict[str, str]
+    replays: bool
+    findings: tuple[Finding, ...]
+
+
+class Startup:
+    """Call `plan`, then `load`. A failure inside its `with` block ends the workers."""
+
+    def __init__(self, settings: Settings, registry: Registry | None = None) -> None:
+        self._settings, self._launcher = settings, launcher_of(settings)
+        self._registry = registry or load_registry(settings.disable_plugin)
+        self._workers: ParallelExecutor | None = None
+        if self._launcher and self._registry is not load_registry(settings.disable_plugin):
+            message = "Workers load the installed plugins, and cannot be given a registry."
+            fix = "Install the plugin, with its entry point in the group `accel`."
+            raise InputError(Finding.error("setting-invalid", message, fix))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        if failure and self._workers:
+            self._workers.kill()
+
+    def plan(self) -> LaunchPlan:
+        """On one machine this starts nothing. Elsewhere, only the workers know their devices."""
+        settings = self._settings
+        if self._launcher in (None, OWN_WORKERS):
+            return plan_launch(settings, self._registry)
+        if self._launcher == TORCHRUN and Place.from_environ().rank > 0:
+            follow(settings)
+        source = open_model(settings.model)
+        describe(source.read_json(CONFIG))  # a model that cannot run needs no workers to say so
+        self._workers = ParallelExecutor(start_workers(settings), settings)
+        devices, findings = self._workers.join()
+        return plan_on(devices, source, settings, self._registry, findings)
+
+    def load(self, plan: LaunchPlan, progress: Callable[[int, int], None] | None) -> Running:
+        if self._launcher is None:
+            # torch comes in only after the quick checks. It makes many objects and no garbage.
+            with collector_paused():
+                from accel.engine.runner.loader import load
+
+            own = load(plan, progress)
+            executor = LocalExecutor(own.runner.execute)
+            return Running(executor, own.memory, own.kernels, own.replays, own.findings)
+
+        news: list[Finding] = []
+        if self._workers is None:
+            self._workers = ParallelExecutor(start_workers(plan.settings), plan.settings)
+            known = {finding.code for finding in plan.findings}
+            news = [finding for finding in self._workers.join()[1] if finding.code not in known]
+            if plan.settings.load_format != DUMMY:
+                plan.source.weight_files()  # downloaded here, where the progress can be seen
+        ready, memories, findings = self._workers.load(plan, progress)
+        kernels = _all_kernels([rank["kernels"] for rank in ready])
+        replays = all(rank["replays"] for rank in ready)
+        return Running(self._workers, summed(memories), kernels, replays, (*news, *findings))
+
+
+def _all_kernels(ranks: list[dict[str, str]]) -> dict[str, str]:
+    """For each op, the kernels of every rank; the reference first, so that a fallback shows."""
+    kernels = {}
+    for op in dict.fromkeys(op for own in ranks for op in own):
+        names = {name for own in ranks if op in own for name in own[op].split(JOIN)}
+        kernels[op] = JOIN.join(sorted(sorted(names), key=REFERENCE.__ne__))
+    return kernels

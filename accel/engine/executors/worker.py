@@ -1,0 +1,223 @@
+"""One rank of a parallel launch: joins the others, loads its shard and computes steps.
+
+It is a program of its own, so it needs nothing of the leader's `__main__`.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import socket
+import sys
+import threading
+import traceback
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from accel.checkpoints.source import CONFIG, ModelSource, open_model
+from accel.distributed.client import CoordinatorClient
+from accel.distributed.place import Place, never_arrived
+from accel.distributed.processes import output_evidence
+from accel.distributed.wire import Channel, Message, error_from_json
+from accel.engine.executors import messages
+from accel.planning.launch import LaunchPlan, launch_of, lay_out
+from accel.registry.plugins import load_registry
+from accel.settings import Settings
+from accel.spi import AccelError, Finding, LaunchError
+from accel.spi.text import exception_text
+
+if TYPE_CHECKING:
+    from accel.distributed.collectives import Collectives
+    from accel.distributed.rendezvous import Rendezvous
+    from accel.engine.runner.runner import Runner
+
+#: The settings in which ranks may differ.
+_OWN_SETTINGS = ("device", "threads", "skip_checks", "show_worker_output", "join_timeout")
+_TICKET = "ticket"
+
+
+class _Worker:
+    def __init__(self, brief: Message, parent: Channel) -> None:
+        self._brief, self._parent = brief, parent
+        self._place = Place(**brief["place"])
+        self._settings = Settings(**brief["settings"])
+        self.client: CoordinatorClient | None = None
+        #: A failure now is one that all ranks share, and that names those at fault itself.
+        self.in_rendezvous = False
+
+    def run(self) -> None:
+        brief, settings = self._brief, self._settings
+        if brief["ticket"]:
+            self.client = CoordinatorClient(brief["coordinator"], brief["ticket"], self._place.rank)
+        rendezvous = self._rendezvous()
+        assert self.client is not None
+        if brief.get("failure"):
+            raise error_from_json(brief["failure"])
+        source = open_model(settings.model)
+        registry = load_registry(settings.disable_plugin)
+
+        from accel.distributed.collectives import join
+
+        self.in_rendezvous = True
+        shared = _shared_settings(settings, source)
+        launch, skip_checks = launch_of(settings), settings.skip_checks
+        # Never closed, since the process ends next: NCCL's teardown waits for every graph that
+        # holds one of its calls, so a rank that had failed would hang before it could say why.
+        self._joined = joined = join(
+            rendezvous, registry, launch, shared, skip_checks, settings.threads
+        )
+        self.in_rendezvous = False
+        self.client.is_waiting = lambda: joined.links.waiting
+        plan = _receive_plan(self.client, joined, settings, source)
+        runner = _load(self.client, joined, plan)
+        self._parent.send({"loaded": True})
+        _serve(self.client, joined, plan, runner)
+
+    def _rendezvous(self) -> Rendezvous:
+        """Under torchrun only rank 0 is told the coordinator's ticket, and it passes that on."""
+        from accel.distributed.rendezvous import Rendezvous
+
+        brief, place = self._brief, self._place
+        bound = None if brief["bound"] is None else socket.socket(fileno=brief["bound"])
+        self.in_rendezvous = True
+        rendezvous = Rendezvous(place, self._settings.join_timeout, bound)
+        self.in_rendezvous = False
+        if brief.get("passes_ticket"):
+            rendezvous.post(_TICKET, brief["ticket"])
+        if self.client is None:
+            if not (posted := rendezvous.read(_TICKET, range(1))):
+                raise LaunchError(never_arrived([0], rendezvous.timeout))
+            self.client = CoordinatorClient(brief["coordinator"], posted[0], place.rank)
+        return rendezvous
+
+
+class _Peers:
+    """The loader's view of the other ranks. The coordinator waits for them, without limit."""
+
+    def __init__(self, client: CoordinatorClient, joined: Collectives) -> None:
+        self._client, self.links = client, joined.links
+
+    def exchange(self, value: Any) -> list[Any]:
+        self._client.send("exchange", value=value)
+        values: list[Any] = _order(self._client)["values"]
+        return values
+
+
+def _receive_plan(
+    client: CoordinatorClient, joined: Collectives, settings: Settings, source: ModelSource
+) -> LaunchPlan:
+    """The leader plans for the devices that the ranks report. Returns this rank's part."""
+    rank = joined.place.rank
+    client.send("joined", device=vars(joined.device), findings=joined.findings if rank == 0 else ())
+    ranks = tuple(map(messages.rank_from_json, _order(client)["ranks"]))
+    registry = load_registry(settings.disable_plugin)
+    return LaunchPlan(
+        settings=settings,
+        registry=registry,
+        backend=joined.backend,
+        device=joined.device,
+        layout=lay_out(source, settings, registry, [each.device for each in ranks]),
+        memory=ranks[rank].memory,
+        ranks=ranks,
+        source=source,
+        generation_config={},
+        findings=(),
+    ).for_rank(rank)
+
+
+def _load(client: CoordinatorClient, joined: Collectives, plan: LaunchPlan) -> Runner:
+    import torch
+
+    from accel.engine.runner.loader import load
+
+    def progress(done: int, total: int) -> None:
+        client.send("progress", done=done, total=total)
+
+    torch.set_num_threads(plan.device.threads)
+    loaded = load(plan, progress, _Peers(client, joined))
+    client.send(
+        "ready",
+        memory=vars(loaded.memory),
+        kernels=loaded.kernels,
+        replays=loaded.replays,
+        findings=loaded.findings,
+    )
+    return loaded.runner
+
+
+def _serve(
+    client: CoordinatorClient, joined: Collectives, plan: LaunchPlan, runner: Runner
+) -> None:
+    from accel.engine.runner.bandwidth import device_bandwidth
+
+    while True:
+        order = _order(client)
+        if order["kind"] == "step":
+            client.busy = True
+            results = runner.execute(messages.chunks_from_json(order["chunks"]))
+            client.busy = False
+            if order["answers"] == joined.place.rank:
+                client.send("step", step=order["step"], results=messages.results_to_json(results))
+        elif order["kind"] == "usage":
+            usage = messages.Usage(os.getpid(), messages.peak_host_bytes(), joined.links.seconds)
+            client.send("usage", value=usage)
+        elif order["kind"] == "bandwidth":
+            client.send("bandwidth", value=device_bandwidth(plan))
+
+
+def _order(client: CoordinatorClient) -> Message:
+    order = client.receive()
+    if order["kind"] == "stop":
+        raise SystemExit(0)
+    return order
+
+
+def _shared_settings(settings: Settings, source: ModelSource) -> dict[str, Any]:
+    config = json.dumps(source.read_json(CONFIG), sort_keys=True, default=str)
+    shared = {name: value for name, value in vars(settings).items() if name not in _OWN_SETTINGS}
+    return {**shared, CONFIG: hashlib.sha256(config.encode()).hexdigest()[:12]}
+
+
+def _explained(error: Exception, with_output: bool) -> AccelError:
+    if not isinstance(error, AccelError):
+        traceback.print_exception(error)
+        fix = "Pass --show-worker-output to see all that it prints."
+        failed = Finding.error("worker-failed", exception_text(error).splitlines()[0], fix)
+        error, with_output = AccelError(failed), True
+    if not with_output:
+        return error
+    # Transports give their reasons on stderr, and not in the exception.
+    first, *others = error.findings
+    evidence = {**first.evidence, **output_evidence(sys.stderr.fileno())}
+    return type(error)(replace(first, evidence=evidence), *others)
+
+
+def _leave_with(parent: Channel) -> None:
+    parent.receive()
+    os._exit(AccelError.exit_status)
+
+
+def main() -> None:
+    parent = Channel(socket.socket(fileno=os.dup(sys.stdin.fileno())))
+    worker = _Worker(parent.receive() or sys.exit(AccelError.exit_status), parent)
+    threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
+    status = 0
+    try:
+        worker.run()
+    except SystemExit:
+        pass
+    except Exception as error:
+        codes = [finding.code for finding in getattr(error, "findings", ())]
+        echo = codes[:1] in (["peer-lost"], ["rank-failed-elsewhere"])
+        from_transport = any(code.startswith(("peer-", "collective-")) for code in codes)
+        failure = _explained(error, with_output=from_transport)
+        if worker.client:
+            worker.client.fail(failure, echo, names_ranks=worker.in_rendezvous)
+        parent.send({"findings": failure.findings})
+        status = failure.exit_status
+    os._exit(status)  # tearing the interpreter down takes a second, and nothing needs it
+
+
+if __name__ == "__main__":
+    main()

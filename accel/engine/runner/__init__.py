@@ -1,0 +1,1 @@
+"""One device's step: loading, inputs, graphs and the sampler."""

@@ -1,0 +1,90 @@
+"""Carries out a launch plan on its device: kernels first, then weights, cache and recordings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from accel.engine.executors.messages import memory_from_json
+from accel.engine.runner.replay import Peers, start_replay
+from accel.engine.runner.runner import Runner, on_device
+from accel.models.decoder import Decoder, Progress
+from accel.models.weights import CheckpointWeights, DummyWeights, Weights, open_checkpoint
+from accel.planning.launch import LaunchPlan
+from accel.planning.memory import MemoryPlan, plan_memory
+from accel.registry.kernels import KernelPicker
+from accel.settings import DUMMY
+from accel.spi import Finding, LaunchError
+from accel.spi.text import exception_text
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A model that is ready on its device."""
+
+    runner: Runner
+    memory: MemoryPlan
+    #: The kernel of each op.
+    kernels: dict[str, str]
+    replays: bool
+    findings: tuple[Finding, ...]
+
+
+def load(plan: LaunchPlan, progress: Progress | None = None, peers: Peers | None = None) -> Loaded:
+    layout, settings = plan.layout, plan.settings
+    links = peers.links if peers else None
+    try:
+        with on_device(plan.backend, plan.device):
+            picker = _choose_kernels(plan)
+            decoder = Decoder(
+                layout, picker, _weights(plan), plan.memory.max_model_len, progress, links
+            )
+            memory = _memory_after_weights(plan)
+            if peers:
+                memory = memory.within(map(memory_from_json, peers.exchange(vars(memory))))
+            samples = layout.is_last and layout.shard.rank == 0
+            sample = picker.bind(layout.sample) if samples else None
+            runner = Runner(decoder, sample, memory, plan.backend, plan.device)
+            wants_replay = plan.backend.replay is not None and not settings.enforce_eager
+            obstacles = start_replay(plan, picker, runner, peers) if wants_replay else []
+    except (MemoryError, torch.OutOfMemoryError) as error:
+        raise LaunchError(
+            Finding.error(
+                "out-of-memory",
+                f"{plan.device.label} ran out of memory while loading, though the plan fitted.",
+                "Another program may have taken it. End that, or lower --gpu-memory-utilization.",
+                cause=exception_text(error),
+            )
+        ) from error
+    findings = (*memory.findings, *picker.findings(), *obstacles)
+    return Loaded(runner, memory, picker.names(), wants_replay and not obstacles, findings)
+
+
+def _choose_kernels(plan: LaunchPlan) -> KernelPicker:
+    settings, problems = plan.settings, plan.layout.problems()
+    picker = KernelPicker(
+        plan.registry,
+        plan.device,
+        strict=settings.strict,
+        forced=settings.forced_kernels,
+        eager=settings.enforce_eager,
+    )
+    for problem in problems:
+        picker.choose(problem)
+    return picker
+
+
+def _weights(plan: LaunchPlan) -> Weights:
+    if plan.settings.load_format == DUMMY:
+        return DummyWeights()
+    return CheckpointWeights(open_checkpoint(plan.source, plan.layout))
+
+
+def _memory_after_weights(plan: LaunchPlan) -> MemoryPlan:
+    """The plan again, from what is really free once the runtime and weights have their share."""
+    if plan.backend.free_memory is None or plan.device.shares_host_memory:
+        return plan.memory
+    free = plan.backend.free_memory(plan.device) + plan.memory.weight_bytes
+    device = replace(plan.device, free_memory=min(free, plan.device.free_memory))
+    return plan.memory.within([plan_memory(plan.layout, plan.settings, device)])

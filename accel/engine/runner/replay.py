@@ -1,0 +1,83 @@
+"""Turns on the replay of steps: on every rank or on none, since recorded steps are padded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+from accel.engine.runner.runner import Runner
+from accel.models.decoder import RankLinks
+from accel.planning.launch import LaunchPlan
+from accel.registry.kernels import KernelPicker
+from accel.spi import Call, Device, Finding, Replay
+from accel.spi.text import exception_text
+
+
+class Peers(Protocol):
+    """The other ranks of a launch."""
+
+    @property
+    def links(self) -> RankLinks: ...
+
+    def exchange(self, value: Any) -> list[Any]:
+        """Every rank's JSON value, once all have given theirs."""
+
+
+class _Obstacle(Exception):
+    """Why steps are not replayed."""
+
+
+def start_replay(
+    plan: LaunchPlan, picker: KernelPicker, runner: Runner, peers: Peers | None
+) -> list[Finding]:
+    """Returns why steps are not replayed, if they are not."""
+    replay = plan.backend.replay
+    assert replay is not None
+    try:
+        _agree(_objection(plan, picker, replay), peers)
+        runner.use_replay(replay if replay.any_step else _in_step(replay, plan, peers))
+    except _Obstacle as obstacle:
+        message = f"Steps run eagerly, which is slower: {str(obstacle).rstrip('.')}."
+        fix = "Pass --enforce-eager to ask for this."
+        return [Finding.warning("replay-unavailable", message, fix)]
+    return []
+
+
+def _objection(plan: LaunchPlan, picker: KernelPicker, replay: Replay) -> str | None:
+    # Sampling runs after the recorded part.
+    kernels = [c.kernel for problem, c in picker.choices.items() if problem != plan.layout.sample]
+    uncapturable = sorted({f"{k.name} ({k.op})" for k in kernels if not k.capturable})
+    objection = replay.objection(plan.device)
+    if objection is None and uncapturable and not replay.any_step:
+        return f"these kernels cannot be recorded: {', '.join(uncapturable)}"
+    return objection
+
+
+def _in_step(replay: Replay, plan: LaunchPlan, peers: Peers | None) -> Replay:
+    """A replay whose every recording succeeds on all ranks, or raises on all."""
+
+    def attempt(calls: Sequence[Call], device: Device) -> Callable[[], None]:
+        obstacle = None
+        try:
+            recording = replay.record(calls, device)
+        except Exception as error:
+            obstacle = f"recording failed with {exception_text(error)}"
+        _agree(obstacle, peers)
+        return recording
+
+    def record(calls: Sequence[Call], device: Device) -> Callable[[], None]:
+        if peers and plan.layout.shard.size > 1:
+            # Recording may run the calls, and a rank that failed halfway would leave the others
+            # waiting in a collective. So each first tries without those.
+            attempt([call for call in calls if call.op != peers.links.all_reduce], device)
+        return attempt(calls, device)
+
+    return replace(replay, record=record)
+
+
+def _agree(obstacle: str | None, peers: Peers | None) -> None:
+    obstacles = peers.exchange(obstacle) if peers else [obstacle]
+    for rank, each in enumerate(obstacles):
+        if each is not None:
+            raise _Obstacle(f"on rank {rank}, {each}" if None in obstacles else each)

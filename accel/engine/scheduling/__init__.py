@@ -1,0 +1,1 @@
+"""Requests, the scheduler and the cache's bookkeeping. It never imports torch."""

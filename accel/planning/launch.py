@@ -1,0 +1,126 @@
+"""Works out a launch before any weight is read and without torch, so that it fails early."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from accel.checkpoints.source import CONFIG, ModelSource, open_model
+from accel.distributed.devices import local_devices
+from accel.models.families import describe
+from accel.models.layout import ModelLayout
+from accel.models.precision import plan_precision
+from accel.planning.memory import MemoryPlan, summed
+from accel.planning.stages import Planner, RankPlan, require_parallel_sizes
+from accel.registry.plugins import Registry, load_registry
+from accel.settings import Settings
+from accel.spi import Backend, Device, Finding, InputError
+from accel.spi.text import choices_text
+from accel.validation.launch import Launch
+from accel.validation.preflight import check_launch
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchPlan:
+    """A launch that has passed every check that needs no weights."""
+
+    settings: Settings
+    registry: Registry
+    backend: Backend
+    #: Rank 0's device, the whole model and the bytes of all ranks; see `for_rank`.
+    device: Device
+    layout: ModelLayout
+    memory: MemoryPlan
+    ranks: tuple[RankPlan, ...]
+    source: ModelSource
+    generation_config: dict[str, Any]
+    findings: tuple[Finding, ...]
+
+    def for_rank(self, rank: int) -> LaunchPlan:
+        own = self.ranks[rank]
+        layout = ModelLayout(self.layout.spec, self.layout.precision, own.shard)
+        return replace(self, device=own.device, layout=layout, memory=own.memory)
+
+
+def plan_launch(
+    settings: Settings, registry: Registry | None = None, local_world_size: int | None = None
+) -> LaunchPlan:
+    """Raises InputError for a bad name or file, and LaunchError where the machine falls short.
+
+    With `local_world_size`, each host has that many ranks and is taken to be like this one.
+    """
+    registry = registry or load_registry(settings.disable_plugin)
+    source, devices, findings = find_devices(settings, registry, local_world_size)
+    return plan_on(devices, source, settings, registry, findings)
+
+
+def find_devices(
+    settings: Settings, registry: Registry, local_world_size: int | None = None
+) -> tuple[ModelSource, Sequence[Device], tuple[Finding, ...]]:
+    """Check this machine and open the model. Returns it, each rank's device and the findings."""
+    launch = replace(launch_of(settings), local_world_size=local_world_size)
+    preflight = check_launch(registry, launch, skip_checks=settings.skip_checks)
+    source = open_model(settings.model)
+    if settings.world_size > 1:  # more devices are no fix for a size that the model rules out
+        layout = lay_out(source, settings, registry, [preflight.choice.device])
+        require_parallel_sizes(layout, settings)
+    own = local_devices(preflight, local_world_size or settings.world_size, settings.threads)
+    return source, [own[rank % len(own)] for rank in range(settings.world_size)], preflight.findings
+
+
+def plan_on(
+    devices: Sequence[Device],
+    source: ModelSource,
+    settings: Settings,
+    registry: Registry,
+    findings: Sequence[Finding],
+) -> LaunchPlan:
+    """The plan for one device a rank. `findings` are those of the checks of their machines."""
+    layout = lay_out(source, settings, registry, devices)
+    require_known_ops(layout, settings)
+    ranks = Planner(layout, settings, devices).split(devices).fit(settings)
+    return LaunchPlan(
+        settings=settings,
+        registry=registry,
+        backend=registry.backend(devices[0].backend),
+        device=devices[0],
+        layout=layout,
+        memory=summed([rank.memory for rank in ranks]),
+        ranks=tuple(ranks),
+        source=source,
+        generation_config={
+            "eos_token_id": source.read_json(CONFIG).get("eos_token_id"),
+            **source.read_json("generation_config.json"),
+        },
+        findings=(*findings, *layout.findings()),
+    )
+
+
+def lay_out(
+    source: ModelSource, settings: Settings, registry: Registry, devices: Sequence[Device]
+) -> ModelLayout:
+    """The whole model, in a dtype that every device computes in."""
+    weakest = min(devices, key=lambda device: len(device.dtypes))
+    common = tuple(dtype for dtype in weakest.dtypes if all(dtype in d.dtypes for d in devices))
+    spec = describe(source.read_json(CONFIG))
+    device = replace(weakest, dtypes=common or weakest.dtypes)
+    return ModelLayout(spec, plan_precision(source, spec, settings, registry, device))
+
+
+def require_known_ops(layout: ModelLayout, settings: Settings) -> None:
+    ops = sorted({problem.op for problem in layout.problems()})
+    for op in settings.forced_kernels:
+        if op not in ops:
+            message = f"--kernel names {op!r}, which is not an op of this model."
+            raise InputError(Finding.error("kernel-unknown", message, choices_text(op, ops)))
+
+
+def launch_of(settings: Settings) -> Launch:
+    return Launch(
+        device=settings.device,
+        dtype=settings.dtype,
+        low_bit=settings.low_bit,
+        tensor_parallel_size=settings.tensor_parallel_size,
+        pipeline_parallel_size=settings.pipeline_parallel_size,
+    )
