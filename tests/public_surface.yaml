@@ -347,7 +347,7 @@ codes:
   format-unknown:
   forward-compat-804:
   fp64-unsupported:
-  fp8-means-e5m2:
+  fp8-means-e4m3:
   fp8-unsupported:
   gloo-connect-failed:
   gloo-wrong-interface:

@@ -122,6 +122,5 @@ def resolve_alias(name: str) -> tuple[str, tuple[Finding, ...]]:
     """The format that a name given by a user stands for, and what they should be told."""
     if name != "fp8":
         return name, ()
-    message = f"fp8 means {FP8_E5M2.name}, as it does in ipex-llm."
-    fix = f"{FP8_E4M3.name} has the same size and half the error."
-    return FP8_E5M2.name, (Finding.info("fp8-means-e5m2", message, fix),)
+    message = f"fp8 means {FP8_E4M3.name}. In ipex-llm it means the coarser {FP8_E5M2.name}."
+    return FP8_E4M3.name, (Finding.info("fp8-means-e4m3", message),)

@@ -211,3 +211,11 @@ def test_a_plain_model_loads_from_the_meta_device_and_another_is_refused(tmp_pat
     with pytest.raises(accel.InputError, match="no place in the model"):
         accel.load_low_bit(other, tmp_path, device="cpu")
     assert type(other[0][0]) is nn.Linear
+
+
+def test_plain_fp8_is_e4m3():
+    layer = nn.Linear(64, 8)
+    weight = accel.quantize(layer.weight, "fp8")
+    expected = (layer.weight.detach() / weight.parts["scales"][:, None]).to(torch.float8_e4m3fn)
+    assert torch.equal(weight.parts["codes"], expected.view(torch.uint8))
+    assert convert(layer, "fp8").weight.format.name == "fp8_e4m3"

@@ -86,8 +86,8 @@ def test_the_command_passes_the_native_kernels_and_explains_plain_fp8(cli, tiny_
     outcome = cli(
         "verify", tiny_llama, "--low-bit", "fp8", "--kv-cache-dtype", "fp8", *flags, "--json"
     )
-    assert (outcome.status, outcome.json["drift"], outcome.json["format"]) == (0, None, "fp8_e5m2")
-    assert "fp8-means-e5m2" in outcome.codes and 0 < outcome.json["kl"] < 0.1
+    assert (outcome.status, outcome.json["drift"], outcome.json["format"]) == (0, None, "fp8_e4m3")
+    assert "fp8-means-e4m3" in outcome.codes and 0 < outcome.json["kl"] < 0.1
 
 
 def test_a_quantized_model_is_not_passed_off_as_its_own_reference(cli):
