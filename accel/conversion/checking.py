@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from accel.conversion.passes import HOST
-from accel.kernels.cases import make_case, smaller
+from accel.kernels.ops import make_case, smaller
 from accel.kernels.reference import reference_kernel
 from accel.lowbit.formats import BLOCK_SIZE, DENSE_DTYPES, INT8_LIMIT
 from accel.lowbit.grids import inverse

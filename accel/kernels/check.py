@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from accel.kernels.cases import Case, make_case, smaller
+from accel.kernels.ops import make_case, smaller
+from accel.kernels.ops.base import Case
 from accel.kernels.reference import reference_kernel
 from accel.spi import Device, Format, Kernel, Problem
 

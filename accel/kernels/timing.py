@@ -11,18 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from accel.kernels.cases import make_case
-from accel.spi import (
-    Batch,
-    Call,
-    Device,
-    Format,
-    Kernel,
-    LinearProblem,
-    Problem,
-    Replay,
-    run_calls,
-)
+from accel.kernels.ops import make_case
+from accel.spi import Batch, Call, Device, Format, Kernel, LinearProblem, Problem, Replay, run_calls
 
 #: Weights that one timing goes through: more than a GPU's cache holds, as in a model.
 _WEIGHT_BYTES = 2**27

@@ -170,8 +170,8 @@ class Autotuner:
 
     def _passes(self, kernel: Kernel, shapes: ShapeClass) -> bool:
         """The self-test's steps are small, and a kernel may take another path for each class."""
-        from accel.kernels.cases import make_case, smaller
         from accel.kernels.check import check_case
+        from accel.kernels.ops import make_case, smaller
 
         small = smaller(self.problem)
         problem = self.problem if kernel.refusals(small, self.device) else small

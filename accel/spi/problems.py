@@ -14,6 +14,8 @@ from typing import ClassVar
 
 #: The dtype of an 8-bit KV cache.
 FP8_CACHE = "float8_e4m3fn"
+#: Tokens in one block of the engine's KV cache.
+KV_BLOCK_SIZE = 32
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from accel import spi
+from accel.kernels.ops import OPS, definition_of, variants
 from accel.kernels.portable import FEATURES
 from accel.lowbit.formats import FORMATS
-from accel.testing.conformance.variants import OPS, OPS_WITH_WEIGHTS, variants
 from accel.testing.supervisor import Status
 from accel_cuda.kernels import kernels as cuda_kernels
 from tests.conformance.running import failures, outcomes
@@ -31,7 +31,7 @@ def test_the_kit_knows_every_op_feature_and_format():
         problems = [problem for each in named.values() for problem in each]
         for feature in FEATURES[kind.op]:
             assert all(feature in problem.features for problem in named[feature])
-        assert (FORMATS.keys() <= named.keys()) == (kind.op in OPS_WITH_WEIGHTS)
+        assert (FORMATS.keys() <= named.keys()) == definition_of(kind.op).has_weights
         # So a field that is added to a problem cannot go untested.
         for field in dataclasses.fields(kind):
             assert any(getattr(each, field.name) != field.default for each in problems), field.name

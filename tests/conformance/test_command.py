@@ -10,7 +10,7 @@ from tests.conformance.installing import BACKEND, HEADER, install, python
 KERNELS = """
 def sound(problem, device):
     print("Compiling...")
-    return lazy("accel.kernels.reference.ops:bind_activation")(problem, device)
+    return lazy("accel.kernels.ops.activation:bind_activation")(problem, device)
 
 def idle(problem, device):
     return lambda gate_up, out: None

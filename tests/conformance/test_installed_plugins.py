@@ -12,7 +12,7 @@ def objections(problem, device):
 
 @hookimpl
 def accel_kernels():
-    bind = lazy("accel.kernels.reference.ops:bind_norm")
+    bind = lazy("accel.kernels.ops.norm:bind_norm")
     yield Kernel(name="slow", op="norm", backend="cpu", bind=bind, objections=objections,
                  priority={priority})
 """

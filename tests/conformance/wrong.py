@@ -41,7 +41,7 @@ class Flaw:
 
 
 def sound_bind(op):
-    return lazy(f"accel.kernels.reference.ops:bind_{op}")
+    return lazy(f"accel.kernels.ops.{op}:bind_{op}")
 
 
 def registry(name=None):

@@ -1,7 +1,7 @@
 """The native kernels as the tests use them."""
 
-from accel.kernels.cases import make_case
 from accel.kernels.check import check_case
+from accel.kernels.ops import make_case
 from accel.spi import Device
 from accel_cpu.kernels import KERNELS
 

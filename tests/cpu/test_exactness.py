@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from accel.kernels.cases import Case, make_case
 from accel.kernels.check import check_case, row_error
+from accel.kernels.ops import make_case
+from accel.kernels.ops.base import Case
 from accel.lowbit.convert import quantize
 from accel.lowbit.formats import FORMATS
 from accel.spi import (

@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from accel.kernels.cases import make_case
+from accel.kernels.ops import make_case
 from accel.spi import (
     AccelError,
     AttentionProblem,
@@ -89,7 +89,7 @@ def test_python_threads_may_call_at_once_with_teams_of_any_size():
 
 FORK_AND_MEMORY = """
 import os, resource, threading, torch
-from accel.kernels.cases import make_case
+from accel.kernels.ops import make_case
 from accel.spi import AccelError, LinearProblem
 from tests.cpu.native import bind
 

@@ -9,7 +9,7 @@ import pytest
 import triton
 from triton.backends.compiler import GPUTarget
 
-from accel.kernels.cases import make_case
+from accel.kernels.ops import make_case
 from tests.gpu.cards import card, cuda_kernel
 
 

@@ -2,8 +2,8 @@
 
 import torch
 
-from accel.kernels.cases import make_case
 from accel.kernels.check import check_case
+from accel.kernels.ops import make_case
 from accel.spi import Backend, Device, Discovery
 from accel_cuda.kernels import kernels
 from tests import plugins

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from accel.kernels import timing
-from accel.kernels.cases import make_case
-from accel.kernels.reference import ops
+from accel.kernels.ops import make_case
+from accel.kernels.reference import reference_kernel
 from accel.registry.kernels import KernelPicker
 from accel.spi import AttentionProblem, Kernel, LinearProblem, Replay, run_calls
 from tests.gpu.cards import card, registry_of
@@ -33,7 +33,7 @@ class Field:
 
     def enter(self, name, seconds, layout="shared", op="linear", capturable=True, spoil=None):
         def bind(problem, device, *constants):
-            reference = getattr(ops, f"bind_{op}")(problem, device, *constants)
+            reference = reference_kernel(problem, device.backend).bind(problem, device, *constants)
 
             def run(*arguments):
                 self.now += seconds(len(arguments[0]))

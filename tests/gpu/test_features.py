@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from accel.kernels.cases import make_case
 from accel.kernels.check import check_case
+from accel.kernels.ops import make_case
 from accel.spi import (
     FP8_CACHE,
     ActivationProblem,

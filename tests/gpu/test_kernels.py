@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from accel.kernels.cases import make_case
 from accel.kernels.check import check_case
+from accel.kernels.ops import make_case
 from accel.kernels.triton import FORMATS
 from accel.lowbit import formats
 from accel.lowbit.convert import quantize

@@ -4,8 +4,9 @@ import pytest
 import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from accel.kernels.cases import make_case
-from accel.kernels.reference import ops
+from accel.kernels.ops import make_case
+from accel.kernels.ops.rotary import bind_rotary
+from accel.kernels.ops.sample import bind_sample
 from accel.spi import RotaryProblem, SampleProblem, Sampling
 from tests.plugins import toy_device
 
@@ -29,7 +30,7 @@ def test_sampling_has_the_distribution_of_transformers(temperature, top_p, top_k
         any_truncated=top_p < 1 or top_k < 50,
     )
     out = torch.empty(DRAWS, dtype=torch.int32)
-    sample = ops.bind_sample(SampleProblem(dtype="float32", vocab_size=50), toy_device())
+    sample = bind_sample(SampleProblem(dtype="float32", vocab_size=50), toy_device())
     sample(logits.expand(DRAWS, -1), sampling, out)
     shares = out.bincount(minlength=50) / DRAWS
     torch.testing.assert_close(shares, expected, atol=1.01 / DRAWS, rtol=0)
@@ -43,5 +44,5 @@ def test_padding_tokens_write_nothing_to_the_cache(query_lens, written):
     )
     case = make_case(problem, query_lens)
     cache = case.arguments["value_cache"].zero_()
-    ops.bind_rotary(problem, toy_device(), *case.constants)(*case.arguments.values())
+    bind_rotary(problem, toy_device(), *case.constants)(*case.arguments.values())
     assert cache.any(-1).sum() == written

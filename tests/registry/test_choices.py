@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from accel.kernels.reference.ops import bind_linear
+from accel.kernels.ops.linear import bind_linear
 from accel.registry.devices import choose_device
 from accel.registry.kernels import KernelPicker
 from accel.spi import Backend, Finding, InputError, Kernel, LaunchError, LinearProblem

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import accel
-from accel.kernels.cases import make_case
 from accel.kernels.check import check_case
+from accel.kernels.ops import make_case
 from accel.lowbit.convert import quantize
 from accel.lowbit.formats import SYM_INT4, SYM_INT8
 from accel.registry.kernels import KernelPicker

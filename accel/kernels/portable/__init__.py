@@ -13,7 +13,7 @@ PRIORITY = 10
 #: The `Kernel.layout` of kernels that read weights in their portable form, and of attention.
 PORTABLE_LAYOUT = "portable"
 
-#: What these kernels and Triton's implement, by op. A feature is added here once both do.
+#: What these kernels implement, by op.
 FEATURES: Mapping[str, frozenset[str]] = {
     "embedding": frozenset({"scale"}),
     "linear": frozenset({"bias", "grouped"}),

@@ -9,9 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from accel.kernels.ops.activation import bind_activation as reference_activation
+from accel.kernels.ops.embedding import bind_embedding as reference_embedding
+from accel.kernels.ops.gather import bind_gather
+from accel.kernels.ops.norm import bind_norm as reference_norm
+from accel.kernels.ops.rotary import bind_rotary
+from accel.kernels.ops.route import bind_route
+from accel.kernels.ops.sample import bind_sample as reference_sample
 from accel.kernels.portable.pieces import scratch_bytes, spans, split_weight
-from accel.kernels.reference import ops as reference
-from accel.kernels.reference.ops import bind_gather, bind_rotary, bind_route
 from accel.spi import (
     ActivationProblem,
     BoundOp,
@@ -39,7 +44,7 @@ _SORT_INDEX_BYTES = 8
 
 def bind_embedding(problem: EmbeddingProblem, device: Device, weight: Weight) -> BoundOp:
     lookups = [
-        (rows, reference.bind_embedding(problem, device, piece))
+        (rows, reference_embedding(problem, device, piece))
         for rows, piece in split_weight(weight, device)
     ]
     if len(lookups) == 1:
@@ -59,7 +64,7 @@ def bind_norm(
     problem: NormProblem, device: Device, scale: Tensor, shift: Tensor | None = None
 ) -> BoundOp:
     if problem.features:
-        return reference.bind_norm(problem, device, scale, shift)
+        return reference_norm(problem, device, scale, shift)
     scale = scale.to(device.torch_device)
 
     def norm(x: Tensor, addend: Tensor | None, out: Tensor) -> None:
@@ -72,7 +77,7 @@ def bind_norm(
 
 def bind_activation(problem: ActivationProblem, device: Device) -> BoundOp:
     if problem.features:
-        return reference.bind_activation(problem, device)
+        return reference_activation(problem, device)
 
     def activation(gate_up: Tensor, out: Tensor) -> None:
         gate, up = gate_up.chunk(2, dim=1)
@@ -82,7 +87,7 @@ def bind_activation(problem: ActivationProblem, device: Device) -> BoundOp:
 
 
 def bind_sample(problem: SampleProblem, device: Device) -> BoundOp:
-    sample_rows = reference.bind_sample(problem, device)
+    sample_rows = reference_sample(problem, device)
     most_rows = scratch_bytes(device) // (problem.vocab_size * _SORT_INDEX_BYTES)
 
     def sample(logits: Tensor, sampling: Sampling, out: Tensor) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from accel.kernels.portable import FEATURES, PORTABLE_LAYOUT, nothing_to_expand
+from accel.kernels.portable import PORTABLE_LAYOUT, nothing_to_expand
 from accel.kernels.triton.tunings import Tunings
 from accel.lowbit.formats import DENSE_DTYPES, FP8_DTYPES
 from accel.lowbit.formats import FORMATS as BUILT_IN_FORMATS
@@ -33,6 +33,18 @@ PRIORITY = 50
 FORMATS = ("sym_int4", "asym_int4", "nf4", "sym_int8", *FP8_DTYPES, *DENSE_DTYPES)
 MAX_HEAD_DIM = 256
 MAX_LATENT_DIM = 512
+#: What these kernels implement, by op.
+_FEATURES: Mapping[str, frozenset[str]] = {
+    "embedding": frozenset({"scale"}),
+    "linear": frozenset({"bias", "grouped"}),
+    "gather": frozenset(),
+    "norm": frozenset({"layer-norm", "grouped"}),
+    "activation": frozenset({"gelu", "gelu-tanh", "soft-cap", "ungated"}),
+    "route": frozenset({"sigmoid", "grouped"}),
+    "experts": frozenset(),
+    "rotary": frozenset({"partial", "latent", "fp8-cache"}),
+    "attention": frozenset({"window", "soft-cap", "latent", "fp8-cache"}),
+}
 
 
 def triton_kernels(
@@ -60,7 +72,7 @@ def triton_kernels(
             objections=every_objection,
             priority=PRIORITY,
             capturable=True,
-            **{"features": FEATURES[op], **more},
+            **{"features": _FEATURES[op], **more},
         )
 
     autotuned = {"layout": PORTABLE_LAYOUT}

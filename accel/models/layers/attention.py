@@ -5,9 +5,7 @@ from __future__ import annotations
 from accel.models.layers.builder import Builder, span
 from accel.models.parts import Input, RopeTable, VectorSlice, View, WeightSlice
 from accel.spi import AttentionProblem, NormProblem, PagedProblem, RotaryProblem
-
-#: Tokens in one block of the KV cache.
-KV_BLOCK_SIZE = 32
+from accel.spi.problems import KV_BLOCK_SIZE as KV_BLOCK_SIZE
 
 
 def attention(build: Builder, layer: int, module: str, x: View, out: View) -> None:

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from accel.doctor.logs.signatures import read_signatures
+from accel.kernels.ops import OPS, variants
 from accel.kernels.reference import NAME as REFERENCE
 from accel.registry.autotuning import JOIN
 from accel.registry.devices import discover
 from accel.spi import DTYPE_BYTES, Device, Finding, Kernel, Problem, Severity
 from accel.spi.text import choices_text, size_text
 from accel.testing.conformance.subject import Subject
-from accel.testing.conformance.variants import OPS, variants
 from accel.testing.supervisor import Check, Outcome, Status, supervise, verdict
 from accel.validation.launch import Launch
 from accel.validation.probes import LiveFacts

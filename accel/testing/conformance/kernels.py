@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from accel.kernels.ops import variants
 from accel.kernels.reference import NAME as REFERENCE
 from accel.kernels.reference import reference_kernel
 from accel.registry.kernels import reason_text
 from accel.spi import Format, Kernel, Problem
 from accel.testing.conformance.subject import Subject
 from accel.testing.conformance.trials import Trial, Trials
-from accel.testing.conformance.variants import variants
 from accel.testing.supervisor import Outcome, Status, verdict
 
 #: Trials that are reported. A wrong kernel mostly fails them all, for one reason.

@@ -7,12 +7,12 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from accel.kernels.ops import OPS, variants
 from accel.registry.kernels import KernelPicker
 from accel.registry.plugins import Registry, load_registry
 from accel.settings import Settings
 from accel.spi import Backend, Device, Finding, InputError, Kernel, LaunchError, Replay
 from accel.spi.text import choices_text
-from accel.testing.conformance.variants import OPS, variants
 from accel.validation.launch import Launch
 from accel.validation.preflight import check_launch
 

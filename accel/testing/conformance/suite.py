@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from accel.kernels.ops import OPS, definition_of, variants
 from accel.kernels.reference import NAME as REFERENCE
 from accel.lowbit.formats import SYM_INT4
 from accel.spi import DTYPE_BYTES, Finding, InputError, Kernel, Problem
 from accel.testing.conformance.subject import Subject
-from accel.testing.conformance.variants import OPS, OPS_WITH_WEIGHTS, variants
 from accel.testing.supervisor import Check
 
 #: Between them and Llama these use every op that a model without a quantized checkpoint can.
@@ -66,7 +66,7 @@ def _checks(subject: Subject) -> Iterator[Check]:
     for name in ("devices", "without-torch", "memory", "rules"):
         yield check("discovery", name, f"declarations:check_{name.replace('-', '_')}")
     yield check("refusals", "reasons", "declarations:check_refusals")
-    for op in OPS_WITH_WEIGHTS:
+    for op in (op for op in OPS if definition_of(op).has_weights):
         for kernel in subject.kernels(op):
             name = f"{op}/{kernel.name}/unknown-format"
             yield check("refusals", name, "kernels:check_unknown_format", op, kernel.name)

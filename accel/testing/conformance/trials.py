@@ -11,46 +11,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from accel.kernels.cases import Case, make_case
 from accel.kernels.check import check_case, named_tensors
+from accel.kernels.ops import definition_of, make_case
+from accel.kernels.ops.base import Case, OpDefinition, StepShape
 from accel.lowbit.formats import FORMATS
-from accel.spi import (
-    NO_SLOT,
-    ActivationProblem,
-    AttentionProblem,
-    BoundOp,
-    Call,
-    Device,
-    EmbeddingProblem,
-    Format,
-    Kernel,
-    LinearProblem,
-    NormProblem,
-    PagedProblem,
-    Problem,
-    Replay,
-    RouteProblem,
-    SampleProblem,
-    Weight,
-)
+from accel.spi import NO_SLOT, BoundOp, Call, Device, Format, Kernel, Problem, Replay, Weight
 
-#: Query lengths, of which 0 is a padding sequence, and the tokens before each.
-Step = tuple[Sequence[int], Sequence[int]]
 #: Returns what the kernel got wrong.
 Trial = Callable[[], list[str]]
 
-_ONE: Step = ((1,), (70,))
+_ONE: StepShape = ((1,), (70,))
 #: A padding sequence first, then a context that ends on a block's edge, and one that is empty.
-_DECODE: Step = ((0, 1, 1, 1), (0, 31, 0, 50))
-_MIXED: Step = ((1, 19, 0, 2), (32, 0, 0, 47))
+_DECODE: StepShape = ((0, 1, 1, 1), (0, 31, 0, 50))
+_MIXED: StepShape = ((1, 19, 0, 2), (32, 0, 0, 47))
 #: Longer than the tiles that a kernel is likely to use.
-_LONG: Step = ((131, 1), (40, 600))
-_SHORT: Step = ((3, 1), (14, 5))
-
-#: What the second token's input is multiplied by, to overflow a naive square or exponential.
-_LARGE_INPUT = {"linear": 1000, "norm": 1e5, "activation": 40, "experts": 8, "rotary": 500}
-#: Added to logits. Its exponential overflows float32, and it is exact in every dtype.
-_LARGE_LOGIT = 128.0
+_LONG: StepShape = ((131, 1), (40, 600))
+_SHORT: StepShape = ((3, 1), (14, 5))
 
 
 @dataclass(frozen=True)
@@ -61,6 +37,10 @@ class Trials:
     problem: Problem
     device: Device
     formats: Mapping[str, Format]
+
+    @property
+    def _definition(self) -> OpDefinition[Any]:
+        return definition_of(self.problem.op)
 
     def usual(self) -> list[tuple[str, Trial]]:
         steps = {"one token": _ONE, "a mixed step": _MIXED}
@@ -81,20 +61,19 @@ class Trials:
         yield "no tokens", partial(self._check, ((), ()))
         yield "a second call", self._second_call
         yield "extreme values", self._extremes
-        if not isinstance(self.problem, EmbeddingProblem):
+        if self._definition.takes_floats:
             yield "NaN in another token", self._not_a_number
-        if isinstance(self.problem, NormProblem) or "ungated" in self.problem.features:
+        if self._definition.works_in_place(self.problem):
             yield "a call in place", self._in_place
-        # Sampling comes after the part of a step that is recorded.
         recorded = replay and (replay.any_step or self.kernel.capturable)
-        if replay and recorded and not isinstance(self.problem, SampleProblem):
+        if replay and recorded and self._definition.recorded:
             yield "a replay on new inputs", partial(self._replayed, replay)
 
-    def _case(self, step: Step, seed: int = 0) -> Case:
+    def _case(self, step: StepShape, seed: int = 0) -> Case:
         return make_case(self.problem, step[0], seed, self.formats, step[1])
 
     def _check(
-        self, case: Case | Step, through: Callable[..., None] | None = None, **how: Any
+        self, case: Case | StepShape, through: Callable[..., None] | None = None, **how: Any
     ) -> list[str]:
         """`through` receives the bound op and its arguments, and makes the call."""
 
@@ -120,20 +99,23 @@ class Trials:
             op(rest[-1].copy_(source), *rest)
 
         case = self._case(_SHORT)
-        if isinstance(self.problem, NormProblem):
+        if "addend" in case.arguments:
             case.arguments["addend"] = None
         return self._check(case, in_place)
 
     def _not_a_number(self) -> list[str]:
         """One request's NaN may neither reach another's, nor become an index out of range."""
-        case, faults = self._case(_DECODE if self.problem.op == "rotary" else _SHORT), []
+        case, faults = self._case(_SHORT), []
+        if "key_cache" in case.outputs:
+            # Here the first token is padding, whose NaN must stay out of the cache.
+            case = self._case(_DECODE)
         for name in (next(iter(case.arguments)), "key", "value"):
             if case.arguments.get(name) is not None:
                 case.arguments[name][0] = torch.nan
 
         def bounded(op: BoundOp, *arguments: Any) -> None:
             op(*arguments)
-            if isinstance(self.problem, RouteProblem | SampleProblem):
+            if self._definition.chooses_columns:
                 logits, *others = (value for value in arguments if isinstance(value, Tensor))
                 chosen = others[0][:1].cpu()
                 if chosen.min() < 0 or chosen.max() >= logits.shape[1]:
@@ -144,8 +126,8 @@ class Trials:
     def _extremes(self) -> list[str]:
         case = self._case(_SHORT)
         _spoil_scales(case.constants)
-        if not isinstance(self.problem, EmbeddingProblem):
-            _make_extreme(self.problem, case.arguments)
+        if self._definition.takes_floats:
+            self._definition.make_extreme(self.problem, case.arguments)
         return self._check(case)
 
     def _replayed(self, replay: Replay) -> list[str]:
@@ -207,47 +189,3 @@ def _spoil_scales(constants: Sequence[Any]) -> None:
                 values = constant.parts[name].view(-1)
                 values[::2] *= -1
                 values[3::7] = 0
-
-
-def _make_extreme(problem: Problem, arguments: Mapping[str, Any]) -> None:
-    """The first token's input is all zeros, and the second's is as large as a model's gets."""
-    inputs = next(iter(arguments.values()))
-    inputs[0] = 0
-    if isinstance(problem, AttentionProblem):
-        # Equal scores, far above and far below zero, which rounding cannot tell apart.
-        inputs[1:3] = 0
-        size = _LARGE_LOGIT**0.5 / problem.scale**0.5
-        inputs[1, :, 0], inputs[2, :, 0] = size, -size
-        keys = arguments["key_cache"]
-        keys[..., 0] = (keys[..., 0].float() * 0 + size).to(keys.dtype)
-    elif isinstance(problem, RouteProblem):
-        inputs[1] += 0 if problem.sigmoid else _LARGE_LOGIT
-    elif isinstance(problem, SampleProblem):
-        _make_extreme_draws(inputs, arguments["sampling"])
-    else:
-        inputs[1] = inputs[1].float() * _LARGE_INPUT.get(problem.op, 1)
-
-    if isinstance(problem, NormProblem):
-        arguments["addend"][0] = 0
-    elif isinstance(problem, LinearProblem):
-        inputs[2] /= _LARGE_INPUT[problem.op]
-    elif isinstance(problem, ActivationProblem):
-        inputs[1, problem.width :] = 1  # or the product would be beyond float16
-    elif isinstance(problem, PagedProblem) and "key" in arguments:
-        # Beyond a narrower cache's range, where it has to saturate.
-        large = 1e6 if problem.dtype == "float32" else 1e3
-        for name in ("key", "value"):
-            if arguments[name] is not None:
-                arguments[name][1] *= large
-
-
-def _make_extreme_draws(logits: Tensor, sampling: Any) -> None:
-    """A greedy tie, a large logit, the lowest draw past banned tokens, and a tie under top-k."""
-    vocabulary = logits.shape[1]
-    logits[1] += _LARGE_LOGIT
-    logits[2, : vocabulary // 2] = -torch.inf
-    logits[3] = 0
-    sampling.temperature[:] = torch.tensor([0.0, 0.5, 1.0, 1.0])
-    sampling.uniform[2] = 0
-    sampling.top_k[1:] = torch.tensor([vocabulary, vocabulary, 1])
-    sampling.all_greedy, sampling.any_truncated = False, True

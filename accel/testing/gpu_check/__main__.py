@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
+from accel.kernels.ops import OPS
 from accel.settings import Settings
 from accel.spi import AccelError, Finding, LaunchError
 from accel.testing.conformance.subject import Subject, find_subject
-from accel.testing.conformance.variants import OPS
 from accel.testing.families import FAMILIES
 from accel.testing.supervisor import Check, Outcome, Status, supervise
 

@@ -13,10 +13,11 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from accel.api.llm import LLM
 from accel.bench.speed import Workload, measure_speed
+from accel.kernels.ops.paged import llama_heads
 from accel.kernels.timing import KernelTimer, best_seconds
 from accel.spi import AttentionProblem, Call, LaunchError, run_calls
 from accel.testing.conformance.subject import Subject
-from accel.testing.gpu_check.kernels import able_kernels, llama_heads
+from accel.testing.gpu_check.kernels import able_kernels
 from accel.testing.supervisor import Outcome, Status
 
 _LLAMA_8B = {

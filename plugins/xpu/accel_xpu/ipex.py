@@ -11,7 +11,7 @@ import intel_extension_for_pytorch as ipex
 import torch
 from torch import Tensor
 
-from accel.kernels.reference.ops import write_slots
+from accel.kernels.ops.rotary import write_slots
 from accel.spi import (
     ActivationProblem,
     AttentionProblem,

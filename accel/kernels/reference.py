@@ -11,6 +11,6 @@ def reference_kernel(problem: Problem, backend: str) -> Kernel:
         name=NAME,
         op=problem.op,
         backend=backend,
-        bind=lazy(f"accel.kernels.reference.ops:bind_{problem.op}"),
+        bind=lazy(f"accel.kernels.ops.{problem.op}:bind_{problem.op}"),
         features=problem.features,
     )

@@ -1,0 +1,91 @@
+"""Caches, batches and shapes for the cases of the ops that touch the KV cache."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from accel.kernels.ops.base import PLAIN, Seeded, Variants, changed, int32
+from accel.spi import DTYPE_BYTES, FP8_CACHE, NO_SLOT, Batch, PagedProblem
+from accel.spi.problems import KV_BLOCK_SIZE
+
+_UNUSED_BLOCKS = 2
+
+
+def paged_inputs(problem: PagedProblem, seeded: Seeded) -> tuple[Tensor, Tensor | None, Batch]:
+    """Caches and a batch over shuffled blocks, with NaN wherever no token lives."""
+    size = problem.block_size
+    lengths = list(zip(seeded.query_lens, seeded.past_lens, strict=True))
+    context_lens = [query + past if query else 0 for query, past in lengths]
+    counts = [-(-length // size) for length in context_lens]
+    free = list(range(sum(counts) + _UNUSED_BLOCKS))
+    seeded.random.shuffle(free)
+    live = torch.zeros(len(free) * size, dtype=torch.bool)
+    width = max(counts, default=0) + 1
+
+    tables, positions, slots = [], list[int](), []
+    for (query_len, past_len), context_len, count in zip(
+        lengths, context_lens, counts, strict=True
+    ):
+        blocks = [free.pop() for _ in range(count)]
+        tables.append(blocks + [free[0]] * (width - count))
+        own = [blocks[index // size] * size + index % size for index in range(context_len)]
+        live[own] = True
+        positions += range(past_len, context_len) if query_len else [0]
+        slots += own[past_len:] if query_len else [NO_SLOT]
+
+    def cache() -> Tensor:
+        values = seeded.normal(len(live) // size, problem.kv_heads, size, problem.head_dim)
+        values.masked_fill_(~live.view(-1, 1, size, 1), torch.nan)
+        return values.to(getattr(torch, problem.cache_dtype))
+
+    starts = [0, *itertools.accumulate(max(1, length) for length in seeded.query_lens)]
+    batch = Batch(
+        positions=int32(positions),
+        slots=int32(slots),
+        query_starts=int32(starts),
+        context_lens=int32(context_lens),
+        block_tables=int32(tables).view(-1, width),
+        host_query_starts=starts,
+        host_context_lens=context_lens,
+    )
+    return cache(), None if problem.latent_dim else cache(), batch
+
+
+def paged_variants(dtype: str, problem: Callable[..., Any]) -> Variants:
+    """What rotary and attention share."""
+
+    def heads(heads: int, kv_heads: int, head_dim: int, **more: Any) -> Any:
+        fields = {"dtype": dtype, "cache_dtype": dtype, "block_size": KV_BLOCK_SIZE, **more}
+        return problem(heads=heads, kv_heads=kv_heads, head_dim=head_dim, **fields)
+
+    usual = [heads(4, 2, 64), heads(4, 1, 128)]
+    # Among them the head sizes of Phi and Gemma, and Falcon-7B's 71 heads.
+    odd = [heads(3, 3, 80), heads(2, 1, 256), heads(71, 1, 16), heads(6, 2, 10, block_size=5)]
+    yield PLAIN, [*usual, *odd]
+    # A device that computes in float32 still keeps its cache in 16 bits.
+    for cache in DTYPE_BYTES if dtype == "float32" else ():
+        if cache != dtype:
+            yield f"{cache}-cache", changed([*usual, odd[-1]], cache_dtype=cache)
+    yield "fp8-cache", changed([*usual, odd[-1]], cache_dtype=FP8_CACHE)
+    latent = [heads(5, 1, 48, latent_dim=32), heads(16, 1, 576, latent_dim=512)]
+    yield "latent", [*latent, replace(latent[0], cache_dtype=FP8_CACHE)]
+
+
+def llama_heads(dtype: str) -> dict[str, Any]:
+    """The fields of a paged problem for Llama-3.1-8B."""
+    shape = {"heads": 32, "kv_heads": 8, "head_dim": 128, "block_size": KV_BLOCK_SIZE}
+    return {"dtype": dtype, "cache_dtype": dtype, **shape}
+
+
+def model_heads(dtype: str) -> Iterator[dict[str, Any]]:
+    """Those fields for Llama, for odd sizes over an 8-bit cache, and for DeepSeek."""
+    llama = llama_heads(dtype)
+    yield llama
+    yield llama | {"heads": 9, "kv_heads": 3, "head_dim": 80, "cache_dtype": FP8_CACHE}
+    yield llama | {"kv_heads": 1, "head_dim": 576, "latent_dim": 512}
