@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
 from accel.doctor.shell import engines, files
+from accel.doctor.shell.budget import WorkBudget
 from accel.doctor.shell.containers import Container
+from accel.doctor.shell.journal import Journal
 from accel.doctor.shell.launches import LaunchCommand, LaunchFinder
 from accel.doctor.shell.walk import Invocation, ShellArgument, Walker
 from accel.doctor.shell.words import ShellVariable, why_unknown
@@ -21,6 +24,8 @@ from accel.spi import Finding, InputError, Severity
 from accel.validation.privacy import without_tokens
 
 _LONGEST_QUOTE = 200
+#: A token that starts inside a quote is looked for this far into the line.
+_TOKEN_REACH = 4096
 _READS = re.compile(r"\$\{?[#!]?\w+|\(\(.*")
 #: Findings get posted, so a line is quoted without the value of a token, key or password.
 _SECRET = re.compile(
@@ -72,12 +77,15 @@ def read_script(path: str | os.PathLike[str], environ: Mapping[str, str] | None 
     path = Path(path)
     saved = files.read_text(path)
     is_env_file = files.is_env_file(path, saved.text)
-    folder = _Folder(path.parent)
+    budget = WorkBudget()
+    budget.earn(saved.text)
+    folder = _Folder(path.parent, budget)
     inherited = {
         name: ShellVariable(value, exported=True) for name, value in (environ or {}).items()
     }
-    walker = Walker(inherited, folder.sourced_text)
-    walker.walk(files.env_file_as_script(saved.text) if is_env_file else saved.text)
+    walker = Walker(Journal(inherited), folder.sourced_text, budget)
+    with budget.limiting(walker.gaps):
+        walker.walk(files.env_file_as_script(saved.text) if is_env_file else saved.text)
     gaps = walker.gaps
     if is_env_file:
         gaps += [(i.arguments[0].line, "it is not NAME=value") for i in walker.invocations]
@@ -106,7 +114,7 @@ def read_script(path: str | os.PathLike[str], environ: Mapping[str, str] | None 
         settings=MappingProxyType(settings),
         hosts_unknown=on_cluster and "nodes" not in settings,
         container=launch.container,
-        lines=MappingProxyType(lines | launch.invocation.sourced | setting_lines),
+        lines=MappingProxyType({**lines, **launch.invocation.sourced, **setting_lines}),
         unfollowed=unfollowed,
         findings=(*warnings, *(_skipped(path, item) for item in unfollowed)),
     )
@@ -117,13 +125,23 @@ class _Folder:
     """The files that a script names, looked for from the script's own folder."""
 
     path: Path
+    budget: WorkBudget
+    #: By device and inode, so that a file is read once however its path is spelt.
+    _texts: dict[tuple[int, int], str | None] = field(default_factory=dict)
 
     def text(self, name: str) -> str | None:
+        file = self.path / name
         try:
-            file = self.path / name
-            return files.read_text(file).text if file.is_file() else None
-        except (InputError, OSError):
+            status = file.stat()
+        except (OSError, ValueError):
             return None
+        key = status.st_dev, status.st_ino
+        if key not in self._texts:
+            self._texts[key] = None
+            with contextlib.suppress(InputError):
+                self._texts[key] = files.read_text(file).text if file.is_file() else None
+            self.budget.earn(self._texts[key] or "")
+        return self._texts[key]
 
     def sourced_text(self, name: str) -> str | None:
         # The user's own files are followed. Toolkits' set-up scripts search the machine.
@@ -133,13 +151,17 @@ class _Folder:
     def variables(self, name: str) -> dict[str, str] | None:
         """A `--env-file`, in which Docker takes everything after the = as it stands."""
         text = self.text(name)
+        self.budget.spend(len(text or ""))
         return None if text is None else dict(re.findall(r"(?m)^[ \t]*(\w+)=(.*)$", text))
 
 
 def _main_launch(walker: Walker, folder: _Folder) -> LaunchCommand:
     """The first launch of a known engine, or else the last of any Python program or container."""
-    finder = LaunchFinder(folder.sourced_text, folder.variables, walker.gaps)
-    launches = [launch for started in walker.invocations for launch in finder.launches(started)]
+    finder = LaunchFinder(folder.sourced_text, folder.variables, walker.budget, walker.gaps)
+    launches: list[LaunchCommand] = []
+    with walker.budget.limiting(walker.gaps):
+        for started in walker.invocations:
+            launches += finder.launches(started)
     if not launches:
         return LaunchCommand(None, Invocation((), walker.variables, walker.sourced))
     main, *others = [launch for launch in launches if launch.engine] or launches[-1:]
@@ -179,14 +201,12 @@ def _settings(
 
 def _quoted(gaps: list[tuple[int, str]], text: str) -> tuple[Unfollowed, ...]:
     lines = dict(enumerate(text.split("\n"), start=1))
-    return tuple(
-        Unfollowed(n, _without_secrets(lines.get(n, "").strip())[:_LONGEST_QUOTE], reason)
-        for n, reason in sorted(set(gaps))
-    )
+    quotes = {n: _quote(lines.get(n, "").strip()) for n in {n for n, _ in gaps}}
+    return tuple(Unfollowed(n, quotes[n], reason) for n, reason in sorted(set(gaps)))
 
 
-def _without_secrets(line: str) -> str:
-    return without_tokens(_SECRET.sub(r"\1...", line))
+def _quote(line: str) -> str:
+    return without_tokens(_SECRET.sub(r"\1...", line)[:_TOKEN_REACH])[:_LONGEST_QUOTE]
 
 
 def _nothing_in(path: Path) -> Finding:

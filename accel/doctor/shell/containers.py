@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -86,18 +87,18 @@ def size_in_bytes(text: str) -> int | None:
 def split_container_command(arguments: Sequence[ShellArgument]) -> ContainerCommand | None:
     """Split what follows `run` or `exec`. None if it names no image."""
     options = []
-    rest = list(arguments)
+    rest = deque(arguments)
     while rest and rest[0].text.startswith("-"):
-        option = rest.pop(0)
+        option = rest.popleft()
         name, equals, value = option.text.partition("=")
         if name[:2] in _LONG_NAMES and len(name) > 2:  # -eNAME=value
             name, value = name[:2], option.text[2:]
         elif not equals and not _SWITCH.fullmatch(name) and rest:
-            value = rest.pop(0).text
+            value = rest.popleft().text
         options.append((_LONG_NAMES.get(name, name), ShellArgument(value, option.line)))
     if not rest:
         return None
     if why_unknown(rest[0].text) and not any(name == "--shm-size" for name, _ in options):
         # The unknown word may hold more options, so the default size cannot be assumed.
         options.append(("--shm-size", rest[0]))
-    return ContainerCommand(tuple(options), rest[0], tuple(rest[1:]))
+    return ContainerCommand(tuple(options), rest[0], tuple(rest)[1:])

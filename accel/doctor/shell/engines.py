@@ -26,6 +26,8 @@ _ENGINES = {
     "deepspeed": r"deepspeed",
     "torchrun": r"torchrun|torch\.distributed\.(run|launch)",
 }
+#: No program, module or image has a longer name, and the patterns would be slow on one.
+_LONGEST_NAME = 1024
 #: These start another program, which may be an engine itself.
 LAUNCHERS = ("deepspeed", "torchrun")
 #: The subcommands after which the model's name stands alone.
@@ -99,6 +101,8 @@ _MPI_FLAGS = {"-n": "processes", "-np": "processes"}
 
 
 def engine_named(name: str) -> str | None:
+    if len(name) > _LONGEST_NAME:
+        return None
     return next((engine for engine, form in _ENGINES.items() if re.fullmatch(form, name)), None)
 
 

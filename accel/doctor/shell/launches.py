@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from accel.doctor.shell import containers
+from accel.doctor.shell.budget import WorkBudget
 from accel.doctor.shell.engines import LAUNCHERS, engine_named, program_name
+from accel.doctor.shell.journal import Journal
 from accel.doctor.shell.walk import ASSIGNMENT, Invocation, ShellArgument, Walker
 from accel.doctor.shell.words import ShellVariable, known_parts, why_unknown
 
@@ -32,35 +34,58 @@ class LaunchCommand:
     container: containers.Container | None = None
 
 
+class _Inherited(Mapping[str, ShellVariable]):
+    """The variables that a child shell gets, and those known to be unset."""
+
+    def __init__(self, parent: Mapping[str, ShellVariable]) -> None:
+        self._parent = parent
+
+    def __getitem__(self, name: str) -> ShellVariable:
+        variable = self._parent[name]
+        if not variable.exported and variable.value is not None:
+            raise KeyError(name)
+        return variable
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._parent if name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
 @dataclass
 class LaunchFinder:
     read_file: Callable[[str], str | None]
     #: An env-file's variables, or None if it cannot be read.
     read_variables: Callable[[str], dict[str, str] | None]
+    budget: WorkBudget
     gaps: list[tuple[int, str]] = field(default_factory=list)
 
     def launches(self, invocation: Invocation) -> Iterator[LaunchCommand]:
         """The launches in a command. One of an unknown Python program has no engine."""
         arguments = invocation.arguments
-        variables = dict(invocation.variables)
+        self.budget.spend(len(arguments))
+        variables = Journal(invocation.variables)
+        current = replace(invocation, variables=variables)
+        is_env = bool(arguments) and program_name(arguments[0]) == "env"
         if {argument.text for argument in arguments[1:3]} & set(_CHORES):
             return
         for index, argument in enumerate(arguments):
-            name, rest = program_name(argument), arguments[index + 1 :]
-            current = replace(invocation, variables=variables)
+            name, after = program_name(argument), arguments[index + 1 : index + 3]
+            self.budget.line = argument.line
             if assigned := ASSIGNMENT.match(argument.text):
                 variables[assigned[1]] = ShellVariable(assigned[3], True, argument.line)
-            elif name == "-u" and rest and program_name(arguments[0]) == "env":
-                variables[rest[0].text] = ShellVariable(None, line=argument.line)
-            elif name in _ENVIRONMENT_FLAGS and rest[1:] and rest[0].text.isidentifier():
-                variables[rest[0].text] = ShellVariable(rest[1].text, True, argument.line)
+            elif name == "-u" and after and is_env:
+                variables[after[0].text] = ShellVariable(None, line=argument.line)
+            elif name in _ENVIRONMENT_FLAGS and after[1:] and after[0].text.isidentifier():
+                variables[after[0].text] = ShellVariable(after[1].text, True, argument.line)
             elif name in containers.RUNTIMES:
-                yield from self._in_container(rest, current)
+                yield from self._in_container(arguments[index + 1 :], current)
                 return
             elif name in _SHELLS:
-                yield from self._in_shell(rest, current)
+                yield from self._in_shell(arguments[index + 1 :], current)
                 return
-            elif engine_named(name) or _PYTHON.fullmatch(name) or _runs_module(name, rest):
+            elif engine_named(name) or _PYTHON.fullmatch(name) or _runs_module(name, after):
                 yield LaunchCommand(_engine(arguments[index:]), current)
                 return
             elif index == 0 and not _WRAPPER.fullmatch(name):
@@ -77,12 +102,12 @@ class LaunchFinder:
         if operand is None:
             return
         options = arguments[: arguments.index(operand)]
-        if not any(re.fullmatch(r"-[a-z]*c[a-z]*", option.text) for option in options):
+        if not any(re.fullmatch(r"-[abd-z]*c[a-z]*", option.text) for option in options):
             reason = f"it runs {known_parts(operand.text)}, which is not read"
             self.gaps.append((operand.line, reason))
             return
-        exported = {n: v for n, v in outer.variables.items() if v.exported or v.value is None}
-        walker = Walker(exported, self.read_file, sourced=dict(outer.sourced), gaps=self.gaps)
+        variables, sourced = Journal(_Inherited(outer.variables)), Journal(outer.sourced)
+        walker = Walker(variables, self.read_file, self.budget, sourced=sourced, gaps=self.gaps)
         walker.walk(_unknown_parts_quoted(operand.text), operand.line)
         for inner in walker.invocations:
             yield from self.launches(

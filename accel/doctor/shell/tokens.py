@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ _REDIRECTION = re.compile(r"(?:\d*(?:<<<|<<-?|>>|[<>]&|>\||<>|[<>](?!\())|&>>?)[
 _WORD_ENDS = frozenset(" \t\n;&|()<>")
 _ARRAY_START = re.compile(r"\w+\+?=")
 _TEST_END = re.compile(r"\s\]\]")
+_LINE = re.compile(r"\t*(.*)\n?")
 _CLOSERS = {"(": ")", "{": "}"}
 
 
@@ -38,8 +40,9 @@ class ShellToken:
 def tokenize(text: str, line: int = 1) -> Iterator[ShellToken]:
     """The tokens in order, without comments, redirections and here-documents."""
     at = 0
-    documents: list[str] = []
+    documents: deque[str] = deque()
     test_end = 0
+    last_test_end = max((end.end() for end in _TEST_END.finditer(text)), default=0)
     while at < len(text):
         start = at
         try:
@@ -57,11 +60,12 @@ def tokenize(text: str, line: int = 1) -> Iterator[ShellToken]:
                 at = operator.end()
                 yield ShellToken(operator[0], line, is_word=False)
                 while documents and operator[0] == NEWLINE:
-                    at = _document_end(text, at, documents.pop(0))
+                    at = _document_end(text, at, documents.popleft())
             else:
                 at = _word_end(text, at)
-                if text[start:at] == "[[" and (end := _TEST_END.search(text, at)):
-                    test_end = end.end()
+                if text[start:at] == "[[" and test_end < at < last_test_end:
+                    end = _TEST_END.search(text, at)
+                    test_end = end.end() if end else 0
                 yield ShellToken(text[start:at], line, is_word=True)
         except ShellSyntaxError as error:
             raise ShellSyntaxError(str(error), line) from None
@@ -110,7 +114,7 @@ def _bracket_end(text: str, at: int, quoted: bool = False) -> int:
         if opener == "(" and text[at] == "(":
             at = _bracket_end(text, at)
         elif opener == "(" and text[at] == "#" and text[at - 1].isspace():
-            at = max(text.find(NEWLINE, at), at + 1)
+            at = _past(text, text.find(NEWLINE, at), closer)
         else:
             at = unit_end(text, at, quoted)
     return _past(text, at, closer)
@@ -129,5 +133,7 @@ def _past(text: str, at: int, closer: str) -> int:
 
 
 def _document_end(text: str, at: int, delimiter: str) -> int:
-    end = re.compile(rf"^\t*{re.escape(delimiter)}$\n?", re.MULTILINE).search(text, at)
-    return end.end() if end else len(text)
+    for line in _LINE.finditer(text, at):
+        if line[1] == delimiter:
+            return line.end()
+    return len(text)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from accel.doctor.shell import syntax
+from accel.doctor.shell.budget import WorkBudget
+from accel.doctor.shell.journal import Journal
 from accel.doctor.shell.tokens import ShellSyntaxError, ShellToken, tokenize
 from accel.doctor.shell.words import (
     Expander,
@@ -20,9 +23,10 @@ from accel.doctor.shell.words import (
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL | re.ASCII)
 
 _DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
-#: Bounds on scripts that source or call themselves.
+#: Bounds a script that sources or calls itself.
 _DEEPEST = 16
-_MOST_STATEMENTS = 20_000
+#: What a statement costs beside its words, in the budget's units.
+_STATEMENT_UNITS = 8
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,8 @@ class Invocation:
     """A program that the script starts, with the variables as they stand then."""
 
     arguments: tuple[ShellArgument, ...]
-    variables: dict[str, ShellVariable]
-    sourced: dict[str, int]
+    variables: Mapping[str, ShellVariable]
+    sourced: Mapping[str, int]
     #: The line of a condition that could not be decided and on which the start depends, or 0.
     depends_on: int = 0
 
@@ -51,11 +55,12 @@ class _Stop(Exception):
 
 @dataclass
 class Walker:
-    variables: dict[str, ShellVariable]
+    variables: Journal[ShellVariable]
     #: The text of a sourced file, or None for one that is not to be read.
     read_file: Callable[[str], str | None]
+    budget: WorkBudget
     invocations: list[Invocation] = field(default_factory=list)
-    sourced: dict[str, int] = field(default_factory=dict)
+    sourced: Journal[int] = field(default_factory=lambda: Journal({}))
     #: Lines that could not be followed, with the reasons.
     gaps: list[tuple[int, str]] = field(default_factory=list)
     export_all: bool = False
@@ -65,10 +70,10 @@ class Walker:
     #: While text from elsewhere is followed, the line of the script that brought it in.
     _outer_line: int = 0
     _depth: int = 0
-    _statements: int = 0
 
     def walk(self, text: str, at_line: int = 0) -> None:
         """Follow a script. With `at_line`, all that it does is put down to that line."""
+        self.budget.spend(len(text))
         outer, self._outer_line = self._outer_line, at_line
         try:
             self._block(syntax.parse(text))
@@ -88,9 +93,7 @@ class Walker:
 
     def _run(self, statement: syntax.Statement) -> bool | None:
         """Follow one statement. The result is whether it succeeds, or None if that is unknown."""
-        self._statements += 1
-        if self._statements > _MOST_STATEMENTS:
-            raise ShellSyntaxError(f"it runs more than {_MOST_STATEMENTS} statements")
+        self.budget.spend(_STATEMENT_UNITS)
         match statement:
             case syntax.ShellCommand(words):
                 return self._command(words)
@@ -126,16 +129,16 @@ class Walker:
         return self._run(chain.second) if status == chain.on_success else status
 
     def _aside(self, body: syntax.Block) -> dict[str, ShellVariable] | None:
-        """Follow a block and undo it. Gives the variables that it left, or None if it exits."""
-        before, self.variables = self.variables, dict(self.variables)
+        """Follow a block and undo it. Gives the variables that it set, or None if it exits."""
+        savepoint, exits = self.variables.savepoint(), False
         try:
             self._block(body)
         except _Stop:
-            return None
-        else:
-            return self.variables
+            exits = True
         finally:
-            self.variables = before
+            changed = self.variables.roll_back(savepoint)
+        self.budget.spend(len(changed))
+        return None if exits else changed
 
     def _either(self, bodies: Sequence[syntax.Block], line: int) -> None:
         """Follow each alternative. A variable on which they differ becomes unknown."""
@@ -143,8 +146,13 @@ class Walker:
         outer, self._undecided_line = self._undecided_line, line
         outcomes = [left for left in map(self._aside, bodies) if left is not None]
         self._undecided_line = outer
-        for name in dict.fromkeys(name for outcome in outcomes for name in outcome):
-            versions = [outcome.get(name, ShellVariable(None)) for outcome in outcomes]
+        changed: dict[str, list[ShellVariable]] = defaultdict(list)
+        for outcome in outcomes:
+            for name, variable in outcome.items():
+                changed[name].append(variable)
+        for name, versions in changed.items():
+            if len(versions) < len(outcomes):
+                versions.append(self.variables.get(name, ShellVariable(None)))
             merged = max(versions, key=lambda version: (version.exported, version.line))
             if len({(version.value, version.exported) for version in versions}) > 1:
                 merged = replace(merged, value=unknown(f"it depends on line {line}"))
@@ -153,6 +161,8 @@ class Walker:
     def _command(self, words: Sequence[ShellToken]) -> bool | None:
         if self._outer_line:
             words = [replace(word, line=self._outer_line) for word in words]
+        self.budget.line = words[0].line
+        self.budget.spend(sum(len(word.text) for word in words))
         count = next((i for i, w in enumerate(words) if not ASSIGNMENT.match(w.text)), len(words))
         prefix, rest = words[:count], words[count:]
         if rest and rest[0].text in _DECLARATIONS:
@@ -163,20 +173,23 @@ class Walker:
         arguments = self._expand(rest)
         if not arguments:
             for word in prefix:
-                self._assign(word)
+                self._assign(word, self._assigned_value(word))
             return True
         shadowed = {name: self.variables.get(name) for name in map(_assigned_name, prefix)}
         for word in prefix:
-            self._assign(word, export=True)
+            self._assign(word, self._assigned_value(word), export=True)
         status = self._start(arguments)
         self._restore(shadowed)
         return status
+
+    def _expander(self, word: ShellToken, optional: tuple[str, ...] = ()) -> Expander:
+        return Expander(self.variables, self.budget, word.line, frozenset(optional))
 
     def _expand(self, words: Iterable[ShellToken]) -> list[ShellArgument]:
         return [
             ShellArgument(text, word.line)
             for word in words
-            for text in Expander(self.variables, word.line).fields(word.text)
+            for text in self._expander(word).fields(word.text)
         ]
 
     def _start(self, arguments: list[ShellArgument]) -> bool | None:
@@ -210,10 +223,9 @@ class Walker:
                 (line, "this flag belongs to no command: a \\ must end the line above")
             )
         else:
+            variables, sourced = self.variables.frozen(), self.sourced.frozen()
             self.invocations.append(
-                Invocation(
-                    tuple(arguments), dict(self.variables), dict(self.sourced), self._undecided_line
-                )
+                Invocation(tuple(arguments), variables, sourced, self._undecided_line)
             )
         return None
 
@@ -258,13 +270,13 @@ class Walker:
         options = "".join(word.text for word in words if word.text.startswith("-"))
         export = "n" not in options if keyword == "export" else "x" in options
         # The shell expands every word before it assigns any.
-        before = dict(self.variables)
-        for word in words:
-            if ASSIGNMENT.match(word.text):
+        values = [self._assigned_value(w) if ASSIGNMENT.match(w.text) else None for w in words]
+        for word, value in zip(words, values, strict=True):
+            if value is not None:
                 name = _assigned_name(word)
                 if keyword == "local":
                     self._locals.setdefault(name, self.variables.get(name))
-                self._assign(word, export, before)
+                self._assign(word, value, export)
             elif not word.text.startswith("-"):
                 for argument in self._expand([word]):
                     self._declare_expanded(argument, export)
@@ -280,18 +292,18 @@ class Walker:
             old = self.variables.get(text, ShellVariable(None))
             self.variables[text] = replace(old, exported=export, line=old.line or line)
 
-    def _assign(
-        self, word: ShellToken, export: bool = False, scope: dict[str, ShellVariable] | None = None
-    ) -> None:
-        name, (target, _, raw) = _assigned_name(word), word.text.partition("=")
-        if raw.startswith("("):
-            items = (token for token in tokenize(raw[1:-1], word.line) if token.is_word)
-            value = array([argument.text for argument in self._expand(items)])
-        else:
-            variables = self.variables if scope is None else scope
-            value = Expander(variables, word.line, optional=(name,)).text(raw)
+    def _assigned_value(self, word: ShellToken) -> str:
+        raw = word.text.partition("=")[2]
+        if not raw.startswith("("):
+            return self._expander(word, optional=(_assigned_name(word),)).text(raw)
+        items = (token for token in tokenize(raw[1:-1], word.line) if token.is_word)
+        return array([argument.text for argument in self._expand(items)])
+
+    def _assign(self, word: ShellToken, value: str, export: bool = False) -> None:
+        name, target = _assigned_name(word), word.text.partition("=")[0]
         if target.endswith("+") and name in self.variables:
             value = (self.variables[name].value or "") + value
+            self.budget.spend_on_copy(value)
         self._set(name, value, word.line, export)
 
     def _set(self, name: str, value: str, line: int, export: bool = False) -> None:
@@ -301,7 +313,7 @@ class Walker:
     def _test(self, words: Sequence[ShellToken]) -> bool | None:
         """Decide a test of strings. Files, numbers and compound tests are left undecided."""
         asked = tuple(re.findall(r"\w+", words[1].text)) if len(words) == 2 else ()
-        texts = [Expander(self.variables, word.line, asked).text(word.text) for word in words]
+        texts = [self._expander(word, asked).text(word.text) for word in words]
         if any(map(why_unknown, texts)):
             return None
         match texts:

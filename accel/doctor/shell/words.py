@@ -6,9 +6,10 @@ import ast
 import fnmatch
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from dataclasses import dataclass, replace
 
+from accel.doctor.shell.budget import WorkBudget
 from accel.doctor.shell.tokens import unit_end
 
 #: No script holds this character, so a pair of them can enclose the reason why a part is unknown.
@@ -17,6 +18,11 @@ _MARK = "\0"
 _BREAK = "\1"
 #: Linux refuses a longer argument or variable.
 _LONGEST_VALUE = 128 * 1024
+#: `${path%pattern}` tries the pattern at every cut, so they are held to a path and a file's name.
+_LONGEST_TRIMMED = 4096
+_LONGEST_PATTERN = 255
+#: What decoding leaves in the place of bytes that it cannot read.
+_UNDECODED = "\ufffd"
 
 _NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?$!-]", re.ASCII)
 _PARAMETER = re.compile(r"(\w+|[@*])(?:\[([@*]|\d+)\])?(:?[-=+?]|##?|%%?|$)(.*)", re.DOTALL)
@@ -58,10 +64,11 @@ class ShellVariable:
 
 @dataclass(frozen=True)
 class Expander:
-    variables: dict[str, ShellVariable]
+    variables: MutableMapping[str, ShellVariable]
+    budget: WorkBudget
     line: int
     #: Names whose absence is the ordinary case, as in `PATH=/x:$PATH`.
-    optional: tuple[str, ...] = ()
+    optional: frozenset[str]
 
     def text(self, word: str, quoted: bool = False) -> str:
         """The word as the value of an assignment, which is never split."""
@@ -70,22 +77,26 @@ class Expander:
 
     def fields(self, word: str) -> list[str]:
         """The word as arguments: none, one or several."""
-        fields: list[str] = []
+        fields: list[list[str]] = []
         is_open = False
         for part, splits in self._parts(word, quoted=False):
             by_blanks = splits and not why_unknown(part)
-            for index, piece in enumerate(re.split(r"[ \t\n\x01]" if by_blanks else _BREAK, part)):
+            pieces = re.split(r"[ \t\n\x01]" if by_blanks else _BREAK, part)
+            self.budget.spend(len(pieces))
+            for index, piece in enumerate(pieces):
                 is_open = is_open and index == 0
                 if is_open:
-                    fields[-1] += piece
+                    fields[-1].append(piece)
                 elif piece or not by_blanks:
-                    fields.append(piece)
+                    fields.append([piece])
                     is_open = True
-        is_empty_array = fields == [""] and "@" in word
-        return [] if is_empty_array else fields
+        texts = ["".join(pieces) for pieces in fields]
+        is_empty_array = texts == [""] and "@" in word
+        return [] if is_empty_array else texts
 
     def _parts(self, word: str, quoted: bool) -> Iterator[tuple[str, bool]]:
         """Each part's text, and whether blanks in it separate arguments."""
+        self.budget.spend(len(word))
         at = 0
         if not quoted and word[:2] in ("~", "~/"):
             yield self._value("HOME"), False
@@ -102,7 +113,8 @@ class Expander:
                 yield "", False
                 yield from self._parts(unit[1:-1], quoted=True)
             elif unit != "\\\n":
-                yield _literal(unit, quoted), False
+                literal = _literal(unit, quoted)
+                yield literal.replace(_UNDECODED, unknown("it is not saved as UTF-8")), False
             at = end
 
     def _substitution(self, unit: str, quoted: bool) -> str:
@@ -112,7 +124,8 @@ class Expander:
             return self._arithmetic(unit[3:-2])
         if re.fullmatch(r"(\$\(|`)pwd[)`]", unit):
             return self._value("PWD")
-        if re.search(r"dirname\s.*(\$\{?0|BASH_SOURCE)", unit) and ".." not in unit:
+        operand = "".join(re.split(r"dirname\s", unit, maxsplit=1)[1:])
+        if re.search(r"\$\{?0|BASH_SOURCE", operand) and ".." not in unit:
             return "."  # paths are read from the script's own folder anyway
         return unknown("it takes a command's output")
 
@@ -122,6 +135,7 @@ class Expander:
     def _value(self, name: str) -> str:
         value = self._lookup(name)
         if value is not None:
+            self.budget.spend_on_copy(value)
             return value
         if name in self.variables or name in self.optional:
             return ""
@@ -144,10 +158,7 @@ class Expander:
         if not action:
             return value
         if action[0] in "#%":
-            pattern = self.text(operand)
-            return (
-                value + pattern if why_unknown(value + pattern) else _trim(value, action, pattern)
-            )
+            return self._trimmed(value, action, self.text(operand))
         is_set = self._lookup(name) is not None and (bool(value) or action[0] != ":")
         if is_set and why_unknown(value):
             return value
@@ -161,13 +172,27 @@ class Expander:
             self.variables[name] = replace(old, value=default, line=self.line)
         return default
 
+    def _trimmed(self, value: str, action: str, pattern: str) -> str:
+        if why_unknown(value + pattern):
+            return value + pattern
+        if len(value) > _LONGEST_TRIMMED or len(pattern) > _LONGEST_PATTERN:
+            return unknown("it is too long")
+        self.budget.spend(len(value) + len(pattern))
+        return _trim(value, action, pattern)
+
     def _arithmetic(self, text: str) -> str:
         expanded = self.text(re.sub(r"(?<![\w${])[A-Za-z_]\w*", r"${\g<0>}", text), quoted=True)
         if why_unknown(expanded):
             return unknown(why_unknown(expanded))
+        self.budget.spend(len(expanded))
         try:
             return str(_calculate(ast.parse(expanded.strip(), mode="eval").body))
-        except (SyntaxError, ValueError, ArithmeticError):
+        except (
+            SyntaxError,
+            ValueError,
+            ArithmeticError,
+            MemoryError,
+        ):  # or Python's parser gave up
             return unknown("its arithmetic is not understood")
 
 
