@@ -3,21 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import ipaddress
 import os
 import platform
 import resource
 import socket
-import struct
 from pathlib import Path
 from typing import Any
 
-_SIOCGIFFLAGS = 0x8913
-_SIOCGIFADDR = 0x8915
-_IFF_UP = 0x1
-_IFF_LOOPBACK = 0x8
-_IFREQ = struct.Struct("16sH22x")
 _CAP_SYS_PTRACE = 19
 _CAP_SYS_NICE = 23
 _VECTOR_FLAGS = ("sse4_2", "avx", "avx2", "avx512f")
@@ -89,24 +82,23 @@ def shared_memory() -> dict[str, int]:
 
 def interfaces() -> list[dict[str, Any]]:
     """Each network interface. Whether it has an address is recorded, but never the address."""
-    with_ipv6 = {line.split()[-1] for line in _read("/proc/net/if_inet6").splitlines()}
+    import psutil  # here, because every command imports this module and few run the probe
+
+    addresses = psutil.net_if_addrs()
     found = []
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
-        for _, name in socket.if_nameindex():
-            request = _IFREQ.pack(os.fsencode(name), 0)
-            _, flags = _IFREQ.unpack(fcntl.ioctl(handle, _SIOCGIFFLAGS, request))
-            ipv4 = False
-            with contextlib.suppress(OSError):
-                ipv4 = bool(fcntl.ioctl(handle, _SIOCGIFADDR, request))
-            found.append(
-                {
-                    "name": name,
-                    "up": bool(flags & _IFF_UP),
-                    "loopback": bool(flags & _IFF_LOOPBACK),
-                    "ipv4": ipv4,
-                    "ipv6": name in with_ipv6,
-                }
-            )
+    for name, status in psutil.net_if_stats().items():
+        # NCCL asks whether it is switched on. psutil's `isup` also wants a carrier.
+        flags = status.flags.split(",")
+        families = {address.family for address in addresses.get(name, ())}
+        found.append(
+            {
+                "name": name,
+                "up": "up" in flags,
+                "loopback": "loopback" in flags,
+                "ipv4": socket.AF_INET in families,
+                "ipv6": socket.AF_INET6 in families,
+            }
+        )
     return found
 
 
