@@ -128,7 +128,7 @@ def _start_all(children: Children, settings: Settings, coordinator: Coordinator)
 
 def _start_on_ray(settings: Settings) -> Coordinator:
     if importlib.util.find_spec("ray") is None:
-        fix = "Run `pip install ray`."
+        fix = "Run `pip install 'ray==2.61.*'`."
         raise LaunchError(Finding.error("ray-unavailable", "Ray is not installed.", fix))
     from accel.distributed.ray_workers import CPU, GPU, RayWorkers
 
