@@ -1,19 +1,16 @@
-"""Reads the YAML file of `--config`, as people really save it."""
+"""Reads the YAML file of `--config`."""
 
 from __future__ import annotations
 
 import difflib
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from accel.doctor.encoding import SAMPLE_BYTES, sniff_encoding
 from accel.spi import Finding, InputError
 
 _NULL_TAG = "tag:yaml.org,2002:null"
-#: A line up to its value. Text copied from a web page has no-break spaces there.
-_BEFORE_VALUE = re.compile(r"(?m)^[\w \xa0-]*(?::[ \xa0]*)?")
+_ONE_A_LINE = "Write one `key: value` on each line, with plain spaces and no no-break ones."
 
 
 def read_config(path: Path, names: Mapping[str, str]) -> dict[str, tuple[Any, str]]:
@@ -22,14 +19,16 @@ def read_config(path: Path, names: Mapping[str, str]) -> dict[str, tuple[Any, st
     `names` maps every accepted key to its option's name.
     """
     import yaml
+    from yaml.reader import ReaderError
 
     try:
         # Nodes, not values: each option parses its own text, so YAML never guesses a type.
-        root = yaml.compose(_decode(path.read_bytes()), yaml.SafeLoader)
+        root = yaml.compose(path.read_bytes(), yaml.SafeLoader)
     except OSError as error:
         raise _invalid(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
-    except UnicodeDecodeError:
-        raise _invalid(f"{path} is not UTF-8 or UTF-16 text.", "Save it as UTF-8.") from None
+    except ReaderError:
+        message = f"{path} is not text in UTF-8, or in UTF-16 with a byte-order mark."
+        raise _invalid(message, "Save it as UTF-8.") from None
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else str(path)
@@ -61,10 +60,5 @@ def read_config(path: Path, names: Mapping[str, str]) -> dict[str, tuple[Any, st
     return found
 
 
-def _decode(data: bytes) -> str:
-    text = data.decode(sniff_encoding(data[:SAMPLE_BYTES]))
-    return _BEFORE_VALUE.sub(lambda lead: lead[0].replace("\xa0", " "), text)
-
-
-def _invalid(message: str, fix: str = "Write one `key: value` on each line.") -> InputError:
+def _invalid(message: str, fix: str = _ONE_A_LINE) -> InputError:
     return InputError(Finding.error("config-invalid", message, fix))

@@ -75,7 +75,7 @@ def test_config_files_as_people_save_them(cli, tiny_llama, tmp_path, encoding):
     config = tmp_path / "accel.yaml"
     lines = [
         "# é",
-        "Load-In-Low-Bit:\xa0SYM_INT8",
+        "Load-In-Low-Bit: SYM_INT8",
         '--max-tokens: "2"',
         "threads:",
         "batch_size: 4",
@@ -92,6 +92,8 @@ def test_config_files_as_people_save_them(cli, tiny_llama, tmp_path, encoding):
         ("low_bit: fp16\nload-in-low-bit: bf16", ["line 2", "second time"]),
         ("seed: 1\nthreads: many", ["line 2", "whole number"]),
         ("tp: 1\ntensor-parallel-size: 2", ["line 2", "second time"]),
+        ("seed: 1\nthreads:\xa02", ["line 2", "no-break"]),
+        ("seed: 1\0", ["UTF-8"]),
         ("seed: [1", ["not valid YAML"]),
         ("- seed", ["keys and values"]),
     ],

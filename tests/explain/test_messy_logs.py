@@ -2,14 +2,17 @@
 
 import bz2
 import gzip
+import io
 import json
 import lzma
 import random
+import zipfile
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from accel.doctor.logs.explain import explain_file
 from accel.doctor.logs.reader import BLOCK_BYTES
 from accel.spi import InputError
 from tests.explain.support import cases, codes, explain, quoted_numbers, saved_log
@@ -50,6 +53,7 @@ SAVINGS = {
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16-be": lambda text: text.encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
+    "utf-32-be": lambda text: ("\ufeff" + text).encode("utf-32-be"),
     "cp1252": lambda text: text.encode("cp1252", "replace"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "gzip-utf-16": lambda text: gzip.compress(text.encode("utf-16")),
@@ -144,8 +148,23 @@ def test_what_a_broken_gzip_file_still_holds_is_read():
     assert codes(gzip.compress(log.encode())[:-2000]) == ["forward-compat-804", "log-damaged"]
 
 
+@pytest.mark.parametrize("name, packed", [("log.gz", bytes), ("log.txt", gzip.compress)])
+def test_the_content_says_whether_a_file_is_compressed(tmp_path, name, packed):
+    (tmp_path / name).write_bytes(packed(b"Duplicate GPU detected\n"))
+    assert explain_file(tmp_path / name).findings[0].code == "duplicate-gpu-ranks"
+
+
+def zipped(text):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(zipfile.ZipInfo("log"), text, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
 @pytest.mark.parametrize(
-    "data", [random.Random(0).randbytes(4096), b"PK\x03\x04 logs", b"\x1f\x8bxx"]
+    "data",
+    [random.Random(0).randbytes(4096), zipped(saved_log("driver-804")), b"\x1f\x8bxx"],
+    ids=["noise", "zip", "not-gzip"],
 )
 def test_what_is_no_log_is_refused(data):
     with pytest.raises(InputError):

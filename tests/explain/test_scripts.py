@@ -58,7 +58,7 @@ def exported_by_bash(text):
         ARC.encode("cp1252"),
         ARC.replace("\n", "\r\n").encode(),
         ARC.replace("\n", "\r\n").encode("utf-16"),
-        ARC.replace("\n", "\r").encode("utf-16-be"),
+        ("\ufeff" + ARC.replace("\n", "\r")).encode("utf-16-be"),
         ARC.replace(" --", "\xa0--").encode(),
     ],
     ids=["plain", "bom", "cp1252", "crlf", "utf-16", "cr-utf-16-be", "nbsp"],
@@ -301,6 +301,12 @@ def test_env_files_have_their_own_looser_syntax(read, name):
     )
     assert script.exports == {"A": "b c", "B": "x\nY=1", "C": "tcp;ofi_rxm", "D": "b c!", "E": ""}
     assert (script.lines["C"], [item.line for item in script.unfollowed]) == (5, [8])
+
+
+def test_a_value_that_is_not_utf_8_is_not_guessed(read):
+    script = read("export A=/données B=1".encode("cp1252"))
+    assert (script.exports, script.unknown) == ({"B": "1"}, ("A",))
+    assert "UTF-8" in script.unfollowed[0].reason
 
 
 def test_what_is_no_script_is_refused(read, tmp_path):

@@ -37,7 +37,8 @@ class Explanation:
 def explain_file(path: str | os.PathLike[str], registry: Registry | None = None) -> Explanation:
     """Raises InputError if the file cannot be read."""
     try:
-        with Path(path).open("rb") as stream:
+        # Without a name, the content says how it is compressed: browsers unpack a .gz as they save.
+        with Path(path).open("rb") as file, open(file.fileno(), "rb", closefd=False) as stream:
             return explain_stream(stream, os.fspath(path), registry)
     except OSError as error:
         fix = "Give the path of a log file, or - to read standard input."

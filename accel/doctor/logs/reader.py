@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-import bz2
-import codecs
-import gzip
-import io
-import lzma
 import re
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from accel.doctor.encoding import SAMPLE_BYTES, sniff_encoding
+import webencodings
+from xopen import xopen
+
 from accel.spi import Finding, InputError
 
 BLOCK_BYTES = 32 * 1024
 
-_DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], io.BufferedIOBase]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
-_ARCHIVES = {b"PK\x03\x04": "a zip archive", b"\x28\xb5\x2f\xfd": "compressed with zstd"}
-_LONGEST_MAGIC = 8
 #: The escape character, and how JSON, Python, syslog, pagers and browsers spell it.
 _ESCAPE_SPELLINGS = ("\x1b", "\\u001b", "\\x1b", "#033", "^[", "\u241b", "\ufffd")
 #: Colours, cursor moves and window titles. With a plain start each, they are quick to search for.
@@ -34,7 +23,7 @@ _ESCAPES = {
 }
 #: A block is cut at a blank this near its end, so that no escape or character is cut in two.
 _CUT_REACH = 256
-#: What editors and browsers put in the place of plain characters.
+#: What a message picks up when it is pasted through an editor or a browser.
 _RESPELLED = {
     "\xa0": " ",
     "\u2018": "'",
@@ -42,11 +31,12 @@ _RESPELLED = {
     "\u201c": '"',
     "\u201d": '"',
     "\u200b": "",
-    "\ufeff": "",
 }
 _NOT_IN_TEXT = bytes(set(range(1, 32)) - set(b"\a\b\t\n\v\f\r\x1b"))
 #: In compressed or compiled data, about one byte in eleven is one of those.
 _BINARY_SHARE = 0.05
+#: A log of a line or two may hold this many, such as the Ctrl-C that ended it.
+_STRAY_CONTROLS = 8
 
 
 @dataclass
@@ -55,12 +45,15 @@ class LogReader:
 
     stream: BinaryIO
     name: str
-    #: Set if compressed data broke off before its end.
+    #: Set if the data broke off before its end.
     damage: str = ""
 
     def __iter__(self) -> Iterator[bytes]:
         cr_ends_lines, held = False, b""
-        for number, block in enumerate(_as_utf8(self._blocks())):
+        texts, _ = webencodings.iter_decode(self._blocks(), "utf-8")
+        # A log that was truncated while it was being written starts with a run of zeros.
+        blocks = filter(None, (text.encode().replace(b"\0", b"") for text in texts))
+        for number, block in enumerate(blocks):
             if number == 0:
                 self._refuse_binary(block)
                 # A bare CR ends a line only in a file that has no other kind, nor a progress bar.
@@ -73,23 +66,17 @@ class LogReader:
         yield _plain(held, cr_ends_lines)
 
     def _blocks(self) -> Iterator[bytes]:
-        head = self.stream.read(_LONGEST_MAGIC)
-        for magic, what in _ARCHIVES.items():
-            if head.startswith(magic):
-                raise unreadable(f"{self.name} is {what}.", "Unpack it first.")
-        joined = io.BufferedReader(_Rejoined(head, self.stream))
-        opener = next((o for magic, o in _DECOMPRESSORS.items() if head.startswith(magic)), None)
-        source = opener(joined) if opener else joined
         block, is_first = b"", True
         try:
+            source = xopen(self.stream, "rb", threads=0)
             # read1 gives up what it has before it reports damage.
-            while piece := source.read1(BLOCK_BYTES - len(block)):
+            while piece := source.read1(BLOCK_BYTES - len(block)):  # type: ignore[attr-defined]
                 block += piece
                 if len(block) == BLOCK_BYTES:
                     yield block
                     block, is_first = b"", False
-        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-            if not opener or (is_first and not block):
+        except Exception as error:  # each decompressor has errors of its own
+            if is_first and not block:
                 fix = "Copy or download it again."
                 raise unreadable(f"Cannot read {self.name}: {error}.", fix) from error
             self.damage = str(error)
@@ -97,39 +84,13 @@ class LogReader:
 
     def _refuse_binary(self, block: bytes) -> None:
         odd = len(block) - len(block.translate(None, _NOT_IN_TEXT))
-        if odd > max(len(block) * _BINARY_SHARE, _LONGEST_MAGIC):
-            raise unreadable(f"{self.name} is not a text file.", "Give the program's output.")
+        if odd > max(len(block) * _BINARY_SHARE, _STRAY_CONTROLS):
+            fix = "Give the program's output. If this is an archive, unpack it first."
+            raise unreadable(f"{self.name} is not a text file.", fix)
 
 
 def unreadable(message: str, fix: str) -> InputError:
     return InputError(Finding.error("log-unreadable", message, fix))
-
-
-class _Rejoined(io.RawIOBase):
-    """A stream with its first bytes put back, since a pipe cannot seek."""
-
-    def __init__(self, head: bytes, rest: BinaryIO) -> None:
-        self._head = io.BytesIO(head)
-        self._rest = rest
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-
-def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    decoder = None
-    for number, block in enumerate(blocks):
-        if number == 0 and not (encoding := sniff_encoding(block[:SAMPLE_BYTES])).startswith(
-            "utf-8"
-        ):
-            decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-        # Without its zeros, UTF-16 that PowerShell appended to a plain log is readable too.
-        yield (decoder.decode(block).encode() if decoder else block).replace(b"\0", b"")
 
 
 def _plain(block: bytes, cr_ends_lines: bool) -> bytes:

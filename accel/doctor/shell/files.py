@@ -1,17 +1,21 @@
-"""Reads scripts and .env files from disk, however they were saved."""
+"""Reads scripts and .env files from disk."""
 
 from __future__ import annotations
 
+import codecs
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from accel.doctor.encoding import SAMPLE_BYTES, sniff_encoding
+import webencodings
+
 from accel.spi import Finding, InputError
 from accel.spi.text import size_text
 
 _LARGEST_BYTES = 2**20
 _ENTRY = re.compile(r"\s*(?:export\s+)?([A-Za-z_]\w*)\s*=[ \t]*(.*)", re.ASCII)
+_PLAIN_ENTRY = re.compile(r"""\w+ *= *+(\S*+|".*"|'.*')(\s*+#.*)?\s*+""")
+#: No script holds these, and `words` uses them as markers.
 _CONTROL = re.compile(r"[\x00\x01]")
 
 
@@ -31,20 +35,17 @@ def read_text(path: Path) -> SavedText:
         raise _refusal(f"Cannot read {path}: {error.strerror}.", path) from error
     if len(data) > _LARGEST_BYTES:
         raise _refusal(f"{path} is over {size_text(_LARGEST_BYTES)}: too large for a script.", path)
-    encoding = sniff_encoding(data[:SAMPLE_BYTES])
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252" if encoding == "utf-8" else encoding, errors="replace")
+    text, encoding = webencodings.decode(data, "utf-8")
     if _CONTROL.search(text):
-        raise _refusal(f"{path} is not a text file.", path)
+        message = f"{path} is not a text file in UTF-8, or in UTF-16 with a byte-order mark."
+        raise _refusal(message, path)
     oddities = {
-        "a byte-order mark": encoding == "utf-8-sig",
-        f"{encoding[:6].upper()} encoding": not encoding.startswith("utf-8"),
+        "a byte-order mark": data.startswith(codecs.BOM_UTF8),
+        "UTF-16 encoding": encoding.name != "utf-8",
         "CR or CRLF line ends": "\r" in text,
         "non-breaking spaces": "\xa0" in text,
     }
-    text = re.sub(r"\r+\n|\r", "\n", text).replace("\xa0", " ").removesuffix("\x1a")
+    text = re.sub(r"\r\r?\n|\r", "\n", text).replace("\xa0", " ")
     return SavedText(text, tuple(name for name, present in oddities.items() if present))
 
 
@@ -53,7 +54,7 @@ def is_env_file(path: Path, text: str) -> bool:
     if "env" in path.name.lower().split(".")[1:] and path.suffix != ".sh":
         return True
     lines = [line for line in text.split("\n") if line.strip() and line.strip()[0] != "#"]
-    is_plain = all(re.fullmatch(r"\w+ *= *(\S*|\".*\"|'.*')(\s+#.*)?\s*", line) for line in lines)
+    is_plain = all(map(_PLAIN_ENTRY.fullmatch, lines))
     return is_plain and not text.startswith("#!") and path.suffix not in (".sh", ".bash")
 
 
