@@ -66,6 +66,10 @@ class SafetensorsCheckpoint:
         marked = any(f"{module}.{marker}" in self.entries for marker in self._scheme.markers)
         return self.usual if marked else None
 
+    def is_floating_point(self) -> bool:
+        """Whether no tensor can hold quantized codes. Counters and masks are I64 or BOOL."""
+        return all(each.dtype in (*_FLOAT_TYPES, "I64", "BOOL") for each in self.entries.values())
+
     def tie(self, embedding: str, head: str) -> None:
         if f"{head}.weight" not in self.entries or self.stored(head) or self.stored(embedding):
             return

@@ -16,6 +16,7 @@ CONFIG_KEY = "quantization_config"
 #: Accel's own `quant_method`, and the newest layout that this release writes and reads.
 OWN_METHOD = "accel"
 FORMAT_VERSION = 1
+MODELOPT_METHOD = "modelopt"
 #: The tensor of a module in Accel's own checkpoints that holds `Reordered.order`.
 COLUMN_ORDER = "column_order"
 
@@ -51,14 +52,21 @@ class Scheme:
         return self.usual
 
 
+def section_of(config: Mapping[str, Any]) -> Any:
+    """What a config.json says about quantization, if anything."""
+    return config.get(CONFIG_KEY) or config.get("compression_config")
+
+
 def recognise(config: Mapping[str, Any]) -> Scheme:
     """The scheme that a config.json describes. Any other than these is refused by name."""
-    section = config.get(CONFIG_KEY) or config.get("compression_config")
+    section = section_of(config)
     if not section:
         return Scheme()
     try:
         # bitsandbytes' oldest configs do not name their method.
         method = section.get("quant_method", "bitsandbytes" if "load_in_8bit" in section else None)
+        if method is None and "quant_algo" in section:  # nor do some of ModelOpt's
+            method = MODELOPT_METHOD
         if method not in _METHODS:
             raise unsupported(f"quant_method {method!r}")
         return _METHODS[method](section)
@@ -243,6 +251,15 @@ def _bitsandbytes(section: Section) -> Scheme:
     )
 
 
+def _modelopt(section: Section) -> Scheme:
+    nested = section.get("quantization")  # as in hf_quant_config.json
+    settings = nested if isinstance(nested, Mapping) else section
+    algorithm = settings.get("quant_algo", "of an unnamed kind")
+    if algorithm is None:  # only the cache has scales, which are left unused
+        return Scheme()
+    raise unsupported(f"NVIDIA ModelOpt {algorithm}")
+
+
 def _int4(
     label: str, bits: int, group_size: int, symmetric: bool, scattered: bool = False
 ) -> Stored:
@@ -268,4 +285,5 @@ _METHODS: Mapping[str, Callable[[Section], Scheme]] = {
     "compressed-tensors": _compressed_tensors,
     "fp8": _fp8,
     "bitsandbytes": _bitsandbytes,
+    MODELOPT_METHOD: _modelopt,
 }

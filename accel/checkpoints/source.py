@@ -5,37 +5,26 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from accel.checkpoints.base import Checkpoint, Storage
+from accel.checkpoints.filenames import (
+    COMPANIONS,
+    GPTQ_CONFIG,
+    MODELOPT_CONFIG,
+    SINGLE_WEIGHTS,
+    WEIGHTS_INDEX,
+)
+from accel.checkpoints.filenames import CONFIG as CONFIG
+from accel.checkpoints.hub import HubRepository
 from accel.checkpoints.safetensors_files import SafetensorsCheckpoint
-from accel.checkpoints.schemes import CONFIG_KEY, Scheme, recognise
+from accel.checkpoints.schemes import CONFIG_KEY, MODELOPT_METHOD, Scheme, recognise, section_of
 from accel.lowbit.formats import FORMATS
-from accel.spi import AccelError, Finding, Format, InputError, LaunchError
-from accel.spi.text import exception_text
+from accel.spi import Finding, Format, InputError
 
-CONFIG = "config.json"
-_SINGLE_WEIGHTS = "model.safetensors"
-_WEIGHTS_INDEX = "model.safetensors.index.json"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _HUB_GGUF = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/((?:\w[\w.-]*/)*\w[\w.-]*\.gguf)")
-#: Where AutoGPTQ kept its settings before they moved into config.json.
-_GPTQ_CONFIG = "quantize_config.json"
-#: What a converted model takes along.
-_COMPANIONS = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "tokenizer.model",
-    "vocab.json",
-    "merges.txt",
-    "added_tokens.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "generation_config.json",
-)
-_NO_ACCESS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 
 
 class ModelSource:
@@ -48,28 +37,22 @@ class ModelSource:
     def find(self, filename: str) -> Path | None:
         """The file's path, or None where the model has no such file."""
         path = self.folder / filename
+        if path.is_symlink() and not path.exists():
+            raise _damaged(path, f"it is a link to {path.readlink()}, which is not there")
         return path if path.is_file() else None
 
     def find_any(self, *filenames: str) -> Path | None:
-        """The first of these alternatives that is at hand, or else the first that can be had."""
-        at_hand = [name for name in filenames if (self.folder / name).is_file()]
-        return next(filter(None, map(self.find, at_hand or filenames)), None)
-
-    def find_optional(self, filename: str) -> Path | None:
-        """Like `find`, for a file whose absence must not keep a cached model from running."""
-        try:
-            return self.find(filename)
-        except LaunchError:
-            return None
+        """The first of these alternatives that the model has."""
+        return next(filter(None, map(self.find, filenames)), None)
 
     def read_json(self, filename: str) -> dict[str, Any]:
-        """An optional JSON file's object; empty where there is no such file."""
-        path = self.find_optional(filename)
+        """An optional JSON file's object; empty where the model has no such file."""
+        path = self.find(filename)
         return {} if path is None else read_json_object(path)
 
     def companions(self) -> dict[str, bytes]:
         """The tokenizer's files and the generation config."""
-        paths = {name: self.find_optional(name) for name in _COMPANIONS}
+        paths = {name: self.find(name) for name in COMPANIONS}
         return {name: path.read_bytes() for name, path in paths.items() if path}
 
     def ready_tokenizer(self) -> Any:
@@ -79,13 +62,9 @@ class ModelSource:
     def storage(self, read_headers: bool = True) -> Storage:
         """How the matrices are stored: by the config, or by the headers where they are at hand."""
         scheme = self._scheme()
-        if not read_headers or not scheme.markers:
-            return scheme
-        try:
-            files = ModelSource(self.name, self.folder).weight_files()
-        except InputError:
-            return scheme
-        return SafetensorsCheckpoint(files, scheme)
+        if read_headers and scheme.markers and (files := self._weights_at_hand()):
+            return SafetensorsCheckpoint(files, scheme)
+        return scheme
 
     def checkpoint(self, formats: Mapping[str, Format] = FORMATS) -> Checkpoint:
         """The weights, downloaded where need be."""
@@ -93,20 +72,36 @@ class ModelSource:
 
     def _scheme(self) -> Scheme:
         config = self.read_json(CONFIG)
-        if not config.get(CONFIG_KEY) and (self.folder / _GPTQ_CONFIG).is_file():
-            config[CONFIG_KEY] = {"quant_method": "gptq", **self.read_json(_GPTQ_CONFIG)}
-        return recognise(config)
+        return recognise(config if section_of(config) else {CONFIG_KEY: self._section_apart()})
+
+    def _section_apart(self) -> dict[str, Any] | None:
+        """The quantization's settings, where they have a file of their own."""
+        if gptq := self.read_json(GPTQ_CONFIG):
+            return {"quant_method": "gptq", **gptq}
+        if modelopt := self.read_json(MODELOPT_CONFIG):
+            return {**modelopt, "quant_method": MODELOPT_METHOD}
+        return None
+
+    def _weights_at_hand(self) -> list[Path]:
+        """The safetensors files, if none of them has yet to be downloaded."""
+        try:
+            return ModelSource(self.name, self.folder).weight_files()
+        except InputError:
+            return []
 
     def weight_files(self) -> list[Path]:
         """Every safetensors file of the model, downloaded where need be."""
-        found = self.find_any(_SINGLE_WEIGHTS, _WEIGHTS_INDEX)
+        # Either gives the same weights, so one that is at hand spares a call to the hub.
+        either = SINGLE_WEIGHTS, WEIGHTS_INDEX
+        at_hand = [name for name in either if (self.folder / name).is_file()]
+        found = self.find_any(*(at_hand or either))
         if found is None:
             raise _missing(
-                f"{self.name} has neither {_SINGLE_WEIGHTS} nor {_WEIGHTS_INDEX}.",
+                f"{self.name} has neither {SINGLE_WEIGHTS} nor {WEIGHTS_INDEX}.",
                 "Accel reads safetensors only, because .bin and .pt files can run code. Save the "
                 "model with save_pretrained, or pass --load-format dummy for random weights.",
             )
-        if found.name == _SINGLE_WEIGHTS:
+        if found.name == SINGLE_WEIGHTS:
             return [found]
         weight_map = read_json_object(found).get("weight_map")
         if not isinstance(weight_map, dict) or not weight_map:
@@ -126,8 +121,23 @@ class ModelSource:
 class _HubSource(ModelSource):
     """A hub model at one revision. What is in the cache is used without asking the hub."""
 
+    def __init__(self, repository: HubRepository) -> None:
+        assert repository.folder is not None
+        super().__init__(repository.name, repository.folder)
+        self._repository = repository
+
     def find(self, filename: str) -> Path | None:
-        return super().find(filename) or _hub_file(self.name, filename, self.folder.name)
+        path = self.folder / filename
+        return path if path.is_file() else self._repository.find(filename)
+
+    def _section_apart(self) -> dict[str, Any] | None:
+        # Other tools do not ask for these files, so a whole model that they cached has no word of
+        # them. Its headers show whether they could matter.
+        if not any((self.folder / name).is_file() for name in (GPTQ_CONFIG, MODELOPT_CONFIG)):
+            files = self._weights_at_hand()
+            if files and SafetensorsCheckpoint(files, Scheme()).is_floating_point():
+                return None
+        return super()._section_apart()
 
 
 def open_model(name: str | None) -> ModelSource:
@@ -137,14 +147,14 @@ def open_model(name: str | None) -> ModelSource:
         raise InputError(Finding.error("model-not-found", "No model was given.", fix))
     path = Path(name).expanduser()
     if path.is_dir():
-        source = ModelSource(name, path)
-        config = source.find(CONFIG)
+        if (source := ModelSource(name, path)).find(CONFIG):
+            return source
     elif path.is_file() and path.suffix.lower() == ".gguf":
         return _open_gguf(ModelSource(name, path.parent), path.name)
     elif not path.exists() and (on_hub := _HUB_GGUF.fullmatch(name)) and not path.parent.is_dir():
         repo, filename = on_hub.groups()
-        if found := _hub_file(repo, filename, revision=None):
-            return _open_gguf(_HubSource(repo, found.parents[filename.count("/")]), filename)
+        if (repository := HubRepository(repo)).find(filename):
+            return _open_gguf(_HubSource(repository), filename)
         raise InputError(Finding.error("model-not-found", f"{repo} has no {filename}."))
     elif path.exists():
         fix = f"Name a .gguf file, or the folder that holds {CONFIG} and the safetensors files."
@@ -153,15 +163,13 @@ def open_model(name: str | None) -> ModelSource:
         fix = "Check the path. A file on the hub is named OWNER/REPOSITORY/FILE.gguf."
         raise InputError(Finding.error("model-not-found", f"There is no file {name}.", fix))
     elif _HUB_NAME.fullmatch(name):
-        config = _hub_file(name, CONFIG, revision=None)
-        source = _HubSource(name, config.parent if config else path)
+        if (repository := HubRepository(name)).find(CONFIG):
+            return _HubSource(repository)
     else:
         message = f"There is no folder {name}, and that is not a hub name either."
         raise InputError(Finding.error("model-not-found", message, "Check the path."))
-    if config is None:
-        fix = f"Name a model in the transformers layout, or one GGUF file: {name}/FILE.gguf."
-        raise InputError(Finding.error("model-not-found", f"{name} has no {CONFIG}.", fix))
-    return source
+    fix = f"Name a model in the transformers layout, or one GGUF file: {name}/FILE.gguf."
+    raise InputError(Finding.error("model-not-found", f"{name} has no {CONFIG}.", fix))
 
 
 def _open_gguf(folder: ModelSource, filename: str) -> ModelSource:
@@ -178,63 +186,6 @@ def read_json_object(path: Path) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise _damaged(path, "it does not hold a JSON object")
     return data
-
-
-def _hub_file(repo: str, filename: str, revision: str | None) -> Path | None:
-    """`revision` is None at the first contact with a repository."""
-    import huggingface_hub as hub
-    from huggingface_hub import errors
-
-    try:
-        cached = hub.try_to_load_from_cache(repo, filename, revision=revision)
-        if cached is not None:
-            # Anything but a path is the cache's note that the hub has no such file.
-            return Path(cached) if isinstance(cached, str) else None
-        if revision is None:
-            # A download tries again for half a minute; this says at once that there is no hub.
-            hub.get_hf_file_metadata(hub.hf_hub_url(repo, filename))
-        return Path(hub.hf_hub_download(repo, filename, revision=revision))
-    except Exception as error:
-        is_remote = not isinstance(error, errors.LocalEntryNotFoundError)
-        if isinstance(error, errors.EntryNotFoundError) and is_remote:
-            return None
-        # Mirrors often leave out the header that tells a missing file from a missing repository.
-        if revision is not None and _status(error) == HTTPStatus.NOT_FOUND:
-            return None
-        raise _hub_failure(repo, filename, error) from error
-
-
-def _status(error: Exception) -> int | None:
-    responses = (getattr(failure, "response", None) for failure in (error, error.__cause__))
-    return next((response.status_code for response in responses if response is not None), None)
-
-
-def _hub_failure(repo: str, filename: str, error: Exception) -> AccelError:
-    from huggingface_hub import constants, errors
-
-    cause = error.__cause__ or error
-    if _status(error) in _NO_ACCESS or isinstance(error, errors.HFValidationError):
-        return InputError(
-            Finding.error(
-                "model-not-found",
-                f"{repo} is neither a folder nor a hub model that this account can read.",
-                "Check the name. For a private or gated model, run `hf auth login`.",
-            )
-        )
-    if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
-        message = f"Cannot store {filename} of {repo}: {error}."
-        fix = f"Make room in {constants.HF_HUB_CACHE}, or point HF_HOME at a writable folder."
-        return LaunchError(Finding.error("hub-cache-unwritable", message, fix))
-    return LaunchError(
-        Finding.error(
-            "hub-unreachable",
-            f"{filename} of {repo} is not in the cache, and the hub cannot be reached.",
-            "Unset HF_HUB_OFFLINE, or name a local folder."
-            if constants.HF_HUB_OFFLINE
-            else "Check the network, HTTPS_PROXY and HF_ENDPOINT, or name a local folder.",
-            cause=exception_text(cause).splitlines()[0],
-        )
-    )
 
 
 def _missing(message: str, fix: str) -> InputError:

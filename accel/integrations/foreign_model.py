@@ -15,7 +15,6 @@ from safetensors import SafetensorError
 from accel.api.accelerator import Accelerator
 from accel.api.llm import LLM
 from accel.checkpoints.base import damaged, require_present, unsupported
-from accel.checkpoints.schemes import CONFIG_KEY
 from accel.checkpoints.source import CONFIG, ModelSource, open_model
 from accel.engine.engine import Engine
 from accel.engine.runner.sampler import choose_tokens
@@ -148,11 +147,11 @@ def _refuse_engine_settings(settings: Settings, family: str) -> None:
 def _load(source: ModelSource, accelerator: Accelerator, precision: Precision) -> Any:
     config = source.read_json(CONFIG)
     dtype = getattr(torch, precision.activations)
-    files = source.weight_files()
     if is_own_checkpoint(config):
-        return load_low_bit(None, source.folder, device=accelerator).to(dtype)
-    if config.get(CONFIG_KEY):
+        return load_low_bit(None, source.name, device=accelerator).to(dtype)
+    if source.storage(read_headers=False).usual:
         raise unsupported(f"a quantized {config['model_type']}")
+    files = source.weight_files()
     try:
         model, report = transformers.AutoModelForCausalLM.from_pretrained(
             source.folder,

@@ -174,17 +174,14 @@ def _convert_with_transformers(source: ModelSource) -> Any:
     from transformers import AutoTokenizer
 
     for companion in ("merges.txt", "special_tokens_map.json", "added_tokens.json"):
-        source.find_optional(companion)
+        source.find(companion)
     return AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False).backend_tokenizer
 
 
 def _template_source(source: ModelSource, config: Mapping[str, Any]) -> str | None:
-    filename, template = "chat_template.jinja", config.get("chat_template")
-    # The file wins over the config, but is not worth a call to the hub when there is a template.
-    if (not template or (source.folder / filename).is_file()) and (
-        path := source.find_optional(filename)
-    ):
+    if path := source.find("chat_template.jinja"):  # the file wins over the config
         return path.read_text(encoding="utf-8-sig")
+    template = config.get("chat_template")
     if isinstance(template, list):
         template = {entry["name"]: entry["template"] for entry in template}.get("default")
     return template or None

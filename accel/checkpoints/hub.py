@@ -1,0 +1,134 @@
+"""Gets a repository's files from the hub's cache, or else from the hub.
+
+A file is absent only where the hub has said so, now or in a record in the cache. Where the hub
+cannot be asked, that is an error: the model might answer differently with the file.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from http import HTTPStatus
+from pathlib import Path
+
+from accel.spi import AccelError, Finding, InputError, LaunchError
+from accel.spi.text import exception_text
+
+_NO_ACCESS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+
+
+class HubRepository:
+    """The first file that is found fixes the commit from which all others come."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        #: The cache's folder for that commit.
+        self.folder: Path | None = None
+        self._first_file = ""
+        self._has_answered = False
+
+    def find(self, filename: str) -> Path | None:
+        """The file's path, downloaded where need be; None where the repository has no such file."""
+        try:
+            path = self._find(filename)
+        except Exception as error:
+            raise self._failure(filename, error) from error
+        if path and not self.folder:
+            self.folder, self._first_file = path.parents[filename.count("/")], filename
+        return path
+
+    @property
+    def _commit(self) -> str | None:
+        return self.folder.name if self.folder else None
+
+    def _find(self, filename: str) -> Path | None:
+        import huggingface_hub as hub
+        from huggingface_hub import errors
+
+        cached = hub.try_to_load_from_cache(self.name, filename, revision=self._commit)
+        if cached is not None:
+            # Anything but a path is the cache's note that the hub has no such file.
+            return Path(cached) if isinstance(cached, str) else None
+        is_listed = self._is_listed(filename)
+        if is_listed is False:
+            return None
+        try:
+            self._require_an_answer(filename)
+            return Path(hub.hf_hub_download(self.name, filename, revision=self._commit))
+        except errors.RemoteEntryNotFoundError:
+            if is_listed:
+                raise
+            return None
+        except Exception as error:
+            if not self._commit or _status(error) != HTTPStatus.NOT_FOUND:
+                raise
+            # Mirrors often leave out the header that tells a missing file from other faults, and
+            # then the cache notes nothing. The list of files settles it, for offline runs too.
+            self._cache_listing()
+            if self._is_listed(filename):
+                raise
+            return None
+
+    def _require_an_answer(self, filename: str) -> None:
+        """A download tries again for half a minute; this says at once that there is no hub."""
+        import huggingface_hub as hub
+
+        if not self._has_answered:
+            # Any status is an answer, and the download deals with it.
+            with suppress(hub.errors.HfHubHTTPError):
+                hub.get_hf_file_metadata(hub.hf_hub_url(self.name, filename, revision=self._commit))
+            self._has_answered = True
+
+    def _is_listed(self, filename: str) -> bool | None:
+        """By the list of files that `hf download` leaves in the cache; None without one."""
+        import huggingface_hub as hub
+
+        if not self._commit:
+            return None
+        try:
+            files = hub.get_cached_repo_tree(self.name, revision=self._commit)
+        except hub.errors.CachedRepoTreeNotFoundError:
+            return None
+        return any(file.path == filename for file in files)
+
+    def _cache_listing(self) -> None:
+        import huggingface_hub as hub
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        # A mirror need not serve lists. Its 404 is then all that can be known.
+        with suppress(OSError), disable_progress_bars():
+            # Only a download stores the list, so this asks for a file that is already there.
+            hub.snapshot_download(self.name, revision=self._commit, allow_patterns=self._first_file)
+
+    def _failure(self, filename: str, error: Exception) -> AccelError:
+        from huggingface_hub import constants, errors
+
+        status = _status(error)
+        is_withheld = self._commit is not None and status == HTTPStatus.NOT_FOUND
+        if (status in _NO_ACCESS and not is_withheld) or isinstance(
+            error, errors.HFValidationError
+        ):
+            message = f"{self.name} is neither a folder nor a hub model that this account can read."
+            fix = "Check the name. For a private or gated model, run `hf auth login`."
+            return InputError(Finding.error("model-not-found", message, fix))
+        if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
+            message = f"Cannot store {filename} of {self.name}: {error}."
+            fix = f"Make room in {constants.HF_HUB_CACHE}, or point HF_HOME at a writable folder."
+            return LaunchError(Finding.error("hub-cache-unwritable", message, fix))
+        why = "does not deliver it" if is_withheld else "cannot be reached"
+        message = f"{filename} of {self.name} is not in the cache, and the hub {why}."
+        fix = (
+            "Unset HF_HUB_OFFLINE for one run"
+            if constants.HF_HUB_OFFLINE
+            else "Check the network, HTTPS_PROXY and HF_ENDPOINT"
+        )
+        if self.folder and not self._is_listed(filename):
+            fix += f". If the model has no such file, name {self.folder} as the model."
+        else:
+            fix += ", or name a local folder."
+        cause = exception_text(error.__cause__ or error).splitlines()[0]
+        return LaunchError(Finding.error("hub-unreachable", message, fix, cause=cause))
+
+
+def _status(error: Exception) -> int | None:
+    responses = (getattr(failure, "response", None) for failure in (error, error.__cause__))
+    return next((response.status_code for response in responses if response is not None), None)

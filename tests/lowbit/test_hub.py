@@ -1,0 +1,176 @@
+"""Hub models, through the real client and its cache, against a hub on loopback."""
+
+import hashlib
+import json
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import huggingface_hub
+import pytest
+import torch
+from huggingface_hub import constants
+
+from accel import LaunchError
+from accel.checkpoints.source import open_model
+from tests import tiny
+from tests.lowbit.models import FIXTURES, changed_copy, refusal
+
+NAME, COMMIT = "owner/model", "c0ffee" + "0" * 34
+RUN = "hi", "--max-tokens", 4, "--device", "cpu", "--json"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, route = self.server, self.path.partition("?")[0]
+        path, headers = hub.model / route.rpartition("/")[2], {"X-Repo-Commit": COMMIT}
+        if "/tree/" in route:
+            files = hub.model.iterdir()
+            listed = [{"type": "file", "path": f.name, "size": 1, "oid": "0"} for f in files]
+            status, body = 200, json.dumps(listed).encode()
+        elif route.startswith("/api/"):
+            status, body = 200, json.dumps({"id": NAME, "sha": COMMIT}).encode()
+        elif path.is_file() and path.name not in hub.withheld:
+            status, body = 200, path.read_bytes()
+            headers["ETag"] = f'"{hashlib.sha1(body).hexdigest()}"'
+        else:
+            status, body = 404, b""
+            headers = {} if hub.is_mirror else headers | {"X-Error-Code": "EntryNotFound"}
+        self.send_response(status)
+        for key, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(key, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def hub(tiny_llama, tmp_path, monkeypatch):
+    """It serves `hub.model`, whose every token ends an answer."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.model = shutil.copytree(tiny_llama, tmp_path / "served")
+        ends = {"eos_token_id": list(range(tiny.VOCAB_SIZE))}
+        (server.model / "generation_config.json").write_text(json.dumps(ends))
+        server.is_mirror, server.withheld = False, ()
+        server.cached = tmp_path / "cache" / "models--owner--model" / "snapshots" / COMMIT
+        server.go_offline = lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("NO_PROXY", "*")
+        for name, value in {
+            "ENDPOINT": endpoint,
+            "HUGGINGFACE_CO_URL_TEMPLATE": endpoint + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(tmp_path / "cache"),
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+            "HF_HUB_DISABLE_TELEMETRY": True,
+        }.items():
+            monkeypatch.setattr(constants, name, value)
+        huggingface_hub.close_session()
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+        huggingface_hub.close_session()
+
+
+def tokens(cli):
+    outcome = cli("run", NAME, *RUN)
+    assert outcome.status == 0
+    return outcome.json["prompt_tokens"], outcome.json["token_ids"]
+
+
+@pytest.mark.parametrize(
+    "filename",
+    ["generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"],
+)
+def test_a_partly_cached_model_is_completed_or_refused(filename, hub, cli, tmp_path):
+    whole = tokens(cli)
+    assert len(whole[1]) == 1
+    (hub.cached / filename).unlink()
+    assert tokens(cli) == whole
+
+    assert cli("convert", NAME, tmp_path / "whole").status == 0
+    (hub.cached / filename).unlink()
+    hub.go_offline()
+    for outcome in cli("run", NAME, *RUN), cli("convert", NAME, tmp_path / "out", "--json"):
+        assert (outcome.status, outcome.codes[-1]) == (3, "hub-unreachable")
+        assert filename in outcome.json["findings"][-1]["message"]
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("filled_by", ["a run", "a run through a mirror", "hf download"])
+def test_a_whole_model_runs_offline_without_the_files_that_it_never_had(filled_by, hub, cli):
+    (hub.model / "generation_config.json").unlink()
+    hub.is_mirror = "mirror" in filled_by
+    huggingface_hub.snapshot_download(NAME) if filled_by == "hf download" else tokens(cli)
+    hub.go_offline()
+    assert len(tokens(cli)[1]) == 4
+
+
+def test_a_404_for_a_file_that_the_hub_lists_is_no_absence(hub):
+    hub.is_mirror, hub.withheld = True, ["generation_config.json"]
+    with pytest.raises(LaunchError, match="does not deliver"):
+        open_model(NAME).read_json("generation_config.json")
+
+
+def test_only_floating_point_weights_make_the_formats_file_needless(hub):
+    for filename in ("config.json", "model.safetensors"):  # as transformers fills the cache
+        huggingface_hub.hf_hub_download(NAME, filename)
+    hub.go_offline()
+    assert open_model(NAME).storage().usual is None
+
+    def to_fp8(tensors):
+        name = "model.layers.0.mlp.up_proj.weight"
+        tensors[name] = tensors[name].to(torch.float8_e4m3fn)
+
+    changed_copy(hub.model, hub.cached, tensors=to_fp8)
+    with pytest.raises(LaunchError, match="cannot be reached"):
+        open_model(NAME).storage()
+
+
+def test_autogptqs_own_config_is_fetched(hub):
+    section = {}
+    changed_copy(
+        FIXTURES / "gptq", hub.model, lambda c: section.update(c.pop("quantization_config"))
+    )
+    (hub.model / "quantize_config.json").write_text(json.dumps(section))
+    assert open_model(NAME).storage().label == "GPTQ"
+
+
+def declare(folder, algorithm):
+    settings = {"quant_algo": algorithm, "kv_cache_quant_algo": "FP8"}
+    content = {"producer": {"name": "modelopt"}, "quantization": settings}
+    (folder / "hf_quant_config.json").write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize("command", ["plan", "doctor", "run"])
+def test_modelopt_is_refused_by_name_before_its_weights_are_fetched(command, hub, cli):
+    declare(hub.model, "NVFP4")
+    for model in (NAME, hub.model):
+        outcome = cli(command, model, *(RUN if command == "run" else RUN[-3:]))
+        finding = outcome.json["findings"][outcome.codes.index("checkpoint-format-unsupported")]
+        assert outcome.status == 2 and "ModelOpt NVFP4" in finding["message"]
+    assert not (hub.cached / "model.safetensors").exists()
+
+
+def test_modelopt_is_refused_on_the_way_through_transformers(cli, tiny_llama, tmp_path):
+    foreign = {"model_type": "olmo", "architectures": ["OlmoForCausalLM"]}
+    declare(changed_copy(tiny_llama, tmp_path, lambda config: config.update(foreign)), "FP8")
+    outcome = cli("run", tmp_path, *RUN)
+    assert outcome.status == 2 and "ModelOpt FP8" in outcome.json["findings"][-1]["message"]
+
+
+def test_scales_for_the_cache_alone_leave_a_model_plain(tiny_llama, tmp_path):
+    declare(changed_copy(tiny_llama, tmp_path), None)
+    assert open_model(str(tmp_path)).storage().usual is None
+
+
+def test_a_broken_link_is_no_absence(tiny_llama, tmp_path):
+    path = changed_copy(tiny_llama, tmp_path) / "generation_config.json"
+    path.unlink()
+    path.symlink_to("../../blobs/gone")
+    assert "blobs/gone" in refusal(open_model(str(tmp_path)).read_json, path.name).message
