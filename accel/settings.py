@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Annotated
 
-from accel.options import (
-    OptionGroup,
-    fraction,
-    name,
+from pydantic import AfterValidator
+
+from accel.options import OptionGroup, option
+from accel.spi import DTYPE_BYTES
+from accel.values import (
+    WITH_SUFFIX,
+    Name,
+    PathText,
+    PositiveCount,
+    Several,
+    Share,
+    Switch,
+    Text,
+    expected,
     one_of,
-    option,
-    several,
-    switch,
-    text,
-    tokens,
     whole,
 )
-from accel.spi import DTYPE_BYTES
 
 AUTO = "auto"
 DUMMY = "dummy"
@@ -34,89 +37,80 @@ DTYPE_SYNONYMS = {
 }
 
 
-def _model_name(value: Any) -> str:
-    return text(os.fspath(value) if isinstance(value, os.PathLike) else value)
-
-
-def _forced_kernel(value: Any) -> str:
-    op, _, kernel = (part.strip() for part in text(value).partition("="))
+def _forced_kernel(text: str) -> str:
+    op, _, kernel = (part.strip() for part in text.partition("="))
     if not op or not kernel:
-        raise ValueError("OP=NAME, such as attention=reference")
+        raise ValueError
     return f"{op.lower()}={kernel}"
+
+
+_ForcedKernel = Annotated[
+    Text, AfterValidator(_forced_kernel), expected("OP=NAME, such as attention=reference")
+]
+_Dtype = Annotated[str, one_of(AUTO, *DTYPE_BYTES, synonyms=DTYPE_SYNONYMS)]
+_CacheDtype = Annotated[str, one_of(AUTO, "fp8", synonyms={"fp8_e4m3": "fp8"})]
+_Launcher = Annotated[
+    str, one_of(AUTO, OWN_WORKERS, RAY, TORCHRUN, synonyms={"external_launcher": TORCHRUN})
+]
 
 
 @dataclass(frozen=True)
 class Settings(OptionGroup):
     """What to load, where, and within which limits."""
 
-    model: str | None = option(None, _model_name, "A hub name, a folder or a GGUF file.", "MODEL")
+    model: PathText | None = option(None, "A hub name, a folder or a GGUF file.", "MODEL")
     _: KW_ONLY
-    device: str = option(AUTO, name, "auto, cpu, cuda, xpu or a plugin's backend.", "NAME[:N]")
-    low_bit: str | None = option(
+    device: Name = option(AUTO, "auto, cpu, cuda, xpu or a plugin's backend.", "NAME[:N]")
+    low_bit: Name | None = option(
         None,
-        name,
         "Convert weights while loading, to sym_int4, sym_int8 or another format.",
         "FORMAT",
         aliases=("load_in_low_bit",),
     )
-    dtype: str = option(
-        AUTO,
-        one_of(AUTO, *DTYPE_BYTES, synonyms=DTYPE_SYNONYMS),
-        "auto (as stored), float32, float16 or bfloat16.",
-        "DTYPE",
+    dtype: _Dtype = option(AUTO, "auto (as stored), float32, float16 or bfloat16.", "DTYPE")
+    max_model_len: Annotated[int, whole(2), WITH_SUFFIX] | None = option(
+        None, "Tokens in a prompt and its answer. Default: the model's own limit."
     )
-    max_model_len: int | None = option(
-        None, tokens(2), "Tokens in a prompt and its answer. Default: the model's own limit."
+    tensor_parallel_size: PositiveCount = option(1, "Devices that split each matrix.")
+    pipeline_parallel_size: PositiveCount = option(1, "Stages that split the layers.")
+    distributed_executor_backend: _Launcher = option(
+        AUTO, "What starts the ranks: auto, mp (on this machine), ray or torchrun.", "NAME"
     )
-    tensor_parallel_size: int = option(1, whole(1), "Devices that split each matrix.")
-    pipeline_parallel_size: int = option(1, whole(1), "Stages that split the layers.")
-    distributed_executor_backend: str = option(
-        AUTO,
-        one_of(AUTO, OWN_WORKERS, RAY, TORCHRUN, synonyms={"external_launcher": TORCHRUN}),
-        "What starts the ranks: auto, mp (on this machine), ray or torchrun.",
-        "NAME",
+    join_timeout: PositiveCount = option(
+        JOIN_SECONDS, "Wait this long for every rank to arrive.", "SECONDS"
     )
-    join_timeout: int = option(
-        JOIN_SECONDS, whole(1), "Wait this long for every rank to arrive.", "SECONDS"
+    stall_timeout: Annotated[int, whole(2)] = option(
+        20, "Give up on a rank this long silent.", "SECONDS"
     )
-    stall_timeout: int = option(20, whole(2), "Give up on a rank this long silent.", "SECONDS")
-    show_worker_output: bool = option(False, switch, "Pass on what the ranks' libraries print.")
-    max_num_seqs: int = option(128, whole(1), "Sequences in one step.")
-    max_num_batched_tokens: int | None = option(
-        None, tokens(1), "Tokens in one step. Default: 512 on a CPU, 2048 on a GPU."
+    show_worker_output: Switch = option(False, "Pass on what the ranks' libraries print.")
+    max_num_seqs: PositiveCount = option(128, "Sequences in one step.")
+    max_num_batched_tokens: Annotated[int, whole(1), WITH_SUFFIX] | None = option(
+        None, "Tokens in one step. Default: 512 on a CPU, 2048 on a GPU."
     )
-    gpu_memory_utilization: float = option(
-        0.9, fraction, "The share of the device's memory that may be used.", "SHARE"
+    gpu_memory_utilization: Share = option(
+        0.9, "The share of the device's memory that may be used.", "SHARE"
     )
-    kv_cache_dtype: str = option(
-        AUTO,
-        one_of(AUTO, "fp8", synonyms={"fp8_e4m3": "fp8"}),
-        "auto (16 bits, or as --dtype), or fp8 for half the size.",
-        "DTYPE",
+    kv_cache_dtype: _CacheDtype = option(
+        AUTO, "auto (16 bits, or as --dtype), or fp8 for half the size.", "DTYPE"
     )
-    kv_cache_tokens: int | None = option(
-        None, tokens(2), "Hold no more than this many tokens in the KV cache."
+    kv_cache_tokens: Annotated[int, whole(2), WITH_SUFFIX] | None = option(
+        None, "Hold no more than this many tokens in the KV cache."
     )
-    enable_prefix_caching: bool = option(True, switch, "Reuse prompts' prefixes. Default: on.")
-    prefix_cache_tokens: int | None = option(
-        None, tokens(0), "Grow by this many tokens to keep prefixes. Default: 8192 on a CPU."
+    enable_prefix_caching: Switch = option(True, "Reuse prompts' prefixes. Default: on.")
+    prefix_cache_tokens: Annotated[int, whole(0), WITH_SUFFIX] | None = option(
+        None, "Grow by this many tokens to keep prefixes. Default: 8192 on a CPU."
     )
-    load_format: str = option(
-        AUTO,
-        one_of(AUTO, "safetensors", DUMMY),
-        "auto, safetensors, or dummy for random weights.",
-        "FORMAT",
+    load_format: Annotated[str, one_of(AUTO, "safetensors", DUMMY)] = option(
+        AUTO, "auto, safetensors, or dummy for random weights.", "FORMAT"
     )
-    threads: int | None = option(None, whole(1), "CPU threads. Default: the usable cores.")
-    strict: bool = option(False, switch, "Fail rather than fall back to a reference kernel.")
-    enforce_eager: bool = option(False, switch, "Do not record and replay steps.")
-    skip_checks: bool = option(False, switch, "Launch even if a check of the machine fails.")
-    kernel: tuple[str, ...] = option(
-        (), several(_forced_kernel), "Use this kernel for an op, or fail.", "OP=NAME", repeats=True
+    threads: PositiveCount | None = option(None, "CPU threads. Default: the usable cores.")
+    strict: Switch = option(False, "Fail rather than fall back to a reference kernel.")
+    enforce_eager: Switch = option(False, "Do not record and replay steps.")
+    skip_checks: Switch = option(False, "Launch even if a check of the machine fails.")
+    kernel: Several[_ForcedKernel] = option(
+        (), "Use this kernel for an op, or fail.", "OP=NAME", repeats=True
     )
-    disable_plugin: tuple[str, ...] = option(
-        (), several(text), "Do not load this plugin.", "NAME", repeats=True
-    )
+    disable_plugin: Several[Text] = option((), "Do not load this plugin.", "NAME", repeats=True)
 
     @property
     def world_size(self) -> int:

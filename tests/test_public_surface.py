@@ -40,6 +40,7 @@ INTERNAL = {
     *(f"accel.Accelerator.{name}" for name in ("format", "on", "report")),
     *(f"accel.Place.{name}" for name in ("for_backend", "leader_address")),
     *(f"accel.SamplingParams.{name}" for name in ("changed", "greedy", "with_defaults")),
+    "accel.SamplingParams.tokens_outside",
     "accel.AsyncLLM.require_room",
     "accel.LowBitLinear.extra_repr",
     "accel.Settings.forced_kernels",

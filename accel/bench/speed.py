@@ -9,8 +9,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from accel.engine.scheduling.sampling_params import SamplingParams
-from accel.options import OptionGroup, option, whole
+from accel.options import OptionGroup, option
 from accel.spi import Finding, InputError, LaunchError
+from accel.values import (
+    PositiveCount,
+)
 
 if TYPE_CHECKING:
     from accel.engine.engine import Engine
@@ -18,10 +21,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Workload(OptionGroup):
-    prompt_tokens: int = option(512, whole(1), "Tokens in each prompt.")
-    output_tokens: int = option(128, whole(1), "Decode steps after the prompts.")
-    batch_size: int = option(1, whole(1), "Sequences at once.")
-    runs: int = option(3, whole(1), "Timed runs, of which the median is reported.")
+    prompt_tokens: PositiveCount = option(512, "Tokens in each prompt.")
+    output_tokens: PositiveCount = option(128, "Decode steps after the prompts.")
+    batch_size: PositiveCount = option(1, "Sequences at once.")
+    runs: PositiveCount = option(3, "Timed runs, of which the median is reported.")
 
 
 @dataclass(frozen=True)

@@ -17,17 +17,18 @@ from accel.cli.config_file import read_config
 from accel.cli.flags import JsonFlag as JsonFlag
 from accel.conversion.options import Comparison, Conversion
 from accel.engine.scheduling.sampling_params import SamplingParams
-from accel.options import Option, OptionGroup, option, options_of, spellings, switch, text
+from accel.options import Option, OptionGroup, option, options_of, spellings
 from accel.serve.options import ServerOptions
 from accel.settings import Settings
+from accel.values import Switch, Text
 
 
 @dataclasses.dataclass(frozen=True)
 class PromptOptions(OptionGroup):
     """How `run` turns what the user typed into a prompt."""
 
-    raw: bool = option(False, switch, "Continue the text as it is, without the chat template.")
-    system: str | None = option(None, text, "The system message.", "TEXT")
+    raw: Switch = option(False, "Continue the text as it is, without the chat template.")
+    system: Text | None = option(None, "The system message.", "TEXT")
 
 
 #: One config file serves every command, so a key of any of these groups is never unknown.
@@ -70,7 +71,7 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
     Those of a parameter whose name begins with an underscore are left out of `--help`.
     """
     hints = get_type_hints(command, include_extras=True)
-    groups = {
+    groups: dict[str, Any] = {
         name: hint
         for name, hint in hints.items()
         if isinstance(hint, type) and issubclass(hint, OptionGroup)
@@ -118,7 +119,7 @@ def _shift_prompt(arguments: dict[str, Any]) -> None:
 
 
 def _resolve(
-    group: type[OptionGroup], flags: Mapping[str, Any], in_file: Mapping[str, tuple[Any, str]]
+    group: Any, flags: Mapping[str, Any], in_file: Mapping[str, tuple[Any, str]]
 ) -> OptionGroup:
     values = {}
     for name, declared in options_of(group).items():
@@ -130,12 +131,13 @@ def _resolve(
             values[name] = declared.read(os.environ[variable], variable)
         elif name in in_file:
             values[name] = declared.read(*in_file[name])
-    return group(**values)
+    resolved: OptionGroup = group(**values)
+    return resolved
 
 
 def _flag(group: Any, name: str, hidden: bool) -> inspect.Parameter:
     declared: Option = options_of(group)[name]
-    default = next(field.default for field in dataclasses.fields(group) if field.name == name)
+    default = declared.default
     names = [_flag_name(spelling) for spelling in (name, *declared.aliases)]
     names += [f"-{short}" for short, long in _SHORT_NAMES.items() if long == name]
     shown = f" Default: {default}." if type(default) in (int, float) else ""
@@ -145,7 +147,7 @@ def _flag(group: Any, name: str, hidden: bool) -> inspect.Parameter:
         "hidden": hidden,
         "rich_help_panel": SHARED_GROUPS.get(group),
     }
-    if declared.parse is switch:
+    if declared.kind is Switch:
         both_ways = f"{names[0]}/--no-{names[0].removeprefix('--')}"
         return _keyword(name, Annotated[bool | None, typer.Option(both_ways, **common)])
     # Values stay text here, so that one parser reads flags, variables and files alike.

@@ -9,6 +9,7 @@ from accel.checkpoints.source import CONFIG, open_model
 from accel.doctor.intent import Intent
 from accel.doctor.vllm_stages import stage_imbalance
 from accel.models.families import describe
+from accel.models.generation_config import read_generation_config
 from accel.models.precision import plan_precision
 from accel.models.shard import require_splittable
 from accel.planning.launch import LaunchPlan, plan_launch
@@ -52,6 +53,7 @@ def fit_model(
         source = open_model(settings.model)
         spec = describe(source.read_json(CONFIG))
         precision = plan_precision(source, spec, settings, registry, boundless.device)
+        read_generation_config(source, spec.vocab_size, spec.max_positions)
     except AccelError as error:
         # A script's path may be a container's, and another engine may run what Accel cannot.
         if intent.model_is_given and is_own:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections import deque
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from accel.engine.scheduling.request import Request
 from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.engine.scheduling.scheduler import Scheduler
 from accel.engine.step import Executor, Sampled
+from accel.models.generation_config import GenerationConfig
 from accel.models.layout import KV_BLOCK_SIZE
 from accel.planning.memory import MemoryPlan, blocks_for
 from accel.spi import AccelError, Finding, InputError
@@ -44,7 +45,7 @@ class Engine:
         plan: MemoryPlan,
         vocab_size: int,
         tokenizer: Tokenizer | None,
-        generation_config: Mapping[str, Any],
+        generation_config: GenerationConfig,
         *,
         prefix_cache_tokens: int | None = None,
         long_rope_from: int | None = None,
@@ -65,8 +66,7 @@ class Engine:
         self._aborted: deque[Request] = deque()
         self._tokenizer = tokenizer
         self._generation_config = generation_config
-        eos = generation_config.get("eos_token_id")
-        listed = eos if isinstance(eos, list) else [eos]
+        listed = generation_config.eos_token_ids
         # Chat models often end a turn with the tokenizer's token and list only another one.
         self._eos_token_ids = {*listed, tokenizer.eos_token_id if tokenizer else None} - {None}
 
@@ -93,10 +93,10 @@ class Engine:
     ) -> Request:
         """A checked request for the scheduler. Safe in any thread."""
         token_ids = self.encode(prompt)
-        if outside := [token for token, _ in params.logit_bias if token >= self.vocab_size]:
-            message = f"logit_bias names token {outside[0]}; the model has {self.vocab_size}."
+        for name, token in params.tokens_outside(self.vocab_size):
+            message = f"{name} names token {token}; the model has {self.vocab_size}."
             fix = "Take the ids from the tokenizer that came with the model."
-            raise InputError(Finding.error("setting-invalid", message, fix, setting="logit_bias"))
+            raise InputError(Finding.error("setting-invalid", message, fix, setting=name))
         has_text = self._tokenizer is not None or params.stop
         decode = self.tokenizer.decode if has_text else lambda token_ids: ""
         request = Request(

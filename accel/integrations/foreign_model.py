@@ -23,6 +23,7 @@ from accel.integrations.modules import LowBitModule
 from accel.integrations.optimize import optimize_model
 from accel.integrations.saving import is_own_checkpoint, load_low_bit
 from accel.models.config import Config
+from accel.models.generation_config import read_generation_config
 from accel.models.precision import Precision, choose_precision
 from accel.planning.memory import MemoryPlan, blocks_for
 from accel.settings import Settings
@@ -72,22 +73,20 @@ class ForeignLLM(LLM):
             "transformers with Accel's linear layers and attention. That route is slower, and "
             "its memory is not planned.",
         )
-        accelerator.report(slower, *precision.findings)
+        text_config = transformers.AutoConfig.for_model(**config).get_text_config()
+        positions = getattr(text_config, "max_position_embeddings", 0)
+        generation = read_generation_config(
+            source, text_config.vocab_size, positions or _DEFAULT_CONTEXT
+        )
+        accelerator.report(slower, *precision.findings, *generation.findings)
         tokenizer = load_tokenizer(source)
         model = _load(source, accelerator, precision)
 
-        text_config = model.config.get_text_config()
         steps = _Steps(model, accelerator, text_config.vocab_size)
         self.settings, self.precision, self.device = settings, precision, accelerator.device
-        self.memory = _limits(model, settings, getattr(text_config, "max_position_embeddings", 0))
-        generation_config = {
-            "eos_token_id": config.get("eos_token_id"),
-            **source.read_json("generation_config.json"),
-        }
+        self.memory = _limits(model, settings, positions)
         executor = LocalExecutor(steps.execute)
-        self.engine = Engine(
-            executor, self.memory, text_config.vocab_size, tokenizer, generation_config
-        )
+        self.engine = Engine(executor, self.memory, text_config.vocab_size, tokenizer, generation)
         self._lock = threading.Lock()
         # Attention is bound, and tested, when it is first used.
         self.generate([[0]], max_tokens=1)
@@ -159,6 +158,8 @@ def _load(source: ModelSource, accelerator: Accelerator, precision: Precision) -
             use_safetensors=True,
             trust_remote_code=False,
             output_loading_info=True,
+            # The engine generates, and has read that file itself.
+            generation_config=transformers.GenerationConfig(),
         )
         require_present(sorted(report["missing_keys"]))
         return optimize_model(model, precision.body.name, device=accelerator)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
-from accel import options
 from accel.spi import DTYPE_BYTES, Finding, InputError
+from accel.values import Count, PositiveCount, PositiveNumber, Several, Switch, Text, one_of, parse
 
-_positive = options.real("a number above 0", lambda number: number > 0)
+_Dtype = Annotated[str, one_of(*DTYPE_BYTES)]
 _ACTIVATIONS = {
     "silu": "silu",
     "swish": "silu",
@@ -20,14 +20,15 @@ WINDOWED, UNWINDOWED = "sliding_attention", "full_attention"
 
 
 class Config:
-    """config.json, or an object in it."""
+    """config.json or another of a model's JSON files, or an object in it."""
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
+    def __init__(self, values: Mapping[str, Any], filename: str = "config.json") -> None:
         self.values = values
+        self.filename = filename
 
     def with_defaults(self, **defaults: Any) -> Config:
         """Fill in absent keys, as transformers does for this family. A null stays null."""
-        return Config({**defaults, **self.values})
+        return Config({**defaults, **self.values}, self.filename)
 
     def with_synonyms(self, **others: str) -> Config:
         """Fill in absent or null keys from their other spellings."""
@@ -36,43 +37,43 @@ class Config:
             for key, other in others.items()
             if self.has(other) and not self.has(key)
         }
-        return Config({**self.values, **known})
+        return Config({**self.values, **known}, self.filename)
 
     def section(self, key: str) -> Config:
         values = self.values.get(key) or {}
         if not isinstance(values, dict):
-            raise invalid_config(f"{key} in config.json is {values!r}, not an object.")
-        return Config(values)
+            raise invalid_config(f"{key} in {self.filename} is {values!r}, not an object.")
+        return Config(values, self.filename)
 
     def has(self, key: str) -> bool:
         return self.values.get(key) is not None
 
-    def get(self, key: str, parse: options.Parser, default: Any = None) -> Any:
-        """A parsed value. Without a default the key is required; null counts as absent."""
+    def get(self, key: str, kind: Any, default: Any = None) -> Any:
+        """A value of a type from `accel.values`. With no default it is required; null is absent."""
         value = self.values.get(key)
         if value is None:
             if default is None:
-                raise invalid_config(f"config.json has no {key}.")
+                raise invalid_config(f"{self.filename} has no {key}.")
             return default
         try:
-            return parse(value)
+            return parse(kind, value)
         except ValueError as error:
-            raise invalid_config(f"{key} in config.json is {value!r}, not {error}.") from None
+            raise invalid_config(f"{key} in {self.filename} is {value!r}, not {error}.") from None
 
     def size(self, key: str, default: int | None = None) -> int:
-        return int(self.get(key, options.whole(1), default))
+        return int(self.get(key, PositiveCount, default))
 
     def count(self, key: str, default: int | None = None) -> int:
-        return int(self.get(key, options.whole(0), default))
+        return int(self.get(key, Count, default))
 
     def number(self, key: str, default: float | None = None) -> float:
-        return float(self.get(key, _positive, default))
+        return float(self.get(key, PositiveNumber, default))
 
     def numbers(self, key: str) -> tuple[float, ...]:
-        return tuple(self.get(key, options.several(_positive)))
+        return tuple(self.get(key, Several[PositiveNumber]))
 
     def switch(self, key: str, default: bool = False) -> bool:
-        return bool(self.get(key, options.switch, default))
+        return bool(self.get(key, Switch, default))
 
     def optional_size(self, key: str) -> int | None:
         return self.size(key) if self.has(key) else None
@@ -87,7 +88,7 @@ class Config:
 
     def stored_dtype(self, default: str = "float32") -> str:
         named = self.with_synonyms(dtype="torch_dtype")
-        return str(named.get("dtype", options.one_of(*DTYPE_BYTES), default))
+        return str(named.get("dtype", _Dtype, default))
 
     def activation(self, key: str, default: str) -> str:
         self.require(key, *_ACTIVATIONS)
@@ -98,7 +99,7 @@ class Config:
         layers = range(self.size("num_hidden_layers"))
         if not self.has("layer_types"):
             return frozenset(filter(otherwise, layers))
-        kinds = self.get("layer_types", options.several(options.text))
+        kinds = self.get("layer_types", Several[Text])
         if len(kinds) != len(layers):
             raise invalid_config(f"layer_types lists {len(kinds)} of {len(layers)} layers.")
         if unknown := set(kinds) - {WINDOWED, UNWINDOWED}:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from accel.checkpoints.source import CONFIG, ModelSource, open_model
 from accel.distributed.devices import local_devices
 from accel.models.families import describe
+from accel.models.generation_config import GenerationConfig, read_generation_config
 from accel.models.layout import ModelLayout
 from accel.models.precision import plan_precision
 from accel.planning.memory import MemoryPlan, summed
@@ -34,7 +34,7 @@ class LaunchPlan:
     memory: MemoryPlan
     ranks: tuple[RankPlan, ...]
     source: ModelSource
-    generation_config: dict[str, Any]
+    generation_config: GenerationConfig
     findings: tuple[Finding, ...]
 
     def for_rank(self, rank: int) -> LaunchPlan:
@@ -79,6 +79,7 @@ def plan_on(
     """The plan for one device a rank. `findings` are those of the checks of their machines."""
     layout = lay_out(source, settings, registry, devices)
     require_known_ops(layout, settings)
+    generation = read_generation_config(source, layout.spec.vocab_size, layout.spec.max_positions)
     ranks = Planner(layout, settings, devices).split(devices).fit(settings)
     return LaunchPlan(
         settings=settings,
@@ -89,11 +90,8 @@ def plan_on(
         memory=summed([rank.memory for rank in ranks]),
         ranks=tuple(ranks),
         source=source,
-        generation_config={
-            "eos_token_id": source.read_json(CONFIG).get("eos_token_id"),
-            **source.read_json("generation_config.json"),
-        },
-        findings=(*findings, *layout.findings()),
+        generation_config=generation,
+        findings=(*findings, *layout.findings(), *generation.findings),
     )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from accel.checkpoints.source import open_model
+from accel.models.generation_config import read_generation_config
 from accel.models.layout import ModelLayout
 from accel.models.shard import Shard
 from accel.planning.alternatives import spread_over, what_would_fit
@@ -49,6 +50,8 @@ def preview(
         source, devices, findings = find_devices(settings, registry)
         layout = lay_out(source, settings, registry, devices)
     require_known_ops(layout, settings)
+    generation = read_generation_config(source, layout.spec.vocab_size, layout.spec.max_positions)
+    findings += generation.findings
 
     split = Planner(layout, settings, devices).split(devices)
     try:

@@ -76,7 +76,7 @@ class Api:
         raw = await read_body(request, self._options.max_body_bytes)
         context = engine.llm.engine.max_model_len
         length = context if schema is ChatBody else _COMPLETION_TOKENS
-        own_temperature = engine.llm.plan.generation_config.get("do_sample")
+        own_temperature = engine.llm.plan.generation_config.do_sample
         try:
             body, prompts, reply = await asyncio.to_thread(self._read, schema, raw)
             params = body.sampling(length, None if own_temperature else _TEMPERATURE)

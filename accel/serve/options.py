@@ -3,48 +3,45 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated
 
-from accel.options import OptionGroup, byte_count, option, real, several, switch, text, whole
+from pydantic import AfterValidator
+
+from accel.options import OptionGroup, option
+from accel.values import (
+    ByteCount,
+    Count,
+    PositiveCount,
+    Several,
+    Switch,
+    Text,
+    real,
+    whole,
+)
 
 _LAST_PORT = 65535
-
-
-def _port(value: Any) -> int:
-    port: int = whole(0)(value)
-    if port > _LAST_PORT:
-        raise ValueError(f"{_LAST_PORT} or less")
-    return port
-
-
-def _key(value: Any) -> str:
-    # A key that was read from a file often ends in a newline, which no header can carry.
-    return text(value).strip()
+#: A key that was read from a file often ends in a newline, which no header can carry.
+_Key = Annotated[Text, AfterValidator(lambda key: key.strip())]
 
 
 @dataclass(frozen=True, repr=False)  # a repr would show the key
 class ServerOptions(OptionGroup):
     """Where the server listens, whom it answers, and its limits."""
 
-    host: str = option(
-        "127.0.0.1", text, "Listen here; 0.0.0.0 for everywhere. Default: 127.0.0.1.", "ADDRESS"
+    host: Text = option(
+        "127.0.0.1", "Listen here; 0.0.0.0 for everywhere. Default: 127.0.0.1.", "ADDRESS"
     )
-    port: int = option(8000, _port, "0 picks a free one.")
-    served_model_name: tuple[str, ...] = option(
-        (), several(text), "The model's name in the API. Default: MODEL.", "NAME", repeats=True
+    port: Annotated[int, whole(0, _LAST_PORT)] = option(8000, "0 picks a free one.")
+    served_model_name: Several[Text] = option(
+        (), "The model's name in the API. Default: MODEL.", "NAME", repeats=True
     )
-    api_key: str | None = option(
-        None, _key, "Require this bearer token on every route but /health.", "KEY"
+    api_key: _Key | None = option(
+        None, "Require this bearer token on every route but /health.", "KEY"
     )
-    max_body_bytes: int = option(4 * 2**20, byte_count, "Refuse a larger request with 413.", "SIZE")
-    max_n: int = option(64, whole(1), "Refuse a request for more answers with 400.")
-    max_queued: int = option(
-        1024, whole(0), "Sequences that may wait beyond a full batch; then 429."
+    max_body_bytes: ByteCount = option(4 * 2**20, "Refuse a larger request with 413.", "SIZE")
+    max_n: PositiveCount = option(64, "Refuse a request for more answers with 400.")
+    max_queued: Count = option(1024, "Sequences that may wait beyond a full batch; then 429.")
+    drain_timeout: Annotated[float, real(0)] = option(
+        30.0, "How long open requests may go on after SIGTERM.", "SECONDS"
     )
-    drain_timeout: float = option(
-        30.0,
-        real("a number, 0 or more", lambda number: number >= 0),
-        "How long open requests may go on after SIGTERM.",
-        "SECONDS",
-    )
-    trust_remote_code: bool = option(False, switch, "Accepted, but no repository code is run.")
+    trust_remote_code: Switch = option(False, "Accepted, but no repository code is run.")

@@ -9,9 +9,16 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 from pydantic_core import from_json
 
 from accel.engine.engine import Prompt
-from accel.engine.scheduling.sampling_params import MOST_BIAS, MOST_LOGPROBS, SamplingParams
+from accel.engine.scheduling.sampling_params import (
+    Bias,
+    Penalty,
+    SamplingParams,
+    TopCount,
+)
+from accel.models.generation_config import RepetitionPenalty, TopK
 from accel.serve.errors import ApiError
 from accel.text.chat_template import Message
+from accel.values import EXPECTED, Count, PositiveCount, real
 
 MOST_STOPS = 16
 LONGEST_STOP = 256
@@ -21,9 +28,6 @@ LONGEST_SALT = 256
 _Item = TypeVar("_Item")
 #: Stops at the first bad item, since a body could hold a million.
 _List = Annotated[list[_Item], Field(fail_fast=True)]
-_Penalty = Annotated[float, Field(ge=-2, le=2)]
-_Count = Annotated[int, Field(ge=1)]
-_TopCount = Annotated[int, Field(ge=0, le=MOST_LOGPROBS)]
 _Stop = Annotated[str, Field(min_length=1, max_length=LONGEST_STOP)]
 
 
@@ -80,32 +84,28 @@ class Body(_Object):
     )
 
     model: str | None = None
-    n: _Count = 1
+    n: PositiveCount = 1
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    max_tokens: _Count | None = None
-    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
-    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    max_tokens: PositiveCount | None = None
+    # OpenAI's ranges, which differ from those of `SamplingParams`.
+    temperature: Annotated[float, real(0, 2)] | None = None
+    top_p: Annotated[float, real(0, 1)] | None = None
     seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
     stop: Annotated[_List[_Stop], Field(max_length=MOST_STOPS), BeforeValidator(_listed)] = []
-    presence_penalty: _Penalty = 0
-    frequency_penalty: _Penalty = 0
+    presence_penalty: Penalty = 0
+    frequency_penalty: Penalty = 0
     logit_bias: Annotated[
-        dict[
-            Annotated[str, Field(pattern="^[0-9]{1,9}$")],
-            Annotated[float, Field(ge=-MOST_BIAS, le=MOST_BIAS)],
-        ],
+        dict[Annotated[str, Field(pattern="^[0-9]{1,9}$")], Bias],
         BeforeValidator(_few_entries),
     ] = {}
     #: A label for the caller's own records, which changes no answer.
     user: str | None = None
 
     # Beyond OpenAI's API, under vLLM's names.
-    top_k: Annotated[int, Field(ge=-1)] | None = None
-    repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] | None = None
-    stop_token_ids: Annotated[
-        _List[Annotated[int, Field(ge=0)]], Field(max_length=MOST_TOKEN_IDS)
-    ] = []
+    top_k: TopK | None = None
+    repetition_penalty: RepetitionPenalty | None = None
+    stop_token_ids: Annotated[_List[Count], Field(max_length=MOST_TOKEN_IDS)] = []
     ignore_eos: bool = False
     cache_salt: Annotated[str, Field(max_length=LONGEST_SALT)] = ""
 
@@ -172,7 +172,7 @@ class CompletionBody(Body):
 
     #: One or more, once parsed.
     prompt: Annotated[Any, AfterValidator(_prompts)]
-    logprobs: _TopCount | None = None
+    logprobs: TopCount | None = None
     echo: bool = False
 
     def _check_together(self) -> None:
@@ -238,9 +238,9 @@ class ChatBody(Body):
     }
 
     messages: Annotated[_List[ChatMessage], Field(min_length=1)]
-    max_completion_tokens: _Count | None = None
+    max_completion_tokens: PositiveCount | None = None
     logprobs: bool = False
-    top_logprobs: _TopCount = 0
+    top_logprobs: TopCount = 0
     #: Labels like `user`. Prefixes are found by their content, so they need no key.
     safety_identifier: str | None = None
     prompt_cache_key: str | None = None
@@ -281,5 +281,7 @@ def _refusal(error: pydantic.ValidationError) -> ApiError:
         return ApiError(f"`{param}` is required.", "missing_required_parameter", param)
     if not param:
         return ApiError("The body has to be a JSON object.", "invalid_json")
+    if first["type"] == EXPECTED:
+        return invalid(param, f"it has to be {first['msg']}")
     reason = str(cause or first["msg"])
     return invalid(param, reason[0].lower() + reason[1:])

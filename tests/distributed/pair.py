@@ -19,6 +19,7 @@ from accel.engine.runner.loader import load
 from accel.engine.step import LocalExecutor
 from accel.kernels import check
 from accel.kernels.portable import portable_kernels
+from accel.models.generation_config import GenerationConfig
 from accel.planning.launch import plan_launch
 from accel.registry.plugins import load_registry
 from accel.spi import Replay, run_calls
@@ -75,7 +76,12 @@ def run(job, rank, peers):
 
     vocab_size, long_from = whole.layout.spec.vocab_size, whole.layout.long_rope_from
     engine = Engine(
-        LocalExecutor(execute), loaded.memory, vocab_size, None, {}, long_rope_from=long_from
+        LocalExecutor(execute),
+        loaded.memory,
+        vocab_size,
+        None,
+        GenerationConfig(),
+        long_rope_from=long_from,
     )
     params = accel.SamplingParams(max_tokens=6, temperature=0, ignore_eos=True)
     requests = [engine.add(prompt, params, keep_logits=True) for prompt in job["prompts"]]

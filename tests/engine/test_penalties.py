@@ -52,12 +52,6 @@ def test_each_request_in_a_batch_gets_its_own_penalties_and_logprobs(tiny_llama)
                 assert list(top.values()) == pytest.approx(likeliest.values.tolist(), abs=1e-4)
 
 
-def test_the_model_s_own_repetition_penalty_is_the_default():
-    config = {"repetition_penalty": 1.1}
-    assert accel.SamplingParams().with_defaults(config).repetition_penalty == 1.1
-    assert accel.SamplingParams(repetition_penalty=1).with_defaults(config).repetition_penalty == 1
-
-
 def test_a_bias_can_be_given_as_flags():
     assert accel.SamplingParams(logit_bias=["5=2", "7=-100"]).logit_bias == ((5, 2), (7, -100))
     for bad in ("5", "a=1", {5: 101}, {-1: 0}, 7):

@@ -10,6 +10,7 @@ import accel
 from accel.bench.speed import Workload, measure_speed
 from accel.engine.engine import Engine
 from accel.engine.step import Chunk, Sampled, SamplingMetadata
+from accel.models.generation_config import GenerationConfig
 from tests import tiny
 from tests.families import save_family
 
@@ -74,7 +75,7 @@ def with_pipeline(llm, depth):
         llm.memory,
         llm.engine.vocab_size,
         llm.engine.tokenizer,
-        {},
+        GenerationConfig(),
         prefix_cache_tokens=64,
         long_rope_from=llm.plan.layout.long_rope_from,
     )

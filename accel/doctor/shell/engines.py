@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
 
 from accel.doctor.shell.walk import ShellArgument
 from accel.doctor.shell.words import ShellVariable
-from accel.options import tokens
 from accel.settings import DTYPE_SYNONYMS
+from accel.values import WITH_SUFFIX, PositiveCount, Share, parse
 
 FlagValue = str | int | float
 
@@ -34,18 +36,9 @@ LAUNCHERS = ("deepspeed", "torchrun")
 _MODEL_COMMANDS = ("serve", "run", "bench", "plan", "verify", "convert", "doctor")
 #: Values that leave the choice to the engine.
 _AUTOMATIC = ("auto", "-1", "gpu")
-
-
-def _count(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
-
-
-def _share(text: str) -> float:
-    if not 0 < float(text) <= 1:
-        raise ValueError(text)
-    return float(text)
+_count = partial(parse, PositiveCount)
+_share = partial(parse, Share)
+_tokens = partial(parse, Annotated[PositiveCount, WITH_SUFFIX])
 
 
 @dataclass(frozen=True)
@@ -66,7 +59,7 @@ _SETTINGS = {
     "kv_cache_dtype": _Setting(),
     "load_format": _Setting(),
     "max_model_len": _Setting(
-        tokens(1), ("--context-length", "--max-total-tokens", "--ctx-size"), "MAX_TOTAL_TOKENS"
+        _tokens, ("--context-length", "--max-total-tokens", "--ctx-size"), "MAX_TOTAL_TOKENS"
     ),
     "tensor_parallel_size": _Setting(
         _count, ("-tp", "--tp", "--tp-size", "--num-shard", "--tensor-parallel"), "NUM_SHARD"

@@ -21,6 +21,7 @@ from accel.distributed.place import Place, never_arrived
 from accel.distributed.processes import output_evidence
 from accel.distributed.wire import Channel, Message, error_from_json
 from accel.engine.executors import messages
+from accel.models.generation_config import GenerationConfig
 from accel.planning.launch import LaunchPlan, launch_of, lay_out
 from accel.registry.plugins import load_registry
 from accel.settings import Settings
@@ -121,7 +122,7 @@ def _receive_plan(
         memory=ranks[rank].memory,
         ranks=ranks,
         source=source,
-        generation_config={},
+        generation_config=GenerationConfig(),
         findings=(),
     ).for_rank(rank)
 

@@ -2,103 +2,120 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
-from accel.options import OptionGroup, Parser, build, fraction, option, real, several, switch, whole
+from pydantic import AfterValidator, BeforeValidator, Field, StrictStr
+
+from accel.models.generation_config import (
+    FOLLOWED_KEYS,
+    GenerationConfig,
+    MinP,
+    RepetitionPenalty,
+    Temperature,
+    TokenIds,
+    TokenSequences,
+    TopK,
+)
+from accel.options import OptionGroup, build, option
+from accel.values import Count, PositiveCount, Several, Share, Switch, Whole, expected, real, whole
 
 #: Below this, dividing by the temperature overflows, and the choice is greedy in any case.
 _LEAST_TEMPERATURE = 1e-5
 MOST_LOGPROBS = 20
-MOST_BIAS = 100
-_FROM_THE_MODEL = ("temperature", "top_p", "top_k", "repetition_penalty")
+_MOST_BIAS = 100
 
 
-def _stop_string(value: Any) -> str:
-    if not isinstance(value, str) or not value:
-        raise ValueError("text of one character or more")
-    return value
-
-
-def _between(least: float, most: float) -> Parser:
-    return real(f"a number from {least} to {most}", lambda number: least <= number <= most)
-
-
-def _logprobs(value: Any) -> int:
-    count: int = whole(0)(value)
-    if count > MOST_LOGPROBS:
-        raise ValueError(f"{MOST_LOGPROBS} or less")
-    return count
-
-
-def _logit_bias(value: Any) -> tuple[tuple[int, float], ...]:
+def _bias_pairs(value: Any) -> Any:
     """From a mapping, from pairs, or from texts such as 504=-100."""
-    token_id, bias = whole(0), _between(-MOST_BIAS, MOST_BIAS)
-    try:
-        entries = [value] if isinstance(value, str) else value
-        entries = entries.items() if isinstance(entries, Mapping) else entries
-        pairs = (entry.split("=") if isinstance(entry, str) else entry for entry in entries)
-        return tuple({token_id(key): bias(amount) for key, amount in pairs}.items())
-    except (TypeError, ValueError):
-        raise ValueError(f"token ids, each with a bias from -{MOST_BIAS} to {MOST_BIAS}") from None
+    entries = [value] if isinstance(value, str) else value
+    entries = entries.items() if isinstance(entries, Mapping) else entries
+    if not isinstance(entries, Iterable):
+        return value
+    return [entry.split("=") if isinstance(entry, str) else entry for entry in entries]
+
+
+Penalty = Annotated[float, real(-2, 2)]
+Bias = Annotated[float, real(-_MOST_BIAS, _MOST_BIAS)]
+TopCount = Annotated[int, whole(0, MOST_LOGPROBS)]
+_StopText = Annotated[StrictStr, Field(min_length=1), expected("text of one character or more")]
+_LogitBias = Annotated[
+    tuple[tuple[Count, Bias], ...],
+    BeforeValidator(_bias_pairs),
+    AfterValidator(lambda pairs: tuple(dict(pairs).items())),
+    expected(f"token ids, each with a bias from -{_MOST_BIAS} to {_MOST_BIAS}"),
+]
 
 
 @dataclass(frozen=True)
 class SamplingParams(OptionGroup):
-    """Temperature, top-p, top-k and the repetition penalty default to the model's own."""
+    """What `generation_config.json` can set defaults to None, which is the model's own value."""
 
-    max_tokens: int = option(512, whole(1), "Generate at most this many tokens.")
-    temperature: float | None = option(
-        None,
-        real("a number, 0 or more", lambda number: number >= 0),
-        "0 is greedy. Default: the model's own, or else greedy.",
-        "T",
+    max_tokens: PositiveCount = option(512, "Generate at most this many tokens.")
+    temperature: Temperature | None = option(
+        None, "0 is greedy. Default: the model's own, or else greedy.", "T"
     )
-    top_p: float | None = option(
-        None, fraction, "Sample from the likeliest tokens that make up this share.", "P"
+    top_p: Share | None = option(
+        None, "Sample from the likeliest tokens that make up this share.", "P"
     )
-    top_k: int | None = option(
-        None, whole(-1), "Sample from this many of the likeliest tokens; 0 or -1 for all.", "K"
+    top_k: TopK | None = option(
+        None, "Sample from this many of the likeliest tokens; 0 or -1 for all.", "K"
     )
-    seed: int | None = option(None, whole(), "Makes sampling repeatable.")
-    stop: tuple[str, ...] = option(
-        (), several(_stop_string), "Stop before this text.", "TEXT", repeats=True
+    seed: Whole | None = option(None, "Makes sampling repeatable.")
+    stop: Several[_StopText] = option((), "Stop before this text.", "TEXT", repeats=True)
+    stop_token_ids: TokenIds = option((), "Stop at this token.", "ID", repeats=True)
+    ignore_eos: Switch = option(False, "Go on past the model's end-of-text tokens.")
+    presence_penalty: Penalty = option(
+        0.0, "Taken once from the logit of each token generated so far.", "X"
     )
-    stop_token_ids: tuple[int, ...] = option(
-        (), several(whole(0)), "Stop at this token.", "ID", repeats=True
+    frequency_penalty: Penalty = option(
+        0.0, "Taken from a token's logit for each time it was generated.", "X"
     )
-    ignore_eos: bool = option(False, switch, "Go on past the model's end-of-text tokens.")
-    presence_penalty: float = option(
-        0.0, _between(-2, 2), "Taken once from the logit of each token generated so far.", "X"
+    repetition_penalty: RepetitionPenalty | None = option(
+        None, "Scales down the logits of all tokens so far; 1 for none.", "X"
     )
-    frequency_penalty: float = option(
-        0.0, _between(-2, 2), "Taken from a token's logit for each time it was generated.", "X"
+    logit_bias: _LogitBias = option((), "Add this to a token's logit.", "ID=BIAS", repeats=True)
+    logprobs: TopCount | None = option(
+        None, "Report each token's log-probability, and this many of the likeliest."
     )
-    repetition_penalty: float | None = option(
-        None, _between(0.01, 100), "Scales down the logits of all tokens so far; 1 for none.", "X"
+    min_p: MinP | None = option(
+        None, "Sample from tokens with at least this share of the top probability; 0 for all.", "P"
     )
-    logit_bias: tuple[tuple[int, float], ...] = option(
-        (), _logit_bias, "Add this to a token's logit.", "ID=BIAS", repeats=True
+    min_tokens: Count | None = option(None, "Generate this many tokens before an end token.")
+    suppress_tokens: TokenIds | None = option(
+        None, "Never generate this token.", "ID", repeats=True
     )
-    logprobs: int | None = option(
-        None, _logprobs, "Report each token's log-probability, and this many of the likeliest."
+    bad_words_ids: TokenSequences | None = option(
+        None, "Never generate these tokens in a row.", "ID,ID", repeats=True
+    )
+    no_repeat_ngram_size: Count | None = option(
+        None, "Never repeat a run of this many tokens; 0 for no such rule."
     )
 
-    def with_defaults(self, generation_config: Mapping[str, Any]) -> SamplingParams:
-        """Fill in what the caller left open."""
-        defaults: dict[str, Any] = {}
-        if generation_config.get("do_sample"):
-            defaults = {"temperature": 1.0, **generation_config}
-        elif self.top_p is not None or self.top_k is not None:
-            defaults = {"temperature": 1.0}  # these would mean nothing to a greedy choice
-        defaults["repetition_penalty"] = generation_config.get("repetition_penalty")
-        unset = [name for name in _FROM_THE_MODEL if getattr(self, name) is None]
-        return replace(self, **{name: defaults[name] for name in unset if name in defaults})
+    def with_defaults(self, model: GenerationConfig) -> SamplingParams:
+        """Fill in what the caller left open. What the model leaves open too stays None."""
+        defaults = {name: getattr(model, name) for name in FOLLOWED_KEYS.values()}
+        if not model.do_sample and (self.top_p, self.top_k, self.min_p) != (None, None, None):
+            # These would mean nothing to a greedy choice.
+            defaults["temperature"] = 1.0
+        unset = [name for name in defaults if getattr(self, name) is None]
+        return replace(self, **{name: defaults[name] for name in unset})
 
     def changed(self, **values: Any) -> SamplingParams:
         """A copy with these fields. An unknown name gets a suggestion."""
         return build(SamplingParams, {**vars(self), **values}) if values else self
+
+    def tokens_outside(self, vocab_size: int) -> Iterator[tuple[str, int]]:
+        """Each token whose logit is to be changed and that the model lacks, after its field."""
+        named = {
+            "logit_bias": (token for token, _ in self.logit_bias),
+            "suppress_tokens": self.suppress_tokens or (),
+            "bad_words_ids": (token for word in self.bad_words_ids or () for token in word),
+        }
+        return (
+            (name, token) for name, ids in named.items() for token in ids if token >= vocab_size
+        )
 
     @property
     def greedy(self) -> bool:

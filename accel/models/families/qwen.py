@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from accel import options
 from accel.models.config import Config
 from accel.models.families.llama import plain, with_attention_bias
 from accel.models.spec import ModelSpec, MoeSpec
+from accel.values import Count, Several
 
 
 def _qwen(family: str, config: Config, first_windowed: int) -> ModelSpec:
@@ -35,7 +35,7 @@ def qwen3_moe(config: Config) -> ModelSpec:
     config = config.with_synonyms(num_experts="num_local_experts")
     config.require("hidden_act", "silu")
     spec = with_attention_bias(_qwen("qwen3_moe", config, first_windowed=0), config)
-    dense = config.get("mlp_only_layers", options.several(options.whole(0)), ())
+    dense = config.get("mlp_only_layers", Several[Count], ())
     step = config.size("decoder_sparse_step", 1)
     experts = MoeSpec(
         layers=frozenset(range(step - 1, spec.layers, step)).difference(dense),
