@@ -28,13 +28,14 @@ _SIZE = re.compile(r"(\d+(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 def parse(kind: Any, value: Any) -> Any:
     """`value` as a `kind`. Raises ValueError with the words that complete "it has to be ..."."""
     try:
-        return _adapter(kind).validate_python(value)
+        return adapter(kind).validate_python(value)
     except ValidationError as error:
         raise ValueError(error.errors()[0]["msg"]) from None
 
 
 @functools.cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
+def adapter(kind: Any) -> TypeAdapter[Any]:
+    """Built at first use, so that a command pays only for the types that it reads."""
     return TypeAdapter(kind)
 
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from accel.validation.schema import Record
+from accel.values import PositiveCount, Switch
+
 OWN_ENGINE = "accel"
 _WITHOUT_TORCH = ("llama.cpp", "ollama")
 ENGINES = (
@@ -14,7 +17,7 @@ ENGINES = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Launch:
+class Launch(Record):
     """What is about to be started. Rules read it as the `launch` fact."""
 
     #: One of `ENGINES`.
@@ -22,13 +25,13 @@ class Launch:
     device: str = "auto"
     dtype: str = "auto"
     low_bit: str | None = None
-    tensor_parallel_size: int = 1
-    pipeline_parallel_size: int = 1
-    data_parallel_size: int = 1
+    tensor_parallel_size: PositiveCount = 1
+    pipeline_parallel_size: PositiveCount = 1
+    data_parallel_size: PositiveCount = 1
     #: Ranks on this host, where there are others elsewhere.
-    local_world_size: int | None = None
+    local_world_size: PositiveCount | None = None
     #: A cluster places the ranks, so this host may get fewer than `local_world_size`.
-    hosts_unknown: bool = False
+    hosts_unknown: Switch = False
     #: Files that a launch script sources.
     sourced: tuple[str, ...] = ()
     #: Variables of the launch's that the probes ran without, since they can select code.
@@ -36,9 +39,9 @@ class Launch:
     #: The container that a launch script starts: image, gpus, devices, mounts and so on.
     container: dict[str, Any] | None = field(default=None, hash=False)
     #: Probes may try a real collective.
-    rehearse: bool = True
+    rehearse: Switch = True
     #: The user overrules the checks, so a backend offers any device that its driver shows.
-    skip_checks: bool = False
+    skip_checks: Switch = False
 
     @property
     def world_size(self) -> int:

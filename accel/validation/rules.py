@@ -8,27 +8,36 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import yaml
+from pydantic import BeforeValidator, Field
 
 from accel.spi import Facts, Finding, Severity
 from accel.spi.validation import ProbeFailed, Stage
-from accel.validation.expressions import Expression, Template, in_range, version_bounds
-from accel.validation.schema import list_of, mapping_of, of_type, record, text_as
-from accel.validation.variables import Variable, VariableTable
+from accel.validation.expressions import Expression, in_range
+from accel.validation.schema import (
+    ExpressionField,
+    Record,
+    TemplateField,
+    VersionRange,
+    read_yaml_record,
+)
+from accel.validation.variables import VariableTable
+from accel.values import Several, expected
 
 #: The name under which a rule with `for_each` sees each element.
 ITEM = "item"
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_Code = Annotated[
+    str, Field(pattern=r"^[a-z0-9]+(-[a-z0-9]+)*$"), expected("lower-case words joined by hyphens")
+]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Advice:
+class Advice(Record):
     """A sentence of a fix, given only on machines that it suits."""
 
-    text: Template
-    when: Expression | None = None
+    text: TemplateField
+    when: ExpressionField | None = None
 
     def __call__(self, scope: Facts) -> str:
         try:
@@ -37,28 +46,32 @@ class Advice:
             return ""
 
 
+def _as_advice(value: Any) -> Any:
+    return {"text": value} if isinstance(value, str) else value
+
+
 @dataclass(frozen=True, kw_only=True)
-class Rule:
+class Rule(Record):
     """A condition over facts, and the finding to give where it holds."""
 
-    code: str
+    code: _Code
     #: Tells apart the rules of one file that share a code.
-    variant: str = ""
+    variant: _Code = ""
     summary: str
     source: str
     stage: Stage
     severity: Severity
     #: Where this holds, the finding is an error whatever `severity` says.
-    error_when: Expression | None = None
-    for_each: Expression | None = None
-    when: Expression
+    error_when: ExpressionField | None = None
+    for_each: ExpressionField | None = None
+    when: ExpressionField
     #: From an expression that gives a version to the range that it has to be in.
-    versions: Mapping[str, str] = field(default_factory=dict)
-    message: Template
-    evidence: Mapping[str, Expression] = field(default_factory=dict)
-    fix: tuple[Advice, ...]
+    versions: Mapping[str, VersionRange] = field(default_factory=dict)
+    message: TemplateField
+    evidence: Mapping[str, ExpressionField] = field(default_factory=dict)
+    fix: Several[Annotated[Advice, BeforeValidator(_as_advice)]]
     #: Codes that are mere symptoms where this rule fires.
-    hides: tuple[str, ...] = ()
+    hides: tuple[_Code, ...] = ()
 
     @property
     def id(self) -> str:
@@ -101,7 +114,7 @@ def _install_as(facts: Facts) -> str:
 
 
 @dataclass(frozen=True)
-class RuleFile:
+class RuleFile(Record):
     rules: tuple[Rule, ...] = ()
     variables: tuple[VariableTable, ...] = ()
 
@@ -112,84 +125,10 @@ class RuleFile:
                 raise ValueError(f"two rules are named {rule_id}; give each a variant")
 
 
-def _code(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", text):
-        raise ValueError(f"{text!r} is not lower-case words joined by hyphens")
-    return text
-
-
-def _range(text: str) -> str:
-    version_bounds(text)
-    return text
-
-
-def _pattern(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except re.error as error:
-        raise ValueError(f"{text!r} is not a regular expression: {error}") from None
-
-
-def _advice(value: Any) -> Advice:
-    fields = {"text": value} if isinstance(value, str) else value
-    return record(Advice, {"text": text_as(Template)}, {"when": _EXPRESSION})(fields)
-
-
-_TEXT = of_type(str)
-_EXPRESSION = text_as(Expression)
-_RULE = record(
-    Rule,
-    required={
-        "code": text_as(_code),
-        "summary": _TEXT,
-        "source": _TEXT,
-        "stage": text_as(Stage),
-        "severity": text_as(Severity),
-        "when": _EXPRESSION,
-        "message": text_as(Template),
-        "fix": lambda value: list_of(_advice)(value if isinstance(value, list) else [value]),
-    },
-    optional={
-        "variant": text_as(_code),
-        "error_when": _EXPRESSION,
-        "for_each": _EXPRESSION,
-        "versions": mapping_of(text_as(_range)),
-        "evidence": mapping_of(_EXPRESSION),
-        "hides": list_of(text_as(_code)),
-    },
-)
-_VARIABLE = record(
-    Variable,
-    required={"name": _TEXT},
-    optional={
-        "versions": text_as(_range),
-        "choices": list_of(_TEXT),
-        "minimum": of_type(int),
-        "pattern": text_as(_pattern),
-        "expected": _TEXT,
-        "example": _TEXT,
-        "severity": text_as(Severity),
-    },
-)
-_TABLE = record(
-    VariableTable,
-    required={"library": _TEXT, "source": _TEXT, "stage": text_as(Stage)},
-    optional={
-        "prefixes": list_of(_TEXT),
-        "when": _EXPRESSION,
-        "version": _EXPRESSION,
-        "severity": text_as(Severity),
-        "values": list_of(_VARIABLE),
-        "known": list_of(_TEXT),
-    },
-)
-_FILE = record(RuleFile, {}, {"rules": list_of(_RULE), "variables": list_of(_TABLE)})
-
-
 @functools.cache
 def load_rules(path: Path) -> RuleFile:
     """Raises ValueError, naming the place, where the file does not follow the schema."""
     try:
-        return _FILE(yaml.load(path.read_bytes(), _LOADER))
-    except (OSError, ValueError, yaml.YAMLError) as error:
+        return read_yaml_record(RuleFile, path)
+    except ValueError as error:
         raise ValueError(f"{path}: {error}") from None

@@ -7,7 +7,10 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field, StrictBool, StrictStr
+from typing_extensions import TypeAliasType
 
 from accel.spi import Checks, Finding, InputError
 from accel.spi.validation import Probe, ProbeFailed
@@ -15,21 +18,29 @@ from accel.validation.facts import MachineFacts
 from accel.validation.launch import Launch
 from accel.validation.privacy import redactor, without_tokens
 from accel.validation.probes import LiveFacts
-from accel.validation.schema import Reader, list_of, mapping_of, of_type, record
+from accel.validation.schema import Record, read_as, read_record
 
 FORMAT = "accel-snapshot"
 VERSION = 1
 
 _TERM = re.compile(r"[\w.+-]*")
+#: JSON has one kind of number, so 2.0 is read as a whole one, as in every typed field.
+_Fact = TypeAliasType(
+    "_Fact",
+    Annotated[
+        "StrictBool | StrictStr | int | list[_Fact] | dict[str, _Fact] | Any",
+        Field(union_mode="left_to_right"),
+    ],
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Snapshot:
+class Snapshot(Record):
     """What the probes saw, with the environment and the launch that they saw it under."""
 
     launch: Launch = field(default_factory=Launch)
     env: Mapping[str, str] = field(default_factory=dict)
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    facts: Mapping[str, Annotated[Any, read_as(_Fact)]] = field(default_factory=dict)
     #: Why each probe that failed did so.
     failures: Mapping[str, str] = field(default_factory=dict)
 
@@ -101,7 +112,7 @@ def _map_text(value: Any, change: Callable[[str], str]) -> Any:
 
 def load_snapshot(path: Path) -> Snapshot:
     try:
-        data = json.loads(path.read_bytes(), parse_float=_number)
+        data = json.loads(path.read_bytes())
     except OSError as error:
         raise _invalid(f"{path} cannot be read: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
@@ -115,50 +126,15 @@ def load_snapshot(path: Path) -> Snapshot:
             f"{path} has snapshot version {version!r}, and this Accel reads {VERSION}.",
             "Diagnose it with the version of Accel that saved it.",
         )
+    if "facts" not in data:
+        raise _invalid(f"{path} is damaged: facts is missing.")
     try:
-        return _SNAPSHOT(data)
+        return read_record(Snapshot, data)
     except ValueError as error:
         raise _invalid(f"{path} is damaged: {error}.") from None
-
-
-def _number(text: str) -> float:
-    """JSON has one kind of number, so a program that rewrites the file may spell 2 as 2.0."""
-    number = float(text)
-    return int(number) if number.is_integer() else number
 
 
 def _invalid(
     message: str, fix: str = "Make one with `accel doctor --save-snapshot FILE`."
 ) -> InputError:
     return InputError(Finding.error("snapshot-invalid", message, fix))
-
-
-def _count(value: Any) -> int:
-    if of_type(int)(value) < 1:
-        raise ValueError(f"{value} is not a count")
-    return int(value)
-
-
-def _or_null(read: Reader[Any]) -> Reader[Any]:
-    return lambda value: None if value is None else read(value)
-
-
-_TEXT = of_type(str)
-_LAUNCH = record(
-    Launch,
-    required={},
-    optional={
-        **dict.fromkeys(("engine", "device", "dtype"), _TEXT),
-        **{f"{kind}_parallel_size": _count for kind in ("tensor", "pipeline", "data")},
-        "low_bit": _or_null(_TEXT),
-        "local_world_size": _or_null(_count),
-        **dict.fromkeys(("sourced", "withheld"), list_of(_TEXT)),
-        "container": _or_null(of_type(dict)),
-        **dict.fromkeys(("rehearse", "skip_checks", "hosts_unknown"), of_type(bool)),
-    },
-)
-_SNAPSHOT = record(
-    Snapshot,
-    required={"facts": of_type(dict)},
-    optional={"launch": _LAUNCH, "env": mapping_of(_TEXT), "failures": mapping_of(_TEXT)},
-)

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 
 from accel.spi import Facts, Finding, Severity
 from accel.spi.validation import Stage
-from accel.validation.expressions import FUNCTIONS, Expression, in_range, shell_word
+from accel.validation.expressions import FUNCTIONS, in_range, shell_word
+from accel.validation.schema import ExpressionField, Record, VersionRange
+from accel.values import Whole
 
 VALUE_INVALID = "env-value-invalid"
 NAME_UNKNOWN = "env-name-unknown"
@@ -19,15 +21,15 @@ _MIN_SIMILARITY = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Variable:
+class Variable(Record):
     """The values that one variable may have, in some versions of its library."""
 
     name: str
-    versions: str | None = None
+    versions: VersionRange | None = None
     #: Compared without regard to case.
     choices: tuple[str, ...] = ()
     #: It is an integer, and at least this.
-    minimum: int | None = None
+    minimum: Whole | None = None
     #: A regular expression for the whole value, with `expected` to put it into words.
     pattern: re.Pattern[str] | None = None
     expected: str = ""
@@ -63,7 +65,7 @@ class Variable:
 
 
 @dataclass(frozen=True, kw_only=True)
-class VariableTable:
+class VariableTable(Record):
     """One library's variables."""
 
     library: str
@@ -71,9 +73,9 @@ class VariableTable:
     stage: Stage
     #: Names that begin so are checked for slips.
     prefixes: tuple[str, ...] = ()
-    when: Expression | None = None
+    when: ExpressionField | None = None
     #: The library's installed version, which each entry's `versions` is about.
-    version: Expression | None = None
+    version: ExpressionField | None = None
     severity: Severity = Severity.ERROR
     values: tuple[Variable, ...] = ()
     #: Further names that the library knows.

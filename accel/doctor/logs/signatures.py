@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-import yaml
+from pydantic import AfterValidator
 
 from accel.doctor.logs.patterns import Pattern, spellings
 from accel.registry.plugins import Registry
 from accel.spi import Finding
-from accel.validation.expressions import Expression, Template, version_bounds
-from accel.validation.schema import Reader, list_of, mapping_of, of_type, record, text_as
+from accel.validation.expressions import version_bounds
+from accel.validation.schema import (
+    ExpressionField,
+    Record,
+    TemplateField,
+    read_as,
+    read_yaml_record,
+)
+from accel.values import Several
 
 CORE_FILE = Path(__file__).with_name("signatures.yaml")
 #: What a signature's expressions see of the matching line, beside the pattern's holes.
 CONTEXT_NAMES = ("before", "text", "after", "in_warning")
-
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-#: A code's first signature gives these, and its later ones may leave them out.
-_INHERITED = ("summary", "fix", "explains")
 
 Clues = Mapping[str, tuple[Pattern, ...]]
 
@@ -40,27 +43,53 @@ class Kind(StrEnum):
     ERROR = "error"
 
 
+def _patterns(texts: Sequence[str]) -> tuple[Pattern, ...]:
+    return tuple(pattern for text in texts for pattern in spellings(text))
+
+
+def _versions(text: str) -> str:
+    if text != "any":
+        version_bounds(text)
+    return text
+
+
+_Patterns = Annotated[tuple[Pattern, ...], read_as(Several[str], _patterns)]
+
+
 @dataclass(frozen=True, kw_only=True)
-class Signature:
+class _Entry(Record):
+    """A signature as its file has it."""
+
     code: str
-    #: Empty for the core's own.
-    backend: str
     kind: Kind = Kind.CAUSE
-    summary: str
-    fix: str
+    #: A code's first signature gives these two, and its later ones may leave them out.
+    summary: str = ""
+    fix: str = ""
     source: str
     #: The versions of the source that print the message.
-    versions: str
+    versions: Annotated[str, AfterValidator(_versions)]
     #: Empty for a cause that no message names, which can only be a symptom's candidate.
-    match: tuple[Pattern, ...] = ()
-    when: Expression | None = None
+    match: _Patterns = ()
+    when: ExpressionField | None = None
     #: These follow the summary and precede the fix, if the log gives every value in them.
-    detail: Template | None = None
-    advice: Template | None = None
+    detail: TemplateField | None = None
+    advice: TemplateField | None = None
     #: The codes that follow from this one.
     explains: tuple[str, ...] = ()
     #: A symptom's possible causes, the likeliest first.
     candidates: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _StoredSignatures(Record):
+    signatures: tuple[_Entry, ...]
+    clues: Mapping[str, _Patterns] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signature(_Entry):
+    #: Empty for the core's own.
+    backend: str
     #: The other messages that its expressions look for, by name.
     clues: Clues = field(default_factory=dict)
 
@@ -96,38 +125,42 @@ def read_signatures(path: Path, backend: str = "") -> SignatureFile:
     """Raises ValueError, naming the place, where the file does not follow the schema."""
     core = SignatureFile() if path == CORE_FILE else read_signatures(CORE_FILE)
     try:
-        data = _FILE(yaml.load(path.read_bytes(), _LOADER))
-        clues = {**core.clues, **data.get("clues", {})}
+        stored = read_yaml_record(_StoredSignatures, path)
+        clues = {**core.clues, **stored.clues}
         known = list(core.signatures)
-        for entry in data["signatures"]:
+        for entry in stored.signatures:
             known.append(_signature(entry, backend, clues, known))
         own = known[len(core.signatures) :]
         _check_candidates(own, known)
-    except (OSError, ValueError, yaml.YAMLError) as error:
+    except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     return SignatureFile(tuple(own), clues)
 
 
 def _signature(
-    entry: dict[str, Any], backend: str, clues: Clues, earlier: Sequence[Signature]
+    entry: _Entry, backend: str, clues: Clues, earlier: Sequence[Signature]
 ) -> Signature:
-    code = entry["code"]
+    code = entry.code
     if first := next((signature for signature in earlier if signature.code == code), None):
-        explains = (*first.explains, *entry.get("explains", ()))
-        entry = {key: getattr(first, key) for key in _INHERITED} | entry | {"explains": explains}
-    for key in ("summary", "fix"):
-        if key not in entry:
-            raise ValueError(f"{code}: {key} is missing")
-    if "candidates" in entry and entry.get("kind") is not Kind.SYMPTOM:
+        entry = replace(
+            entry,
+            summary=entry.summary or first.summary,
+            fix=entry.fix or first.fix,
+            explains=(*first.explains, *entry.explains),
+        )
+    if not entry.summary or not entry.fix:
+        raise ValueError(f"{code}: {'fix' if entry.summary else 'summary'} is missing")
+    if entry.candidates and entry.kind is not Kind.SYMPTOM:
         raise ValueError(f"{code}: only a symptom has candidates")
     used = {
-        name for key in ("when", "detail", "advice") if key in entry for name in entry[key].names
+        name for part in (entry.when, entry.detail, entry.advice) if part for name in part.names
     }
-    holes = {name for pattern in entry.get("match", ()) for name in pattern.names}
+    holes = {name for pattern in entry.match for name in pattern.names}
     used -= {*holes, *CONTEXT_NAMES}
     if strangers := sorted(used - clues.keys()):
         raise ValueError(f"{code}: {strangers[0]} is neither a hole in its patterns nor a clue")
-    return Signature(backend=backend, clues={name: clues[name] for name in sorted(used)}, **entry)
+    own_clues = {name: clues[name] for name in sorted(used)}
+    return Signature(backend=backend, clues=own_clues, **vars(entry))
 
 
 def _check_candidates(own: Sequence[Signature], known: Sequence[Signature]) -> None:
@@ -136,35 +169,3 @@ def _check_candidates(own: Sequence[Signature], known: Sequence[Signature]) -> N
         for code in signature.candidates:
             if code not in codes:
                 raise ValueError(f"{signature.code}: the candidate {code} has no signature")
-
-
-def _patterns(value: Any) -> tuple[Pattern, ...]:
-    texts = list_of(_TEXT)(value if isinstance(value, list) else [value])
-    return tuple(pattern for text in texts for pattern in spellings(text))
-
-
-def _versions(text: str) -> str:
-    if text != "any":
-        version_bounds(text)
-    return text
-
-
-_TEXT = of_type(str)
-_ENTRY: Reader[dict[str, Any]] = record(
-    dict,
-    required={"code": _TEXT, "source": _TEXT, "versions": text_as(_versions)},
-    optional={
-        "kind": text_as(Kind),
-        "summary": _TEXT,
-        "fix": _TEXT,
-        "match": _patterns,
-        "when": text_as(Expression),
-        "detail": text_as(Template),
-        "advice": text_as(Template),
-        "explains": list_of(_TEXT),
-        "candidates": list_of(_TEXT),
-    },
-)
-_FILE: Reader[dict[str, Any]] = record(
-    dict, {"signatures": list_of(_ENTRY)}, {"clues": mapping_of(_patterns)}
-)
