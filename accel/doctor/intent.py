@@ -88,7 +88,7 @@ def _left_out(name: str, error: InputError) -> Finding:
 def _container(script: Script) -> dict[str, Any] | None:
     if script.container is None:
         return None
-    # Snapshots get posted, so the image goes without its registry's host.
+    # Findings get posted, so the image goes without its registry's host.
     return asdict(script.container) | {"image": script.container.image.rpartition("/")[2]}
 
 

@@ -79,18 +79,19 @@ def take_snapshot(live: LiveFacts) -> Snapshot:
 
 
 def save_snapshot(snapshot: Snapshot, path: Path) -> None:
-    """Write it, without this machine's user name, host name or anything shaped like a token."""
+    """Write it, without addresses, tokens or the names of users, hosts and a container's image."""
     redact = redactor()
 
     def redact_unless_a_term(text: str) -> str:
-        # A user may well be called nvidia or vllm, and rules compare such words.
+        # A user may well be called nvidia or vllm, and a version may look like an address.
+        # Rules compare such words.
         return without_tokens(text) if _TERM.fullmatch(text) else redact(text)
 
     data = _map_text(snapshot.to_json(), redact_unless_a_term)
     data["env"] = _map_text(snapshot.env, redact)
     data["launch"]["sourced"] = _map_text(snapshot.launch.sourced, redact)
     if container := data["launch"]["container"]:
-        container["image"] = redact(container.get("image", ""))
+        container["image"] = "IMAGE"  # nothing tells a private image from a public one
     text = json.dumps(data, indent=1)
     try:
         path.write_text(text + "\n", encoding="utf-8")
@@ -104,7 +105,10 @@ def _map_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, str):
         return change(value)
     if isinstance(value, Mapping):
-        return {key: _map_text(item, change) for key, item in value.items()}
+        return {
+            key if _TERM.fullmatch(str(key)) else change(key): _map_text(item, change)
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
         return [_map_text(item, change) for item in value]
     return value
