@@ -206,10 +206,11 @@ flags:
     --drain-timeout, --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization,
     --host, --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format,
     --load-in-low-bit, --low-bit, --max-body-bytes, --max-model-len, --max-n, --max-num-batched-tokens,
-    --max-num-seqs, --max-queued, --model, --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output,
-    --no-skip-checks, --no-strict, --no-trust-remote-code, --pipeline-parallel-size, --port,
-    --prefix-cache-tokens, --served-model-name, --show-worker-output, --skip-checks, --stall-timeout,
-    --strict, --tensor-parallel-size, --threads, --trust-remote-code, -pp, -tp]
+    --max-num-seqs, --max-queued, --max-reply-tokens, --model, --no-enable-prefix-caching, --no-enforce-eager,
+    --no-show-worker-output, --no-skip-checks, --no-strict, --no-trust-remote-code, --pipeline-parallel-size,
+    --port, --prefix-cache-tokens, --served-model-name, --show-worker-output, --skip-checks,
+    --stall-timeout, --strict, --tensor-parallel-size, --threads, --trust-remote-code, -pp,
+    -tp]
   accel bench: [MODEL, --batch-size, --config, --device, --disable-plugin, --distributed-executor-backend,
     --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
     --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
@@ -229,8 +230,8 @@ flags:
     --gpu-memory-utilization, --host, --ignore-eos, --join-timeout, --json, --kernel, --kv-cache-dtype,
     --kv-cache-tokens, --load-format, --load-in-low-bit, --logit-bias, --logprobs, --low-bit,
     --max-body-bytes, --max-model-len, --max-n, --max-num-batched-tokens, --max-num-seqs, --max-queued,
-    --max-tokens, --min-p, --min-tokens, --model, --no-enable-prefix-caching, --no-enforce-eager,
-    --no-ignore-eos, --no-raw, --no-rehearse, --no-repeat-ngram-size, --no-show-worker-output,
+    --max-reply-tokens, --max-tokens, --min-p, --min-tokens, --model, --no-enable-prefix-caching,
+    --no-enforce-eager, --no-ignore-eos, --no-raw, --no-rehearse, --no-repeat-ngram-size, --no-show-worker-output,
     --no-skip-checks, --no-strict, --no-trust-remote-code, --nodes, --pipeline-parallel-size,
     --port, --prefix-cache-tokens, --presence-penalty, --probe-timeout, --raw, --rehearse, --repetition-penalty,
     --save-snapshot, --script, --seed, --served-model-name, --show-worker-output, --skip-checks,
@@ -506,6 +507,7 @@ codes:
   triton-needs-newer-driver:
   unexpected-error:
   usage:
+  used-after-fork:
   weight-expanded:
   weights-do-not-fit:
   weights-mismatch-config:

@@ -42,6 +42,7 @@ INTERNAL = {
     *(f"accel.SamplingParams.{name}" for name in ("changed", "greedy", "with_defaults")),
     "accel.SamplingParams.tokens_outside",
     "accel.AsyncLLM.require_room",
+    *(f"accel.AsyncStream.{name}" for name in ("cached_tokens", "logprobs")),
     "accel.LowBitLinear.extra_repr",
     "accel.Settings.forced_kernels",
     "accel.spi.Kernel.refusals",

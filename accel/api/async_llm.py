@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -13,7 +14,10 @@ from typing import Any, Self
 
 from accel.api.async_stream import AsyncStream, Inbox, Token
 from accel.api.llm import LLM
-from accel.engine.engine import Prompt, closed_error
+from accel.api.threads import HelperThreads, text_size
+from accel.engine.engine import closed_error
+from accel.engine.forks import forked_error
+from accel.engine.prompts import Prompt
 from accel.engine.scheduling.request import Completion, Request
 from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.settings import Settings
@@ -70,6 +74,8 @@ class AsyncLLM:
         self.llm = model if isinstance(model, LLM) else LLM(model, **settings)
         self._engine = self.llm.engine
         self._on_failure = on_failure
+        self._pid = os.getpid()
+        self._helpers = HelperThreads()
         #: The most sequences that may be unfinished at once.
         self.capacity = self._engine.scheduler.max_sequences + max_queued
         #: Guards the three attributes after it, and wakes the engine's thread.
@@ -107,7 +113,9 @@ class AsyncLLM:
         prompts = [prompts] if isinstance(prompts, str) else prompts
         params = (params or SamplingParams()).changed(**sampling)
         self.require_room(len(prompts) * n)
-        requests = await asyncio.to_thread(self._prepare, prompts, params, n, cache_salt)
+        requests = await self._helpers.run(
+            text_size(prompts), self._prepare, prompts, params, n, cache_salt
+        )
         inbox = Inbox()
         with self._changed:
             self.require_room(len(requests))
@@ -127,10 +135,12 @@ class AsyncLLM:
 
     async def chat_prompt(self, messages: Sequence[Message]) -> list[int]:
         """A conversation as a prompt."""
-        return await asyncio.to_thread(self.llm.chat_prompt, messages)
+        self._require_own_process()
+        return await self._helpers.run(text_size(messages), self.llm.chat_prompt, messages)
 
     def check(self) -> None:
         """Raise AccelError if the engine is closed, a worker has died, or the device has failed."""
+        self._require_own_process()
         if self._failure:
             raise AccelError(*self._failure.findings)
 
@@ -161,6 +171,8 @@ class AsyncLLM:
 
     def close(self) -> None:
         """Fail the requests that remain, wait for the current step, and close the model."""
+        if os.getpid() != self._pid:  # they are the parent's to end
+            return
         self._stop(closed_error())
         self._thread.join(_STEP_SECONDS)
         self.llm.close()
@@ -171,6 +183,10 @@ class AsyncLLM:
 
     async def __aexit__(self, *failure: object) -> None:
         await asyncio.to_thread(self.close)
+
+    def _require_own_process(self) -> None:
+        if os.getpid() != self._pid:
+            raise forked_error("its engine's thread")
 
     def _prepare(
         self, prompts: Sequence[Prompt], params: SamplingParams, n: int, salt: str
@@ -224,8 +240,7 @@ class AsyncLLM:
             reason = request.finish_reason
             if route := (self._routes.pop if reason else self._routes.get)(request, None):
                 inbox, index = route
-                logprobs = request.logprobs[-1] if request.logprobs else None
-                tokens[inbox].append(Token(index, token_id, text, logprobs, reason))
+                tokens[inbox].append(Token(index, token_id, text, None, reason))
         _deliver(tokens)
 
     def _recover(self, error: Exception) -> None:

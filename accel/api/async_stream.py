@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple, Self
 
-from accel.engine.scheduling.request import Completion, FinishReason, Logprobs, Request
+from accel.engine.scheduling.logprobs import Logprobs, PackedLogprobs
+from accel.engine.scheduling.request import Completion, FinishReason, Request
 from accel.spi import AccelError
 
 
@@ -41,6 +42,8 @@ class AsyncStream(AsyncIterator[Token]):
     ) -> None:
         self._requests, self._inbox, self._abort = requests, inbox, abort
         self._unfinished = len(requests)
+        #: How many tokens of each answer have been read.
+        self._read = [0] * len(requests)
 
     async def __anext__(self) -> Token:
         inbox = self._inbox
@@ -55,12 +58,24 @@ class AsyncStream(AsyncIterator[Token]):
             raise item
         if item.finish_reason:
             self._unfinished -= 1
-        return item
+        position = self._read[item.choice]
+        self._read[item.choice] += 1
+        # Unpacked only now, so that a slow reader's backlog stays small.
+        logprobs = self._requests[item.choice].logprobs
+        return item._replace(logprobs=logprobs[position]) if logprobs else item
 
     @property
     def completions(self) -> list[Completion]:
         """All that has been generated so far, in the order of `Token.choice`."""
         return [request.completion() for request in self._requests]
+
+    def cached_tokens(self, choice: int) -> int:
+        """One field of `completions`, which would unpack every answer's log-probabilities."""
+        return self._requests[choice].cached_tokens or 0
+
+    def logprobs(self, choice: int) -> PackedLogprobs:
+        """Likewise."""
+        return self._requests[choice].logprobs
 
     def close(self) -> None:
         """End the iteration, also in a task that is waiting. The next step frees the blocks."""

@@ -8,10 +8,13 @@ from contextlib import contextmanager
 from os import PathLike
 from typing import Any, Self
 
-from accel.engine.engine import Engine, Prompt
+from accel.engine.engine import Engine
 from accel.engine.executors.startup import Startup
+from accel.engine.forks import ProcessLock
+from accel.engine.prompts import Prompt
 from accel.engine.scheduling.request import Completion, Request
 from accel.engine.scheduling.sampling_params import SamplingParams
+from accel.engine.step import LocalExecutor
 from accel.models.layout import KV_BLOCK_SIZE
 from accel.options import build
 from accel.registry.plugins import Registry
@@ -66,12 +69,13 @@ class LLM:
             prefix_cache_tokens=self._prefix_cache_tokens(),
             long_rope_from=self.plan.layout.long_rope_from,
         )
-        self._lock = threading.Lock()
+        self._process_lock = ProcessLock(self._parents_part())
 
     def close(self) -> None:
         """End the workers, and let go of the weights and the cache."""
-        with self._lock:
-            self.engine.close()
+        if self._process_lock.usable:
+            with self._lock:
+                self.engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -106,13 +110,22 @@ class LLM:
 
     def chat_prompt(self, messages: Sequence[Message]) -> list[int]:
         """A conversation as a prompt for `generate` or `stream`."""
-        return self.engine.tokenizer.encode_chat(messages)
+        return self.engine.tokenizer.encode_chat(messages, self.engine.max_model_len)
 
     def stream(
         self, prompt: Prompt, params: SamplingParams | None = None, **sampling: Any
     ) -> Stream:
         """Continue one prompt piece by piece."""
         return Stream(self, prompt, _params(params, sampling))
+
+    @property
+    def _lock(self) -> threading.Lock:
+        return self._process_lock.get()
+
+    def _parents_part(self) -> str | None:
+        if not isinstance(self.engine.executor, LocalExecutor):
+            return "its workers"
+        return None if self.device.torch_device == "cpu" else "its device's context"
 
     def _prefix_cache_tokens(self) -> int | None:
         settings = self.plan.settings

@@ -19,7 +19,7 @@ from accel.spi import Finding, InputError
 
 if TYPE_CHECKING:
     from accel.api.llm import LLM
-    from accel.engine.engine import Prompt
+    from accel.engine.prompts import Prompt
 
 _NO_TEMPLATE = Finding.info(
     "chat-template-missing", "The model has no chat template, so it continues the text as it is."

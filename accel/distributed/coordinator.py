@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import hmac
+import os
 import queue
 import secrets
 import socket
@@ -85,6 +86,7 @@ class Coordinator:
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._processes: Processes | None = None
         self._failure: AccelError | None = None
+        self._pid = os.getpid()
         self._closing = threading.Lock()
         self._closed = threading.Event()
         #: Seconds of watching. It stands still while this process is suspended.
@@ -121,6 +123,8 @@ class Coordinator:
 
     def close(self, failure: AccelError | None = None, patience: float = 0.0) -> None:
         """With `patience`, the workers are asked to leave and have that long to do so."""
+        if os.getpid() != self._pid:  # a forked child runs its parent's finalizers as it exits
+            return
         with self._closing:
             if self._closed.is_set():
                 return

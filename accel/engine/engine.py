@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import operator
 from collections import deque
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from accel.engine.prompts import Prompt, encode_prompt, require_tokenizer
 from accel.engine.scheduling.request import Request
 from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.engine.scheduling.scheduler import Scheduler
@@ -17,9 +16,6 @@ from accel.planning.memory import MemoryPlan, blocks_for
 from accel.spi import AccelError, Finding, InputError
 from accel.text.detokenizer import Detokenizer
 from accel.text.tokenizer import Tokenizer
-
-#: Text, or token ids.
-Prompt = str | Sequence[int]
 
 
 class Update(NamedTuple):
@@ -72,11 +68,7 @@ class Engine:
 
     @property
     def tokenizer(self) -> Tokenizer:
-        if self._tokenizer is None:
-            fix = "Put tokenizer.json beside config.json, or give token ids."
-            message = "The model has no tokenizer, so it cannot read or match text."
-            raise InputError(Finding.error("tokenizer-missing", message, fix))
-        return self._tokenizer
+        return require_tokenizer(self._tokenizer)
 
     @property
     def busy(self) -> bool:
@@ -113,7 +105,7 @@ class Engine:
 
     def encode(self, prompt: Prompt) -> list[int]:
         """A prompt's token ids, checked. Safe in any thread."""
-        return self._checked(self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt)
+        return encode_prompt(prompt, self._tokenizer, self.max_model_len, self.vocab_size)
 
     def abort(self, request: Request) -> None:
         """End a request; the next step frees its blocks. Safe in any thread, and in a finalizer."""
@@ -163,31 +155,6 @@ class Engine:
         start = self._long_rope_from
         return start if start is not None and len(request.token_ids) > start else 0
 
-    def _checked(self, prompt: Sequence[int]) -> list[int]:
-        try:
-            token_ids = [operator.index(token_id) for token_id in prompt]
-        except TypeError:
-            raise _invalid("A prompt is text or a list of token ids.") from None
-        if not token_ids:
-            raise _invalid("The prompt is empty.", "Give at least one token.")
-        if len(token_ids) >= self.max_model_len:
-            raise InputError(
-                Finding.error(
-                    "prompt-too-long",
-                    f"The prompt has {len(token_ids)} tokens, and the context of "
-                    f"{self.max_model_len} must also hold the answer.",
-                    "Shorten the prompt, or raise --max-model-len if the model allows more.",
-                )
-            )
-        if outside := [token for token in token_ids if not 0 <= token < self.vocab_size]:
-            message = f"The prompt holds token {outside[0]}; the model has {self.vocab_size}."
-            raise _invalid(message, "Use the tokenizer that came with the model.")
-        return token_ids
-
 
 def closed_error() -> AccelError:
     return AccelError(Finding.error("engine-closed", "The engine has been shut down."))
-
-
-def _invalid(message: str, fix: str = "") -> InputError:
-    return InputError(Finding.error("prompt-invalid", message, fix))

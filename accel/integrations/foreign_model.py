@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -17,6 +16,7 @@ from accel.api.llm import LLM
 from accel.checkpoints.base import damaged, require_present, unsupported
 from accel.checkpoints.source import CONFIG, ModelSource, open_model
 from accel.engine.engine import Engine
+from accel.engine.forks import ProcessLock
 from accel.engine.runner.sampler import choose_tokens
 from accel.engine.step import Chunk, LocalExecutor, Sampled
 from accel.integrations.modules import LowBitModule
@@ -87,7 +87,7 @@ class ForeignLLM(LLM):
         self.memory = _limits(model, settings, positions)
         executor = LocalExecutor(steps.execute)
         self.engine = Engine(executor, self.memory, text_config.vocab_size, tokenizer, generation)
-        self._lock = threading.Lock()
+        self._process_lock = ProcessLock(self._parents_part())
         # Attention is bound, and tested, when it is first used.
         self.generate([[0]], max_tokens=1)
         self.kernels, self.findings = accelerator.kernels, tuple(accelerator.findings)

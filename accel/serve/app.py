@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
@@ -13,6 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from accel.api.async_llm import AsyncLLM
+from accel.api.threads import HelperThreads
 from accel.serve.answering import Answer
 from accel.serve.errors import CONTEXT_EXCEEDED, ApiError, api_error
 from accel.serve.guard import HEALTH_PATH, Guard, read_body
@@ -37,6 +37,7 @@ class Api:
         self._opened: AsyncLLM | None = None
         self._description: Mapping[str, Any] = {}
         self._findings: list[Finding] = []
+        self._helpers = HelperThreads()
         self._metrics = Metrics(lambda: self._opened.stats() if self._opened else None)
 
         self.app = app = FastAPI(openapi_url=None, redirect_slashes=False)
@@ -78,12 +79,13 @@ class Api:
         length = context if schema is ChatBody else _COMPLETION_TOKENS
         own_temperature = engine.llm.plan.generation_config.do_sample
         try:
-            body, prompts, reply = await asyncio.to_thread(self._read, schema, raw)
-            params = body.sampling(length, None if own_temperature else _TEMPERATURE)
+            body, prompts, reply = await self._helpers.run(len(raw), self._read, schema, raw)
+            share = self._options.max_reply_tokens // reply.choices
+            params = body.sampling(min(length, share), None if own_temperature else _TEMPERATURE)
             stream = await engine.stream(prompts, params, n=body.n, cache_salt=body.cache_salt)
         except AccelError as error:
             raise api_error(error, schema.prompt_param) from None
-        return Answer(stream, reply, stopwatch, body.stream)
+        return Answer(stream, reply, stopwatch, body.stream, self._helpers)
 
     def _read(
         self, schema: type[ChatBody | CompletionBody], raw: bytes
@@ -102,13 +104,14 @@ class Api:
         reply: Reply
         if isinstance(body, ChatBody):
             messages = [message.plain() for message in body.messages]
-            prompts = [core.encode(core.tokenizer.encode_chat(messages))]
+            prompts = [core.encode(core.tokenizer.encode_chat(messages, core.max_model_len))]
             reply = ChatReply(body, name, prompts, token_bytes)
         else:
             prompts = [core.encode(prompt) for prompt in body.prompt]
             echoes = [self._text(prompt) if body.echo else "" for prompt in body.prompt]
             reply = TextReply(body, name, prompts, token_bytes, echoes)
         _require_context(body, max(map(len, prompts)), core.max_model_len)
+        _require_reply_size(body, answers, self._options.max_reply_tokens)
         return body, prompts, reply
 
     def _text(self, prompt: str | list[int]) -> str:
@@ -164,6 +167,7 @@ class Api:
             "max_num_batched_tokens": memory.max_num_batched_tokens,
             "max_queued": self._options.max_queued,
             "max_n": self._options.max_n,
+            "max_reply_tokens": self._options.max_reply_tokens,
             "max_body_bytes": self._options.max_body_bytes,
         }
         listed = [finding.to_json() for finding in findings]
@@ -183,6 +187,13 @@ def _require_context(body: Body, prompt_tokens: int, context: int) -> None:
             f"holds {context}. Shorten the prompt, or ask for at most {context - prompt_tokens}."
         )
         raise ApiError(message, CONTEXT_EXCEEDED, param)
+
+
+def _require_reply_size(body: Body, answers: int, most: int) -> None:
+    param, length = body.length_limit
+    if answers * (length or 1) > most:
+        reason = f"{answers} answers of {length or 1} tokens pass --max-reply-tokens, {most}"
+        raise invalid(param if length else "n", reason)
 
 
 async def _leave_to_the_guard(request: Request, error: Exception) -> NoReturn:

@@ -40,6 +40,9 @@ class ServerOptions(OptionGroup):
     )
     max_body_bytes: ByteCount = option(4 * 2**20, "Refuse a larger request with 413.", "SIZE")
     max_n: PositiveCount = option(64, "Refuse a request for more answers with 400.")
+    max_reply_tokens: PositiveCount = option(
+        2**20, "The most tokens in all of a request's answers."
+    )
     max_queued: Count = option(1024, "Sequences that may wait beyond a full batch; then 429.")
     drain_timeout: Annotated[float, real(0)] = option(
         30.0, "How long open requests may go on after SIGTERM.", "SECONDS"

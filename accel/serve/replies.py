@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 import uuid
 from abc import ABC, abstractmethod
@@ -9,17 +10,22 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
-from accel.api.async_stream import Token
-from accel.engine.scheduling.request import Completion
+from accel.api.async_stream import AsyncStream, Token
+from accel.engine.scheduling.logprobs import Logprobs, PackedLogprobs
 from accel.serve.schema import Body
 
 Json = dict[str, Any]
 #: The bytes that a token id stands for.
 TokenBytes = Callable[[int], bytes]
+#: One for each token, or none at all.
+_Scores = Sequence[Logprobs] | PackedLogprobs
 
 
 class Reply(ABC):
-    """One request's answer, either whole or in chunks. Both are made of the same tokens."""
+    """One request's answer, either whole or in chunks. Both are made of the same tokens.
+
+    Its long arrays are iterators, so that they are never in memory whole.
+    """
 
     id_prefix: ClassVar[str]
     whole_object: ClassVar[str]
@@ -42,11 +48,16 @@ class Reply(ABC):
 
     def add(self, token: Token) -> None:
         self._completion_tokens += 1
-        self._unsent[token.choice].append(token)
+        # A whole reply reads the log-probabilities from the stream, which holds them packed.
+        kept = token if self._body.stream else token._replace(logprobs=None)
+        self._unsent[token.choice].append(kept)
 
-    def whole(self, completions: Sequence[Completion]) -> Json:
-        choices = [self._choice(index, streamed=False) for index in range(self.choices)]
-        usage = self._final_usage(completions)
+    def unsent(self, index: int) -> int:
+        return len(self._unsent[index])
+
+    def whole(self, stream: AsyncStream) -> Json:
+        choices = (self._choice(index, stream.logprobs(index)) for index in range(self.choices))
+        usage = self._final_usage(stream)
         return {**self._head, "object": self.whole_object, "choices": choices, "usage": usage}
 
     def opening_chunks(self) -> Iterator[Json]:
@@ -54,19 +65,20 @@ class Reply(ABC):
 
     def chunk(self, index: int) -> Json:
         """What has been added to a choice since its last chunk."""
-        return self._chunk([self._choice(index, streamed=True)])
+        scores = [token.logprobs for token in self._unsent[index] if token.logprobs]
+        return self._chunk([self._choice(index, scores)])
 
-    def closing_chunks(self, completions: Sequence[Completion]) -> Iterator[Json]:
+    def closing_chunks(self, stream: AsyncStream) -> Iterator[Json]:
         if self._body.stream_options.include_usage:
-            yield {**self._chunk([]), "usage": self._final_usage(completions)}
+            yield {**self._chunk([]), "usage": self._final_usage(stream)}
 
     @abstractmethod
-    def _content(self, index: int, tokens: Sequence[Token], streamed: bool) -> Json:
+    def _content(self, index: int, tokens: Sequence[Token], scores: _Scores) -> Json:
         """The keys of a choice that hold these tokens' text and log-probabilities."""
 
-    def _choice(self, index: int, streamed: bool) -> Json:
+    def _choice(self, index: int, scores: _Scores) -> Json:
         tokens = self._unsent.pop(index)
-        content = self._content(index, tokens, streamed)
+        content = self._content(index, tokens, scores)
         return {"index": index, **content, "finish_reason": tokens[-1].finish_reason}
 
     def _chunk(self, choices: list[Json]) -> Json:
@@ -83,9 +95,9 @@ class Reply(ABC):
             "total_tokens": self._prompt_tokens + self._completion_tokens,
         }
 
-    def _final_usage(self, completions: Sequence[Completion]) -> Json:
+    def _final_usage(self, stream: AsyncStream) -> Json:
         # A prompt counts once, however many answers it gets.
-        cached = sum(completion.cached_tokens for completion in completions[:: self._body.n])
+        cached = sum(map(stream.cached_tokens, range(0, self.choices, self._body.n)))
         return {**self._usage(), "prompt_tokens_details": {"cached_tokens": cached}}
 
     def _spelling(self, token_id: int) -> str:
@@ -108,18 +120,17 @@ class ChatReply(Reply):
             choice = {"index": index, "delta": delta, "logprobs": None, "finish_reason": None}
             yield self._chunk([choice])
 
-    def _content(self, index: int, tokens: Sequence[Token], streamed: bool) -> Json:
+    def _content(self, index: int, tokens: Sequence[Token], scores: _Scores) -> Json:
         text = "".join(token.text for token in tokens)
-        scored = [
+        scored = (
             {
-                **self._entry(token.token_id, token.logprobs.logprob),
-                "top_logprobs": [self._entry(*top) for top in token.logprobs.top.items()],
+                **self._entry(token.token_id, logprob),
+                "top_logprobs": [self._entry(*each) for each in top.items()],
             }
-            for token in tokens
-            if token.logprobs
-        ]
-        logprobs = {"content": scored, "refusal": None} if scored else None
-        if streamed:
+            for token, (logprob, top) in zip(tokens, scores, strict=True)
+        )
+        logprobs = {"content": scored, "refusal": None} if scores else None
+        if self._body.stream:
             return {"delta": {"content": text}, "logprobs": logprobs}
         message = {"role": "assistant", "content": text, "refusal": None}
         return {"message": message, "logprobs": logprobs}
@@ -148,22 +159,24 @@ class TextReply(Reply):
         #: The characters in each choice so far.
         self._lengths = [0] * self.choices
 
-    def _content(self, index: int, tokens: Sequence[Token], streamed: bool) -> Json:
+    def _content(self, index: int, tokens: Sequence[Token], scores: _Scores) -> Json:
         text = self._echoes.pop(index, "") + "".join(token.text for token in tokens)
-        scored = [(token, token.logprobs) for token in tokens if token.logprobs]
-        if not scored:
+        if not scores:
             return {"text": text, "logprobs": None}
-        logprobs: defaultdict[str, list[Any]] = defaultdict(list)
-        for token, (logprob, top) in scored:
-            spelling = self._spelling(token.token_id)
-            logprobs["tokens"].append(spelling)
-            logprobs["token_logprobs"].append(logprob)
-            # The chosen token is always among them.
-            likeliest = {self._spelling(token_id): value for token_id, value in top.items()}
-            logprobs["top_logprobs"].append({**likeliest, spelling: logprob})
-            logprobs["text_offset"].append(self._lengths[index])
-            self._lengths[index] += _characters(self._token_bytes(token.token_id))
+        lengths = (_characters(self._token_bytes(token.token_id)) for token in tokens)
+        *offsets, self._lengths[index] = itertools.accumulate(lengths, initial=self._lengths[index])
+        logprobs = {
+            "tokens": (self._spelling(token.token_id) for token in tokens),
+            "token_logprobs": (score.logprob for score in scores),
+            "top_logprobs": map(self._likeliest, tokens, scores),
+            "text_offset": offsets,
+        }
         return {"text": text, "logprobs": logprobs}
+
+    def _likeliest(self, token: Token, score: Logprobs) -> dict[str, float]:
+        """The chosen token is always among them."""
+        top = {self._spelling(token_id): value for token_id, value in score.top.items()}
+        return {**top, self._spelling(token.token_id): score.logprob}
 
 
 def _characters(raw: bytes) -> int:

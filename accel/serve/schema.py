@@ -8,7 +8,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import from_json
 
-from accel.engine.engine import Prompt
+from accel.engine.prompts import Prompt
 from accel.engine.scheduling.sampling_params import (
     Bias,
     Penalty,

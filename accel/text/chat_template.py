@@ -3,43 +3,103 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NoReturn
 
-from jinja2 import TemplateError, nodes
+from jinja2 import Template, TemplateError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from accel.spi import Finding, InputError
 from accel.spi.text import exception_text
+from accel.text.markers import MarkerEscapes
 
-Message = Mapping[str, str]
+#: A role and a content as text, and any other JSON values that the template reads.
+Message = Mapping[str, Any]
+#: Methods of str that look for their first argument.
+_SEARCHES = frozenset(
+    {"split", "rsplit", "partition", "rpartition", "replace", "removeprefix", "removesuffix"}
+    | {"startswith", "endswith", "find", "rfind", "index", "rindex", "count"}
+)
 
 
 class ChatTemplate:
     """A template with the helpers and variables that transformers gives it."""
 
-    def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
-        )
-        environment.filters["tojson"] = _to_json
+    def __init__(
+        self, source: str, special_tokens: Mapping[str, str], escapes: MarkerEscapes
+    ) -> None:
+        self._escapes = escapes
         helpers = {"raise_exception": _raise, "strftime_now": lambda f: datetime.now().strftime(f)}
         try:
-            self._template = environment.from_string(source, {**helpers, **special_tokens})
+            self._template = _Sandbox(escapes).load(source, {**helpers, **special_tokens})
         except TemplateError as error:
             raise _failed(error) from error
 
-    def render(self, messages: Sequence[Message]) -> str:
-        """The prompt that asks for the assistant's next turn."""
+    def render(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
+        """The prompt that asks for the assistant's next turn, with the caller's markers escaped."""
+        given = {**variables, "messages": list(messages)}
         try:
-            return self._template.render(
-                messages=messages, add_generation_prompt=True, tools=None, documents=None
-            )
+            escaped = self._escapes.escape(given)
+        except RecursionError:
+            message = "The conversation is nested too deeply."
+            raise InputError(Finding.error("prompt-invalid", message, "Flatten it.")) from None
+        plain = self._render(given)
+        return plain if escaped == given else self._escapes.reconcile(plain, self._render(escaped))
+
+    def _render(self, variables: Mapping[str, Any]) -> str:
+        defaults = {"add_generation_prompt": True, "tools": None, "documents": None}
+        try:
+            return self._template.render({**defaults, **variables})
         except Exception as error:  # a template is the model's text, and can fail in any way
             raise _failed(error) from error
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """Searches and comparisons see through escapes, so a template can split on `</think>`."""
+
+    def __init__(self, escapes: MarkerEscapes) -> None:
+        super().__init__(
+            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
+        )
+        self._escapes = escapes
+        self.filters.update(tojson=_to_json, replace=self._replace, _unescape=self._unescape)
+
+    def load(self, source: str, variables: dict[str, Any]) -> Template:
+        tree = self.parse(source)
+        for comparison in list(tree.find_all(nodes.Compare)):
+            comparison.expr = _unescaped(comparison.expr)
+            for operand in comparison.ops:
+                operand.expr = _unescaped(operand.expr)
+        return self.from_string(tree.set_environment(self), variables)  # type: ignore[arg-type]
+
+    def call(self, context: Context, function: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:
+        text = getattr(function, "__self__", None)
+        if isinstance(text, str) and function.__name__ in _SEARCHES and args:
+            args = (self._as_in(text, args[0]), *args[1:])
+        return super().call(context, function, *args, **kw)
+
+    def _replace(self, value: Any, old: Any, new: Any, count: int | None = None) -> str:
+        text = str(value)
+        return text.replace(self._as_in(text, str(old)), str(new), -1 if count is None else count)
+
+    def _as_in(self, text: str, sought: Any) -> Any:
+        """What is sought, escaped if the text has it so."""
+        if isinstance(sought, tuple):
+            return tuple(self._as_in(text, each) for each in sought)
+        if isinstance(sought, str) and (escaped := self._escapes.escape_text(sought)) in text:
+            return escaped
+        return sought
+
+    def _unescape(self, value: Any) -> Any:
+        return self._escapes.unescape(value) if isinstance(value, str) else value
+
+
+def _unescaped(value: nodes.Expr) -> nodes.Filter:
+    return nodes.Filter(value, "_unescape", [], [], None, None, lineno=value.lineno)
 
 
 class _GenerationTag(Extension):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import re
+import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,12 +14,17 @@ from accel.checkpoints.source import ModelSource
 from accel.spi import Finding, InputError
 from accel.spi.text import exception_text
 from accel.text.chat_template import ChatTemplate, Message
+from accel.text.markers import MarkerEscapes, is_marker, require_unicode
 
 _FAST_FILE = "tokenizer.json"
 _SLOW_FILES = ("tokenizer.model", "vocab.json")
 _ADDED = "added_tokens_decoder"
 _TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
-_PRIVATE_USE = range(0xF0000, 0x10FFFE)
+#: A long text's tokens are first counted in windows of this many characters, because encoding
+#: takes hundreds of bytes for each.
+_WINDOW = 16_384
+#: Far more tokens than cutting a text adds, unless the cut falls inside an added token.
+_TOKENS_PER_CUT = 32
 _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
 #: A byte-level vocabulary spells these bytes as in Latin-1, and the rest from U+0100 on, in order.
 _VISIBLE_BYTES = (*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100))
@@ -41,7 +46,21 @@ class Tokenizer:
             and isinstance(token := value.get("content") if isinstance(value, dict) else value, str)
         }
         added = backend.get_added_tokens_decoder()
-        self._special = {index: token.content for index, token in added.items() if token.special}
+        self._markers = {
+            index: token.content
+            for index, token in added.items()
+            if token.special
+            or token.content in self._named_tokens.values()
+            or is_marker(token.content, template or "")
+        }
+        self._unknown_name = (
+            getattr(backend.model, "unk_token", None) or self._named_tokens.get("unk_token") or ""
+        )
+        self._unknown_id = backend.token_to_id(self._unknown_name)
+        self._escapes = MarkerEscapes(self._markers.values())
+        longest = max((len(token.content.encode()) for token in added.values()), default=0)
+        self._tokens_per_cut = _TOKENS_PER_CUT + longest
+        self._swallows_space = any(token.lstrip or token.rstrip for token in added.values())
 
     @property
     def has_chat_template(self) -> bool:
@@ -52,9 +71,13 @@ class Tokenizer:
         token = self._named_tokens.get("eos_token")
         return self._backend.token_to_id(token) if token else None
 
-    def encode(self, text: str) -> list[int]:
-        """A raw prompt, in which the names of special tokens mean those tokens."""
-        _require_unicode(text)
+    def encode(self, text: str, context: int | None = None) -> list[int]:
+        """A raw prompt, in which the names of special tokens mean those tokens.
+
+        One that is far past `context` is refused without being encoded whole.
+        """
+        require_unicode(text)
+        self._refuse_far_past(context, self._backend, text)
         return list(_encode(self._backend, text, add_special_tokens=True).ids)
 
     def decode(self, token_ids: Sequence[int]) -> str:
@@ -73,52 +96,82 @@ class Tokenizer:
             return bytes.fromhex(byte[1])
         return spelling.translate(_SPELLED_BYTES).encode("latin-1")
 
-    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
-        """A conversation. Only the template writes special tokens: in a message they are text."""
+    def encode_chat(
+        self,
+        messages: Sequence[Message],
+        context: int | None = None,
+        variables: Mapping[str, Any] | None = None,
+    ) -> list[int]:
+        """A conversation, with `context` as for `encode`. Only the template writes markers.
+
+        In a message they are text, as in the template's other `variables`, such as `tools`.
+        """
         _require_messages(messages)
-        written = "".join(value for message in messages for value in message.values())
-        _require_unicode(written)
-        if not any(name in written for name in self._special.values()):
-            rendered = self._template.render(messages)
-            return list(_encode(self._backend, rendered).ids)
-
-        # A mark inside each such name hides it, so the special tokens that remain are the
-        # template's. The stretches between them that hold a mark are then encoded as plain text.
-        present = set(written)
-        mark = next(chr(point) for point in _PRIVATE_USE if chr(point) not in present)
-        names = "|".join(map(re.escape, self._special.values()))
-        first_letters = re.compile(f"(?={names}).", re.DOTALL)
-        hidden = [
-            {key: first_letters.sub(rf"\g<0>{mark}", value) for key, value in message.items()}
-            for message in messages
-        ]
-        return self._encode_marked(self._template.render(hidden), mark)
-
-    def _encode_marked(self, text: str, mark: str) -> list[int]:
+        escaped = self._template.render(messages, variables or {})
+        text = self._escapes.unescape(escaped)
+        self._refuse_far_past(context, self._backend, text)
         encoding = _encode(self._backend, text)
-        # An unknown character also comes out as a special token, but is not spelled like one.
-        tokens = [
-            (token_id, span, self._special.get(token_id) == text[slice(*span)].strip())
-            for token_id, span in zip(encoding.ids, encoding.offsets, strict=True)
-        ]
-        groups = [list(group) for _, group in itertools.groupby(tokens, lambda token: token[2])]
+        found: list[int] = encoding.ids
+
+        # The template's markers divide the text. A stretch that holds any other is encoded again.
         token_ids: list[int] = []
-        for index, group in enumerate(groups):
-            start = groups[index - 1][-1][1][1] if index else 0
-            end = groups[index + 1][0][1][0] if index + 1 < len(groups) else len(text)
-            if mark in text[start:end]:
-                stretch = text[start:end].replace(mark, "")
-                token_ids += _encode(self._plain_backend, stretch).ids
+        first_token, start, quotes = 0, 0, False
+        for at in [*(at for at, token in enumerate(found) if token in self._markers), len(found)]:
+            is_end = at == len(found)
+            left, right = (len(text), len(text)) if is_end else encoding.token_to_chars(at)
+            if not is_end and escaped[left:right].strip() != self._markers[found[at]].strip():
+                # An unknown character also comes out as a special token, and may stay one.
+                quotes |= found[at] != self._unknown_id or self._unknown_name in text[left:right]
+                continue
+            if quotes:
+                token_ids += self._encode_plain(text[start:left], start == 0, context)
             else:
-                token_ids += [token_id for token_id, _, _ in group]
+                token_ids += found[first_token:at]
+            token_ids += found[at : at + 1]
+            if context is not None and len(token_ids) > context + _WINDOW:
+                raise too_long_error(f"more than {context}", context)
+            first_token, start, quotes = at + 1, right, False
+        return token_ids
+
+    def _refuse_far_past(self, context: int | None, backend: Any, text: str) -> None:
+        if context is None or len(text) <= _WINDOW:
+            return
+        at_least = 0
+        for start in range(0, len(text), _WINDOW):
+            window = text[start : start + _WINDOW]
+            counted = _encode(backend, window.strip() if self._swallows_space else window)
+            at_least += max(0, len(counted) - self._tokens_per_cut)
+            if at_least > context:
+                raise too_long_error(f"more than {context}", context)
+
+    def _encode_plain(self, text: str, is_first: bool, context: int | None) -> list[int]:
+        """Text without any marker's token."""
+        backend, divider = self._plain_backend
+        self._refuse_far_past(context, backend, text)
+        # Some tokenizers put a space before a prompt's first stretch, and before no other.
+        found = _encode(backend, text).ids if is_first else _encode(backend, divider + text).ids[1:]
+        token_ids: list[int] = []
+        for token_id in found:
+            if token_id in self._markers and token_id != self._unknown_id:  # the model has it too
+                letters = self._markers[token_id]
+                token_ids += [
+                    token.id for each in letters for token in backend.model.tokenize(each)
+                ]
+            else:
+                token_ids.append(token_id)
         return token_ids
 
     @functools.cached_property
-    def _plain_backend(self) -> Any:
+    def _plain_backend(self) -> tuple[Any, str]:
+        """A tokenizer that matches no marker, and an added token of its own that no text holds."""
         # A copy, because switching the shared one would race with other threads.
         backend = tokenizers.Tokenizer.from_str(self._backend.to_str())
+        added = backend.get_added_tokens_decoder()
+        backend.add_special_tokens([added[index] for index in self._markers])
         backend.encode_special_tokens = True
-        return backend
+        divider = uuid.uuid4().hex
+        backend.add_tokens([tokenizers.AddedToken(divider, normalized=False)])
+        return backend, divider
 
     @functools.cached_property
     def _template(self) -> ChatTemplate:
@@ -126,7 +179,7 @@ class Tokenizer:
             fix = "Use an instruction-tuned model, or give a raw prompt."
             message = "This model has no chat template."
             raise InputError(Finding.error("chat-template-missing", message, fix))
-        return ChatTemplate(self._template_source, self._named_tokens)
+        return ChatTemplate(self._template_source, self._named_tokens, self._escapes)
 
 
 def load_tokenizer(source: ModelSource) -> Tokenizer | None:
@@ -151,6 +204,14 @@ def load_tokenizer(source: ModelSource) -> Tokenizer | None:
         fix = "Download or copy it again."
         raise InputError(Finding.error("model-file-damaged", message, fix)) from error
     return Tokenizer(backend, config, _template_source(source, config))
+
+
+def too_long_error(tokens: str, context: int) -> InputError:
+    message = (
+        f"The prompt has {tokens} tokens, and the context of {context} must also hold the answer."
+    )
+    fix = "Shorten the prompt, or raise --max-model-len if the model allows more."
+    return InputError(Finding.error("prompt-too-long", message, fix))
 
 
 def _encode(backend: Any, text: str, add_special_tokens: bool = False) -> Any:
@@ -187,20 +248,10 @@ def _template_source(source: ModelSource, config: Mapping[str, Any]) -> str | No
     return template or None
 
 
-def _require_unicode(text: str) -> None:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        message = f"The prompt is not valid Unicode at character {error.start}."
-        raise InputError(Finding.error("prompt-invalid", message, "Give it as UTF-8.")) from None
-
-
 def _require_messages(messages: Sequence[Message]) -> None:
     def well_formed(message: object) -> bool:
-        return (
-            isinstance(message, Mapping)
-            and {"role", "content"} <= message.keys()
-            and all(isinstance(value, str) for value in message.values())
+        return isinstance(message, Mapping) and all(
+            isinstance(message.get(key), str) for key in ("role", "content")
         )
 
     if not messages or not all(map(well_formed, messages)):

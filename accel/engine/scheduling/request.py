@@ -7,8 +7,9 @@ import time
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal
 
+from accel.engine.scheduling.logprobs import Logprobs, PackedLogprobs
 from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.engine.scheduling.scheduler import Sequence, Work
 from accel.engine.step import Chunk, Sampled, SamplingMetadata
@@ -23,15 +24,6 @@ _DRAW_BITS = 24
 #: These change no choice, and keep the values within float32.
 _MOST_TEMPERATURE = 1e30
 _LEAST_TOP_P = 1e-12
-
-
-class Logprobs(NamedTuple):
-    """What the model made of one position, before penalties, bias and temperature."""
-
-    #: Of the token that was chosen.
-    logprob: float
-    #: Token ids with theirs, the likeliest first.
-    top: dict[int, float]
 
 
 @dataclass(frozen=True)
@@ -80,7 +72,7 @@ class Request(Sequence):
         #: The text that each generated token made certain.
         self.pieces: list[str] = []
         self._logits: list[Tensor] = []
-        self.logprobs: list[Logprobs] = []
+        self.logprobs = PackedLogprobs()
         self._generated: Counter[int] = Counter()
         #: The tokens that the repetition penalty applies to; None if there is none.
         self._seen = None if params.repetition_penalty in (None, 1) else set(prompt)
