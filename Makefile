@@ -10,7 +10,7 @@ SIDE_BY_SIDE := --numprocesses auto --maxprocesses 4 --dist loadfile
 BUILD_INPUTS := pyproject.toml constraints.txt CMakeLists.txt plugins/cpu/CMakeLists.txt \
 	$(shell find plugins/cpu/csrc -type f)
 
-.PHONY: run test test-full test-system test-wheel test-oneccl lint gpu-check
+.PHONY: run test test-full test-system test-wheel test-oneccl lint gpu-check wheels
 
 run: .venv/.installed
 	$(BIN)/accel run "$(MODEL)" "$(PROMPT)" --device auto --low-bit sym_int4
@@ -40,6 +40,10 @@ lint: .venv/.installed-dev
 # On the machine's own Python and torch: it installs nothing and needs no network.
 gpu-check:
 	$(PYTHON) scripts/gpu_check.py $(ARGS)
+
+# What gpu-check needs beside torch and transformers, for a machine with no network.
+wheels:
+	$(PYTHON) scripts/fetch_wheels.py $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Accel needs Python 3.11 or later: make PYTHON=python3.12")'
