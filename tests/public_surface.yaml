@@ -438,6 +438,8 @@ codes:
   openmp-loaded-twice:
   out-of-memory:
   output-exists:
+  output-format-unsupported:
+  output-is-input:
   output-unwritable:
   p2p-unsupported:
   package-missing:

@@ -55,6 +55,21 @@ class ModelSource:
         paths = {name: self.find(name) for name in COMPANIONS}
         return {name: path.read_bytes() for name, path in paths.items() if path}
 
+    def own_files(self) -> list[Path]:
+        """The files at hand that make up the model, which its folder's other files do not."""
+        named = (CONFIG, GPTQ_CONFIG, MODELOPT_CONFIG, WEIGHTS_INDEX, *COMPANIONS)
+        return [
+            *filter(Path.is_file, (self.folder / name for name in named)),
+            *self.weights_at_hand(),
+        ]
+
+    def weights_at_hand(self) -> list[Path]:
+        """The safetensors files, where all of them are at hand; else none."""
+        try:
+            return ModelSource(self.name, self.folder).weight_files()
+        except InputError:
+            return []
+
     def ready_tokenizer(self) -> Any:
         """A `tokenizers.Tokenizer`, where the model holds one in another form than files."""
         return None
@@ -62,7 +77,7 @@ class ModelSource:
     def storage(self, read_headers: bool = True) -> Storage:
         """How the matrices are stored: by the config, or by the headers where they are at hand."""
         scheme = self._scheme()
-        if read_headers and scheme.markers and (files := self._weights_at_hand()):
+        if read_headers and scheme.markers and (files := self.weights_at_hand()):
             return SafetensorsCheckpoint(files, scheme)
         return scheme
 
@@ -81,13 +96,6 @@ class ModelSource:
         if modelopt := self.read_json(MODELOPT_CONFIG):
             return {**modelopt, "quant_method": MODELOPT_METHOD}
         return None
-
-    def _weights_at_hand(self) -> list[Path]:
-        """The safetensors files, if none of them has yet to be downloaded."""
-        try:
-            return ModelSource(self.name, self.folder).weight_files()
-        except InputError:
-            return []
 
     def weight_files(self) -> list[Path]:
         """Every safetensors file of the model, downloaded where need be."""
@@ -134,7 +142,7 @@ class _HubSource(ModelSource):
         # Other tools do not ask for these files, so a whole model that they cached has no word of
         # them. Its headers show whether they could matter.
         if not any((self.folder / name).is_file() for name in (GPTQ_CONFIG, MODELOPT_CONFIG)):
-            files = self._weights_at_hand()
+            files = self.weights_at_hand()
             if files and SafetensorsCheckpoint(files, Scheme()).is_floating_point():
                 return None
         return super()._section_apart()

@@ -101,9 +101,11 @@ class _Shards:
     def _flush(self) -> None:
         sums = {CHECKSUM_PREFIX + name: checksum(each) for name, each in self._waiting.items()}
         path = self._path(len(self._written))
+        # safetensors writes through a private temporary file, whose mode it would keep.
+        path.touch()
+        usual_mode = path.stat().st_mode
         save_file(self._waiting, path, {"format": "pt", **sums})
-        # safetensors writes through a private temporary file, whose mode it keeps.
-        path.chmod(self._folder.stat().st_mode & 0o666)
+        path.chmod(usual_mode)
         self._written.append(list(self._waiting))
         self._waiting, self._waiting_bytes = {}, 0
 

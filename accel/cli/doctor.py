@@ -19,7 +19,7 @@ from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.registry.plugins import load_registry
 from accel.serve.options import ServerOptions
 from accel.settings import Settings
-from accel.spi import InputError, LaunchError, Severity
+from accel.spi import Finding, InputError, LaunchError, Severity
 from accel.spi.text import size_text
 from accel.validation.launch import ENGINES, OWN_ENGINE
 from accel.validation.snapshot import Snapshot, load_snapshot, save_snapshot
@@ -84,6 +84,9 @@ def command(
     """
     registry = load_registry(settings.disable_plugin)
     saved = load_snapshot(snapshot_file) if snapshot_file else None
+    if snapshot_file and save_to and save_to.is_file() and save_to.samefile(snapshot_file):
+        message = f"--save-snapshot would replace {snapshot_file}, which --snapshot reads."
+        raise InputError(Finding.error("output-is-input", message, "Name another file."))
     inherited = saved.env if saved else os.environ
     script = read_script(script_file, inherited) if script_file else None
     intent = resolve_intent(

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from accel.checkpoints.atomic import new_folder
 from accel.checkpoints.base import Checkpoint, Reordered
+from accel.checkpoints.destination import Destination, refuse_gguf_name
 from accel.checkpoints.schemes import Scheme
 from accel.checkpoints.slicing import cut
 from accel.checkpoints.source import CONFIG
@@ -60,6 +61,7 @@ def convert(
     progress: StageProgress = lambda what, done, total: None,
 ) -> Converted:
     """Without `low_bit`, a quantized model keeps its formats and any other becomes sym_int4."""
+    refuse_gguf_name(out)
     how, registry = how or Conversion(), registry or load_registry(settings.disable_plugin)
     settings = replace(settings, kv_cache_dtype=AUTO)
     chosen = choose_device(settings, registry) if how.calibration else None
@@ -78,7 +80,10 @@ def convert(
     other_bytes = sum(map(len, companions.values())) + len(json.dumps(config, indent=2))
     spare = None if how.max_size is None else _spare_bytes(model.layout, how.max_size, other_bytes)
 
-    with new_folder(out, how.overwrite) as folder:
+    inputs = model.source.own_files()
+    if how.calibration not in (None, AUTO):
+        inputs.append(Path(str(how.calibration)))
+    with new_folder(Destination(out, how.overwrite, inputs)) as folder:
         checkpoint = open_checkpoint(model.source, model.layout)
         texts = _texts(model, settings, registry, how, progress) if measures else []
         if spare is not None:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from accel.api.accelerator import Accelerator, accelerator_for, invalid_argument
 from accel.integrations.matrix import LowBitMatrix
 from accel.integrations.modules import LowBitEmbedding, LowBitLinear, LowBitModule
+from accel.integrations.origin import remember_origin
 from accel.lowbit.convert import quantize
 from accel.lowbit.formats import DENSE_DTYPES, SYM_INT8
 from accel.settings import AUTO
@@ -92,6 +93,7 @@ def optimize_model(
     accelerator.report(*_left_alone(unsuited, foreign, _stacked_experts(model, kept_names), format))
     for tied, matrix in matrices:
         model = swap(model, tied, matrix)
+    remember_origin(model)
     return make_ready(model, accelerator)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from os import PathLike, fspath
 from pathlib import Path
@@ -20,12 +22,14 @@ from accel.api.accelerator import (
 )
 from accel.checkpoints.atomic import new_folder
 from accel.checkpoints.base import mismatch
+from accel.checkpoints.destination import Destination, refuse_gguf_name
 from accel.checkpoints.safetensors_files import SafetensorsCheckpoint
 from accel.checkpoints.schemes import CONFIG_KEY, OWN_METHOD, recognise
 from accel.checkpoints.source import CONFIG, ModelSource, open_model
 from accel.checkpoints.writer import Item, write_checkpoint
 from accel.integrations.modules import LowBitModule
 from accel.integrations.optimize import bind_tied, make_ready, swap, tied_weights
+from accel.integrations.origin import origin_files, remember_origin
 from accel.settings import AUTO
 from accel.spi import Weight
 
@@ -36,8 +40,10 @@ def save_low_bit(
     """Write a model that `optimize_model` converted. The folder appears whole, or not at all.
 
     With its tokenizer, a model of a family that the engine knows also opens in `accel run`, unless
-    it has experts or a vision tower, whose tensors transformers renames.
+    it has experts or a vision tower, whose tensors transformers renames. `overwrite` replaces a
+    folder that holds a model and nothing else, but never one that this model was loaded from.
     """
+    refuse_gguf_name(Path(folder))
     if not any(isinstance(module, LowBitModule) for module in model.modules()):
         raise invalid_argument("This model has no low-bit layer.", "Call optimize_model first.")
     config: dict[str, Any] = {}
@@ -45,11 +51,19 @@ def save_low_bit(
         pretrained: Any = model
         config = pretrained.config.to_diff_dict()
         config |= {"architectures": [type(model).__name__], "dtype": dtype_name(pretrained.dtype)}
-    with new_folder(Path(folder), overwrite) as staged:
-        write_checkpoint(staged, config, _items(model))
+    inputs = [path for part in (*model.modules(), tokenizer) for path in origin_files(part)]
+    # Only a tokenizer knows its files' names, so it writes them before the folder is judged.
+    with tempfile.TemporaryDirectory() as scratch:
         for companion in (getattr(model, "generation_config", None), tokenizer):
             if companion is not None:
-                companion.save_pretrained(staged)
+                companion.save_pretrained(scratch)
+        files = filter(Path.is_file, Path(scratch).rglob("*"))
+        names = [str(path.relative_to(scratch)) for path in files]
+        with new_folder(Destination(Path(folder), overwrite, inputs, names)) as staged:
+            write_checkpoint(staged, config, _items(model))
+            for name in names:
+                (staged / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(Path(scratch, name), staged / name)
 
 
 def load_low_bit(
@@ -104,6 +118,7 @@ def load_low_bit(
         torch.utils.swap_tensors(tensor, value)
     for tied, matrix in matrices:
         model = swap(model, tied, matrix)
+    remember_origin(model, source.folder)
     return make_ready(model, accelerator)
 
 

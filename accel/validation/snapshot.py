@@ -23,6 +23,8 @@ from accel.validation.schema import Record, read_as, read_record
 FORMAT = "accel-snapshot"
 VERSION = 1
 
+_HEAD_BYTES = 64
+_SAVED_HEAD = re.compile(rf'\{{\s*"format":\s*"{FORMAT}"'.encode())
 _TERM = re.compile(r"[\w.+-]*")
 #: JSON has one kind of number, so 2.0 is read as a whole one, as in every typed field.
 _Fact = TypeAliasType(
@@ -94,11 +96,23 @@ def save_snapshot(snapshot: Snapshot, path: Path) -> None:
         container["image"] = "IMAGE"  # nothing tells a private image from a public one
     text = json.dumps(data, indent=1)
     try:
+        _require_replaceable(path)
         path.write_text(text + "\n", encoding="utf-8")
     except OSError as error:
         message = f"Cannot write the snapshot {path}: {error.strerror}."
         fix = "Give a file in a folder that you can write to."
         raise InputError(Finding.error("snapshot-unwritable", message, fix)) from None
+
+
+def _require_replaceable(path: Path) -> None:
+    """Only an earlier snapshot is written over, and so never a script, a config or a model."""
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if head and not _SAVED_HEAD.match(head):
+        message = f"{path} exists, and is not a snapshot."
+        raise InputError(Finding.error("output-exists", message, "Name another file."))
 
 
 def _map_text(value: Any, change: Callable[[str], str]) -> Any:

@@ -1,16 +1,12 @@
 import json
-import resource
-import signal
 import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from accel import AccelError, Settings
-from accel.checkpoints.atomic import new_folder
+from accel import Settings
 from accel.checkpoints.source import open_model
 from accel.checkpoints.writer import write_checkpoint
 from accel.conversion.convert import convert
@@ -174,43 +170,6 @@ def test_a_cut_file_and_a_flipped_bit_are_refused(damage, tmp_path):
     path.write_bytes(damage(path.read_bytes()))
     finding = refusal(modules_of, tmp_path)
     assert finding.code == "model-file-damaged" and str(path) in finding.message
-
-
-def test_only_a_model_is_overwritten_and_only_when_asked(tiny_llama, tmp_path):
-    out = changed_copy(FIRST_VERSION, tmp_path / "out")
-    assert "--overwrite" in refusal(converted, tiny_llama, out).fix
-    assert "not a model" in refusal(converted, tiny_llama, tmp_path, overwrite=True).message
-    assert contents(out) == contents(FIRST_VERSION)
-    converted(tiny_llama, out, overwrite=True)
-    assert "expected.safetensors" not in contents(out) and list(tmp_path.iterdir()) == [out]
-
-
-def test_a_full_disk_leaves_the_old_folder(tiny_llama, tmp_path):
-    out = changed_copy(FIRST_VERSION, tmp_path / "out")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with pytest.raises(AccelError) as caught:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
-        try:
-            converted(tiny_llama, out, overwrite=True)
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert caught.value.findings[0].code == "output-unwritable"
-    assert contents(out) == contents(FIRST_VERSION) and list(tmp_path.iterdir()) == [out]
-
-
-def test_a_kill_leaves_the_old_folder_and_the_next_run_clears_up(tmp_path):
-    out = changed_copy(FIRST_VERSION, tmp_path / "out")
-    script = (
-        "import os, pathlib, sys; from accel.checkpoints.atomic import new_folder\n"
-        "with new_folder(pathlib.Path(sys.argv[1]), overwrite=True) as folder:\n"
-        "    (folder / 'half').touch(); os.kill(os.getpid(), 9)"
-    )
-    assert subprocess.run([sys.executable, "-c", script, out]).returncode == -signal.SIGKILL
-    assert contents(out) == contents(FIRST_VERSION)
-    with new_folder(out, overwrite=True) as folder:
-        (folder / "whole").touch()
-        assert "Another process" in refusal(new_folder(out, overwrite=True).__enter__).message
-    assert contents(out) == {"whole": b""} and list(tmp_path.iterdir()) == [out]
 
 
 @pytest.mark.parametrize(

@@ -2,16 +2,19 @@
 
 import hashlib
 import json
+import os
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import huggingface_hub
 import pytest
 import torch
+import transformers
 from huggingface_hub import constants
 
-from accel import LaunchError
+from accel import LaunchError, optimize_model, save_low_bit
 from accel.checkpoints.source import open_model
 from tests import tiny
 from tests.lowbit.models import FIXTURES, changed_copy, refusal
@@ -109,6 +112,20 @@ def test_a_whole_model_runs_offline_without_the_files_that_it_never_had(filled_b
     huggingface_hub.snapshot_download(NAME) if filled_by == "hf download" else tokens(cli)
     hub.go_offline()
     assert len(tokens(cli)[1]) == 4
+
+
+def test_the_caches_files_are_inputs_however_they_are_reached(hub, cli, tmp_path):
+    huggingface_hub.snapshot_download(NAME)
+    hub.go_offline()
+    model = transformers.AutoModelForCausalLM.from_pretrained(NAME)
+    optimize_model(model, device="cpu")
+    blobs, view = hub.cached.parents[1] / "blobs", tmp_path / "view"
+    shutil.copytree(
+        hub.cached, view, copy_function=lambda old, new: os.link(Path(old).resolve(), new)
+    )
+    for out in (hub.cached, blobs, view):
+        assert cli("convert", NAME, out, "--overwrite", "--json").codes == ["output-is-input"]
+        assert refusal(save_low_bit, model, out, overwrite=True).code == "output-is-input"
 
 
 def test_a_404_for_a_file_that_the_hub_lists_is_no_absence(hub):

@@ -22,7 +22,8 @@ class GgufSource(ModelSource):
     def __init__(self, within: ModelSource, filename: str) -> None:
         paths = {name: within.find(name) for name in part_names(filename)}
         require_present([name for name, path in paths.items() if path is None])
-        self._header = header = read_header([path for path in paths.values() if path])
+        self._parts = [path for path in paths.values() if path]
+        self._header = header = read_header(self._parts)
         # No file lies "inside" this one, so none of its neighbours is taken for the model's.
         super().__init__(str(header.path), header.path)
         self._documents = {
@@ -40,6 +41,9 @@ class GgufSource(ModelSource):
         if backend := self.ready_tokenizer():
             texts["tokenizer.json"] = backend.to_str()
         return {name: text.encode() for name, text in texts.items()}
+
+    def own_files(self) -> list[Path]:
+        return list(self._parts)
 
     def ready_tokenizer(self) -> Any:
         try:
