@@ -97,14 +97,18 @@ def optimize_model(
     return make_ready(model, accelerator)
 
 
-def tied_weights(model: nn.Module) -> list[Tied]:
-    """The weight of every linear layer."""
+def tied_weights(model: nn.Module, with_embeddings: bool = False) -> list[Tied]:
+    """The weight of every linear layer and, if asked, of every embedding."""
     holders: dict[int, dict[str, nn.Module]] = {}
     for name, module in model.named_modules(remove_duplicate=False):
         for parameter in module.parameters(recurse=False):
             if parameter.dim() == 2:
                 holders.setdefault(id(parameter), {})[name] = module
-    return [Tied(held) for held in holders.values() if any(map(_is_linear, held.values()))]
+    return [
+        tied
+        for tied in map(Tied, holders.values())
+        if any(map(_is_linear, tied.modules.values())) or (with_embeddings and tied.looked_up)
+    ]
 
 
 def bind_tied(tied: Tied, weight: Weight, accelerator: Accelerator) -> LowBitMatrix:

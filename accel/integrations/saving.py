@@ -90,7 +90,7 @@ def load_low_bit(
     _untie_where_stored_apart(model, checkpoint)
     # Everything is read and checked before a value of the model changes.
     matrices, shapes = [], {}
-    for tied in tied_weights(model):
+    for tied in tied_weights(model, with_embeddings=True):  # `accel convert` quantizes those too
         if name := next(filter(checkpoint.stored, tied.modules), None):
             shapes[f"{name}.weight"] = rows, columns = tuple(tied.values.shape)
             weight = checkpoint.matrix(name, rows, columns)
