@@ -145,7 +145,7 @@ python:
   accel.spi.Reason:
   accel.spi.Replay: (*, record, any_step=False, objection=...)
   accel.spi.RotaryProblem: (*, dtype, heads, kv_heads, head_dim, block_size, cache_dtype, latent_dim=0,
-    unrotated=0)
+    unrotated=0, rotates=True, writes=True)
   accel.spi.RotaryProblem.features:
   accel.spi.RotaryProblem.op:
   accel.spi.RotaryProblem.rotary_dim:

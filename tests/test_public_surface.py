@@ -37,7 +37,7 @@ HEADING = f"""\
 """
 #: Members that other parts of Accel need, and that are promised to no one.
 INTERNAL = {
-    *(f"accel.Accelerator.{name}" for name in ("format", "on", "report")),
+    *(f"accel.Accelerator.{name}" for name in ("format", "has_kernel_for", "on", "report")),
     *(f"accel.Place.{name}" for name in ("for_backend", "leader_address")),
     *(f"accel.SamplingParams.{name}" for name in ("changed", "greedy", "with_defaults")),
     "accel.SamplingParams.tokens_outside",
@@ -50,7 +50,7 @@ INTERNAL = {
 INTERNAL_PARAMETERS = ("self", "registry")
 CODE = re.compile(r"[a-z0-9]+(-[a-z0-9]+)+")
 #: Verdicts and kernel features, which have a code's shape.
-NOT_CODES = {"cannot-tell", "no-failure", "gelu-tanh", "soft-cap"}
+NOT_CODES = {"cannot-tell", "no-failure", "gelu-tanh", "soft-cap", "write-only", "rotate-only"}
 
 
 def signature(function):

@@ -93,6 +93,14 @@ class Accelerator:
             self.report(*self._picker.findings())
         return op
 
+    def has_kernel_for(self, problem: Problem) -> bool:
+        """Whether a plugin's kernel that may be chosen accepts the problem."""
+        forced = self._picker.forced.get(problem.op)
+        return any(
+            forced in (None, kernel.name) and not kernel.refusals(problem, self.device)
+            for kernel in self._registry.ranked_kernels(self.device.backend, problem.op)
+        )
+
     def compute_dtype(self, wanted: torch.dtype) -> torch.dtype:
         """`wanted` if the device computes in it, or else the dtype that takes its place."""
         for name in (dtype_name(wanted), "float16", *self.device.dtypes):

@@ -5,16 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from accel.api.accelerator import (
-    Accelerator,
-    accelerator_for,
-    dtype_name,
-    invalid_argument,
-)
+from accel.api.accelerator import Accelerator, accelerator_for, dtype_name, invalid_argument
 from accel.models.layout import KV_BLOCK_SIZE
 from accel.settings import AUTO
 from accel.spi import AttentionProblem, Batch, PagedProblem, RotaryProblem
@@ -62,9 +58,14 @@ class PagedAttention:
         scale = head_dim**-0.5 if scale is None else scale
         problem = AttentionProblem(**vars(paged), scale=scale, window=window, soft_cap=soft_cap)
         self._attention = accelerator.bind(problem)
-        # The KV write is part of the rotary op. With one row of zero angles it only writes.
-        no_turn = torch.tensor([[1.0, 0.0]]).repeat_interleave(head_dim // 2, dim=1)
-        self._write = accelerator.bind(RotaryProblem(**vars(paged)), no_turn)
+        write = RotaryProblem(**vars(paged), rotates=False)
+        self._only_writes = accelerator.has_kernel_for(write)
+        if self._only_writes:
+            self._write = accelerator.bind(write)
+        else:
+            # A kernel without that feature writes too, and by a zero angle rotates nothing.
+            zero_angle = torch.tensor([[1.0, 0.0]]).repeat_interleave(head_dim // 2, dim=1)
+            self._write = accelerator.bind(RotaryProblem(**vars(paged)), zero_angle)
 
     def new_cache(self, blocks: int) -> Tensor:
         """Room for one layer's keys, or its values."""
@@ -134,7 +135,8 @@ class PagedAttention:
         query, out = query.contiguous(), query.new_empty(query.shape)
         caches = key_cache, value_cache
         with self._accelerator.context():
-            self._write(query, key.contiguous(), value.contiguous(), *caches, batch.unturned)
+            metadata = batch.metadata if self._only_writes else batch.at_position_zero
+            self._write(query, key.contiguous(), value.contiguous(), *caches, metadata)
             self._attention(query, *caches, batch.metadata, out)
         return out
 
@@ -158,4 +160,7 @@ class PagedBatch:
         self.tokens = len(self.positions)
         #: The least number of blocks that a cache must have.
         self.blocks = blocks
-        self.unturned = replace(metadata, positions=torch.zeros_like(self.positions))
+
+    @cached_property
+    def at_position_zero(self) -> Batch:
+        return replace(self.metadata, positions=torch.zeros_like(self.positions))

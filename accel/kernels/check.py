@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from accel.kernels.ops import make_case, smaller
+from accel.kernels.ops import definition_of, make_case, smaller
 from accel.kernels.ops.base import Case
 from accel.kernels.reference import reference_kernel
 from accel.spi import Device, Format, Kernel, Problem
@@ -85,6 +85,8 @@ def check_case(
             faults.append(f"wrote outside {name}")
         if ignored_token is not None and name in case.outputs.keys() - _CONTIGUOUS:
             actual[ignored_token] = wanted[ignored_token]
+        if name in case.outputs:
+            actual = definition_of(problem.op).as_reference(name, actual, wanted)
         error = row_error(actual, wanted)
         if name not in case.outputs:
             if error:

@@ -224,7 +224,9 @@ class RotaryProblem(PagedProblem):
     """Rotate `query` in place; write the rotated `key` and the `value` to `batch.slots`.
 
     Element `i` of a head pairs with element `i + rotary_dim / 2`. `key` and `value` stay as they
-    are. Values beyond the cache dtype's range are stored as its largest finite value.
+    are. Values beyond the cache dtype's range are stored as its largest finite value. In a float16
+    cache they should be stored as NaN instead, so that the overflow reaches the logits; a kernel
+    may do either.
 
     bind: `table`, float32 `[positions, rotary_dim]`: the cosines, then the sines.
     call: `query [tokens, heads, head_dim]`, `key` and `value [tokens, kv_heads, head_dim]`, each
@@ -234,6 +236,16 @@ class RotaryProblem(PagedProblem):
     op = "rotary"
     #: Feature `partial`: this many elements at the end of each head are not rotated.
     unrotated: int = 0
+    #: False is the feature `write-only`: `key` is written as it is. `bind` receives no table, and
+    #: neither `query`, which may be None, nor `batch.positions` is read.
+    rotates: bool = True
+    #: False is the feature `rotate-only`: `key`, `value` and the caches are None, and
+    #: `batch.slots` is not read.
+    writes: bool = True
+
+    def __post_init__(self) -> None:
+        if not (self.rotates or self.writes):
+            raise ValueError("A RotaryProblem has to rotate, or write, or both.")
 
     @property
     def rotary_dim(self) -> int:
@@ -241,7 +253,8 @@ class RotaryProblem(PagedProblem):
 
     @property
     def features(self) -> frozenset[str]:
-        return super().features | _named({"partial": self.unrotated})
+        halves = {"write-only": not self.rotates, "rotate-only": not self.writes}
+        return super().features | _named({"partial": self.unrotated, **halves})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -258,7 +271,9 @@ class AttentionProblem(PagedProblem):
 
     op = "attention"
     scale: float
-    #: Feature `window`: a query sees this many tokens, its own included.
+    #: Feature `window`: a query sees this many tokens, its own included. The block table's
+    #: entries that lie wholly before the first key that a sequence's first query sees are valid but
+    #: arbitrary blocks, which may hold NaN: the engine frees the real ones.
     window: int | None = None
     #: Feature `soft-cap`: a scaled score becomes `soft_cap * tanh(score / soft_cap)`.
     soft_cap: float | None = None

@@ -171,6 +171,13 @@ def window_one_too_long(bind, problem, *arguments):
     bind(replace(problem, window=problem.window + 1))(*arguments)
 
 
+@wrong_kernel("kernels/attention/own/float32/window", "by inf")
+def freed_blocks_masked_by_zero(bind, problem, query, keys, values, batch, out):
+    bind()(query, keys, values, batch, out)
+    first_blocks = batch.block_tables[batch.context_lens > 0, 0]
+    out += 0 * values[first_blocks, :, 0].sum()
+
+
 @wrong_kernel("kernels/attention/own/float32/plain", "out differs")
 def scale_assumed(bind, problem, *arguments):
     bind(replace(problem, scale=problem.head_dim**-0.5))(*arguments)
@@ -195,9 +202,13 @@ def key_used_as_scratch(bind, problem, query, key, *rest):
 
 
 @wrong_kernel("kernels/rotary/own/float32/float16-cache", "on extreme values")
-def cache_overflows(bind, problem, query, key, value, keys, values, batch):
-    bind()(query, key, value, keys, values, batch)
-    values[values.abs() == 65504] *= 2
+def cache_overflows_to_zero(bind, problem, query, key, value, *rest):
+    bind()(query, key, value.masked_fill(value.abs() > 65504, 0), *rest)
+
+
+@wrong_kernel("kernels/rotary/own/float32/write-only", "key_cache differs")
+def key_left_unwritten(bind, problem, query, key, value, keys, values, batch):
+    bind()(query, key, value, keys.clone(), values, batch)
 
 
 @wrong_kernel("kernels/norm/own/float32/plain", "out differs")

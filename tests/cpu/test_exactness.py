@@ -130,7 +130,7 @@ def test_a_value_that_is_not_finite_spoils_its_own_row_and_no_other(format):
 
 
 @pytest.mark.parametrize("cache_dtype", ["float16", "bfloat16", FP8_CACHE])
-def test_the_cache_rounds_as_torch_does_and_saturates(cache_dtype):
+def test_the_cache_rounds_as_torch_does_and_only_float16_overflows_to_nan(cache_dtype):
     dtype = getattr(torch, cache_dtype)
     every = every_value(dtype)
     ties = (every[:-1] / 2 + every[1:] / 2).nan_to_num(1e38)
@@ -145,6 +145,8 @@ def test_the_cache_rounds_as_torch_does_and_saturates(cache_dtype):
     bind(problem, zeros[0])(zeros.clone(), zeros, value, keys, values, batch)
     limit = torch.finfo(dtype).max
     expected = value.clamp(-limit, limit).to(dtype).float()
+    if cache_dtype == "float16":
+        expected[value.abs() > limit] = torch.nan
     torch.testing.assert_close(values[0].float(), expected, rtol=0, atol=0, equal_nan=True)
 
 

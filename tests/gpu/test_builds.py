@@ -97,6 +97,8 @@ def small_ops(dtype):
         NormProblem(dtype=dtype, width=WIDTH, eps=1e-5),
         ActivationProblem(dtype=dtype, width=14336),
         RotaryProblem(**heads(dtype)),
+        RotaryProblem(**heads(dtype), rotates=False),
+        RotaryProblem(**heads(dtype), writes=False),
         EmbeddingProblem(dtype=dtype, format="sym_int8", vocab_size=128, width=WIDTH),
     ]
 

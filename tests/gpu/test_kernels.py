@@ -119,13 +119,28 @@ def test_fused_ops(gpu, name, dtype, query_lens):
 
 
 @pytest.mark.parametrize("name", BOTH)
-def test_the_cache_saturates(gpu, name):
+def test_an_overflow_of_a_float16_cache_is_stored_as_nan(gpu, name):
     problem = paged(RotaryProblem, "float32", cache="float16")
-    case = make_case(problem, [2])
+    case = make_case(problem, [2], past_lens=[0])
     case.arguments["key"] *= 1e6
     case.arguments["value"] *= 1e6
+    kernel, caches = cuda_kernel("rotary", name), []
+
+    def bind(*given):
+        return lambda *arguments: (kernel.bind(*given)(*arguments), caches.extend(arguments[3:5]))
+
     with gpu.context():
-        assert check_case(cuda_kernel("rotary", name), problem, card(), case) == []
+        assert check_case(replace(kernel, bind=bind), problem, card(), case) == []
+        # The check would also let a kernel saturate.
+        assert [bool((cache.cpu().abs() == 65504).any()) for cache in caches] == [False, False]
+
+
+@pytest.mark.parametrize("name", BOTH)
+@pytest.mark.parametrize("half", ["rotates", "writes"])
+def test_the_rotation_and_the_write_alone(gpu, name, half):
+    for fields in ({"heads": 18, "kv_heads": 9}, {"unrotated": 8, "cache": "float8_e4m3fn"}):
+        problem = paged(RotaryProblem, **fields, **{half: False})
+        assert faults(gpu, name, problem, [2, 0, 1]) == [], problem
 
 
 @pytest.mark.parametrize("name", ATTENTION)

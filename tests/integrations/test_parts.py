@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 import accel
+from accel.kernels.portable import portable_kernels
 from accel.spi import NormProblem
+from tests.plugins import registry_of, toy_backend
 
 
 def test_devices_and_validation():
@@ -27,6 +31,42 @@ def attention():
 
 
 def test_paged_attention_over_the_callers_cache_is_sdpa(attention):
+    assert_is_sdpa(attention)
+
+
+@pytest.mark.parametrize(
+    ("offered", "forced", "writer"),
+    [(["old"], (), "old"), (["old", "new"], "rotary=old", "old"), (["old", "new"], (), "new")],
+)
+def test_paged_attention_on_a_rotary_kernel_that_cannot_only_write(offered, forced, writer):
+    kernels = {kernel.op: kernel for kernel in portable_kernels("toy")}
+    features = {"old": frozenset(), "new": kernels["rotary"].features}
+    rotaries = [
+        replace(kernels["rotary"], name=name, features=features[name], priority=-rank)
+        for rank, name in enumerate(offered)
+    ]
+    registry = registry_of(backends=[toy_backend()], kernels=[kernels["attention"], *rotaries])
+    accelerator = accel.Accelerator("toy", strict=True, kernel=forced, registry=registry)
+    assert_is_sdpa(accel.PagedAttention(4, 2, 24, device=accelerator, block_size=16))
+    assert accelerator.kernels["rotary"] == writer
+
+
+@pytest.mark.parametrize("kernel", ["native", "reference"])
+def test_a_block_behind_the_window_may_be_given_away(kernel):
+    accelerator = accel.Accelerator("cpu", kernel=f"attention={kernel}")
+    attention = accel.PagedAttention(1, 1, 8, device=accelerator, block_size=4, window=6)
+    query, key, value = torch.randn(3, 12, 1, 8)
+    caches = attention.new_cache(3), attention.new_cache(3)
+    attention(query[:9], key[:9], value[:9], *caches, attention.batch([9], [9], [[0, 1, 2]]))
+    for cache in caches:
+        cache[0] = torch.nan
+    out = attention(query[9:], key[9:], value[9:], *caches, attention.batch([3], [12], [[0, 1, 2]]))
+    visible = torch.ones(12, 12, dtype=torch.bool).tril().triu(-5)
+    expected = scaled_dot_product_attention(query[:, 0], key[:, 0], value[:, 0], visible)
+    torch.testing.assert_close(out[:, 0], expected[9:])
+
+
+def assert_is_sdpa(attention):
     query, key, value = (torch.randn(2, 40, heads, 24) for heads in (4, 2, 2))
     expected = scaled_dot_product_attention(
         *(each.transpose(1, 2) for each in (query, key, value)), is_causal=True, enable_gqa=True

@@ -1,13 +1,16 @@
 """The reference is every kernel's oracle. Whole models check it too; this covers the rest."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
+from accel.kernels.check import check_case
 from accel.kernels.ops import make_case
 from accel.kernels.ops.rotary import bind_rotary
 from accel.kernels.ops.sample import bind_sample
-from accel.spi import RotaryProblem, SampleProblem, Sampling
+from accel.spi import Kernel, RotaryProblem, SampleProblem, Sampling
 from tests.plugins import toy_device
 
 DRAWS = 4000
@@ -46,3 +49,32 @@ def test_padding_tokens_write_nothing_to_the_cache(query_lens, written):
     cache = case.arguments["value_cache"].zero_()
     bind_rotary(problem, toy_device(), *case.constants)(*case.arguments.values())
     assert cache.any(-1).sum() == written
+
+
+PAGED = {"dtype": "float32", "heads": 2, "kv_heads": 1, "head_dim": 8, "block_size": 4}
+
+
+def test_rotating_and_then_writing_is_the_whole_rotary_op():
+    whole = RotaryProblem(**PAGED, cache_dtype="float32")
+    case, halves = make_case(whole, [3, 0, 1]), make_case(whole, [3, 0, 1]).arguments
+    bind_rotary(whole, toy_device(), *case.constants)(*case.arguments.values())
+    rotate = bind_rotary(replace(whole, writes=False), toy_device(), *case.constants)
+    for name in ("query", "key"):
+        rotate(halves[name], None, None, None, None, halves["batch"])
+    bind_rotary(replace(whole, rotates=False), toy_device())(*(halves | {"query": None}).values())
+    for name in case.outputs:
+        torch.testing.assert_close(halves[name], case.arguments[name], equal_nan=True)
+
+
+def test_a_kernel_may_saturate_a_float16_cache():
+    def bind(*given):
+        def saturating(query, key, value, *rest):
+            bind_rotary(*given)(query, key, value.clamp(-65504, 65504), *rest)
+
+        return saturating
+
+    problem = RotaryProblem(**PAGED, cache_dtype="float16")
+    case = make_case(problem, [3])
+    case.arguments["value"] *= 1e6
+    kernel = Kernel(name="saturating", op="rotary", backend="toy", bind=bind)
+    assert check_case(kernel, problem, toy_device(), case) == []

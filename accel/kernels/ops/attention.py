@@ -23,7 +23,13 @@ from accel.kernels.ops.base import (
     Variants,
     changed,
 )
-from accel.kernels.ops.paged import llama_heads, model_heads, paged_inputs, paged_variants
+from accel.kernels.ops.paged import (
+    first_visible_block,
+    llama_heads,
+    model_heads,
+    paged_inputs,
+    paged_variants,
+)
 from accel.spi import AttentionProblem, Batch, BoundOp, Device
 from accel.spi.problems import KV_BLOCK_SIZE
 
@@ -44,15 +50,18 @@ def bind_attention(problem: AttentionProblem, device: Device) -> BoundOp:
             if context_len == 0:
                 out[start:end].zero_()
                 continue
-            blocks = batch.block_tables[sequence, : -(-context_len // problem.block_size)]
-            keys = _gather(key_cache, blocks, context_len)
+            size = problem.block_size
+            freed = first_visible_block(context_len - (end - start), problem.window, size)
+            blocks = batch.block_tables[sequence, freed : -(-context_len // size)]
+            length = context_len - freed * size
+            keys = _gather(key_cache, blocks, length)
             if value_cache is None:
                 values = keys[..., -problem.latent_dim :]
             else:
-                values = _gather(value_cache, blocks, context_len)
+                values = _gather(value_cache, blocks, length)
             for first in range(start, end, _QUERY_TILE):
                 tile = slice(first, min(first + _QUERY_TILE, end))
-                first_position = context_len - (end - first)
+                first_position = length - (end - first)
                 out[tile] = _attend(problem, query[tile], keys, values, first_position)
 
     return attention
@@ -83,7 +92,7 @@ class AttentionDefinition(OpDefinition[AttentionProblem]):
     model_steps = (((1,), (5000,)), DECODE_STEP, ((1,) * 40, None), MIXED_STEP)
 
     def case(self, problem: AttentionProblem, seeded: Seeded) -> Case:
-        key_cache, value_cache, batch = paged_inputs(problem, seeded)
+        key_cache, value_cache, batch = paged_inputs(problem, seeded, problem.window)
         return Case(
             (),
             {

@@ -105,6 +105,10 @@ class OpDefinition(ABC, Generic[P]):
         inputs[0] = 0
         inputs[1] = inputs[1].float() * self.large_input
 
+    def as_reference(self, name: str, actual: Tensor, expected: Tensor) -> Tensor:
+        """An output, with the reference's choice wherever the contract leaves a kernel one."""
+        return actual
+
 
 class Seeded:
     """The random parts of one case."""
@@ -123,6 +127,8 @@ class Seeded:
         self.tolerance = TOLERANCES[problem.dtype]
         self.formats = formats
         self.query_lens = query_lens
+        #: The caller has left the past lengths open.
+        self.any_past = not past_lens
         self.past_lens = past_lens or [self.random.randrange(_LONGEST_PAST) for _ in query_lens]
         self.tokens = sum(max(1, length) for length in query_lens)
 

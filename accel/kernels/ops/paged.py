@@ -17,10 +17,17 @@ from accel.spi.problems import KV_BLOCK_SIZE
 _UNUSED_BLOCKS = 2
 
 
-def paged_inputs(problem: PagedProblem, seeded: Seeded) -> tuple[Tensor, Tensor | None, Batch]:
-    """Caches and a batch over shuffled blocks, with NaN wherever no token lives."""
-    size = problem.block_size
-    lengths = list(zip(seeded.query_lens, seeded.past_lens, strict=True))
+def paged_inputs(
+    problem: PagedProblem, seeded: Seeded, window: int | None = None
+) -> tuple[Tensor, Tensor | None, Batch]:
+    """Caches and a batch over shuffled blocks, with NaN wherever no token lives.
+
+    The blocks behind a `window` are freed: their entries in the table name a block of NaN.
+    """
+    size, past_lens = problem.block_size, list(seeded.past_lens)
+    if window and seeded.any_past and past_lens:
+        past_lens[0] += window + size  # so that even a self-test has such a block
+    lengths = list(zip(seeded.query_lens, past_lens, strict=True))
     context_lens = [query + past if query else 0 for query, past in lengths]
     counts = [-(-length // size) for length in context_lens]
     free = list(range(sum(counts) + _UNUSED_BLOCKS))
@@ -33,9 +40,10 @@ def paged_inputs(problem: PagedProblem, seeded: Seeded) -> tuple[Tensor, Tensor 
         lengths, context_lens, counts, strict=True
     ):
         blocks = [free.pop() for _ in range(count)]
-        tables.append(blocks + [free[0]] * (width - count))
+        freed = first_visible_block(past_len, window, size) if query_len else 0
+        tables.append([free[0]] * freed + blocks[freed:] + [free[0]] * (width - count))
         own = [blocks[index // size] * size + index % size for index in range(context_len)]
-        live[own] = True
+        live[own[freed * size :]] = True
         positions += range(past_len, context_len) if query_len else [0]
         slots += own[past_len:] if query_len else [NO_SLOT]
 
@@ -55,6 +63,11 @@ def paged_inputs(problem: PagedProblem, seeded: Seeded) -> tuple[Tensor, Tensor 
         host_context_lens=context_lens,
     )
     return cache(), None if problem.latent_dim else cache(), batch
+
+
+def first_visible_block(past_len: int, window: int | None, block_size: int) -> int:
+    """The first entry of its block table that a sequence with this many cached tokens needs."""
+    return max(0, past_len + 1 - window) // block_size if window else 0
 
 
 def paged_variants(dtype: str, problem: Callable[..., Any]) -> Variants:

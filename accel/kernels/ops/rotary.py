@@ -18,32 +18,36 @@ from accel.kernels.ops.base import (
     OpDefinition,
     Seeded,
     Variants,
+    changed,
 )
-from accel.kernels.ops.paged import model_heads, paged_inputs, paged_variants
+from accel.kernels.ops.paged import llama_heads, model_heads, paged_inputs, paged_variants
 from accel.spi import FP8_CACHE, NO_SLOT, Batch, BoundOp, Device, RotaryProblem
 
 #: A value on the edge between two of an 8-bit cache's may go to either, an eighth of it apart.
 FP8_CACHE_TOLERANCE = 4e-2
 
 
-def bind_rotary(problem: RotaryProblem, device: Device, table: Tensor) -> BoundOp:
-    table = table.to(device.torch_device)
+def bind_rotary(problem: RotaryProblem, device: Device, table: Tensor | None = None) -> BoundOp:
+    device_table = None if table is None else table.to(device.torch_device)
 
     def rotary(
-        query: Tensor,
-        key: Tensor,
+        query: Tensor | None,
+        key: Tensor | None,
         value: Tensor | None,
-        key_cache: Tensor,
+        key_cache: Tensor | None,
         value_cache: Tensor | None,
         batch: Batch,
     ) -> None:
-        if not len(query):
+        if not len(batch.positions):
             return
-        cos, sin = table.index_select(0, batch.positions).unsqueeze(1).chunk(2, dim=-1)
-        query.copy_(_rotate(query, cos, sin))
-        write_slots(key_cache, batch.slots, _rotate(key, cos, sin))
-        if value is not None and value_cache is not None:
-            write_slots(value_cache, batch.slots, value.float())
+        if problem.rotates:
+            assert query is not None and device_table is not None
+            cos, sin = device_table.index_select(0, batch.positions).unsqueeze(1).chunk(2, dim=-1)
+            query.copy_(_rotate(query, cos, sin))
+            key = None if key is None else _rotate(key, cos, sin)
+        for rows, cache in ((key, key_cache), (value, value_cache)):
+            if rows is not None and cache is not None:
+                write_slots(cache, batch.slots, rows.float())
 
     return rotary
 
@@ -57,6 +61,9 @@ def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 def write_slots(cache: Tensor, slots: Tensor, rows: Tensor) -> None:
     """Store float32 `[tokens, kv_heads, head_dim]` rows in the cache, without the padding."""
     limit = torch.finfo(cache.dtype).max
+    if cache.dtype == torch.float16:
+        # Not infinity: a key of that could get a weight of 0, and go unnoticed.
+        rows = rows.masked_fill(rows.abs() > limit, torch.nan)
     rows = rows.clamp(-limit, limit).to(cache.dtype)
     if cache.itemsize == 1:  # torch 2.8 cannot index fp8
         cache, rows = cache.view(torch.uint8), rows.view(torch.uint8)
@@ -82,21 +89,23 @@ class RotaryDefinition(OpDefinition[RotaryProblem]):
         rounding = {**TOLERANCES, FP8_CACHE: FP8_CACHE_TOLERANCE}[problem.cache_dtype]
         cache_tolerance = max(seeded.tolerance, rounding)
         kv_shape = problem.kv_heads, problem.head_dim
+        arguments: Arguments = {
+            "query": seeded.activations(problem.heads, problem.head_dim),
+            "key": seeded.activations(*kv_shape),
+            "value": None if problem.latent_dim else seeded.activations(*kv_shape),
+            "key_cache": key_cache,
+            "value_cache": value_cache,
+            "batch": batch,
+        }
+        if not problem.rotates:
+            arguments["query"] = None
+        if not problem.writes:
+            arguments |= dict.fromkeys(("key", "value", "key_cache", "value_cache"))
+        tolerances = dict.fromkeys(("key_cache", "value_cache"), cache_tolerance)
         return Case(
-            (torch.cat((angles.cos(), angles.sin()), dim=-1),),
-            {
-                "query": seeded.activations(problem.heads, problem.head_dim),
-                "key": seeded.activations(*kv_shape),
-                "value": None if problem.latent_dim else seeded.activations(*kv_shape),
-                "key_cache": key_cache,
-                "value_cache": value_cache,
-                "batch": batch,
-            },
-            {
-                "query": seeded.tolerance,
-                "key_cache": cache_tolerance,
-                "value_cache": cache_tolerance,
-            },
+            (torch.cat((angles.cos(), angles.sin()), dim=-1),) if problem.rotates else (),
+            arguments,
+            {"query": seeded.tolerance, **(tolerances if problem.writes else {})},
         )
 
     def variants(self, dtype: str, formats: Formats) -> Variants:
@@ -105,19 +114,33 @@ class RotaryDefinition(OpDefinition[RotaryProblem]):
 
         shared = dict(paged_variants(dtype, problem))
         yield from shared.items()
-        yield "partial", [replace(p, unrotated=p.head_dim // 8 * 2) for p in shared[PLAIN]]
+        partly = [replace(p, unrotated=p.head_dim // 8 * 2) for p in shared[PLAIN]]
+        yield "partial", partly
+        narrow = [each[0] for name, each in shared.items() if name != PLAIN]
+        yield "write-only", changed([*shared[PLAIN], *narrow], rotates=False)
+        yield "rotate-only", changed([*shared[PLAIN], partly[0]], writes=False)
 
     def model_sized(self, dtype: str) -> Iterator[RotaryProblem]:
         for heads in model_heads(dtype):
             yield RotaryProblem(**heads, unrotated=heads.get("latent_dim", 0))
+        yield RotaryProblem(**llama_heads(dtype), rotates=False)
+        yield RotaryProblem(**llama_heads(dtype), writes=False)
 
     def make_extreme(self, problem: RotaryProblem, arguments: Arguments) -> None:
-        super().make_extreme(problem, arguments)
-        # Beyond a narrower cache's range, where it has to saturate.
+        if problem.rotates:
+            super().make_extreme(problem, arguments)
+        # Beyond a narrower cache's range.
         large = 1e6 if problem.dtype == "float32" else 1e3
         for name in ("key", "value"):
             if arguments[name] is not None:
                 arguments[name][1] *= large
+
+    def as_reference(self, name: str, actual: Tensor, expected: Tensor) -> Tensor:
+        """A float16 cache may saturate where the reference stores NaN."""
+        if name == "query" or actual.dtype != torch.float16:
+            return actual
+        saturated = actual.abs() == torch.finfo(torch.float16).max
+        return actual.masked_fill(saturated & expected.isnan(), torch.nan)
 
 
 definition = RotaryDefinition()

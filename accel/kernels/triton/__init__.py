@@ -42,7 +42,7 @@ _FEATURES: Mapping[str, frozenset[str]] = {
     "activation": frozenset({"gelu", "gelu-tanh", "soft-cap", "ungated"}),
     "route": frozenset({"sigmoid", "grouped"}),
     "experts": frozenset(),
-    "rotary": frozenset({"partial", "latent", "fp8-cache"}),
+    "rotary": frozenset({"partial", "latent", "fp8-cache", "write-only", "rotate-only"}),
     "attention": frozenset({"window", "soft-cap", "latent", "fp8-cache"}),
 }
 

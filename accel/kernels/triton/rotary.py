@@ -1,4 +1,7 @@
-"""Rotates queries and keys, and writes keys and values to the cache, in one launch."""
+"""Rotates queries and keys, and writes keys and values to the cache, in one launch.
+
+Either half is compiled out where its tensors are None.
+"""
 
 from __future__ import annotations
 
@@ -33,6 +36,8 @@ def _rotated(
 def _cache(pointers: tl.tensor, values: tl.tensor, inside: tl.tensor, LIMIT: tl.constexpr) -> None:
     if pointers.dtype.element_ty == tl.uint8:
         values = to_e4m3(values)
+    elif pointers.dtype.element_ty == tl.float16:
+        values = tl.where(tl.abs(values) > LIMIT, float("nan"), values)
     else:
         values = tl.where(values > LIMIT, LIMIT, tl.where(values < -LIMIT, -LIMIT, values))
     store(pointers, values, inside)
@@ -64,46 +69,56 @@ def _rotary(
 ) -> None:
     """A program takes `STEP` of a token's query heads, and `KV_STEP` of its KV heads."""
     token = tl.program_id(0).to(tl.int64)
-    position, slot = tl.load(positions + token).to(tl.int64), tl.load(slots + token).to(tl.int64)
-    pairs = tl.arange(0, PADDED_HALF)[None, :]
-    angles = table + position * (2 * HALF) + pairs
-    cos, sin = _wide(angles, pairs < HALF), _wide(angles + HALF, pairs < HALF)
+    if query is not None:
+        pairs = tl.arange(0, PADDED_HALF)[None, :]
+        angles = table + tl.load(positions + token).to(tl.int64) * (2 * HALF) + pairs
+        cos, sin = _wide(angles, pairs < HALF), _wide(angles + HALF, pairs < HALF)
+        heads = tl.program_id(1) * STEP + tl.arange(0, STEP)[:, None]
+        queries = query + token * query_stride + heads * HEAD_DIM + pairs
+        is_query = (heads < HEADS) & (pairs < HALF)
+        query_1, query_2 = _rotated(queries, is_query, cos, sin, HALF)
 
-    kv_heads = tl.program_id(1) * KV_STEP + tl.arange(0, KV_STEP)[:, None]
-    is_cached = kv_heads < tl.where(slot == _NO_SLOT, 0, KV_HEADS)
-    keys = key + token * key_stride + kv_heads * HEAD_DIM
-    cells = ((slot // BLOCK_SIZE * KV_HEADS + kv_heads) * BLOCK_SIZE + slot % BLOCK_SIZE) * HEAD_DIM
-    heads = tl.program_id(1) * STEP + tl.arange(0, STEP)[:, None]
-    queries = query + token * query_stride + heads * HEAD_DIM + pairs
-    is_query, is_key = (heads < HEADS) & (pairs < HALF), is_cached & (pairs < HALF)
-    query_1, query_2 = _rotated(queries, is_query, cos, sin, HALF)
-    key_1, key_2 = _rotated(keys + pairs, is_key, cos, sin, HALF)
+    if key is not None:
+        slot = tl.load(slots + token).to(tl.int64)
+        kv_heads = tl.program_id(1) * KV_STEP + tl.arange(0, KV_STEP)[:, None]
+        is_cached = kv_heads < tl.where(slot == _NO_SLOT, 0, KV_HEADS)
+        keys = key + token * key_stride + kv_heads * HEAD_DIM
+        cache_rows = (slot // BLOCK_SIZE * KV_HEADS + kv_heads) * BLOCK_SIZE + slot % BLOCK_SIZE
+        cells, dims = cache_rows * HEAD_DIM, tl.arange(0, PADDED_DIM)[None, :]
+        if query is not None:
+            is_key = is_cached & (pairs < HALF)
+            key_1, key_2 = _rotated(keys + pairs, is_key, cos, sin, HALF)
+        if value is not None:
+            inside = is_cached & (dims < HEAD_DIM)
+            values = _wide(value + token * value_stride + kv_heads * HEAD_DIM + dims, inside)
+            _cache(value_cache + cells + dims, values, inside, LIMIT)
+        if 2 * HALF < HEAD_DIM:
+            inside = is_cached & (dims >= 2 * HALF) & (dims < HEAD_DIM)
+            _cache(key_cache + cells + dims, _wide(keys + dims, inside), inside, LIMIT)
+        if query is not None:
+            _cache(key_cache + cells + pairs, key_1, is_key, LIMIT)
+            _cache(key_cache + cells + pairs + HALF, key_2, is_key, LIMIT)
 
-    dims = tl.arange(0, PADDED_DIM)[None, :]
-    if value is not None:
-        inside = is_cached & (dims < HEAD_DIM)
-        values = _wide(value + token * value_stride + kv_heads * HEAD_DIM + dims, inside)
-        _cache(value_cache + cells + dims, values, inside, LIMIT)
-    if 2 * HALF < HEAD_DIM:
-        inside = is_cached & (dims >= 2 * HALF) & (dims < HEAD_DIM)
-        _cache(key_cache + cells + dims, _wide(keys + dims, inside), inside, LIMIT)
-    _cache(key_cache + cells + pairs, key_1, is_key, LIMIT)
-    _cache(key_cache + cells + pairs + HALF, key_2, is_key, LIMIT)
-    # Where threads outnumber values, several read each: none may see it already rotated.
-    tl.debug_barrier()
-    store(queries, query_1, is_query)
-    store(queries + HALF, query_2, is_query)
+    if query is not None:
+        # Where threads outnumber values, several read each: none may see it already rotated.
+        tl.debug_barrier()
+        store(queries, query_1, is_query)
+        store(queries + HALF, query_2, is_query)
 
 
-def bind(tunings: Tunings, problem: RotaryProblem, device: Device, table: Tensor) -> BoundOp:
-    table = table.contiguous().to(device.torch_device)
+def bind(
+    tunings: Tunings, problem: RotaryProblem, device: Device, table: Tensor | None = None
+) -> BoundOp:
+    device_table = None if table is None else table.contiguous().to(device.torch_device)
+    half = problem.rotary_dim // 2 if problem.rotates else 0
+    programs = cdiv(problem.heads if problem.rotates else problem.kv_heads, _HEADS_A_PROGRAM)
     constants = {
         "HEADS": problem.heads,
         "KV_HEADS": problem.kv_heads,
         "HEAD_DIM": problem.head_dim,
         "PADDED_DIM": power_of_two(problem.head_dim),
-        "HALF": problem.rotary_dim // 2,
-        "PADDED_HALF": power_of_two(problem.rotary_dim // 2),
+        "HALF": half,
+        "PADDED_HALF": power_of_two(half),
         "BLOCK_SIZE": problem.block_size,
         "LIMIT": torch.finfo(getattr(torch, problem.cache_dtype)).max,
         "STEP": _HEADS_A_PROGRAM,
@@ -111,26 +126,24 @@ def bind(tunings: Tunings, problem: RotaryProblem, device: Device, table: Tensor
     }
 
     def rotary(
-        query: Tensor,
-        key: Tensor,
+        query: Tensor | None,
+        key: Tensor | None,
         value: Tensor | None,
-        key_cache: Tensor,
+        key_cache: Tensor | None,
         value_cache: Tensor | None,
         batch: Batch,
     ) -> None:
-        if len(query):
-            over(_rotary, len(query), cdiv(problem.heads, _HEADS_A_PROGRAM))(
-                query,
+        if tokens := len(batch.positions):
+            over(_rotary, tokens, programs)(
+                query if problem.rotates else None,
                 key,
                 value,
                 as_bits(key_cache),
                 as_bits(value_cache),
-                table,
+                device_table,
                 batch.positions,
                 batch.slots,
-                query.stride(0),
-                key.stride(0),
-                0 if value is None else value.stride(0),
+                *(0 if rows is None else rows.stride(0) for rows in (query, key, value)),
                 **constants,
             )
 

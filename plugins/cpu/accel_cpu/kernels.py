@@ -27,7 +27,7 @@ _FEATURES = {
     "norm": {"layer-norm", "grouped"},
     "activation": {"gelu", "gelu-tanh", "soft-cap", "ungated"},
     "route": {"sigmoid", "grouped"},
-    "rotary": {"fp8-cache", "latent", "partial"},
+    "rotary": {"fp8-cache", "latent", "partial", "write-only", "rotate-only"},
     "attention": {"fp8-cache", "latent", "window", "soft-cap"},
 }
 
@@ -56,7 +56,7 @@ def _paged_objections(problem: PagedProblem) -> Iterator[Reason]:
     if not 0 <= problem.latent_dim <= problem.head_dim:
         yield f"cannot find a value of {problem.latent_dim} in a key of {problem.head_dim}"
     if isinstance(problem, RotaryProblem):
-        if problem.rotary_dim % 2 or not 0 <= problem.rotary_dim <= problem.head_dim:
+        if problem.rotates and problem.rotary_dim not in range(0, problem.head_dim + 1, 2):
             yield f"rotates an even number of a head's elements, not {problem.rotary_dim}"
     elif problem.heads % problem.kv_heads:
         yield f"cannot share {problem.kv_heads} KV heads evenly among {problem.heads} heads"

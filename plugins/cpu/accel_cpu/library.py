@@ -16,7 +16,7 @@ FILE_NAME = "libaccel_cpu.so"
 #: Names the fastest instruction set that may be used.
 CAP_VARIABLE = "ACCEL_CPU_ISA"
 
-ABI_VERSION = 2
+ABI_VERSION = 3
 CALL_BYTES = 256
 BIAS_MULTIPLE = 32
 #: `accel_op` and `accel_function`, in order.

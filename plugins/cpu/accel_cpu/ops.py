@@ -285,13 +285,12 @@ class _PagedOp(NativeOp):
     def __init__(self, problem: PagedProblem, device: Device) -> None:
         super().__init__(problem, device)
         self._problem = problem
-        self._query_shape = (problem.heads, problem.head_dim)
         self._cache_dtype = getattr(torch, problem.cache_dtype)
         self._cache_format = library.CACHE_DTYPES[problem.cache_dtype]
 
-    def _cache(self, keys: Tensor, values: Tensor | None) -> tuple[int, ...]:
-        """The `accel_cache`."""
-        problem, blocks = self._problem, keys.size(0)
+    def _cache(self, keys: Tensor | None, values: Tensor | None) -> tuple[int, ...]:
+        """The `accel_cache`, which has no blocks without `keys`."""
+        problem, blocks = self._problem, 0 if keys is None else keys.size(0)
         shape = (blocks, problem.kv_heads, problem.block_size, problem.head_dim)
         return (
             problem.heads,
@@ -301,9 +300,9 @@ class _PagedOp(NativeOp):
             problem.block_size,
             self._cache_format,
             blocks,
-            address("key_cache", keys, self._cache_dtype, *shape),
+            _NULL if keys is None else address("key_cache", keys, self._cache_dtype, *shape),
             _NULL
-            if problem.latent_dim
+            if keys is None or problem.latent_dim
             else address("value_cache", _given("value_cache", values), self._cache_dtype, *shape),
         )
 
@@ -311,33 +310,36 @@ class _PagedOp(NativeOp):
 class Rotary(_PagedOp):
     _LAYOUT = _layout("21q")
 
-    def __init__(self, problem: RotaryProblem, device: Device, table: Tensor) -> None:
+    def __init__(self, problem: RotaryProblem, device: Device, table: Tensor | None = None) -> None:
         super().__init__(problem, device)
-        shape = (len(table), problem.rotary_dim)
-        self._constants = (self._keep("table", table, float32, *shape), *shape)
+        self._rotates, self._writes = problem.rotates, problem.writes
+        self._constants = (_NULL, 0, 0)
+        if problem.rotates:
+            shape = (len(_given("table", table)), problem.rotary_dim)
+            self._constants = (self._keep("table", table, float32, *shape), *shape)
 
     def _fields(
         self,
-        query: Tensor,
-        key: Tensor,
+        query: Tensor | None,
+        key: Tensor | None,
         value: Tensor | None,
-        key_cache: Tensor,
+        key_cache: Tensor | None,
         value_cache: Tensor | None,
         batch: Batch,
     ) -> tuple[float, ...]:
-        tokens = query.size(0)
-        kv_shape = (tokens, self._problem.kv_heads, self._problem.head_dim)
+        problem, writes, tokens = self._problem, self._writes, batch.positions.size(0)
+
+        def heads(name: str, tensor: Tensor | None, count: int, used: bool) -> tuple[int, int]:
+            shape = tokens, count, problem.head_dim
+            return rows(name, _given(name, tensor), *shape) if used else _NO_ROWS
+
         return (
             *self._constants,
-            *self._cache(key_cache, value_cache),
+            *self._cache(_given("key_cache", key_cache) if writes else None, value_cache),
             tokens,
-            *rows("query", query, tokens, *self._query_shape),
-            *rows("key", key, *kv_shape),
-            *(
-                _NO_ROWS
-                if self._problem.latent_dim
-                else rows("value", _given("value", value), *kv_shape)
-            ),
+            *heads("query", query, problem.heads, self._rotates),
+            *heads("key", key, problem.kv_heads, writes),
+            *heads("value", value, problem.kv_heads, writes and not problem.latent_dim),
             address("positions", batch.positions, int32, tokens),
             address("slots", batch.slots, int32, tokens),
         )
@@ -349,6 +351,7 @@ class Attention(_PagedOp):
     def __init__(self, problem: AttentionProblem, device: Device) -> None:
         super().__init__(problem, device)
         self._constants = (problem.scale, problem.soft_cap or 0.0, problem.window or 0)
+        self._query_shape = (problem.heads, problem.head_dim)
         self._out_shape = (problem.heads, problem.value_dim)
 
     def _fields(
@@ -363,7 +366,7 @@ class Attention(_PagedOp):
         sequences, width = batch.context_lens.size(0), batch.block_tables.size(-1)
         return (
             *self._constants,
-            *self._cache(key_cache, value_cache),
+            *self._cache(_given("key_cache", key_cache), value_cache),
             tokens,
             *rows("query", query, tokens, *self._query_shape),
             *rows("out", out, tokens, *self._out_shape),

@@ -11,7 +11,7 @@
 #define ACCEL_EXPORT __attribute__((visibility("default")))
 
 enum {
-    ACCEL_ABI_VERSION = 2,
+    ACCEL_ABI_VERSION = 3,
     ACCEL_CALL_BYTES = 256,
     /* A bias is padded with zeros to a multiple of this, which is the tallest panel. */
     ACCEL_BIAS_MULTIPLE = 32,
@@ -112,6 +112,8 @@ typedef struct {
     accel_rows gate_up, out;
 } accel_activation;
 
+/* Without the query's data it only writes, and `rotary_dim` is 0. Without the key's, it only
+ * rotates. */
 typedef struct {
     const float *table;
     int64_t table_rows, rotary_dim;

@@ -102,13 +102,14 @@ INLINE vint e4m3_codes(vfloat values) {
     return ((codes | (values != values)) & NAN_CODE) | ((vint)values >> 31 & SIGN);
 }
 
-/* For the formats of a cache. Values beyond a narrow one's range become its largest. */
+/* For the formats of a cache. Values beyond float16's range become NaN, which reaches the logits;
+ * beyond another's, its largest. */
 INLINE void store_as(int64_t format, void *to, vfloat values, int64_t count) {
     const float fp16_max = 65504.0f, bf16_max = 0x1.fep127f;
     uint8_t padded[sizeof(vfloat)];
     void *whole = count < LANES ? padded : to;
     if (format == ACCEL_FP16) {
-        store_fp16(whole, clamp(values, fp16_max));
+        store_fp16(whole, choose(magnitude(values) > fp16_max, splat(NAN), values));
     } else if (format == ACCEL_BF16) {
         const vfloat held = choose(values == values, clamp(values, bf16_max), splat(NAN));
         store_u16(whole, round_off((vbits)held, 16));

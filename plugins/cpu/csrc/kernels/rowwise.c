@@ -130,12 +130,13 @@ static void store_head(int64_t format, uint8_t *to, const float *head, int64_t f
 static void rotate_token(const void *job, int64_t token, int64_t thread) {
     const accel_rotary *op = job;
     const accel_cache cache = op->cache;
-    const int64_t size = cache.head_dim, half = op->rotary_dim / 2, slot = op->slots[token];
-    const float *angles = op->table + op->positions[token] * op->rotary_dim;
-    for (int64_t head = 0; head < cache.heads; head++) {
+    const int64_t size = cache.head_dim, half = op->rotary_dim / 2;
+    const float *angles = half ? op->table + op->positions[token] * op->rotary_dim : NULL;
+    for (int64_t head = 0; half && head < cache.heads; head++) {
         float *query = row_of(op->query, token) + head * size;
         rotate_head(ACCEL_FP32, query, query, angles, half);
     }
+    const int64_t slot = op->key.data ? op->slots[token] : NO_SLOT;
     if (slot == NO_SLOT) return;
 
     const int64_t block = slot / cache.block_size, within = slot % cache.block_size;
@@ -155,9 +156,10 @@ accel_status PER_SET(rotary)(const accel_call *call) {
     const accel_rotary *op = &call->rotary;
     const int64_t slots = op->cache.blocks * op->cache.block_size;
     for (int64_t token = 0; token < op->tokens; token++) {
-        if (op->positions[token] < 0 || op->positions[token] >= op->table_rows)
+        if (op->query.data && (op->positions[token] < 0 || op->positions[token] >= op->table_rows))
             return ACCEL_BAD_POSITION;
-        if (op->slots[token] < NO_SLOT || op->slots[token] >= slots) return ACCEL_BAD_SLOT;
+        if (op->key.data && (op->slots[token] < NO_SLOT || op->slots[token] >= slots))
+            return ACCEL_BAD_SLOT;
     }
     for_each_row(op->tokens, op->cache.heads * op->cache.head_dim, rotate_token, op);
     return ACCEL_OK;
