@@ -206,7 +206,8 @@ def test_what_convert_wrote_loads_with_an_embedding_of_its_own(cli, tiny_llama, 
     assert cli("convert", tiny_llama, tmp_path, "--low-bit", "sym_int8").status == 0
     loaded, tokens = accel.load_low_bit(None, tmp_path, device="cpu"), torch.tensor(tiny.prompts(9))
     assert loaded.lm_head.weight is not loaded.get_input_embeddings().weight
-    assert relative_error(loaded(tokens).logits, pretrained(tiny_llama)(tokens).logits) < 0.05
+    expected = pretrained(tiny_llama)(tokens).logits.detach()
+    assert relative_error(loaded(tokens).logits, expected) < 0.05
 
 
 def test_a_plain_model_loads_from_the_meta_device_and_another_is_refused(tmp_path):
