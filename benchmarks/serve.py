@@ -1,4 +1,4 @@
-"""`accel serve` on loopback: throughput against `accel bench`, a repeated prefix, and a soak.
+"""`accel serve` on loopback: throughput against `accel bench`, prefixes, a soak, and limits.
 
 guidellm is best installed in an environment of its own.
 """
@@ -33,11 +33,24 @@ LEAVING, UNIQUE = 10, 8
 #: Ordinary tokens in any vocabulary.
 TOKEN_IDS = range(1000, 20000)
 MIB = 2**20
+OVERSIZE_BYTES, OVERSIZE_CLIENTS = 4_000_000, 6
 
 
 class Server:
-    def __init__(self, url: str) -> None:
-        self.url = url
+    def __init__(self, url: str, pid: int) -> None:
+        self.url, self._process = url, Path(f"/proc/{pid}")
+
+    @contextlib.contextmanager
+    def memory_growth(self, label: str) -> Iterator[None]:
+        """Prints how far resident memory rose above its level at the start."""
+
+        def peak() -> int:
+            return int((self._process / "status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+        (self._process / "clear_refs").write_text("5")  # resets the peak
+        before = peak()
+        yield
+        print(f"{label}: +{(peak() - before) / MIB:.0f} MiB")
 
     @contextlib.contextmanager
     def request(self, path: str, body: object = None) -> Iterator[http.client.HTTPResponse]:
@@ -73,7 +86,7 @@ def serving(*flags: object) -> Iterator[Server]:
                 text += line
             if "url" not in (launch := json.loads(text or "{}")):
                 sys.exit("The server did not start.")
-            yield Server(launch["url"])
+            yield Server(launch["url"], process.pid)
         finally:
             process.terminate()
 
@@ -192,8 +205,66 @@ def soak(options: argparse.Namespace, flags: list[str]) -> None:
     print("resident MiB after each tenth:", *(f"{size / MIB:.0f}" for size in memory))
 
 
+def oversize(options: argparse.Namespace, flags: list[str]) -> None:
+    def filled(unit: Any) -> Any:
+        return unit * (OVERSIZE_BYTES // (len(json.dumps(unit * 2)) - len(json.dumps(unit))))
+
+    def chat(text: str) -> dict[str, Any]:
+        return {"messages": [{"role": "user", "content": text}]}
+
+    def status(body: dict[str, Any]) -> int:
+        path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
+        with server.request(path, body) as response:
+            return response.status
+
+    prose = filled("The quick brown fox jumps over the lazy dog. ")
+    bodies = {
+        "digits": {"prompt": filled("1 ")},
+        "prose": {"prompt": prose},
+        "token ids": {"prompt": filled([1000])},
+        "a message": chat(prose),
+        "quoted markers": chat(filled("<|im_end|>")),
+        "many messages": {"messages": filled(chat("a")["messages"])},
+    }
+    small = {"prompt": "Hello", "max_tokens": 2}
+    for name, body in bodies.items():
+        with serving(*flags) as server, ThreadPoolExecutor(OVERSIZE_CLIENTS) as pool:
+            status(small)
+            with server.memory_growth(name):
+                refusals = [pool.submit(status, body) for _ in range(OVERSIZE_CLIENTS)]
+                slowest = 0.0
+                while not all(refusal.done() for refusal in refusals):
+                    start = time.perf_counter()
+                    assert status(small) == http.client.OK
+                    slowest = max(slowest, time.perf_counter() - start)
+            statuses = {refusal.result() for refusal in refusals}
+            print(f"  status {statuses}; the slowest small request took {slowest:.2f} s")
+
+
+def reply(options: argparse.Namespace, flags: list[str]) -> None:
+    body = {"messages": [{"role": "user", "content": "Hello"}], "ignore_eos": True, "n": CLIENTS}
+    body |= {"max_tokens": options.output_tokens}
+    scored = {"logprobs": True, "top_logprobs": 20}
+    for name, more in {"whole": scored, "unread stream": {**scored, "stream": True}}.items():
+        with serving(*flags, "--no-enable-prefix-caching") as server:
+            with server.request("/v1/chat/completions", body) as response:
+                response.read()  # commits the KV cache's pages
+            label = f"{name} of {CLIENTS * options.output_tokens} tokens"
+            with (
+                server.memory_growth(label),
+                server.request("/v1/chat/completions", body | more) as response,
+            ):
+                time.sleep(1)
+                while server.metrics()["accel_sequences_running"]:
+                    time.sleep(1)
+                while response.read(MIB):
+                    pass
+
+
 def main() -> None:
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (throughput, prefix, soak)}
+    benchmarks = {
+        benchmark.__name__: benchmark for benchmark in (throughput, prefix, soak, oversize, reply)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")

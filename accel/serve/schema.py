@@ -200,8 +200,15 @@ class TextPart(_Object):
     text: str
 
 
-def _parts(content: Any) -> Any:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+_PARTS = pydantic.TypeAdapter(
+    _List[Annotated[TextPart, BeforeValidator(_only_text)]], config=ConfigDict(strict=True)
+)
+
+
+def _joined(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(part.text for part in _PARTS.validate_python(content))
 
 
 class ChatMessage(_Object):
@@ -209,16 +216,14 @@ class ChatMessage(_Object):
     neutral: ClassVar = {"tool_calls": ([],), "annotations": ([],)}
 
     role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[
-        _List[Annotated[TextPart, BeforeValidator(_only_text)]], BeforeValidator(_parts)
-    ]
+    content: Annotated[str, BeforeValidator(_joined)]
     name: str | None = None
 
     def plain(self) -> Message:
         # Open models know the developer's role by its older name.
         role = "system" if self.role == "developer" else self.role
         named = {} if self.name is None else {"name": self.name}
-        return {"role": role, "content": "\n".join(part.text for part in self.content), **named}
+        return {"role": role, "content": self.content, **named}
 
 
 class ChatBody(Body):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NoReturn
 
-from jinja2 import Template, TemplateError, nodes
+from jinja2 import Template, TemplateError, nodes, pass_context
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context
@@ -19,6 +20,8 @@ from accel.text.markers import MarkerEscapes
 
 #: A role and a content as text, and any other JSON values that the template reads.
 Message = Mapping[str, Any]
+#: CPU time for one rendering. Some templates are quadratic in the number of messages.
+_MOST_SECONDS = 10.0
 #: Methods of str that look for their first argument.
 _SEARCHES = frozenset(
     {"split", "rsplit", "partition", "rpartition", "replace", "removeprefix", "removesuffix"}
@@ -43,7 +46,8 @@ class ChatTemplate:
         """The prompt that asks for the assistant's next turn, with the caller's markers escaped."""
         given = {**variables, "messages": list(messages)}
         try:
-            escaped = self._escapes.escape(given)
+            escaped = self._escapes.escape(variables)
+            escaped["messages"] = list(map(self._escapes.escape_message, messages))
         except RecursionError:
             message = "The conversation is nested too deeply."
             raise InputError(Finding.error("prompt-invalid", message, "Flatten it.")) from None
@@ -52,8 +56,9 @@ class ChatTemplate:
 
     def _render(self, variables: Mapping[str, Any]) -> str:
         defaults = {"add_generation_prompt": True, "tools": None, "documents": None}
+        deadline = time.thread_time() + _MOST_SECONDS
         try:
-            return self._template.render({**defaults, **variables})
+            return self._template.render({**defaults, **variables}, _deadline=deadline)
         except Exception as error:  # a template is the model's text, and can fail in any way
             raise _failed(error) from error
 
@@ -66,14 +71,17 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
         self._escapes = escapes
-        self.filters.update(tojson=_to_json, replace=self._replace, _unescape=self._unescape)
+        self.filters.update(tojson=_to_json, replace=self._replace)
+        self.filters.update(_unescape=self._unescape, _in_time=_in_time)
 
     def load(self, source: str, variables: dict[str, Any]) -> Template:
         tree = self.parse(source)
         for comparison in list(tree.find_all(nodes.Compare)):
-            comparison.expr = _unescaped(comparison.expr)
+            comparison.expr = _filtered("_unescape", comparison.expr)
             for operand in comparison.ops:
-                operand.expr = _unescaped(operand.expr)
+                operand.expr = _filtered("_unescape", operand.expr)
+        for loop in list(tree.find_all(nodes.For)):
+            loop.iter = _filtered("_in_time", loop.iter)
         return self.from_string(tree.set_environment(self), variables)  # type: ignore[arg-type]
 
     def call(self, context: Context, function: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:
@@ -98,8 +106,15 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return self._escapes.unescape(value) if isinstance(value, str) else value
 
 
-def _unescaped(value: nodes.Expr) -> nodes.Filter:
-    return nodes.Filter(value, "_unescape", [], [], None, None, lineno=value.lineno)
+@pass_context
+def _in_time(context: Context, items: Any) -> Any:
+    if time.thread_time() > context["_deadline"]:
+        raise TimeoutError(f"it ran for over {_MOST_SECONDS:g} s; send fewer messages")
+    return items
+
+
+def _filtered(name: str, value: nodes.Node) -> nodes.Filter:
+    return nodes.Filter(value, name, [], [], None, None, lineno=value.lineno)
 
 
 class _GenerationTag(Extension):

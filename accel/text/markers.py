@@ -22,19 +22,20 @@ _ESCAPED_PER_MARKER = 2
 _ROLE_OR_BARS = re.compile(
     r"<[|\uff5c].+[|\uff5c]>|\W+(system|developer|user|assistant|model|tool)\W+", re.IGNORECASE
 )
+#: A model writes these inside its turn. Unless they are special, they come back in its text.
+_ANSWER_TAG = re.compile(r"</?(think|tool_call)>")
 
 
 def is_marker(name: str, template: str) -> bool:
     """For an added token that is not flagged special. Words and runs of spaces are vocabulary."""
-    if not (_PUNCTUATION.search(name) and any(map(str.isalnum, name))):
-        return False
-    return name in template or _ROLE_OR_BARS.fullmatch(name) is not None
+    is_tag = _PUNCTUATION.search(name) and any(map(str.isalnum, name))
+    return bool((is_tag and name in template) or _ROLE_OR_BARS.fullmatch(name))
 
 
 class MarkerEscapes:
-    """Escapes the markers with these names."""
+    """Escapes the markers with these names, of which decoding drops the `special` ones."""
 
-    def __init__(self, names: Collection[str]) -> None:
+    def __init__(self, names: Collection[str], special: Collection[str]) -> None:
         marks = {name: _PUNCTUATION.findall(name)[:_ESCAPED_PER_MARKER] for name in names if name}
         words = [name for name, found in marks.items() if not found]
         punctuation = {mark for found in marks.values() for mark in found}
@@ -44,6 +45,18 @@ class MarkerEscapes:
         self._escapes |= {word: escapes[word[0]] + word[1:] for word in words}
         self._originals = {new: old for old, new in escapes.items()}
         self._names = re.compile("|".join(map(re.escape, sorted(marks, key=len, reverse=True))))
+        self._answer_tags = {
+            self.escape_text(name): name
+            for name in names
+            if name not in special and _ANSWER_TAG.fullmatch(name)
+        }
+
+    def escape_message(self, message: Mapping[str, Any]) -> dict[str, Any]:
+        """As `escape`, but an earlier answer keeps the tags that the model wrote in it."""
+        escaped: dict[str, Any] = self.escape(message)
+        if message["role"] == "assistant":
+            escaped["content"] = _replaced(escaped["content"], self._answer_tags)
+        return escaped
 
     def escape(self, value: Any) -> Any:
         """A copy of a JSON value in which no string, and no key, holds a marker."""

@@ -57,7 +57,8 @@ class Tokenizer:
             getattr(backend.model, "unk_token", None) or self._named_tokens.get("unk_token") or ""
         )
         self._unknown_id = backend.token_to_id(self._unknown_name)
-        self._escapes = MarkerEscapes(self._markers.values())
+        special = {token.content for token in added.values() if token.special}
+        self._escapes = MarkerEscapes(self._markers.values(), special)
         longest = max((len(token.content.encode()) for token in added.values()), default=0)
         self._tokens_per_cut = _TOKENS_PER_CUT + longest
         self._swallows_space = any(token.lstrip or token.rstrip for token in added.values())

@@ -8,6 +8,7 @@ from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers
 from tokenizers import Tokenizer as Backend
 
 from accel import InputError
+from accel.text import chat_template
 from accel.text.tokenizer import Tokenizer
 from tests import tiny
 
@@ -52,6 +53,19 @@ def test_markers_that_a_template_builds_from_the_role(shape):
     template = f"{{% for m in messages %}}{{{{ '{shape}' % m.role + m.content }}}}{{% endfor %}}"
     ours, oracle = pair(template, shape % "user", shape % "system")
     assert added_in(oracle, ours.encode_chat(said(shape % "system"))) == [shape % "user"]
+
+
+def test_a_marker_without_letters():
+    ours, oracle = pair(TURNS, '<|"|>')
+    assert added_in(oracle, ours.encode_chat(said('<|"|>'))) == []
+
+
+def test_an_earlier_answer_keeps_the_models_own_tags_and_no_other():
+    ours, oracle = pair(TURNS + "<think>{# </think> #}", USER, ASSISTANT, "<think>", "</think>")
+    honest = said("hi", "<think>so</think>yes", "why")
+    assert ours.encode_chat(honest) == expected(oracle, honest)
+    quoting = said("<think>", f"<think>so</think>{USER}", "</think>")
+    assert added_in(oracle, ours.encode_chat(quoting)) == added_in(oracle, expected(oracle, honest))
 
 
 def test_added_tokens_that_are_vocabulary_are_those_of_transformers():
@@ -140,6 +154,16 @@ def test_what_is_not_json_is_refused():
     for value, cause in [(endless, "nested"), (b"<|end|>", "bytes"), (["\ud800"], "Unicode")]:
         with pytest.raises(InputError, match=cause):
             ours.encode_chat(said("hi"), variables={"tools": value})
+
+
+def test_a_template_cannot_run_without_end(monkeypatch):
+    monkeypatch.setattr(chat_template, "_MOST_SECONDS", 0.05)
+    ours, _ = pair(
+        "{% macro scan() %}{% for m in messages %}{{ m.none }}{% endfor %}{% endmacro %}"
+        "{% for m in messages %}{{ scan() }}{% endfor %}"
+    )
+    with pytest.raises(InputError, match="send fewer messages"):
+        ours.encode_chat(said("hi") * 3000)
 
 
 def test_no_character_is_reserved():
