@@ -348,6 +348,7 @@ codes:
   extension-op-missing:
   fabric-manager-802:
   flag-unknown:
+  float16-overflows:
   fork-after-device-init:
   format-unknown:
   forward-compat-804:
@@ -386,6 +387,7 @@ codes:
   kernel-unknown:
   kernel-untested:
   killed-from-outside:
+  kv-cache-bfloat16:
   kv-cache-too-small:
   level-zero-missing:
   level-zero-no-device:

@@ -53,7 +53,8 @@ class LLM:
             loaded = startup.load(self.plan, on_progress)
         for finding in loaded.findings:
             on_finding(finding)
-        self.settings, self.precision = self.plan.settings, self.plan.layout.precision
+        self.settings = self.plan.settings
+        self.precision = self.plan.layout.precision.after(loaded.findings)
         self.device = self.plan.device
         self.memory = loaded.memory
         self.kernels: Mapping[str, str] = loaded.kernels

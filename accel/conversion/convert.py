@@ -29,9 +29,10 @@ from accel.engine.runner.runner import on_device
 from accel.lowbit.convert import require_finite
 from accel.lowbit.formats import ASYM_INT4, BLOCK_SIZE, DENSE_DTYPES, SYM_INT4, SYM_INT8
 from accel.lowbit.grids import GRIDS
+from accel.models.cache_range import with_safe_cache
 from accel.models.layout import ModelLayout, weights_of
 from accel.models.parts import Matrix, Op, Vector
-from accel.models.weights import open_checkpoint
+from accel.models.weights import CheckpointWeights, open_checkpoint
 from accel.registry.kernels import KernelPicker
 from accel.registry.plugins import Registry, load_registry
 from accel.settings import AUTO, Settings
@@ -93,7 +94,8 @@ def convert(
             layers: Iterator[dict[str, Weight]] = itertools.repeat({})
             if chosen:
                 picker = KernelPicker(registry, device, settings.strict, eager=True)
-                layers = calibrated_layers(model, checkpoint, picker, texts)
+                layout, _ = with_safe_cache(model.layout, CheckpointWeights(checkpoint))
+                layers = calibrated_layers(model.at(layout.precision), checkpoint, picker, texts)
             items = _items(model.layout, checkpoint, layers, progress)
             sizes = write_checkpoint(folder, config, items)
         for name, content in companions.items():

@@ -14,6 +14,7 @@ from accel.conversion.options import Comparison
 from accel.conversion.passes import HOST, LayerPass, Model, StageProgress, Texts, choose_device
 from accel.conversion.texts import built_in_texts, file_texts
 from accel.engine.runner.runner import on_device
+from accel.models.cache_range import with_safe_cache
 from accel.models.decoder import Bound
 from accel.models.layers.layer import NORMED
 from accel.models.parts import Matrix, Op
@@ -21,10 +22,7 @@ from accel.models.weights import CheckpointWeights, open_checkpoint
 from accel.registry.kernels import KernelPicker
 from accel.registry.plugins import Registry, load_registry
 from accel.settings import Settings
-from accel.spi import (
-    Finding,
-    InputError,
-)
+from accel.spi import Finding, InputError
 
 _TEXT_LENGTH = 256
 _LOGIT_ROWS = 128
@@ -87,6 +85,9 @@ def verify(
         texts = file_texts(model, Path(how.text), how.tokens, _TEXT_LENGTH, spread=False)
     else:
         texts = built_in_texts(model, how.tokens, _TEXT_LENGTH)
+    weights = CheckpointWeights(open_checkpoint(model.source, model.layout))
+    layout, cache_notes = with_safe_cache(model.layout, weights)
+    model, notes = model.at(layout.precision), [*cache_notes, *notes]
 
     picker = CheckingPicker(
         registry, chosen.device, settings.strict, forced=settings.forced_kernels

@@ -66,7 +66,8 @@ class ForeignLLM(LLM):
         )
         low_bit = accelerator.format(settings.low_bit) if settings.low_bit else None
         stored = Config(config).stored_dtype()
-        precision = choose_precision(stored, settings.dtype, low_bit, accelerator.device)
+        family = config["model_type"]
+        precision = choose_precision(family, stored, settings.dtype, low_bit, accelerator.device)
         slower = Finding.warning(
             "transformers-fallback",
             f"The engine has no {config['model_type']} family, so this model runs through "

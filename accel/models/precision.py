@@ -16,6 +16,12 @@ from accel.settings import AUTO, DUMMY, Settings
 from accel.spi import FP8_CACHE, Device, Finding, Format, LaunchError
 from accel.spi.text import size_text
 
+#: The code of the finding that a loaded model's cache is not the planned float16.
+BFLOAT16_CACHE = "kv-cache-bfloat16"
+#: Families whose activations are known to pass float16's range, as vLLM lists them. Any name with
+#: `gemma` in it counts too.
+_OVERFLOW_FLOAT16 = ("glm4", "plamo2")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Precision:
@@ -33,7 +39,14 @@ class Precision:
     formats: Mapping[str, Format] = field(default_factory=lambda: FORMATS, compare=False)
     #: Modules whose format has been picked one by one.
     picked: Mapping[str, Format] = field(default_factory=dict, hash=False)
+    #: The cache is float16 only for its precision, and is bfloat16 if the weights need the range.
+    cache_follows_weights: bool = False
     findings: tuple[Finding, ...] = ()
+
+    def after(self, findings: Iterable[Finding]) -> Precision:
+        """What a model has whose load gave these findings."""
+        widened = any(finding.code == BFLOAT16_CACHE for finding in findings)
+        return replace(self, cache="bfloat16", cache_follows_weights=False) if widened else self
 
     def stored(self, module: str) -> Stored | None:
         """How the checkpoint holds a module. The first expert stands for all."""
@@ -87,12 +100,13 @@ def plan_precision(
     """From the config and, where they are at hand, the headers. It downloads no weights."""
     name, notes = resolve_alias(settings.low_bit or "")
     asked = registry.format(name) if name else None
-    precision = choose_precision(spec.stored_dtype, settings.dtype, asked, device)
+    precision = choose_precision(spec.family, spec.stored_dtype, settings.dtype, asked, device)
+    if settings.kv_cache_dtype != AUTO:
+        precision = replace(precision, cache=FP8_CACHE, cache_follows_weights=False)
     storage = source.storage(read_headers=settings.load_format != DUMMY)
     formats = registry.formats
     return replace(
         precision,
-        cache=precision.cache if settings.kv_cache_dtype == AUTO else FP8_CACHE,
         body=precision.body
         if asked or not storage.usual
         else _known(storage.usual.format, formats),
@@ -102,38 +116,57 @@ def plan_precision(
     )
 
 
-def choose_precision(stored: str, dtype: str, low_bit: Format | None, device: Device) -> Precision:
+def choose_precision(
+    family: str, stored: str, dtype: str, low_bit: Format | None, device: Device
+) -> Precision:
     """`stored` is the checkpoint's dtype, and `dtype` the value of `--dtype`."""
     wanted = stored if dtype == AUTO else dtype
-    findings: tuple[Finding, ...] = ()
-    if wanted in device.dtypes:
-        activations = cache = wanted
-    elif device.dtypes == ("float32",):
-        # Sixteen bits are only stored. In a cache, float16's precision beats bfloat16's range.
-        activations, cache = "float32", "float16" if dtype == AUTO else wanted
-    else:
-        substitute = "float16" if "float16" in device.dtypes else device.dtypes[0]
-        code = "bf16-unsupported" if wanted == "bfloat16" else "dtype-unsupported"
-        lacks = f"{device.label} ({device.name}) does not compute in {wanted}"
-        if dtype != AUTO:
-            fix = f"Pass --dtype {substitute}."
-            raise LaunchError(Finding.error(code, f"{lacks}.", fix, supported=device.dtypes))
-        findings = (Finding.warning(code, f"{lacks}, so the model runs in {substitute}."),)
-        activations = cache = wanted = substitute
+    activations, findings = _activations(family, wanted, dtype != AUTO, device)
+    # Beside float32 activations, sixteen bits are only stored. Otherwise all has one dtype.
+    storage = wanted if activations == "float32" else activations
+    cache_follows_weights = dtype == AUTO and storage != activations
 
-    dense = DENSE_FORMATS[wanted]
+    dense = DENSE_FORMATS[storage]
     body = low_bit or dense
     # The head's errors land on the logits directly, so it never goes below 8 bits.
     head = body if body.name in DENSE_DTYPES else SYM_INT8
     return Precision(
         activations=activations,
-        cache=cache,
+        cache="float16" if cache_follows_weights else storage,
+        cache_follows_weights=cache_follows_weights,
         body=body,
         head=head,
         dense=dense,
         asked=low_bit,
         findings=findings,
     )
+
+
+def _activations(
+    family: str, wanted: str, is_asked: bool, device: Device
+) -> tuple[str, tuple[Finding, ...]]:
+    """The dtype to compute in, with a warning where it takes the place of `wanted`."""
+    if device.dtypes == ("float32",):
+        return "float32", ()
+    overflows = "gemma" in family or family in _OVERFLOW_FLOAT16
+    if wanted in device.dtypes and (is_asked or wanted != "float16" or not overflows):
+        return wanted, ()
+    preferred = ("bfloat16", "float32") if overflows else ("float16",)
+    substitute = next(name for name in (*preferred, *device.dtypes) if name in device.dtypes)
+    if wanted in device.dtypes:
+        message = f"{family} overflows float16, so the model runs in {substitute}."
+        return substitute, () if substitute == wanted else (
+            Finding.info("float16-overflows", message),
+        )
+
+    code = "bf16-unsupported" if wanted == "bfloat16" else "dtype-unsupported"
+    lacks = f"{device.label} ({device.name}) does not compute in {wanted}"
+    if is_asked:
+        fix = "Drop --dtype." if overflows else f"Pass --dtype {substitute}."
+        raise LaunchError(Finding.error(code, f"{lacks}.", fix, supported=device.dtypes))
+    if overflows:
+        lacks += f", and {family} overflows float16"
+    return substitute, (Finding.warning(code, f"{lacks}, so the model runs in {substitute}."),)
 
 
 def _known(name: str, formats: Mapping[str, Format]) -> Format:

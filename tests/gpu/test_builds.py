@@ -124,6 +124,15 @@ def test_small_ops(build, architecture):
         assert len(build(architecture, problem, [(2,)])) == 1
 
 
+def test_what_gemma_needs_on_a_card_without_bfloat16(build):
+    """It computes in float32, and only stores bfloat16."""
+    narrow = {"cache_dtype": "bfloat16"}
+    assert build(75, linear("float32", "bf16"), [(1,)]) == ["_matvec"]
+    assert build(75, RotaryProblem(**heads("float32", **narrow)), [(2,)]) == ["_rotary"]
+    problem = attention("float32", **ATTENTION_SHAPES["gemma"], **narrow)
+    assert build(75, problem, [DECODE]) == ["_attend", "_merge"]
+
+
 def test_what_other_families_need(build):
     for problem in family_ops("bfloat16"):
         assert len(build(80, problem, [(2,)])) == 1

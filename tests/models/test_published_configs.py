@@ -18,7 +18,9 @@ ORIGINAL_CONTEXT = "original_max_position_embeddings"
 
 def layout_of(config):
     spec = describe(config)
-    return ModelLayout(spec, choose_precision(spec.stored_dtype, "auto", None, toy_device()))
+    return ModelLayout(
+        spec, choose_precision(spec.family, spec.stored_dtype, "auto", None, toy_device())
+    )
 
 
 def assert_read_as_transformers_does(config):

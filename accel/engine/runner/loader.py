@@ -9,6 +9,7 @@ import torch
 from accel.engine.executors.messages import memory_from_json
 from accel.engine.runner.replay import Peers, start_replay
 from accel.engine.runner.runner import Runner, on_device
+from accel.models.cache_range import with_safe_cache
 from accel.models.decoder import Decoder, Progress
 from accel.models.weights import CheckpointWeights, DummyWeights, Weights, open_checkpoint
 from accel.planning.launch import LaunchPlan
@@ -37,9 +38,9 @@ def load(plan: LaunchPlan, progress: Progress | None = None, peers: Peers | None
     try:
         with on_device(plan.backend, plan.device):
             picker = _choose_kernels(plan)
-            decoder = Decoder(
-                layout, picker, _weights(plan), plan.memory.max_model_len, progress, links
-            )
+            weights = _weights(plan)
+            layout, notes = with_safe_cache(layout, weights)
+            decoder = Decoder(layout, picker, weights, plan.memory.max_model_len, progress, links)
             memory = _memory_after_weights(plan)
             if peers:
                 memory = memory.within(map(memory_from_json, peers.exchange(vars(memory))))
@@ -57,7 +58,7 @@ def load(plan: LaunchPlan, progress: Progress | None = None, peers: Peers | None
                 cause=exception_text(error),
             )
         ) from error
-    findings = (*memory.findings, *picker.findings(), *obstacles)
+    findings = (*notes, *memory.findings, *picker.findings(), *obstacles)
     return Loaded(runner, memory, picker.names(), wants_replay and not obstacles, findings)
 
 
