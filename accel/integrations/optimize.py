@@ -15,6 +15,7 @@ from accel.integrations.modules import LowBitEmbedding, LowBitLinear, LowBitModu
 from accel.integrations.origin import remember_origin
 from accel.lowbit.convert import quantize
 from accel.lowbit.formats import DENSE_DTYPES, SYM_INT8
+from accel.models.precision import choose_precision, overflows_float16
 from accel.settings import AUTO
 from accel.spi import Finding, Format, Weight
 from accel.spi.text import choices_text
@@ -132,12 +133,24 @@ def swap(model: _Model, tied: Tied, matrix: LowBitMatrix) -> _Model:
 
 
 def make_ready(model: _Model, accelerator: Accelerator) -> _Model:
+    _avoid_float16(model, accelerator)
     model.to(accelerator.torch_device).eval().requires_grad_(False)
     if hasattr(model, "set_attn_implementation"):
         from accel.integrations.attention import use_accel_attention
 
         use_accel_attention(model, accelerator)
     return model
+
+
+def _avoid_float16(model: nn.Module, accelerator: Accelerator) -> None:
+    """Without bfloat16, a device computes such a model in float16, which some families overflow."""
+    family = getattr(getattr(model, "config", None), "model_type", "")
+    is_narrowed = accelerator.compute_dtype(torch.bfloat16) == torch.float16
+    is_bfloat16 = any(parameter.dtype == torch.bfloat16 for parameter in model.parameters())
+    if is_narrowed and is_bfloat16 and overflows_float16(family):
+        precision = choose_precision(family, "bfloat16", AUTO, None, accelerator.device)
+        model.to(getattr(torch, precision.activations))
+        accelerator.report(*precision.findings)
 
 
 def _is_conv1d(module: nn.Module) -> bool:

@@ -25,6 +25,8 @@ _LARGEST_BOUND = torch.finfo(torch.float16).max / 4
 #: Usual values are some 64 times below their bound. Under this, they are so deep among float16's
 #: subnormals that bfloat16 keeps more of their bits.
 _SMALLEST_BOUND = 2.0**-10
+#: Few enough for their products to stay in the CPU's cache.
+_ROWS_AT_ONCE = 32
 
 
 def with_safe_cache(layout: ModelLayout, weights: Weights) -> tuple[ModelLayout, list[Finding]]:
@@ -79,8 +81,10 @@ def _projection_bounds(linear: Op, rows: range, norm: Op, weights: Weights) -> T
         # One piece at a time, and not the queries'. Nothing is quantized for this.
         if start < rows.stop and rows.start < end:
             values = weights.matrix(Matrix((piece,), DENSE_FORMATS["float32"])).dequantize()
-            sizes[start:end] = (values.square() @ scale.square() * len(scale)).sqrt()
-            sizes[start:end] += (values @ shift).abs()
+            lengths = [(part * scale).norm(dim=1) for part in values.split(_ROWS_AT_ONCE)]
+            sizes[start:end] = torch.cat(lengths) * len(scale) ** 0.5
+            if shift.any():
+                sizes[start:end] += (values @ shift).abs()
         start = end
     if isinstance(bias, Vector):
         sizes += weights.vector(bias).abs()

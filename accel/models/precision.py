@@ -18,9 +18,6 @@ from accel.spi.text import size_text
 
 #: The code of the finding that a loaded model's cache is not the planned float16.
 BFLOAT16_CACHE = "kv-cache-bfloat16"
-#: Families whose activations are known to pass float16's range, as vLLM lists them. Any name with
-#: `gemma` in it counts too.
-_OVERFLOW_FLOAT16 = ("glm4", "plamo2")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,13 +139,18 @@ def choose_precision(
     )
 
 
+def overflows_float16(family: str) -> bool:
+    """Whether its activations are known to pass float16's range. The list follows vLLM's."""
+    return "gemma" in family or family in ("glm4", "plamo2")
+
+
 def _activations(
     family: str, wanted: str, is_asked: bool, device: Device
 ) -> tuple[str, tuple[Finding, ...]]:
     """The dtype to compute in, with a warning where it takes the place of `wanted`."""
     if device.dtypes == ("float32",):
         return "float32", ()
-    overflows = "gemma" in family or family in _OVERFLOW_FLOAT16
+    overflows = overflows_float16(family)
     if wanted in device.dtypes and (is_asked or wanted != "float16" or not overflows):
         return wanted, ()
     preferred = ("bfloat16", "float32") if overflows else ("float16",)

@@ -7,6 +7,7 @@ from safetensors.torch import load_file, save_file
 import accel
 from accel.conversion.options import Comparison
 from accel.conversion.verify import verify
+from accel.integrations.foreign_model import ForeignLLM
 from accel.kernels.portable import portable_kernels
 from accel.models.cache_range import bounds
 from accel.models.precision import choose_precision
@@ -110,10 +111,32 @@ def test_an_overflow_of_a_float16_cache_reaches_the_result(kernel, overflows):
     assert attention(*inputs.values(), *caches, attention.batch([2], [2], [[0]]))[1].isnan().any()
 
 
+def large_gemma(folder, model_type="gemma2"):
+    """Its MLPs' outputs pass 65,504."""
+    save_model(folder, model_type, dtype=torch.bfloat16)
+    return rescaled(folder, {"down_proj": 2.0**20})
+
+
+def test_optimize_model_widens_gemma_on_a_gpu_without_bfloat16(tmp_path):
+    oracle, ids = load_oracle(large_gemma(tmp_path)), torch.tensor(prompts(20))
+    accelerator = accel.Accelerator("toy", registry=gpu(OLD_GPU))
+    model = accel.optimize_model(load_oracle(tmp_path).bfloat16(), "bf16", device=accelerator)
+    assert "bf16-unsupported" in [finding.code for finding in accelerator.findings]
+    actual, expected = model(ids).logits, oracle(ids).logits
+    assert (actual - expected).norm() < 1e-2 * expected.norm()
+
+
+def test_the_transformers_route_widens_gemma_too(tmp_path, monkeypatch):
+    monkeypatch.setattr("accel.api.accelerator.load_registry", lambda *disabled: gpu(OLD_GPU))
+    llm = ForeignLLM(accel.Settings(large_gemma(tmp_path, "gemma")))
+    assert llm.precision.activations == "float32"
+    (completion,) = llm.generate(prompts(30), max_tokens=4, ignore_eos=True)
+    expected = oracle_logits(load_oracle(tmp_path), completion)
+    assert completion.token_ids == expected.argmax(-1).tolist()
+
+
 def test_gemma_runs_in_float32_on_a_gpu_without_bfloat16(tmp_path):
-    save_model(tmp_path, "gemma2", dtype=torch.bfloat16)
-    # As in the published models, the residual stream passes 65,504.
-    folder = rescaled(tmp_path, {"post_feedforward_layernorm": 2.0**20})
+    folder = large_gemma(tmp_path)
     with accel.LLM(folder, registry=gpu(OLD_GPU), max_model_len=64) as llm:
         assert (llm.precision.activations, llm.precision.body.name) == ("float32", "bf16")
         assert "runs in float32" in next(f for f in llm.findings if "bf16" in f.code).message
