@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import accel
-from accel.engine.executors.messages import Usage, peak_host_bytes
 from accel.engine.executors.parallel import ParallelExecutor
+from accel.engine.executors.usage import Usage, peak_host_bytes
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 SPLITS = {

@@ -82,10 +82,11 @@ python:
   accel.spi.AttentionProblem.op:
   accel.spi.AttentionProblem.value_dim:
   accel.spi.Backend: (*, name, discover, priority=0, context=..., free_memory=None, replay=None,
-    collective_plan=None)
+    overlap=None, collective_plan=None)
   accel.spi.Batch: (*, positions, slots, query_starts, context_lens, block_tables, host_query_starts,
     host_context_lens)
   accel.spi.BoundOp:
+  accel.spi.CacheLayout: (*, name, block_size=32, token_major=False, finite=False)
   accel.spi.Call: (op, args)
   accel.spi.Checks: (*, backend, probes=(), derived=(), variables=(), packages=(), rule_files=(),
     signature_files=())
@@ -95,13 +96,17 @@ python:
   accel.spi.DTYPE_BYTES:
   accel.spi.Derived: (name, compute)
   accel.spi.Device: (*, backend, index=0, name, torch_device, total_memory, free_memory, dtypes=('float32',),
-    features=..., max_allocation=None, shares_host_memory=False, identity='', threads=1, details=...)
+    features=..., max_allocation=None, shares_host_memory=False, is_cpu=None, lazy_memory=None,
+    step_tokens=0, identity='', threads=1, details=...)
   accel.spi.Device.label:
   accel.spi.Discovery: (devices=(), findings=())
   accel.spi.EVERY_BACKEND:
   accel.spi.EmbeddingProblem: (*, dtype, format, vocab_size, width, scale=1.0)
   accel.spi.EmbeddingProblem.features:
   accel.spi.EmbeddingProblem.op:
+  accel.spi.Event: (*args, **kwargs)
+  accel.spi.Event.query: ()
+  accel.spi.Event.synchronize: ()
   accel.spi.ExpertsProblem: (*, dtype, format, experts, top_k, width, inner)
   accel.spi.ExpertsProblem.features:
   accel.spi.ExpertsProblem.op:
@@ -122,16 +127,18 @@ python:
   accel.spi.InputError: (*findings)
   accel.spi.InputError.exit_status:
   accel.spi.Kernel: (*, name, op, backend, bind, objections=..., features=..., priority=0, capturable=False,
-    layout=None)
+    layout=None, cache=None)
   accel.spi.LaunchError: (*findings)
   accel.spi.LaunchError.exit_status:
   accel.spi.LinearProblem: (*, dtype, format, in_features, out_features, bias=False, groups=1)
   accel.spi.LinearProblem.features:
   accel.spi.LinearProblem.op:
+  accel.spi.MOST_DRAFTS:
   accel.spi.NO_SLOT:
   accel.spi.NormProblem: (*, dtype, width, eps, centered=False, groups=1)
   accel.spi.NormProblem.features:
   accel.spi.NormProblem.op:
+  accel.spi.Overlap: (*, pinned, record_event)
   accel.spi.PagedProblem: (*, dtype, heads, kv_heads, head_dim, block_size, cache_dtype, latent_dim=0)
   accel.spi.PagedProblem.features:
   accel.spi.Probe: (*, name, target, needs=(), when=..., isolated=True, standalone=False, timeout_s=10.0,
@@ -180,6 +187,7 @@ python:
   accel.spi.exception_text: (error)
   accel.spi.hookimpl:
   accel.spi.lazy: (target)
+  accel.spi.prepare_calls: (calls)
   accel.spi.rule_findings: (facts, backend, stages, rank=None)
   accel.spi.run_calls: (calls)
   accel.spi.size_text: (size)
@@ -396,6 +404,7 @@ codes:
   log-damaged:
   log-empty:
   log-unreadable:
+  logits-not-finite:
   main-guard-missing:
   mapped-file-changed:
   max-size-too-small:

@@ -37,7 +37,10 @@ HEADING = f"""\
 """
 #: Members that other parts of Accel need, and that are promised to no one.
 INTERNAL = {
-    *(f"accel.Accelerator.{name}" for name in ("format", "has_kernel_for", "on", "report")),
+    *(
+        f"accel.Accelerator.{name}"
+        for name in ("backend", "format", "has_kernel_for", "on", "report")
+    ),
     *(f"accel.Place.{name}" for name in ("for_backend", "leader_address")),
     *(f"accel.SamplingParams.{name}" for name in ("changed", "greedy", "with_defaults")),
     "accel.SamplingParams.tokens_outside",

@@ -17,7 +17,7 @@ from accel.registry.devices import discover
 from accel.registry.kernels import KernelPicker
 from accel.registry.plugins import Registry, load_registry
 from accel.settings import AUTO, Settings
-from accel.spi import BoundOp, Finding, Format, InputError, LaunchError, Problem, Weight
+from accel.spi import Backend, BoundOp, Finding, Format, InputError, LaunchError, Problem, Weight
 from accel.spi.findings import log_finding
 from accel.validation.launch import Launch
 from accel.validation.preflight import check_launch
@@ -77,9 +77,13 @@ class Accelerator:
         """The kernel of each op that has been bound."""
         return self._picker.names()
 
+    @property
+    def backend(self) -> Backend:
+        return self._preflight.choice.backend
+
     def context(self) -> AbstractContextManager[object]:
         """Makes this the current device. Bound ops are called inside it."""
-        return self._preflight.choice.backend.context(self.device)
+        return self.backend.context(self.device)
 
     def bind(self, problem: Problem, *constants: Any) -> BoundOp:
         """The best kernel that passes its self-test, itself: calling it adds no layer of ours.
@@ -97,7 +101,8 @@ class Accelerator:
         """Whether a plugin's kernel that may be chosen accepts the problem."""
         forced = self._picker.forced.get(problem.op)
         return any(
-            forced in (None, kernel.name) and not kernel.refusals(problem, self.device)
+            forced in (None, kernel.name)
+            and not (kernel.cache or kernel.refusals(problem, self.device))
             for kernel in self._registry.ranked_kernels(self.device.backend, problem.op)
         )
 

@@ -236,11 +236,13 @@ class AsyncLLM:
             self._recover(error)
             return
         tokens: defaultdict[Inbox, list[Token | AccelError]] = defaultdict(list)
-        for request, token_id, text in updates:
-            reason = request.finish_reason
+        for request, token_id, text, reason in updates:
             if route := (self._routes.pop if reason else self._routes.get)(request, None):
                 inbox, index = route
-                tokens[inbox].append(Token(index, token_id, text, None, reason))
+                if token_id is not None:
+                    tokens[inbox].append(Token(index, token_id, text, None, reason))
+                elif request.failure:
+                    tokens[inbox].append(AccelError(request.failure))
         _deliver(tokens)
 
     def _recover(self, error: Exception) -> None:
@@ -257,7 +259,7 @@ class AsyncLLM:
     def _add_probe(self) -> None:
         self._probe = self._engine.prepare([0], SamplingParams(max_tokens=1))
         self._probe.cached_tokens = 0  # which keeps it out of the totals
-        self._engine.scheduler.waiting.appendleft(self._probe)
+        self._engine.scheduler.add(self._probe, first=True)
 
     def _stop(self, failure: AccelError) -> None:
         with self._changed:

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from typing import Any, Self
 
 from accel.engine.engine import Engine
+from accel.engine.executors.local import LocalExecutor
 from accel.engine.executors.startup import Startup
 from accel.engine.forks import ProcessLock
 from accel.engine.prompts import Prompt
-from accel.engine.scheduling.request import Completion, Request
+from accel.engine.scheduling.request import Completion, Outputs, Request
 from accel.engine.scheduling.sampling_params import SamplingParams
-from accel.engine.step import LocalExecutor
-from accel.models.layout import KV_BLOCK_SIZE
 from accel.options import build
 from accel.registry.plugins import Registry
 from accel.settings import Settings
-from accel.spi import Finding
+from accel.spi import AccelError, Finding
 from accel.spi.findings import log_finding
 from accel.text.chat_template import Message
 from accel.text.tokenizer import load_tokenizer
 
-_HOST_PREFIX_TOKENS = 8192
+_LAZY_PREFIX_TOKENS = 8192
 
 
 class LLM:
@@ -68,7 +68,7 @@ class LLM:
             tokenizer,
             self.plan.generation_config,
             prefix_cache_tokens=self._prefix_cache_tokens(),
-            long_rope_from=self.plan.layout.long_rope_from,
+            long_rope_from=self.plan.layout.spec.long_rope_from,
         )
         self._process_lock = ProcessLock(self._parents_part())
 
@@ -97,10 +97,9 @@ class LLM:
         Keyword arguments are the fields of `accel.SamplingParams`.
         """
         prompts = [prompts] if isinstance(prompts, str) else prompts
-        with self._queued(prompts, _params(params, sampling), return_logits) as requests:
-            for request in requests:
-                while request.finish_reason is None:
-                    self._step()
+        params, outputs = _params(params, sampling), Outputs(logits=return_logits)
+        requests = [self.engine.prepare(prompt, params, outputs) for prompt in prompts]
+        self._run(requests)
         return [request.completion() for request in requests]
 
     def chat(
@@ -135,24 +134,23 @@ class LLM:
         if settings.prefix_cache_tokens is not None:
             return settings.prefix_cache_tokens
         # A GPU's cache is allocated whole, so keeping prefixes in it costs nothing.
-        on_host = self.device.shares_host_memory
-        return _HOST_PREFIX_TOKENS if on_host else self.memory.kv_blocks * KV_BLOCK_SIZE
+        return _LAZY_PREFIX_TOKENS if self.device.lazy_memory else sys.maxsize
 
     def _step(self) -> None:
         with self._lock:
             self.engine.step()
 
-    @contextmanager
-    def _queued(
-        self, prompts: Sequence[Prompt], params: SamplingParams, keep_logits: bool = False
-    ) -> Iterator[list[Request]]:
-        """Requests that never outlive their caller, whether it fails or is interrupted."""
-        requests: list[Request] = []
+    def _run(self, requests: Sequence[Request]) -> None:
+        """To their end. They never outlive their caller, whether it fails or is interrupted."""
         try:
             with self._lock:
-                for prompt in prompts:
-                    requests.append(self.engine.add(prompt, params, keep_logits))
-            yield requests
+                for request in requests:
+                    self.engine.scheduler.add(request)
+            for index, request in enumerate(requests):
+                while request.finish_reason is None:
+                    self._step()
+                if failure := request.failure:
+                    raise AccelError(replace(failure, evidence={"prompt_index": index}))
         finally:
             for request in requests:
                 self.engine.abort(request)
@@ -164,8 +162,9 @@ class Stream(Iterator[str]):
     def __init__(self, llm: LLM, prompt: Prompt, params: SamplingParams) -> None:
         self._llm = llm
         self._sent = 0
+        self._request = llm.engine.prepare(prompt, params)
         with llm._lock:
-            self._request = llm.engine.add(prompt, params)
+            llm.engine.scheduler.add(self._request)
 
     def __next__(self) -> str:
         request = self._request
@@ -176,6 +175,8 @@ class Stream(Iterator[str]):
                 self._sent += 1
                 if piece := request.pieces[self._sent - 1]:
                     return piece
+            elif request.failure:
+                raise AccelError(request.failure)
             elif finished:
                 raise StopIteration
             else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,9 +10,15 @@ import torch
 from torch import Tensor
 
 from accel.api.accelerator import Accelerator, accelerator_for, dtype_name, invalid_argument
-from accel.models.layout import KV_BLOCK_SIZE
+from accel.kernels.batches import BatchBuilder, run_prepared
 from accel.settings import AUTO
-from accel.spi import AttentionProblem, Batch, PagedProblem, RotaryProblem
+from accel.spi import (
+    AttentionProblem,
+    Batch,
+    PagedProblem,
+    RotaryProblem,
+)
+from accel.spi.problems import KV_BLOCK_SIZE
 
 
 class PagedAttention:
@@ -80,8 +85,7 @@ class PagedAttention:
     ) -> PagedBatch:
         """Describe a step, once for all layers. A sequence's context includes its new tokens."""
         size = self.block_size
-        positions: list[int] = []
-        slots: list[int] = []
+        builder = BatchBuilder(size)
         if not len(query_lens) == len(context_lens) == len(block_tables):
             fix = "Give each of the three one entry for each sequence."
             raise invalid_argument("The lengths and block tables differ in number.", fix)
@@ -92,26 +96,8 @@ class PagedAttention:
                     f"Give it a new token, count that in its context, and list a block for every "
                     f"{size} tokens.",
                 )
-            own = range(context - new, context)
-            positions += own
-            slots += (blocks[at // size] * size + at % size for at in own)
-        width = max(map(len, block_tables), default=1)
-        padded = [[*blocks, *[0] * (width - len(blocks))] for blocks in block_tables]
-        starts = [0, *itertools.accumulate(query_lens)]
-
-        def send(values: Sequence[int] | Sequence[Sequence[int]]) -> Tensor:
-            host = torch.tensor(values, dtype=torch.int32)
-            return host.to(self._accelerator.torch_device, non_blocking=True)
-
-        batch = Batch(
-            positions=send(positions),
-            slots=send(slots),
-            query_starts=send(starts),
-            context_lens=send(context_lens),
-            block_tables=send(padded).view(-1, width),
-            host_query_starts=starts,
-            host_context_lens=list(context_lens),
-        )
+            builder.add(context - new, context, blocks)
+        batch = builder.build(self._accelerator.torch_device)
         return PagedBatch(batch, blocks=max(map(max, block_tables), default=-1) + 1)
 
     def __call__(
@@ -136,8 +122,10 @@ class PagedAttention:
         caches = key_cache, value_cache
         with self._accelerator.context():
             metadata = batch.metadata if self._only_writes else batch.at_position_zero
-            self._write(query, key.contiguous(), value.contiguous(), *caches, metadata)
-            self._attention(query, *caches, batch.metadata, out)
+            run_prepared(
+                self._write, query, key.contiguous(), value.contiguous(), *caches, metadata
+            )
+            run_prepared(self._attention, query, *caches, batch.metadata, out)
         return out
 
     def _require(self, name: str, given: Tensor, dtype: torch.dtype, shape: Sequence[int]) -> None:

@@ -5,26 +5,32 @@ from __future__ import annotations
 from accel.engine.executors.parallel import ParallelExecutor
 from accel.engine.runner.bandwidth import device_bandwidth
 from accel.engine.step import Executor
-from accel.models.layout import KV_BLOCK_SIZE, ModelLayout, bytes_of
+from accel.models.caches import CacheGroup, CacheKind
+from accel.models.layout import ModelLayout, bytes_of, caches_of
 from accel.planning.launch import LaunchPlan
-from accel.spi import AttentionProblem
+from accel.spi import ExpertsProblem
 
 
 def step_bytes(layout: ModelLayout, sequences: int, context: float) -> float:
     """What one decode step has to read, for a batch of sequences with this many tokens each."""
     spec = layout.spec
     unread = 0.0 if spec.tied_embeddings else bytes_of(layout.entry)
-    if spec.experts:
-        # The share of experts that no sequence of the batch chooses, if they choose at random.
-        idle = (1 - spec.experts.top_k / spec.experts.count) ** sequences
-        unread += idle * sum(matrix.bytes for matrix in layout.matrices() if matrix.experts)
-    seen = [
-        min(context, op.what.window or context)
-        for op in layout.ops
-        if isinstance(op.what, AttentionProblem)
-    ]
-    token_bytes = layout.caches_per_layer * layout.block_bytes / KV_BLOCK_SIZE
-    return layout.weight_bytes - unread + sequences * sum(seen) * token_bytes
+    for op in layout.ops:
+        if isinstance(op.what, ExpertsProblem):
+            # The share of experts that no sequence of the batch chooses, if they choose at random.
+            unread += (1 - op.what.top_k / op.what.experts) ** sequences * bytes_of([op])
+    cached = sum(
+        _blocks_read(cache.group, context) * cache.block_bytes
+        for layer in layout.layers
+        for cache in caches_of(layer)
+    )
+    return layout.weight_bytes - unread + sequences * cached
+
+
+def _blocks_read(group: CacheGroup, context: float) -> float:
+    if group.kind is CacheKind.RECURRENT:
+        return 1
+    return min(context, group.window or context) / group.block_size
 
 
 def read_bandwidth(plan: LaunchPlan, executor: Executor) -> float:

@@ -5,18 +5,20 @@ from __future__ import annotations
 import random
 import statistics
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.options import OptionGroup, option
-from accel.spi import Finding, InputError, LaunchError
+from accel.spi import AccelError, Finding, InputError, LaunchError
 from accel.values import (
     PositiveCount,
 )
 
 if TYPE_CHECKING:
     from accel.engine.engine import Engine
+    from accel.engine.scheduling.request import Request
 
 
 @dataclass(frozen=True)
@@ -60,20 +62,20 @@ def _run(engine: Engine, workload: Workload, decode_steps: int) -> Speed:
         draw.choices(range(engine.vocab_size), k=workload.prompt_tokens) for _ in range(size)
     ]
     # The runs repeat their prompts, and each has to compute them.
-    engine.scheduler.allocator.forget_keys()
+    engine.scheduler.allocator.forget_prefixes()
     preemptions = engine.scheduler.preemptions
     requests = [engine.add(prompt, params) for prompt in prompts]
     try:
         # Early sequences decode while later prompts are read; those tokens count in neither figure.
         start = time.perf_counter()
-        while not requests[-1].pieces:
+        while not (requests[-1].pieces or requests[-1].finish_reason):
             engine.step()
         prefilled = time.perf_counter()
         context = statistics.mean(len(request.token_ids) for request in requests)
         tokens = 0
         while tokens < size * decode_steps:  # in a pipeline, a step holds a part of the batch
             if engine.scheduler.preemptions > preemptions or any(r.finish_reason for r in requests):
-                raise _cut_short(engine, max(len(request.token_ids) for request in requests))
+                raise _cut_short(engine, requests)
             tokens += len(engine.step())
         end = time.perf_counter()
     finally:
@@ -83,8 +85,10 @@ def _run(engine: Engine, workload: Workload, decode_steps: int) -> Speed:
     return Speed(prefill_speed, tokens / (end - prefilled), context + decode_steps / 2)
 
 
-def _cut_short(engine: Engine, longest: int) -> InputError | LaunchError:
-    if longest >= engine.max_model_len:
+def _cut_short(engine: Engine, requests: Sequence[Request]) -> AccelError:
+    if failures := [request.failure for request in requests if request.failure]:
+        return AccelError(failures[0])
+    if any(len(request.token_ids) >= engine.max_model_len for request in requests):
         message = f"The workload does not fit in a context of {engine.max_model_len} tokens."
         fix = "Lower --prompt-tokens or --output-tokens."
         return InputError(Finding.error("prompt-too-long", message, fix))

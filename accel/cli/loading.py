@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from accel.checkpoints.source import open_model
 from accel.cli.output import console, print_findings
-from accel.engine.executors.messages import peak_host_bytes
 from accel.engine.executors.parallel import ParallelExecutor
+from accel.engine.executors.usage import peak_host_bytes
 from accel.settings import Settings
 from accel.spi import InputError
 from accel.spi.text import size_text
@@ -84,7 +84,7 @@ def launch_text(llm: LLM) -> str:
     """The device, the kernels and the memory, for one line."""
     kernels = ", ".join(sorted({n for names in llm.kernels.values() for n in names.split("+")}))
     memory = f"{size_text(llm.memory.weight_bytes)} of {llm.precision.body.name} weights"
-    if llm.device.shares_host_memory:
+    if llm.device.is_cpu:
         memory += f", {size_text(_peak_host_bytes(_ranks(llm)))} peak"
     elif llm.memory.kv_bytes:
         memory += f", {size_text(llm.memory.kv_bytes)} of KV cache"

@@ -10,7 +10,6 @@ import typer
 
 from accel.cli.options import JsonFlag, ModelArgument, with_options
 from accel.cli.output import console, print_findings, print_json, printable
-from accel.models.layout import KV_BLOCK_SIZE
 from accel.planning.hardware import described_devices
 from accel.planning.preview import Preview, preview
 from accel.registry.kernels import KernelPicker, reason_text
@@ -78,8 +77,9 @@ def _result(planned: Preview) -> dict[str, Any]:
         "tensor_parallel_size": settings.tensor_parallel_size,
         "pipeline_parallel_size": settings.pipeline_parallel_size,
         "max_model_len": memory[0].max_model_len if memory else None,
-        "kv_cache_tokens": memory[0].kv_blocks * KV_BLOCK_SIZE if memory else 0,
+        "kv_cache_tokens": memory[0].cache_tokens if memory else 0,
         "shares_host_memory": planned.split.footprints[0].device.shares_host_memory,
+        "lazy_memory": planned.split.footprints[0].device.lazy_memory,
         "weight_bytes": sum(stage["weight_bytes"] for stage in stages),
         "layer_partition": ",".join(str(len(layers)) for layers in planned.split.stages),
         "stages": stages,
@@ -145,7 +145,7 @@ def _lines(result: dict[str, Any], plain: bool) -> Iterator[Text | str]:
     yield Text(
         f"It fits, with a context of {context:,} and a KV cache of {cache:,} tokens.", "bold"
     )
-    if result["shares_host_memory"]:
+    if result["lazy_memory"]:
         yield "That cache is a ceiling: it takes the host's memory only as it fills."
     if tensor * stages > 1:
         yield f"Flags: --tensor-parallel-size {tensor} --pipeline-parallel-size {stages}"

@@ -51,7 +51,7 @@ def calibrated_layers(
 
     for op in layout.entry:
         advance(op)
-    for layer in layout.layers:
+    for spec, layer in zip(layout.spec.layers, layout.layers, strict=True):
         for op in layer:
             matrix = next(iter(op.constants), None)
             if isinstance(matrix, Matrix) and matrix.format.name in GRIDS:
@@ -60,7 +60,7 @@ def calibrated_layers(
                 else:
                     out = op.arguments[-1]
                     joins = isinstance(out, View) and out.buffer == UPDATE
-                    adds = joins and not layout.spec.names.output_norms
+                    adds = joins and not spec.output_norms
                     done |= _linear(op, matrix, originals, original, converted, adds)
             advance(op)
         yield dict(done)

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from accel.conversion.passes import HOST
+from accel.kernels.batches import run_prepared
 from accel.kernels.ops import make_case, smaller
 from accel.kernels.reference import reference_kernel
 from accel.lowbit.formats import BLOCK_SIZE, DENSE_DTYPES, INT8_LIMIT
@@ -56,7 +57,7 @@ class Checked:
 
     def __call__(self, *arguments: Any) -> None:
         expected = _on_host(arguments)
-        self.op(*arguments)
+        run_prepared(self.op, *arguments)
         self.reference(*expected)
         fault = self._fault(arguments, expected)
         if fault and self._may_round_its_input():

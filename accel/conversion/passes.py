@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,17 +11,29 @@ from torch import Tensor
 
 from accel.checkpoints.schemes import Scheme
 from accel.checkpoints.source import CONFIG, ModelSource, open_model
-from accel.models.decoder import Binder, Bound, Values
+from accel.kernels.batches import BatchBuilder
+from accel.models.caches import Cache, CacheGroup, CacheKind
+from accel.models.decoder import Binder, Bound, Values, new_buffers
 from accel.models.families import describe
 from accel.models.layers.vocabulary import LAST_HIDDEN, LOGITS
-from accel.models.layout import KV_BLOCK_SIZE, ModelLayout
+from accel.models.layout import ModelLayout, caches_of
 from accel.models.parts import Input, Matrix, Op
 from accel.models.precision import Precision, plan_precision
 from accel.models.weights import Weights
 from accel.registry.kernels import KernelPicker
 from accel.registry.plugins import Registry
 from accel.settings import DUMMY, Settings
-from accel.spi import DTYPE_BYTES, Backend, Batch, Device, Finding, Format, InputError, run_calls
+from accel.spi import (
+    DTYPE_BYTES,
+    Backend,
+    Batch,
+    Device,
+    Finding,
+    Format,
+    InputError,
+    prepare_calls,
+    run_calls,
+)
 from accel.validation.launch import Launch
 from accel.validation.preflight import check_launch
 
@@ -83,23 +94,23 @@ class Model:
         return self.at(replace(alike, storage=Scheme(), picked={}))
 
     def longest_text(self, wanted: int) -> int:
-        return min(wanted, self.layout.long_rope_from or self.layout.spec.max_positions)
+        return min(wanted, self.layout.spec.long_rope_from or self.layout.spec.max_positions)
 
     def binder(self, picker: KernelPicker, weights: Weights, texts: Texts) -> Binder:
         return Binder(self.layout, picker, weights, max(map(len, texts)), None, None)
 
 
 def in_format(op: Op, format: Format) -> Op:
-    """A product, with its matrices in another format."""
+    """A matmul, with its matrices in another format."""
     constants = (replace(c, format=format) if isinstance(c, Matrix) else c for c in op.constants)
     return Op(replace(op.what, format=format.name), tuple(constants), op.arguments)  # type: ignore[type-var]
 
 
 class LayerPass:
-    """The buffers of some texts, and one cache, which each layer uses in turn.
+    """The buffers of some texts, and the caches of the layer that is being run.
 
-    With `after`, it is one decoding step: the last token of that stream's first text, over the
-    cache that that stream has just filled.
+    With `after`, it is one decoding step: the last token of that pass's first text again, over the
+    caches that that pass has just filled.
     """
 
     def __init__(
@@ -109,52 +120,49 @@ class LayerPass:
         texts = texts[:1] if after else texts
         skipped = len(texts[0]) - 1 if after else 0
         token_ids = [token for text in texts for token in text[skipped:]]
-        self.buffers = {
-            name: self._zeros(dtype, len(token_ids), *filter(None, [width]))
-            for name, (width, dtype) in layout.buffers().items()
+        self.buffers = new_buffers(layout, len(token_ids), device, torch.zeros)
+        lengths = [len(text) for text in texts]
+        self._batches = {
+            group: self._batch(group, lengths, skipped) for group in layout.cache_groups
         }
-        batch = self._batch([len(text) for text in texts], skipped)
-        shape = batch.block_tables.numel(), *layout.block_shape
-        self._caches: list[Tensor] = (
-            after._caches
-            if after
-            else [
-                self._zeros(layout.precision.cache, *shape) for _ in range(layout.caches_per_layer)
-            ]
-        )
-        caches = zip((Input.KEY_CACHE, Input.VALUE_CACHE), self._caches, strict=False)
-        inputs = {Input.TOKEN_IDS: self._int32(token_ids), Input.BATCH: batch, **dict(caches)}
-        self.values = Values(self.buffers, inputs)  # type: ignore[arg-type]
+        self._caches: dict[Cache, Tensor] = after._caches if after else {}
+        self._last_reader = {
+            cache: index for index, layer in enumerate(layout.layers) for cache in caches_of(layer)
+        }
+        ids = torch.tensor(token_ids, dtype=torch.int32).to(device.torch_device)
+        self.values = Values(self.buffers, [(Input.TOKEN_IDS, ids), *self._batches.items()])
 
     def run(self, ops: Sequence[Bound]) -> None:
-        run_calls(self.values.calls(ops))
+        for cache in (each for op in ops for each in op.arguments if isinstance(each, Cache)):
+            if cache not in self._caches:
+                self._allocate(cache)
+            self.values[cache] = self._caches[cache]
+        calls = self.values.calls(ops)
+        run_calls(prepare_calls(calls) + calls)
+        for cache in self._caches:
+            self.values.pop(cache, None)
 
     def logits(self, head: Sequence[Bound], hidden: Tensor) -> Tensor:
         """float32, on the host."""
         layout = self._layout
         logits = self._zeros(layout.precision.activations, len(hidden), layout.spec.vocab_size)
-        run_calls(Values({LAST_HIDDEN: hidden, LOGITS: logits}, {}).calls(head))
+        run_calls(Values({LAST_HIDDEN: hidden, LOGITS: logits}).calls(head))
         return logits.to("cpu").float()
 
-    def _batch(self, lengths: list[int], skipped: int) -> Batch:
-        width = -(-max(lengths) // KV_BLOCK_SIZE)
-        spans = [range(skipped, length) for length in lengths]
-        starts = [0, *itertools.accumulate(map(len, spans))]
-        slots = [
-            text * width * KV_BLOCK_SIZE + at for text, span in enumerate(spans) for at in span
-        ]
-        return Batch(
-            positions=self._int32([at for span in spans for at in span]),
-            slots=self._int32(slots),
-            query_starts=self._int32(starts),
-            context_lens=self._int32(lengths),
-            block_tables=self._int32(range(len(lengths) * width)).view(-1, width),
-            host_query_starts=starts,
-            host_context_lens=lengths,
-        )
+    def _allocate(self, cache: Cache) -> None:
+        for done in [each for each in self._caches if self._last_reader[each] < cache.layer]:
+            del self._caches[done]
+        blocks = self._batches[cache.group].block_tables.numel()
+        self._caches[cache] = self._zeros(cache.dtype, blocks, *cache.block_shape)
 
-    def _int32(self, values: Sequence[int]) -> Tensor:
-        return torch.tensor(values, dtype=torch.int32).to(self._device.torch_device)
+    def _batch(self, group: CacheGroup, lengths: list[int], skipped: int) -> Batch:
+        builder, width = BatchBuilder(group.block_size), group.blocks_for(max(lengths))
+        for text, length in enumerate(lengths):
+            if group.kind is CacheKind.RECURRENT:
+                builder.add_recurrent(skipped, length, [text, text])
+            else:
+                builder.add(skipped, length, range(text * width, (text + 1) * width))
+        return builder.build(self._device.torch_device)
 
     def _zeros(self, dtype: str, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=getattr(torch, dtype), device=self._device.torch_device)

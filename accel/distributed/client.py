@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from accel.distributed.coordinator import HEARTBEAT_SECONDS
 from accel.distributed.place import host_name
-from accel.distributed.wire import Channel, Message, error_to_json
+from accel.distributed.wire import Channel, Envelope, pack_error
 from accel.spi import AccelError, Finding, LaunchError
 
 _CONNECT_SECONDS = 10.0
@@ -40,7 +40,7 @@ class CoordinatorClient:
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _SILENT_HOST_MS)
         self._channel = Channel(connection)
-        self._orders: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._orders: queue.SimpleQueue[Envelope] = queue.SimpleQueue()
         self._cpu_seconds = _thread_clock()
         #: It has a step to compute.
         self.busy = False
@@ -53,12 +53,19 @@ class CoordinatorClient:
     def send(self, kind: str, **fields: Any) -> None:
         self._channel.send({"kind": kind, **fields})
 
-    def receive(self) -> Message:
+    def receive(self) -> Envelope:
         return self._orders.get()
+
+    def poll(self, seconds: float) -> Envelope | None:
+        """The next order, if it comes in this time."""
+        try:
+            return self._orders.get(timeout=seconds)
+        except queue.Empty:
+            return None
 
     def fail(self, error: AccelError, echo: bool = False, names_ranks: bool = False) -> NoReturn:
         """Report, and stay until the launch is ended: leaving would look like the cause."""
-        self.send("failed", echo=echo, names_ranks=names_ranks, **error_to_json(error))
+        self.send("failed", echo=echo, names_ranks=names_ranks, **pack_error(error))
         while True:
             self.receive()
 

@@ -21,7 +21,7 @@ from accel.distributed.communicator import Communicator
 from accel.distributed.devices import local_devices, require_collectives
 from accel.distributed.place import Place, host_name, never_arrived, ranks_text, said_once
 from accel.distributed.rendezvous import Rendezvous, in_background
-from accel.distributed.wire import Message, error_from_json, error_to_json, findings_from_json
+from accel.distributed.wire import Envelope, pack_error, unpack_error, unpack_findings
 from accel.registry.plugins import Registry, load_registry
 from accel.settings import JOIN_SECONDS
 from accel.spi import (
@@ -119,12 +119,12 @@ def join(
 ) -> Collectives:
     """`init_collectives`, for a rank that is at the rendezvous already."""
     place, name = rendezvous.place, f"init-{next(_inits)}"
-    report: Message = {"host": host_name()}
+    report: Envelope = {"host": host_name()}
     try:
         own = _prepare(place, registry, launch, skip_checks, threads)
         report |= _describe(own, place, launch, shared)
     except AccelError as error:
-        report |= {"failed": True, **error_to_json(error)}
+        report |= {"failed": True, **pack_error(error)}
     if not rendezvous.post(f"{name}/arrival", report):
         message = f"Two processes have come as rank {place.rank}; one is on {host_name()}."
         fix = "Give each process its own RANK, and each launch its own MASTER_PORT."
@@ -137,7 +137,7 @@ def join(
     except AccelError:
         rendezvous.leave(arrived=len(reports))
         raise
-    findings = said_once({rank: findings_from_json(each) for rank, each in reports.items()}, hosts)
+    findings = said_once({rank: unpack_findings(each) for rank, each in reports.items()}, hosts)
     return Collectives(
         place=place,
         backend=own.backend,
@@ -186,7 +186,7 @@ def _prepare(
     return _Prepared(backend, device, plan, unique([*preflight.findings, *plan.findings]))
 
 
-def _describe(own: _Prepared, place: Place, launch: Launch, shared: Mapping[str, Any]) -> Message:
+def _describe(own: _Prepared, place: Place, launch: Launch, shared: Mapping[str, Any]) -> Envelope:
     device = {"name": own.device.name, "identity": own.device.identity}
     return {
         "findings": own.findings,
@@ -205,7 +205,7 @@ def _describe(own: _Prepared, place: Place, launch: Launch, shared: Mapping[str,
 
 
 def _require_agreement(
-    rendezvous: Rendezvous, reports: Mapping[int, Message], hosts: Mapping[int, str]
+    rendezvous: Rendezvous, reports: Mapping[int, Envelope], hosts: Mapping[int, str]
 ) -> None:
     _raise_failures(reports, hosts)
     shared = {rank: report["shared"] for rank, report in reports.items()}
@@ -217,10 +217,10 @@ def _require_agreement(
         raise LaunchError(*faults)
 
 
-def _raise_failures(reports: Mapping[int, Message], hosts: Mapping[int, str]) -> None:
+def _raise_failures(reports: Mapping[int, Envelope], hosts: Mapping[int, str]) -> None:
     if failed := {rank: report for rank, report in reports.items() if report.get("failed")}:
-        findings = {rank: findings_from_json(report) for rank, report in failed.items()}
-        raise error_from_json(failed[min(failed)], said_once(findings, hosts))
+        findings = {rank: unpack_findings(report) for rank, report in failed.items()}
+        raise unpack_error(failed[min(failed)], said_once(findings, hosts))
 
 
 def _connect(
@@ -243,9 +243,7 @@ def _connect(
                 links = Communicator(stage_size, _COLLECTIVE_TIMEOUT)
                 links.rehearse(own.device.torch_device)
         except Exception as error:
-            rendezvous.post(
-                topic, {"failed": True, **error_to_json(_not_started(transport, error))}
-            )
+            rendezvous.post(topic, {"failed": True, **pack_error(_not_started(transport, error))})
             raise
         rendezvous.post(topic, {})
         return links

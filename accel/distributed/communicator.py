@@ -43,6 +43,10 @@ class Communicator:
         """Sum in place over the ranks of this stage."""
         self._run(lambda: distributed.all_reduce(tensor, group=self.group))
 
+    def all_reduce_world(self, tensor: Tensor) -> None:
+        """Sum in place over the ranks of all stages."""
+        self._run(lambda: distributed.all_reduce(tensor))
+
     def receive(self, tensor: Tensor) -> None:
         """Fill from the stage before."""
         self._run(lambda: distributed.recv(tensor, self._rank - self._stage_size))
@@ -63,8 +67,7 @@ class Communicator:
         def summed(ranks: range) -> Tensor:
             return pattern * len(ranks) + sum(ranks)
 
-        values = own()
-        self._run(lambda: distributed.all_reduce(values))
+        self.all_reduce_world(values := own())
         _require(values, summed(range(self._world_size)), "An all-reduce")
         if 1 < self._stage_size < self._world_size:
             self.all_reduce(values := own())

@@ -21,11 +21,11 @@ from typing import Protocol
 from accel.distributed.place import blamed, never_arrived, said_once
 from accel.distributed.wire import (
     Channel,
-    Message,
+    Envelope,
     bound_socket,
     encode,
-    error_from_json,
-    findings_from_json,
+    unpack_error,
+    unpack_findings,
 )
 from accel.spi import AccelError, Finding, LaunchError
 
@@ -66,7 +66,7 @@ class _Worker:
     #: It is inside a collective.
     waiting: bool = False
     cpu_seconds: float = 0.0
-    failure: Message | None = None
+    failure: Envelope | None = None
 
 
 class Coordinator:
@@ -82,7 +82,7 @@ class Coordinator:
         #: What a worker needs, beside the address, to be let in.
         self.ticket = {"port": self._listener.getsockname()[1], "token": secrets.token_hex()}
         self._workers: dict[int, _Worker] = {}
-        self._inbox: queue.SimpleQueue[tuple[int, Message] | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[tuple[int, Envelope] | None] = queue.SimpleQueue()
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._processes: Processes | None = None
         self._failure: AccelError | None = None
@@ -103,12 +103,12 @@ class Coordinator:
         for task in (self._accept, self._send, self._watch):
             _start(task)
 
-    def broadcast(self, message: Message) -> None:
+    def broadcast(self, message: Envelope) -> None:
         """Never waits, and an interrupt cannot cut the message short."""
         self.check()
         self._outbox.put(encode(message))
 
-    def receive(self) -> tuple[int, Message]:
+    def receive(self) -> tuple[int, Envelope]:
         """The next message from any worker, with its rank."""
         self.check()
         while (received := self._inbox.get()) is None:
@@ -178,9 +178,9 @@ class Coordinator:
         worker.connected = False
 
     def _send(self) -> None:
-        while line := self._outbox.get():
+        while data := self._outbox.get():
             for worker in list(self._workers.values()):
-                worker.channel.send(line)
+                worker.channel.send(data)
 
     def _watch(self) -> None:
         noticed_at = None
@@ -217,9 +217,9 @@ class Coordinator:
             return None
         first = failures[min(failures)]
         if first["names_ranks"]:
-            return error_from_json(first)
-        findings = {rank: findings_from_json(failure) for rank, failure in failures.items()}
-        return error_from_json(first, said_once(findings, self.hosts))
+            return unpack_error(first)
+        findings = {rank: unpack_findings(failure) for rank, failure in failures.items()}
+        return unpack_error(first, said_once(findings, self.hosts))
 
     def _deaths(self, workers: Mapping[int, _Worker]) -> dict[int, list[Finding]]:
         assert self._processes is not None

@@ -13,7 +13,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from accel.distributed.wire import Channel, Message
+from accel.distributed.wire import Channel, Envelope
 from accel.spi import Finding
 
 _TAIL_BYTES = 4096
@@ -31,7 +31,7 @@ class WorkerProcess:
     """
 
     def __init__(
-        self, module: str, brief: Message, show_output: bool, bound: socket.socket | None = None
+        self, module: str, brief: Envelope, show_output: bool, bound: socket.socket | None = None
     ) -> None:
         ours, theirs = socket.socketpair()
         self._output = None if show_output else tempfile.TemporaryFile()  # noqa: SIM115

@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from accel.distributed import ray_cluster
 from accel.distributed.place import LOOPBACK, Place
 from accel.distributed.processes import Children, WorkerProcess
-from accel.distributed.wire import Message, bound_socket
+from accel.distributed.wire import Envelope, bound_socket
 from accel.spi import Finding, LaunchError
 from accel.spi.text import exception_text
 
@@ -46,7 +46,7 @@ class _Keeper:
         self._bound = bound_socket(spans_hosts)
         return int(self._bound.getsockname()[1])
 
-    def start(self, module: str, brief: Message, gpus: list[str]) -> None:
+    def start(self, module: str, brief: Envelope, gpus: list[str]) -> None:
         if gpus:
             # Ray shows an actor only its own GPU; copies between peers need the host's others.
             manager = get_accelerator_manager_for_resource(GPU)
@@ -105,7 +105,7 @@ class RayWorkers:
         self._keepers = [self._keepers[index] for index in order]
         self._hosts = [hosts[index] for index in order]
 
-    def start(self, module: str, brief: Callable[[Place], Message], timeout: float) -> None:
+    def start(self, module: str, brief: Callable[[Place], Envelope], timeout: float) -> None:
         addresses = [address for address, _ in self._hosts]
         spans_hosts = len(set(addresses)) > 1
         (port,) = _results([self._keepers[0].keep_port.remote(spans_hosts)], timeout)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import socket
 import threading
@@ -16,7 +15,7 @@ from typing import Any, TypeVar
 from torch import distributed
 
 from accel.distributed.place import Place, host_name
-from accel.distributed.wire import Message, bound_socket, encode
+from accel.distributed.wire import Envelope, bound_socket, decode, encode
 from accel.spi import Finding, LaunchError
 
 _Result = TypeVar("_Result")
@@ -59,17 +58,17 @@ class Rendezvous:
         restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         return distributed.PrefixStore(f"accel/{restarts}/{name}", store)
 
-    def post(self, topic: str, message: Message) -> bool:
+    def post(self, topic: str, message: Envelope) -> bool:
         """Returns False, and changes nothing, if this rank's message has been posted before."""
         key = f"{topic}/{self.place.rank}"
         if self._store.add(f"{key}/posts", 1) > 1:
             return False
-        self._store.set(key, encode(message).decode())
+        self._store.set(key, encode(message))  # type: ignore[arg-type]
         if message.get("failed"):
             self._store.set(f"{topic}/failed", "1")
         return True
 
-    def read(self, topic: str, ranks: range, seconds: float | None = None) -> dict[int, Message]:
+    def read(self, topic: str, ranks: range, seconds: float | None = None) -> dict[int, Envelope]:
         """The messages of those ranks that post one in time."""
         keys = {rank: f"{topic}/{rank}" for rank in ranks}
         deadline = time.monotonic() + (self.timeout if seconds is None else seconds)
@@ -79,7 +78,7 @@ class Rendezvous:
                     deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
                 time.sleep(_POLL_SECONDS)
             present = {rank: key for rank, key in keys.items() if self._store.check([key])}
-            return {rank: json.loads(self._store.get(key)) for rank, key in present.items()}
+            return {rank: decode(self._store.get(key)) for rank, key in present.items()}
         except RuntimeError:
             message = f"The store at {self._where} went away while the ranks were meeting."
             fix = "Rank 0 or its launcher has ended. Its log has the cause."

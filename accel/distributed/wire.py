@@ -1,21 +1,27 @@
-"""Sockets of our own. They carry one JSON object a line, and nothing is ever unpickled."""
+"""Sockets of our own. They carry MessagePack, and nothing is ever unpickled."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import select
 import socket
+import struct
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from accel.distributed.place import LOOPBACK, host_name
 from accel.spi import AccelError, Finding, InputError, LaunchError
 
-Message = dict[str, Any]
+#: What is sent: plain data and records. Records arrive as plain data, for `restore`.
+Envelope = dict[str, Any]
+_Record = TypeVar("_Record")
 
 _ERRORS = {error.exit_status: error for error in (AccelError, InputError, LaunchError)}
+#: Comes before each message on a socket.
+_LENGTH = struct.Struct("!I")
 
 
 class Channel:
@@ -25,22 +31,22 @@ class Channel:
         if connection.family != socket.AF_UNIX:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.connection = connection
-        self._lines = connection.makefile("rb")
+        self._reader = connection.makefile("rb")
         self._sending = threading.Lock()
 
     def send(self, message: Mapping[str, Any] | bytes) -> None:
         """A broken connection is left for the receiving side to notice."""
-        line = message if isinstance(message, bytes) else encode(message)
+        data = message if isinstance(message, bytes) else encode(message)
         with self._sending, contextlib.suppress(OSError):
-            self.connection.sendall(line)
+            self.connection.sendall(_LENGTH.pack(len(data)) + data)
 
-    def receive(self, most_bytes: int = -1) -> Message | None:
+    def receive(self, most_bytes: int | None = None) -> Envelope | None:
         """None once the connection has ended, or has carried anything but a message."""
         try:
-            message = json.loads(self._lines.readline(most_bytes))
-        except (OSError, ValueError, RecursionError):
+            (size,) = _LENGTH.unpack(self._reader.read(_LENGTH.size))
+            return None if size > (most_bytes or size) else decode(self._reader.read(size))
+        except (OSError, ValueError, RecursionError, struct.error, msgspec.DecodeError):
             return None
-        return message if isinstance(message, dict) else None
 
     def has_news(self) -> bool:
         """Whether a first message, or the end of the connection, has come."""
@@ -50,24 +56,33 @@ class Channel:
         """Also wakes the threads that wait on it."""
         with contextlib.suppress(OSError):
             self.connection.shutdown(socket.SHUT_RDWR)
-        self._lines.close()
+        self._reader.close()
         self.connection.close()
 
 
 def encode(message: Mapping[str, Any]) -> bytes:
-    return json.dumps(message, separators=(",", ":"), default=_plain).encode() + b"\n"
+    return msgspec.msgpack.encode(message, enc_hook=_plain)
 
 
-def error_to_json(error: AccelError) -> Message:
+def decode(data: bytes) -> Envelope:
+    return msgspec.msgpack.decode(data, type=Envelope)
+
+
+def restore(data: Any, kind: type[_Record]) -> _Record:
+    """The records that have arrived as this plain data."""
+    return msgspec.convert(data, kind, dec_hook=lambda kind, bounds: kind(*bounds))
+
+
+def pack_error(error: AccelError) -> Envelope:
     return {"status": error.exit_status, "findings": error.findings}
 
 
-def error_from_json(data: Mapping[str, Any], findings: list[Finding] | None = None) -> AccelError:
-    return _ERRORS[data["status"]](*(findings or findings_from_json(data)))
+def unpack_error(data: Mapping[str, Any], findings: list[Finding] | None = None) -> AccelError:
+    return _ERRORS[data["status"]](*(findings or unpack_findings(data)))
 
 
-def findings_from_json(data: Mapping[str, Any]) -> list[Finding]:
-    return [Finding.from_json(finding) for finding in data["findings"]]
+def unpack_findings(data: Mapping[str, Any]) -> list[Finding]:
+    return restore(data["findings"], list[Finding])
 
 
 def bound_socket(spans_hosts: bool, port: int = 0) -> socket.socket:
@@ -94,6 +109,7 @@ def bound_socket(spans_hosts: bool, port: int = 0) -> socket.socket:
 
 
 def _plain(value: object) -> object:
-    if isinstance(value, Finding):
-        return value.to_json()
-    return sorted(value) if isinstance(value, set | frozenset) else str(value)
+    """Besides a shard's layers, only a finding's evidence can hold what MessagePack cannot."""
+    if isinstance(value, range):
+        return value.start, value.stop
+    return dict(value) if isinstance(value, Mapping) else str(value)

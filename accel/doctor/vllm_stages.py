@@ -27,7 +27,7 @@ def stage_imbalance(
     """A finding where one stage overflows its card though an even split would fit."""
     launch = snapshot.launch
     stages = launch.pipeline_parallel_size
-    if launch.engine != "vllm" or not 1 < stages <= spec.layers:
+    if launch.engine != "vllm" or not 1 < stages <= len(spec.layers):
         return None
 
     def fullest(counts: Sequence[int]) -> tuple[int, int]:
@@ -37,16 +37,16 @@ def stage_imbalance(
         sizes = [ModelLayout(spec, precision, shard).weight_bytes for shard in shards]
         return max(sizes), sizes.index(max(sizes))
 
-    counts = _vllm_counts(snapshot, spec.layers, stages)
+    counts = _vllm_counts(snapshot, len(spec.layers), stages)
     if counts is None:
         return None
     needed, stage = fullest(counts)
-    even = _even_counts(spec.layers, stages)
+    even = _even_counts(len(spec.layers), stages)
     if needed <= device.total_memory or fullest(even)[0] > device.total_memory:
         return None
     return Finding.error(
         "pipeline-stage-imbalance",
-        f"vLLM puts {counts[stage]} of the {spec.layers} layers in stage {stage}: they take "
+        f"vLLM puts {counts[stage]} of the {len(spec.layers)} layers in stage {stage}: they take "
         f"{size_text(needed)} on a card of {size_text(device.total_memory)}.",
         f"Run `export {_VARIABLE}={','.join(map(str, even))}`, with which the fullest stage holds "
         f"{size_text(fullest(even)[0])}.",

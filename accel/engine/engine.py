@@ -6,25 +6,26 @@ from collections import deque
 from typing import NamedTuple
 
 from accel.engine.prompts import Prompt, encode_prompt, require_tokenizer
-from accel.engine.scheduling.request import Request
+from accel.engine.scheduling.allocator import CacheAllocator
+from accel.engine.scheduling.request import TOKENS_ONLY, FinishReason, ModelLimits, Outputs, Request
 from accel.engine.scheduling.sampling_params import SamplingParams
-from accel.engine.scheduling.scheduler import Scheduler
-from accel.engine.step import Executor, Sampled
+from accel.engine.scheduling.scheduler import Scheduler, Work
+from accel.engine.step import ChunkResult, Executor, StepHandle
 from accel.models.generation_config import GenerationConfig
-from accel.models.layout import KV_BLOCK_SIZE
-from accel.planning.memory import MemoryPlan, blocks_for
+from accel.planning.memory import MemoryPlan
 from accel.spi import AccelError, Finding, InputError
-from accel.text.detokenizer import Detokenizer
 from accel.text.tokenizer import Tokenizer
 
 
 class Update(NamedTuple):
-    """One new token of one request."""
+    """One new token of one request, or the end of a request that has failed or samples none."""
 
     request: Request
-    token_id: int
+    token_id: int | None
     #: Whole characters only, so it is empty for some tokens.
     text: str
+    #: Set on a request's last update.
+    finish_reason: FinishReason | None
 
 
 class Engine:
@@ -32,7 +33,7 @@ class Engine:
 
     `prefix_cache_tokens` bounds the memory taken only to keep the prefixes of finished requests;
     with None, no prefix is shared. A sequence of more than `long_rope_from` tokens reads the
-    rotary table from that row on.
+    RoPE table from that row on.
     """
 
     def __init__(
@@ -50,21 +51,25 @@ class Engine:
         self.max_model_len = plan.max_model_len
         self.vocab_size = vocab_size
         self.scheduler: Scheduler[Request] = Scheduler(
-            plan.kv_blocks,
-            KV_BLOCK_SIZE,
+            CacheAllocator(dict(zip(plan.groups, plan.blocks, strict=True)), prefix_cache_tokens),
             plan.max_num_seqs,
             plan.max_num_batched_tokens,
-            executor.depth,
-            None if prefix_cache_tokens is None else blocks_for(prefix_cache_tokens),
+            executor.stages,
+            executor.overlaps,
         )
         self._long_rope_from = long_rope_from
         self._closed = False
         self._aborted: deque[Request] = deque()
+        #: Those of the scheduler's steps in flight.
+        self._handles: deque[StepHandle] = deque()
+        #: Still set when a step begins if the last one failed, or was interrupted at any point.
+        self._stepping = False
         self._tokenizer = tokenizer
         self._generation_config = generation_config
         listed = generation_config.eos_token_ids
+        own = tokenizer.eos_token_id if tokenizer else None
         # Chat models often end a turn with the tokenizer's token and list only another one.
-        self._eos_token_ids = {*listed, tokenizer.eos_token_id if tokenizer else None} - {None}
+        self._eos_token_ids = {*listed, *(() if own is None else (own,))}
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -72,16 +77,20 @@ class Engine:
 
     @property
     def busy(self) -> bool:
-        return bool(self.scheduler.running or self.scheduler.waiting or self.scheduler.in_flight)
+        return bool(
+            self.scheduler.running or self.scheduler.waiting or self._handles or self._stepping
+        )
 
-    def add(self, prompt: Prompt, params: SamplingParams, keep_logits: bool = False) -> Request:
+    def add(
+        self, prompt: Prompt, params: SamplingParams, outputs: Outputs = TOKENS_ONLY
+    ) -> Request:
         """Queue a prompt. Raises InputError, and queues nothing, if it cannot be served."""
-        request = self.prepare(prompt, params, keep_logits)
+        request = self.prepare(prompt, params, outputs)
         self.scheduler.add(request)
         return request
 
     def prepare(
-        self, prompt: Prompt, params: SamplingParams, keep_logits: bool = False, salt: str = ""
+        self, prompt: Prompt, params: SamplingParams, outputs: Outputs = TOKENS_ONLY, salt: str = ""
     ) -> Request:
         """A checked request for the scheduler. Safe in any thread."""
         token_ids = self.encode(prompt)
@@ -91,17 +100,15 @@ class Engine:
             raise InputError(Finding.error("setting-invalid", message, fix, setting=name))
         has_text = self._tokenizer is not None or params.stop
         decode = self.tokenizer.decode if has_text else lambda token_ids: ""
-        request = Request(
+        return Request(
             token_ids,
             params.with_defaults(self._generation_config),
-            Detokenizer(decode, token_ids, params.stop),
+            decode,
             {*params.stop_token_ids, *(() if params.ignore_eos else self._eos_token_ids)},
-            self.max_model_len,
-            keep_logits,
+            ModelLimits(self.max_model_len, self.vocab_size, self._long_rope_from),
+            outputs,
             salt,
         )
-        request.rotary_offset = self._rotary_offset(request)
-        return request
 
     def encode(self, prompt: Prompt) -> list[int]:
         """A prompt's token ids, checked. Safe in any thread."""
@@ -110,50 +117,56 @@ class Engine:
     def abort(self, request: Request) -> None:
         """End a request; the next step frees its blocks. Safe in any thread, and in a finalizer."""
         if request.finish_reason is None:
-            request.finish_reason = "abort"
             self._aborted.append(request)
+            request.finish_reason = "abort"
 
     def step(self) -> list[Update]:
-        """Fill the executor with batches and wait for the oldest. Returns its new tokens."""
+        """Fill the executor with steps and wait for the oldest. Returns its new tokens."""
         if self._closed:
             raise closed_error()
-        scheduler = self.scheduler
+        if self._stepping:
+            self._recover()
+        self._stepping = True
+        scheduler, updates = self.scheduler, []
         while self._aborted:
             scheduler.remove(self._aborted.popleft())
-        try:
-            while step := scheduler.schedule():
-                self.executor.submit([work.sequence.chunk(work, self.vocab_size) for work in step])
-            if not scheduler.in_flight:
-                return []
-            results = self.executor.collect()
-            drawn = [work.sequence for work in scheduler.retire() if work.draws]
-            return [
-                self._append(request, sampled)
-                for request, sampled in zip(drawn, results, strict=True)
-                if request.finish_reason is None
-            ]
-        except BaseException:  # after Ctrl-C, the next step goes on with the requests that remain
-            self.executor.discard()
-            scheduler.start_over()
-            raise
+        while step := scheduler.schedule():
+            self._handles.append(self.executor.submit([work.sequence.chunk(work) for work in step]))
+        if self._handles:
+            results = self._handles.popleft().result()
+            for work, result in zip(scheduler.retire(), results, strict=True):
+                if work.sequence.finish_reason is None:  # or else it was computed past a stop
+                    updates += self._commit(work, result)
+        self._stepping = False
+        return updates
 
     def close(self) -> None:
         self._closed = True
+        self._handles.clear()
         self.executor.close()
 
-    def _append(self, request: Request, sampled: Sampled) -> Update:
-        text = request.append(sampled)
-        if request.finish_reason:
+    def _commit(self, work: Work[Request], result: ChunkResult) -> list[Update]:
+        request, rotary_offset = work.sequence, work.sequence.rotary_offset
+        tokens = request.take(work, result)
+        self.scheduler.commit(work)
+        updates = [Update(request, token_id, text, None) for token_id, text in tokens]
+        if reason := request.finish_reason:
             self.scheduler.remove(request)
-        elif (offset := self._rotary_offset(request)) != request.rotary_offset:
+            if request.failure or not updates:
+                return [*updates, Update(request, None, "", reason)]
+            updates[-1] = updates[-1]._replace(finish_reason=reason)
+        elif request.follow_rope() != rotary_offset:
             # Its keys so far were rotated with the short context's frequencies.
-            request.rotary_offset = offset
             self.scheduler.requeue(request)
-        return Update(request, sampled.token_id, text)
+        return updates
 
-    def _rotary_offset(self, request: Request) -> int:
-        start = self._long_rope_from
-        return start if start is not None and len(request.token_ids) > start else 0
+    def _recover(self) -> None:
+        """Go on with the requests that remain, from their tokens alone. It too may be cut off."""
+        self._handles.clear()
+        for request in self.scheduler.sequences:
+            request.repair()
+            request.removed = request.removed or request.finish_reason is not None
+        self.scheduler.start_over()
 
 
 def closed_error() -> AccelError:

@@ -1,24 +1,22 @@
-"""One step as plain data: all that passes between the scheduler's side and the device's.
-
-The records are flat, so that `SamplingMetadata(*values)` restores one that has been through JSON.
-"""
+"""One step as plain data: all that passes between the scheduler's side and the device's."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from torch import Tensor
+from msgspec import Struct
 
 
-class SamplingMetadata(NamedTuple):
-    """How to choose one token, in the terms of `accel.spi.Sampling`."""
+class SamplingMetadata(Struct, omit_defaults=True):
+    """How to choose one token. The first four fields are those of `accel.spi.Sampling`."""
 
     temperature: float
     top_p: float
     top_k: int
     uniform: float
+    #: Of the tokens that top-k and top-p keep, those under this share of the likeliest go too.
+    min_p: float = 0.0
     keep_logits: bool = False
     #: How many of the likeliest tokens to report with the chosen one; None for no report.
     logprobs: int | None = None
@@ -28,73 +26,77 @@ class SamplingMetadata(NamedTuple):
     #: Then these values are added to the logits of these tokens.
     bias_ids: Sequence[int] = ()
     bias_values: Sequence[float] = ()
+    #: These tokens are never chosen.
+    banned_ids: Sequence[int] = ()
 
 
-class Chunk(NamedTuple):
-    """Consecutive tokens of one sequence."""
+class Chunk(Struct, omit_defaults=True):
+    """Consecutive tokens of one sequence, and what is wanted of their rows."""
 
     token_ids: Sequence[int]
     first_position: int
-    blocks: Sequence[int]
-    #: None where more of the prompt follows, so that no token is chosen yet.
-    draw: SamplingMetadata | None
-    #: Added to the positions that the rotary table is read at, and to nothing else.
+    #: For each cache group, the sequence's blocks. For a recurrent group, the slot to read, and
+    #: then those that receive the states after the last few tokens.
+    tables: Sequence[list[int]]
+    #: How to sample after each of the last few tokens. All of those but the first are drafts.
+    samples: Sequence[SamplingMetadata] = ()
+    #: Added to the positions that the RoPE table is read at, and to nothing else.
     rotary_offset: int = 0
+    #: The one token is the one that the step before sampled for its chunk of this index.
+    source: int | None = None
+    #: After each of the first few tokens, the token to score; and how many others to report.
+    score_ids: Sequence[int] = ()
+    score_top: int = 0
+    #: The final hidden states of this many of the last tokens are wanted.
+    hidden_rows: int = 0
 
 
-class Sampled(NamedTuple):
+class Score(Struct, array_like=True):
+    """The model's own log-probabilities at one position, before any penalty."""
+
+    logprob: float
+    top_ids: Sequence[int]
+    top_logprobs: Sequence[float]
+
+
+class Sampled(Struct, array_like=True):
     token_id: int
-    #: float32 on the host, if the draw asked for them.
-    logits: Tensor | None = None
-    #: The model's own log-probabilities, before any penalty, if the draw asked for them.
-    logprob: float | None = None
-    top_ids: Sequence[int] = ()
-    top_logprobs: Sequence[float] = ()
+    score: Score | None = None
+    #: A row of float32.
+    logits: bytes | None = None
+
+
+class ChunkResult(Struct, omit_defaults=True):
+    #: The drafts that sampling has confirmed, and the token after them.
+    tokens: Sequence[Sampled] = ()
+    scores: Sequence[Score] = ()
+    #: Rows of float32.
+    hidden: Sequence[bytes] = ()
+    #: False where the output after these tokens, or a score or hidden state, is NaN or infinite.
+    finite: bool = True
+
+
+class StepHandle(Protocol):
+    def result(self) -> Sequence[ChunkResult]:
+        """Wait for the step. One for each chunk. Ask once, and in the order of submission."""
 
 
 class Executor(Protocol):
     """Computes steps in the order of their submission. One may read what earlier ones wrote."""
 
     @property
-    def depth(self) -> int:
-        """How many steps may be in flight, that is, submitted and not yet collected."""
+    def stages(self) -> int:
+        """Of the pipeline, each of which can work on a step of its own."""
 
-    def submit(self, chunks: Sequence[Chunk]) -> None: ...
+    @property
+    def overlaps(self) -> bool:
+        """Whether `submit` returns before the step has run, so that queueing ahead saves time."""
 
-    def collect(self) -> list[Sampled]:
-        """Wait for the oldest step in flight: one result for each of its chunks with a draw."""
-
-    def discard(self) -> None:
-        """Forget the steps in flight, after a failure or an interrupt."""
+    def submit(self, chunks: Sequence[Chunk]) -> StepHandle:
+        """A handle that is dropped, as after an interrupt, does not hold up later ones."""
 
     def check(self) -> None:
         """Raise AccelError if a worker has died. It does not wait for steps."""
 
     def close(self) -> None:
         """End the workers. Closing twice is harmless."""
-
-
-class LocalExecutor:
-    """Computes each step in the caller's thread."""
-
-    depth = 1
-
-    def __init__(self, execute: Callable[[Sequence[Chunk]], list[Sampled]]) -> None:
-        self._execute = execute
-        self._results: list[Sampled] = []
-
-    def submit(self, chunks: Sequence[Chunk]) -> None:
-        self._results = self._execute(chunks)
-
-    def collect(self) -> list[Sampled]:
-        return self._results
-
-    def discard(self) -> None:
-        self._results = []
-
-    def check(self) -> None:
-        """There is no worker that could die."""
-
-    def close(self) -> None:
-        """Let go of the weights and the cache."""
-        self._execute = lambda chunks: []

@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from accel.api.accelerator import Accelerator, dtype_name
-from accel.models.layout import KV_BLOCK_SIZE
-from accel.spi import DTYPE_BYTES, NO_SLOT, AttentionProblem, Batch, BoundOp, Finding
+from accel.kernels.batches import BatchBuilder, run_prepared
+from accel.spi import DTYPE_BYTES, AttentionProblem, Batch, BoundOp, Finding
+from accel.spi.problems import KV_BLOCK_SIZE
 
 _SDPA = "sdpa"
 #: Arguments that change the arithmetic in ways that are left to SDPA.
@@ -88,7 +89,7 @@ class _Attention:
         out = torch.empty_like(flat)
         batch = _batch(size * kv_heads, tokens, context, query.device)
         with accelerator.context():
-            attention(flat, blocks(key), blocks(value), batch, out)
+            run_prepared(attention, flat, blocks(key), blocks(value), batch, out)
         if tokens > 1:
             out = out.view(query.shape).transpose(1, 2)
         return out.reshape(size, tokens, heads, head_dim).to(query.dtype)
@@ -118,16 +119,7 @@ class _Attention:
 
 @functools.lru_cache(maxsize=4)  # every layer of a step asks for the same
 def _batch(sequences: int, tokens: int, context: int, device: torch.device) -> Batch:
-    def count(*bounds: int) -> Tensor:
-        return torch.arange(*bounds, dtype=torch.int32, device=device)
-
-    starts = range(0, sequences * tokens + 1, tokens)
-    return Batch(
-        positions=count(context - tokens, context).repeat(sequences),
-        slots=torch.full((sequences * tokens,), NO_SLOT, dtype=torch.int32, device=device),
-        query_starts=count(starts.start, starts.stop, starts.step),
-        context_lens=torch.full((sequences,), context, dtype=torch.int32, device=device),
-        block_tables=count(sequences * -(-context // KV_BLOCK_SIZE)).view(sequences, -1),
-        host_query_starts=starts,
-        host_context_lens=[context] * sequences,
-    )
+    builder, width = BatchBuilder(KV_BLOCK_SIZE), -(-context // KV_BLOCK_SIZE)
+    for sequence in range(sequences):
+        builder.add(context - tokens, context, range(sequence * width, (sequence + 1) * width))
+    return builder.build(device)

@@ -3,36 +3,39 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 import transformers
 from safetensors import SafetensorError
+from torch import Tensor
 
 from accel.api.accelerator import Accelerator
 from accel.api.llm import LLM
 from accel.checkpoints.base import damaged, require_present, unsupported
 from accel.checkpoints.source import CONFIG, ModelSource, open_model
 from accel.engine.engine import Engine
+from accel.engine.executors.local import LocalExecutor
 from accel.engine.forks import ProcessLock
-from accel.engine.runner.sampler import choose_tokens
-from accel.engine.step import Chunk, LocalExecutor, Sampled
+from accel.engine.runner.runner import Runner
 from accel.integrations.modules import LowBitModule
 from accel.integrations.optimize import optimize_model
 from accel.integrations.saving import is_own_checkpoint, load_low_bit
+from accel.models.caches import Cache, CacheGroup
 from accel.models.config import Config
 from accel.models.generation_config import read_generation_config
 from accel.models.precision import Precision, choose_precision
-from accel.planning.memory import MemoryPlan, blocks_for
+from accel.planning.memory import MemoryPlan
 from accel.settings import Settings
-from accel.spi import Finding, InputError, LaunchError, SampleProblem, Sampling
+from accel.spi import Batch, Call, Finding, InputError, LaunchError, SampleProblem
 from accel.spi.findings import log_finding
+from accel.spi.problems import KV_BLOCK_SIZE
 from accel.text.tokenizer import load_tokenizer
 
 #: The context of a model whose config names no limit.
 _DEFAULT_CONTEXT = 2048
+_GROUP = CacheGroup.of_attention(KV_BLOCK_SIZE)
 #: Settings that only the engine's own decoder can honour.
 _ENGINE_ONLY = ("tensor_parallel_size", "pipeline_parallel_size", "kv_cache_dtype", "load_format")
 
@@ -83,10 +86,18 @@ class ForeignLLM(LLM):
         tokenizer = load_tokenizer(source)
         model = _load(source, accelerator, precision)
 
-        steps = _Steps(model, accelerator, text_config.vocab_size)
         self.settings, self.precision, self.device = settings, precision, accelerator.device
         self.memory = _limits(model, settings, positions)
-        executor = LocalExecutor(steps.execute)
+        with accelerator.context():
+            vocab_size, context = text_config.vocab_size, self.memory.max_model_len
+            runner = Runner(
+                _TransformersModel(model, accelerator, vocab_size, context),
+                accelerator.bind(SampleProblem(dtype="float32", vocab_size=vocab_size)),
+                self.memory,
+                accelerator.backend,
+                self.device,
+            )
+        executor = LocalExecutor(runner.submit, overlaps=False)
         self.engine = Engine(executor, self.memory, text_config.vocab_size, tokenizer, generation)
         self._process_lock = ProcessLock(self._parents_part())
         # Attention is bound, and tested, when it is first used.
@@ -95,44 +106,44 @@ class ForeignLLM(LLM):
         self.replays = False
 
 
-class _Steps:
-    """Keeps the cache of the one running sequence."""
+class _TransformersModel:
+    """A `Model` that keeps the cache of its one running sequence itself.
 
-    def __init__(self, model: Any, accelerator: Accelerator, vocab_size: int) -> None:
-        self._model, self._accelerator, self._vocab_size = model, accelerator, vocab_size
-        self._sample = accelerator.bind(SampleProblem(dtype="float32", vocab_size=vocab_size))
+    transformers gives logits at once, so they stand for the hidden state.
+    """
+
+    is_first = is_last = True
+    caches = carried = ()
+
+    def __init__(self, model: Any, accelerator: Accelerator, vocab_size: int, context: int) -> None:
+        self._model, self.vocab_size = model, vocab_size
+        self._logits = torch.empty(1, vocab_size, device=accelerator.torch_device)
+        # Only a step's last token is ever sampled from.
+        self.hidden = self._logits.expand(context, -1)
         self._cache: dict[str, Any] = {}
-        self._token_ids: list[int] = []
+        self._token_ids: list[Tensor] = []
         accepted = inspect.signature(model.forward).parameters
         self._cache_name = "cache" if "cache" in accepted else "past_key_values"
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
 
-    def execute(self, chunks: Sequence[Chunk]) -> list[Sampled]:
-        (chunk,) = chunks
-        draw = chunk.draw
-        assert draw is not None  # a step holds a whole prompt
-        if chunk.first_position == 0:
+    def forward_calls(
+        self, token_ids: Tensor, batches: Mapping[CacheGroup, Batch], caches: Mapping[Cache, Tensor]
+    ) -> list[Call]:
+        return [Call(self._forward, (token_ids, batches[_GROUP]))]
+
+    def head_calls(self, hidden: Tensor, logits: Tensor) -> list[Call]:
+        return [Call(logits.copy_, (hidden,))]
+
+    def _forward(self, token_ids: Tensor, batch: Batch) -> None:
+        if batch.host_context_lens[0] == len(token_ids):
             self._cache, self._token_ids = {}, []
-        self._token_ids += chunk.token_ids
+        self._token_ids.append(token_ids.long())
         # A model that keeps its state in another way reads the whole sequence again.
-        new = chunk.token_ids if self._cache else self._token_ids
-        on_device = partial(torch.tensor, device=self._accelerator.torch_device)
-        with torch.no_grad(), self._accelerator.context():
-            output = self._model(on_device([new]), use_cache=True, **self._cache, **self._options)
-            cache = output.get(self._cache_name)
-            self._cache = {} if cache is None else {self._cache_name: cache}
-            logits = output.logits[:, -1, : self._vocab_size].float().contiguous()
-            sampling = Sampling(
-                temperature=on_device([draw.temperature]),
-                top_p=on_device([draw.top_p]),
-                top_k=on_device([draw.top_k], dtype=torch.int32),
-                uniform=on_device([draw.uniform]),
-                all_greedy=not draw.temperature,
-                any_truncated=draw.top_p < 1 or draw.top_k < self._vocab_size,
-            )
-            sampled = on_device([0], dtype=torch.int32)
-            sample = partial(self._sample, logits, sampling, sampled)
-            return choose_tokens(logits, [draw], sample, sampled)
+        new = self._token_ids[-1] if self._cache else torch.cat(self._token_ids)
+        output = self._model(new[None], use_cache=True, **self._cache, **self._options)
+        cache = output.get(self._cache_name)
+        self._cache = {} if cache is None else {self._cache_name: cache}
+        self._logits.copy_(output.logits[:, -1, : self.vocab_size])
 
 
 def _refuse_engine_settings(settings: Settings, family: str) -> None:
@@ -184,9 +195,11 @@ def _limits(model: Any, settings: Settings, positions: int | None) -> MemoryPlan
         max_model_len=context,
         max_num_seqs=1,
         max_num_batched_tokens=context,
-        kv_blocks=blocks_for(context),
+        groups=(_GROUP,),
+        blocks=(_GROUP.blocks_for(context),),
+        cache_tokens=context,
         weight_bytes=converted_bytes + sum(parameter.nbytes for parameter in model.parameters()),
         buffer_bytes=0,
-        kv_bytes=0,
+        block_bytes=(0,),
         findings=(),
     )

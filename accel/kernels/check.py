@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from accel.kernels.batches import run_prepared
+from accel.kernels.caches import KV_CACHES, in_layout
 from accel.kernels.ops import definition_of, make_case, smaller
 from accel.kernels.ops.base import Case
 from accel.kernels.reference import reference_kernel
@@ -25,7 +27,7 @@ _GUARD_CELLS = 64
 #: Exact in every dtype, 8-bit floats included.
 _GUARD_VALUE = 120
 #: Arguments whose contract promises a kernel contiguous memory.
-_CONTIGUOUS = frozenset({"key_cache", "value_cache", "block_tables"})
+_CONTIGUOUS = frozenset({*KV_CACHES, "block_tables"})
 #: A row of a few values can be near zero by chance, so it is measured against a typical size.
 _SHORT_ROW = 16
 
@@ -59,7 +61,8 @@ def check_case(
 
     `strided` puts guard cells between rows too. The outputs of `ignored_token` may be anything.
     """
-    expected = copy.deepcopy(case.arguments)
+    given = in_layout(case.arguments, kernel.cache)
+    expected = copy.deepcopy(given)
     reference = reference_kernel(problem, _HOST.backend)
     reference.bind(problem, _HOST, *case.constants)(*expected.values())
 
@@ -68,15 +71,16 @@ def check_case(
     def place(name: str, value: Any) -> Any:
         if isinstance(value, Tensor):
             gaps = strided and name not in _CONTIGUOUS
-            buffers[name] = _Guarded(value, device.torch_device, gaps)
+            transposed = name in KV_CACHES and bool(kernel.cache and kernel.cache.token_major)
+            buffers[name] = _Guarded(value, device.torch_device, gaps, transposed)
             return buffers[name].tensor
         if dataclasses.is_dataclass(value):
             fields = {name: place(name, field) for name, field in vars(value).items()}
             return dataclasses.replace(value, **fields)  # type: ignore[type-var]
         return value
 
-    arguments = [place(name, value) for name, value in case.arguments.items()]
-    kernel.bind(problem, device, *case.constants)(*arguments)
+    arguments = tuple(place(name, value) for name, value in given.items())
+    run_prepared(kernel.bind(problem, device, *case.constants), *arguments)
 
     faults = []
     for name, wanted in named_tensors(expected):
@@ -127,8 +131,11 @@ def named_tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Tensor]]:
 class _Guarded:
     """A copy of a tensor on a device, inside a larger buffer whose other cells must not change."""
 
-    def __init__(self, source: Tensor, torch_device: str, strided: bool) -> None:
-        self._shape = source.shape
+    def __init__(
+        self, source: Tensor, torch_device: str, strided: bool, transposed: bool = False
+    ) -> None:
+        self._transposed = transposed
+        self._shape = source.transpose(1, 2).shape if transposed else source.shape
         self._row = math.prod(source.shape[1:])
         self._pitch = self._row + (_GUARD_CELLS if strided and source.dim() > 1 else 0)
         cells = len(source) * self._pitch + 2 * _GUARD_CELLS
@@ -139,7 +146,8 @@ class _Guarded:
 
     def _inside(self, buffer: Tensor) -> Tensor:
         rows = buffer[_GUARD_CELLS:-_GUARD_CELLS].view(self._shape[0], self._pitch)
-        return rows[:, : self._row].view(self._shape)
+        inside = rows[:, : self._row].view(self._shape)
+        return inside.transpose(1, 2) if self._transposed else inside
 
     def read(self) -> tuple[Tensor, bool]:
         """The tensor's values on the host, and whether the guard cells are intact."""

@@ -11,8 +11,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from accel.kernels.caches import in_layout
 from accel.kernels.ops import make_case
-from accel.spi import Batch, Call, Device, Format, Kernel, LinearProblem, Problem, Replay, run_calls
+from accel.spi import (
+    Batch,
+    CacheLayout,
+    Call,
+    Device,
+    Format,
+    Kernel,
+    LinearProblem,
+    Problem,
+    Replay,
+    prepare_calls,
+    run_calls,
+)
 
 #: Weights that one timing goes through: more than a GPU's cache holds, as in a model.
 _WEIGHT_BYTES = 2**27
@@ -30,8 +43,14 @@ _RUNS_A_ROUND = 4
 class KernelTimer:
     """One problem's constants, on which kernels are timed. Kernels of one layout share them."""
 
-    def __init__(self, problem: Problem, device: Device, formats: Mapping[str, Format]) -> None:
-        self._device, self._formats = device, formats
+    def __init__(
+        self,
+        problem: Problem,
+        device: Device,
+        formats: Mapping[str, Format],
+        cache: CacheLayout | None = None,
+    ) -> None:
+        self._device, self._formats, self._cache = device, formats, cache
         if isinstance(problem, LinearProblem):
             self._problem: Problem
             self._problem, self._copies = _weight_copies(problem, formats)
@@ -50,13 +69,15 @@ class KernelTimer:
             )
         past_lens = [past_len] * len(query_lens)
         case = make_case(problem, query_lens, formats=self._formats, past_lens=past_lens)
-        return tuple(_moved(value, where) for value in case.arguments.values())
+        arguments = in_layout(case.arguments, self._cache)
+        return tuple(_moved(value, where) for value in arguments.values())
 
     def seconds(self, kernel: Kernel, arguments: tuple[Any, ...], replay: Replay | None) -> float:
         """The time of one call: in a recorded step with `replay`, or else with its launch."""
         bound = (kernel.bind(self._problem, self._device, *constants) for constants in self._copies)
         calls = [Call(op, arguments) for op in bound]
         out = arguments[-1]
+        run_calls(prepare_calls(calls))
         # The first call compiles.
         run_calls(calls[:1])
         once = elapsed(partial(run_calls, calls[:1]), out)

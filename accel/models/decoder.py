@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from accel.models import glue
+from accel.models.caches import Cache, CacheGroup
+from accel.models.layers.layer import NORMED, RESIDUAL
 from accel.models.layers.vocabulary import LAST_HIDDEN, LOGITS
 from accel.models.layout import ModelLayout
 from accel.models.parts import (
@@ -24,26 +26,14 @@ from accel.models.parts import (
     Vector,
     View,
 )
+from accel.models.protocol import RankLinks
 from accel.models.rope import rotary_table
 from accel.models.weights import Weights
 from accel.registry.kernels import KernelPicker
-from accel.spi import Batch, BoundOp, Call, Problem, Weight
+from accel.spi import Batch, BoundOp, Call, Device, Problem, Weight
 
 #: Told the bytes of weights loaded so far, and of all of them.
 Progress = Callable[[int, int], None]
-
-
-class RankLinks(Protocol):
-    """A rank's ways to the others. Every tensor is contiguous and on the rank's device."""
-
-    def all_reduce(self, tensor: Tensor) -> None:
-        """Sum in place over the ranks of this stage."""
-
-    def receive(self, tensor: Tensor) -> None:
-        """Fill from the stage before."""
-
-    def send(self, tensor: Tensor) -> None:
-        """Pass to the stage after. The tensor may be overwritten once this returns."""
 
 
 class Bound(NamedTuple):
@@ -52,7 +42,7 @@ class Bound(NamedTuple):
 
 
 class Decoder:
-    """A loaded shard of a model. It holds no device code and no state between steps."""
+    """A loaded shard of a model on our own op list: a `Model`, with no device code."""
 
     def __init__(
         self,
@@ -60,45 +50,55 @@ class Decoder:
         picker: KernelPicker,
         weights: Weights,
         max_model_len: int,
+        max_tokens: int,
         progress: Progress | None = None,
         links: RankLinks | None = None,
     ) -> None:
-        self.layout, self.links = layout, links
+        self.is_first, self.is_last = layout.is_first, layout.is_last
+        self.vocab_size, self.caches = layout.spec.vocab_size, layout.caches
         binder = Binder(layout, picker, weights, max_model_len, progress, links)
         # The largest tensors come first, while there is the most room for their conversion.
         vocabulary = binder.bind([*layout.entry, *layout.head])
-        self._entry, self._head = vocabulary[: len(layout.entry)], vocabulary[len(layout.entry) :]
-        self._layers = [binder.bind(layer) for layer in layout.layers]
-        self._exit = binder.bind(layout.exit)
+        self._body, self._head = vocabulary[: len(layout.entry)], vocabulary[len(layout.entry) :]
+        for ops in (*layout.layers, layout.exit):
+            self._body += binder.bind(ops)
+        self._buffers = new_buffers(layout, max_tokens, picker.device, torch.empty)
+        self.hidden = self._buffers[NORMED][:, : layout.spec.hidden_size]
+        self.buffer_bytes = sum(buffer.nbytes for buffer in self._buffers.values())
+        self.carried = [self._buffers[RESIDUAL]]
 
-    def calls(
-        self,
-        token_ids: Tensor,
-        batch: Batch,
-        buffers: Mapping[str, Tensor],
-        caches: Sequence[Sequence[Tensor]],
+    def forward_calls(
+        self, token_ids: Tensor, batches: Mapping[CacheGroup, Batch], caches: Mapping[Cache, Tensor]
     ) -> list[Call]:
-        """The calls for every token. They end in the buffer `NORMED`, or in `RESIDUAL` where
-        another stage follows.
-
-        `buffers` are those of the layout, with one row for each token; `caches` are each layer's.
-        """
-        values = Values(buffers, {Input.TOKEN_IDS: token_ids, Input.BATCH: batch})
-        calls = values.calls(self._entry)
-        for layer, cache in zip(self._layers, caches, strict=True):
-            values.update(zip((Input.KEY_CACHE, Input.VALUE_CACHE), cache, strict=False))
-            calls += values.calls(layer)
-        return calls + values.calls(self._exit)
+        buffers = {name: buffer[: len(token_ids)] for name, buffer in self._buffers.items()}
+        inputs = [(Input.TOKEN_IDS, token_ids), *batches.items(), *caches.items()]
+        return Values(buffers, inputs).calls(self._body)
 
     def head_calls(self, hidden: Tensor, logits: Tensor) -> list[Call]:
-        return Values({LAST_HIDDEN: hidden, LOGITS: logits}, {}).calls(self._head)
+        return Values({LAST_HIDDEN: hidden, LOGITS: logits}).calls(self._head)
+
+
+def new_buffers(
+    layout: ModelLayout, tokens: int, device: Device, make: Callable[..., Tensor]
+) -> dict[str, Tensor]:
+    """The layout's buffers, from `torch.empty` or its like."""
+    return {
+        name: make(
+            (tokens, width) if width else (tokens,),
+            dtype=getattr(torch, dtype),
+            device=device.torch_device,
+        )
+        for name, (width, dtype) in layout.buffers().items()
+    }
 
 
 class Values(dict[Argument, Any]):
     """The value of each argument in one step. A view is made once, when it is first needed."""
 
-    def __init__(self, buffers: Mapping[str, Tensor], inputs: Mapping[Argument, Any]) -> None:
-        super().__init__({None: None, **inputs})
+    def __init__(
+        self, buffers: Mapping[str, Tensor], inputs: Iterable[tuple[Any, Any]] = ()
+    ) -> None:
+        super().__init__([(None, None), *inputs])
         self._buffers = buffers
 
     def __missing__(self, view: View) -> Tensor:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
+from functools import cached_property
 
+from accel.models.caches import VALUE_BYTES, Cache, CacheGroup
 from accel.models.layers import vocabulary
-from accel.models.layers.attention import KV_BLOCK_SIZE as KV_BLOCK_SIZE
 from accel.models.layers.builder import Builder
 from accel.models.layers.layer import NORMED, RESIDUAL, UPDATE, decoder_layer
 from accel.models.parts import Glue, Matrix, Op, RopeTable, Vector, View
 from accel.models.precision import Precision
 from accel.models.shard import WHOLE, Shard, require_splittable
 from accel.models.spec import ModelSpec
-from accel.spi import DTYPE_BYTES, FP8_CACHE, Finding, PagedProblem, Problem, SampleProblem
+from accel.spi import DTYPE_BYTES, Finding, Problem, SampleProblem
 
-_VALUE_BYTES = {**DTYPE_BYTES, "int32": 4, FP8_CACHE: 1}
 #: Endings of buffers that older checkpoints hold, and that are worked out anew.
 _SAVED_BUFFERS = ("inv_freq", "cos_cached", "sin_cached")
 
@@ -30,8 +29,8 @@ class ModelLayout:
     def __init__(self, spec: ModelSpec, precision: Precision, shard: Shard = WHOLE) -> None:
         require_splittable(spec, precision, shard.size)
         self.spec, self.precision, self.shard = spec, precision, shard
-        own = shard.layers or range(spec.layers)
-        self.is_first, self.is_last = own.start == 0, own.stop == spec.layers
+        own = shard.layers or range(len(spec.layers))
+        self.is_first, self.is_last = own.start == 0, own.stop == len(spec.layers)
         build = Builder(spec, precision, shard)
         residual, update = build.hidden(RESIDUAL), build.hidden(UPDATE)
 
@@ -58,7 +57,10 @@ class ModelLayout:
         self.sample = SampleProblem(dtype=precision.activations, vocab_size=spec.vocab_size)
         self._unsuited = build.unsuited
         self._body = [*self.entry, *(op for layer in self.layers for op in layer), *self.exit]
-        self._paged = next(op.what for op in self._body if isinstance(op.what, PagedProblem))
+        self.caches = caches_of(self._body)
+        if any(cache.layer < own.start for cache in self.caches):
+            raise ValueError(f"layer {own.start} or a later one reads an earlier stage's cache")
+        self.cache_groups: tuple[CacheGroup, ...] = tuple(sorted({c.group for c in self.caches}))
 
     @property
     def ops(self) -> list[Op]:
@@ -89,23 +91,16 @@ class ModelLayout:
         return bytes_of(self.ops)
 
     @property
-    def block_shape(self) -> tuple[int, int, int]:
-        """One block of one cache."""
-        return self._paged.kv_heads, KV_BLOCK_SIZE, self._paged.head_dim
+    def most_stages(self) -> int:
+        return len(self.cuts) - 1
 
-    @property
-    def block_bytes(self) -> int:
-        return math.prod(self.block_shape) * _VALUE_BYTES[self.precision.cache]
-
-    @property
-    def caches_per_layer(self) -> int:
-        """Keys and values, or the keys alone where they hold the values."""
-        return 1 if self._paged.latent_dim else 2
-
-    @property
-    def kv_block_bytes(self) -> int:
-        """One block in every cache of every layer."""
-        return len(self.layers) * self.caches_per_layer * self.block_bytes
+    @cached_property
+    def cuts(self) -> list[int]:
+        """Where a pipeline stage may start or end: never between layers that share a cache."""
+        tied: set[int] = set()
+        for layer, ops in enumerate(self.layers):
+            tied.update(*(range(cache.layer + 1, layer + 1) for cache in caches_of(ops)))
+        return [cut for cut in range(len(self.layers) + 1) if cut not in tied]
 
     def buffers(self) -> dict[str, tuple[int, str]]:
         """The width and dtype of each buffer that has a row for every token of a step."""
@@ -117,19 +112,13 @@ class ModelLayout:
 
     def token_bytes(self) -> list[int]:
         """What one token takes in each buffer."""
-        return [max(1, width) * _VALUE_BYTES[dtype] for width, dtype in self.buffers().values()]
+        return [max(1, width) * VALUE_BYTES[dtype] for width, dtype in self.buffers().values()]
 
     def table_bytes(self, positions: int) -> int:
         """Of the rotary tables."""
         tables = {c for op in self._body for c in op.constants if isinstance(c, RopeTable)}
-        rows = positions + (self.long_rope_from or 0)
+        rows = positions + (self.spec.long_rope_from or 0)
         return sum(rows * table.rotary_dim * DTYPE_BYTES["float32"] for table in tables)
-
-    @property
-    def long_rope_from(self) -> int | None:
-        """The length past which a sequence takes other angles, from this row of the table on."""
-        rope = self.spec.rope
-        return rope.original_positions if rope.scaling == "longrope" else None
 
     def findings(self) -> list[Finding]:
         """What the user should know about the precision."""
@@ -154,3 +143,8 @@ def weights_of(ops: Iterable[Op]) -> list[Matrix | Vector]:
 
 def bytes_of(ops: Iterable[Op]) -> int:
     return sum(weight.bytes for weight in weights_of(ops))
+
+
+def caches_of(ops: Iterable[Op]) -> list[Cache]:
+    arguments = (argument for op in ops for argument in op.arguments)
+    return list(dict.fromkeys(each for each in arguments if isinstance(each, Cache)))

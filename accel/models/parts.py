@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from accel.models.caches import Cache, CacheGroup
 from accel.models.spec import Rope
 from accel.spi import DTYPE_BYTES, Format, Problem
 
@@ -131,7 +132,7 @@ class ColumnOrder(NamedTuple):
 
 
 class RopeTable(NamedTuple):
-    """A rotary table."""
+    """The cosines and sines of every position."""
 
     rope: Rope
     rotary_dim: int
@@ -160,12 +161,9 @@ class View:
 
 
 class Input(Enum):
-    """What a step brings, and the current layer's cache."""
+    """What a step brings."""
 
     TOKEN_IDS = auto()
-    BATCH = auto()
-    KEY_CACHE = auto()
-    VALUE_CACHE = auto()
 
 
 class Glue(Enum):
@@ -181,7 +179,8 @@ class Glue(Enum):
 
 
 Constant = Matrix | ColumnOrder | Vector | RopeTable | range | None
-Argument = View | Input | None
+#: A `Cache` stands for its tensor, and a `CacheGroup` for the step's `Batch` over that group.
+Argument = View | Input | Cache | CacheGroup | None
 
 
 class Op(NamedTuple):

@@ -14,6 +14,7 @@ from accel.models.spec import ModelSpec, Names
 from accel.registry.plugins import Registry
 from accel.settings import AUTO, DUMMY, Settings
 from accel.spi import FP8_CACHE, Device, Finding, Format, LaunchError
+from accel.spi.problems import KV_BLOCK_SIZE
 from accel.spi.text import size_text
 
 #: The code of the finding that a loaded model's cache is not the planned float16.
@@ -24,6 +25,7 @@ BFLOAT16_CACHE = "kv-cache-bfloat16"
 class Precision:
     activations: str
     cache: str
+    kv_block_size: int = KV_BLOCK_SIZE
     #: Most of the layers' matrices.
     body: Format
     #: The embedding and the output head, where they are stored as floating point.

@@ -1,4 +1,4 @@
-"""The table of rotary angles."""
+"""The RoPE table."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from accel.models.spec import Rope
 
-#: The least width of YaRN's blend, in waves.
+#: The least width of YaRN's blend, in pairs of dimensions.
 _LEAST_BLEND = 1e-3
 
 
@@ -28,25 +28,25 @@ def rotary_table(rope: Rope, rotary_dim: int, positions: int) -> Tensor:
     else:
         kept = _kept_share(rope, frequencies)
         sections = [(torch.lerp(frequencies / rope.factor, frequencies, kept), positions)]
-    angles = torch.cat([torch.outer(torch.arange(rows).float(), waves) for waves, rows in sections])
+    angles = torch.cat([torch.outer(torch.arange(rows).float(), each) for each, rows in sections])
     return torch.cat((angles.cos(), angles.sin()), dim=-1) * rope.magnitude
 
 
 def _kept_share(rope: Rope, frequencies: Tensor) -> Tensor:
-    """For each wave, 1 where it keeps its speed and 0 where it is slowed by the whole factor."""
-    few, many = rope.turns
+    """For each frequency, 1 where it is kept and 0 where it is divided by the whole factor."""
+    few, many = rope.periods
     if rope.scaling == "llama3":
-        turns = frequencies * rope.original_positions / (2 * math.pi)
-        return ((turns - few) / (many - few)).clamp(0, 1)
+        periods = frequencies * rope.original_positions / (2 * math.pi)
+        return ((periods - few) / (many - few)).clamp(0, 1)
     if rope.scaling != "yarn":
         return torch.zeros_like(frequencies)
-    waves = len(frequencies)
+    pairs = len(frequencies)
 
-    def wave_with(turns: float) -> float:
-        return waves * math.log(rope.original_positions / (2 * math.pi * turns), rope.theta)
+    def pair_with(periods: float) -> float:
+        return pairs * math.log(rope.original_positions / (2 * math.pi * periods), rope.theta)
 
-    first, last = wave_with(many), wave_with(few)
+    first, last = pair_with(many), pair_with(few)
     if rope.truncate:
         first, last = math.floor(first), math.ceil(last)
-    first, last = max(first, 0), min(last, 2 * waves - 1)
-    return 1 - ((torch.arange(waves) - first) / (last - first or _LEAST_BLEND)).clamp(0, 1)
+    first, last = max(first, 0), min(last, 2 * pairs - 1)
+    return 1 - ((torch.arange(pairs) - first) / (last - first or _LEAST_BLEND)).clamp(0, 1)

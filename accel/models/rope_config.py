@@ -41,10 +41,10 @@ def read_rope(settings: Config, renamed: Mapping[str, str] | None = None) -> Rop
     factor = settings.number("factor", positions / original)
     rope = replace(rope, factor=factor, original_positions=original)
     if scaling == "llama3":
-        turns = settings.number("low_freq_factor"), settings.number("high_freq_factor")
-        if turns[0] >= turns[1]:
+        periods = settings.number("low_freq_factor"), settings.number("high_freq_factor")
+        if periods[0] >= periods[1]:
             raise invalid_config("low_freq_factor in config.json is not below high_freq_factor.")
-        return replace(rope, turns=turns)
+        return replace(rope, periods=periods)
     if scaling == "yarn":
         return _yarn(rope, settings)
     for key in ("short_mscale", "long_mscale"):
@@ -70,7 +70,7 @@ def _yarn(rope: Rope, settings: Config) -> Rope:
         magnitude = yarn_gain(rope.factor, rotated) / yarn_gain(rope.factor, whole)
     return replace(
         rope,
-        turns=(settings.number("beta_slow", 1.0), settings.number("beta_fast", 32.0)),
+        periods=(settings.number("beta_slow", 1.0), settings.number("beta_fast", 32.0)),
         truncate=settings.switch("truncate", True),
         magnitude=settings.number("attention_factor", magnitude),
     )

@@ -11,6 +11,8 @@ from accel.spi import Finding, InputError
 
 #: Even where the format allows any cut, kernels run best on multiples of this.
 _ALIGNMENT = 32
+#: No model has more heads.
+_MOST_RANKS = 256
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ WHOLE = Shard()
 
 def tensor_parallel_sizes(spec: ModelSpec, precision: Precision) -> list[int]:
     """Every number of ranks that the model's matrices can be split over."""
-    sizes = range(1, spec.heads + 1)
+    sizes = range(1, _MOST_RANKS + 1)
     return [size for size in sizes if _obstacle(spec, precision, size) is None]
 
 
@@ -59,22 +61,6 @@ def require_splittable(spec: ModelSpec, precision: Precision, size: int) -> None
         )
 
 
-def inner_sizes(spec: ModelSpec) -> list[int]:
-    """Of each kind of MLP."""
-    experts = (spec.experts.inner, spec.experts.shared_inner) if spec.experts else ()
-    return [spec.intermediate_size, *filter(None, experts)]
-
-
 def _obstacle(spec: ModelSpec, precision: Precision, size: int) -> str | None:
-    if spec.heads % size:
-        return f"it has {spec.heads} attention heads"
-    if spec.kv_heads % size and size % spec.kv_heads:
-        return f"its {spec.kv_heads} KV heads can be neither divided nor repeated evenly"
-    block = precision.body.block_size
-    attended = spec.heads * (spec.latent.value_dim if spec.latent else spec.head_dim)
-    if attended % block == 0 and attended // size % block:
-        return f"a rank's heads would end inside a block of {precision.body.name}"
-    for inner in inner_sizes(spec):
-        if (inner if inner % block else inner // block) < size:
-            return f"an MLP of {inner} has fewer blocks of {precision.body.name} than that"
-    return None
+    obstacles = (block.split_obstacle(size, precision.body) for block in spec.blocks)
+    return next(filter(None, obstacles), None)

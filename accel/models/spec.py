@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from accel.models.layers.builder import Builder
+    from accel.models.parts import View
+    from accel.spi import Format
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rope:
-    """Rotary angles. Each kind of scaling reads only its own fields."""
+    """A RoPE table. Each kind of scaling reads only its own fields."""
 
     theta: float
     scaling: str = "default"
     factor: float = 1.0
     #: The context that the model had before it was stretched.
     original_positions: int = 0
-    #: llama3 and yarn slow the waves that turn less often than the first of these within the
-    #: original context, keep those that turn more often than the second, and blend the rest.
-    turns: tuple[float, float] = (0.0, 0.0)
-    #: yarn: the blend starts and ends at whole waves.
+    #: llama3 and yarn scale the frequencies with fewer periods than the first of these in the
+    #: original context, keep those with more than the second, and blend the rest.
+    periods: tuple[float, float] = (0.0, 0.0)
+    #: yarn: the blend starts and ends at whole dimensions.
     truncate: bool = True
-    #: longrope: each wave's factor within the original context, and beyond it.
+    #: longrope: each frequency's factor within the original context, and beyond it.
     short_factors: tuple[float, ...] = ()
     long_factors: tuple[float, ...] = ()
     #: Multiplies the cosines and sines.
@@ -28,56 +35,58 @@ class Rope:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mla:
-    """Attention over a compressed cache. A head is `plain_dim` elements and then `rotary_dim`."""
+class Block(ABC):
+    """A layer's mixer or its feed-forward network. Each kind has a module in `layers`."""
 
-    query_rank: int | None
-    kv_rank: int
-    plain_dim: int
-    value_dim: int
-    #: The checkpoint pairs neighbouring elements for rotation, and not the two halves.
-    interleaved: bool
+    #: Its name in the checkpoint, within the layer.
+    module: str
+
+    @abstractmethod
+    def lay_out(self, build: Builder, layer: int, module: str, x: View, out: View) -> None:
+        """Append its ops, which leave this rank's partial sum in `out`."""
+
+    @abstractmethod
+    def split_obstacle(self, ranks: int, format: Format) -> str | None:
+        """Why this many tensor-parallel ranks cannot share it, if they cannot."""
+
+    @property
+    def uneven_sizes(self) -> tuple[int, ...]:
+        """The sizes that it splits with `Shard.share`, of which ranks may get unequal parts."""
+        return ()
+
+    @property
+    def ropes(self) -> tuple[Rope, ...]:
+        return ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class MoeSpec:
-    """Routed experts, in the terms of `accel.spi.RouteProblem`."""
+@dataclass(frozen=True)
+class LayerSpec:
+    """A mixer and then a feed-forward network, each behind a norm. Either may be absent."""
 
-    layers: frozenset[int]
-    count: int
-    top_k: int
-    inner: int
-    normalize: bool = True
-    scale: float = 1.0
-    sigmoid: bool = False
-    groups: int = 1
-    top_groups: int = 1
-    #: The inner size of the MLP that every token also goes through.
-    shared_inner: int = 0
+    mixer: Block | None
+    feed_forward: Block | None
+    #: The norms' names in the checkpoint, within the layer.
+    mixer_norm: str = "input_layernorm"
+    #: None where the two blocks share a norm.
+    feed_forward_norm: str | None = "post_attention_layernorm"
+    #: Norms of each block's output, where there are any.
+    output_norms: tuple[str, str] | None = None
+    #: Both blocks read the layer's input.
+    parallel: bool = False
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return tuple(block for block in (self.mixer, self.feed_forward) if block)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Names:
-    """The checkpoint's modules. From `attention_norm` on, they are within a layer."""
+    """The checkpoint's outermost modules."""
 
     embedding: str = "model.embed_tokens"
     layers: str = "model.layers"
     final_norm: str = "model.norm"
     head: str = "lm_head"
-    attention_norm: str = "input_layernorm"
-    #: None where the MLP shares the attention's norm.
-    mlp_norm: str | None = "post_attention_layernorm"
-    #: Norms of each block's output, where there are any.
-    output_norms: tuple[str, str] | None = None
-    attention: str = "self_attn"
-    #: Three modules, or one that holds all three as `fused_qkv` says.
-    qkv: tuple[str, ...] = ("q_proj", "k_proj", "v_proj")
-    fused_qkv: Literal["stacked", "by-kv-head"] = "stacked"
-    attention_out: str = "o_proj"
-    mlp: str = "mlp"
-    #: The gate and the up projection, or one module that holds all that the MLP has of them.
-    gate_up: tuple[str, ...] = ("gate_proj", "up_proj")
-    down: str = "down_proj"
     #: Beginnings of tensors that are not part of the text model.
     unused: tuple[str, ...] = ()
 
@@ -90,35 +99,10 @@ class ModelSpec:
     stored_dtype: str
     vocab_size: int
     hidden_size: int
-    intermediate_size: int
-    layers: int
+    layers: tuple[LayerSpec, ...]
     max_positions: int
     tied_embeddings: bool
     names: Names = Names()
-
-    heads: int
-    kv_heads: int
-    head_dim: int
-    rotary_dim: int
-    rope: Rope
-    attention_scale: float
-    qkv_bias: bool = False
-    attention_out_bias: bool = False
-    #: Each head's query and key are normalised before they are rotated.
-    qk_norm: bool = False
-    soft_cap: float | None = None
-    window: int | None = None
-    windowed_layers: frozenset[int] = frozenset()
-    #: The windowed layers' angles, where they have their own.
-    windowed_rope: Rope | None = None
-    latent: Mla | None = None
-
-    activation: str = "silu"
-    gated: bool = True
-    mlp_bias: bool = False
-    experts: MoeSpec | None = None
-    #: Attention and MLP both read the layer's input.
-    parallel_blocks: bool = False
 
     norm_eps: float
     #: Layer norm with a shift, in place of RMS norm.
@@ -127,3 +111,14 @@ class ModelSpec:
     norm_offset: float = 0.0
     embedding_scale: float = 1.0
     logit_cap: float | None = None
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        """Each distinct one."""
+        return tuple(dict.fromkeys(block for layer in self.layers for block in layer.blocks))
+
+    @property
+    def long_rope_from(self) -> int | None:
+        """The length past which a sequence reads the RoPE table from this row on."""
+        ropes = (rope for block in self.blocks for rope in block.ropes)
+        return next((rope.original_positions for rope in ropes if rope.scaling == "longrope"), None)

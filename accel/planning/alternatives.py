@@ -26,7 +26,7 @@ def spread_over(layout: ModelLayout, settings: Settings, devices: Sequence[Devic
     valid = [tensor] if tensor > 1 else tensor_parallel_sizes(layout.spec, layout.precision)
     candidates = (
         _sized(
-            settings, size, stages if stages > 1 else min(layout.spec.layers, len(devices) // size)
+            settings, size, stages if stages > 1 else min(layout.most_stages, len(devices) // size)
         )
         for size in valid
         if size * stages <= len(devices)
@@ -93,7 +93,7 @@ class _Search:
         return next(filter(None, found), None)
 
     def _fewest_stages(self, settings: Settings, device: Device) -> Settings | None:
-        size, counts = settings.tensor_parallel_size, range(1, self._layout.spec.layers + 1)
+        size, counts = settings.tensor_parallel_size, range(1, self._layout.most_stages + 1)
         if not self._might_fit(settings, [device] * (size * counts[-1])):
             return None
         planner = Planner(self._layout, settings, [device])

@@ -13,6 +13,7 @@ from accel.models.layout import ModelLayout
 from accel.models.precision import plan_precision
 from accel.planning.memory import MemoryPlan, summed
 from accel.planning.stages import Planner, RankPlan, require_parallel_sizes
+from accel.registry.kernels import KernelPicker
 from accel.registry.plugins import Registry, load_registry
 from accel.settings import Settings
 from accel.spi import Backend, Device, Finding, InputError
@@ -103,7 +104,12 @@ def lay_out(
     common = tuple(dtype for dtype in weakest.dtypes if all(dtype in d.dtypes for d in devices))
     spec = describe(source.read_json(CONFIG))
     device = replace(weakest, dtypes=common or weakest.dtypes)
-    return ModelLayout(spec, plan_precision(source, spec, settings, registry, device))
+    layout = ModelLayout(spec, plan_precision(source, spec, settings, registry, device))
+    picker = KernelPicker(registry, device, self_test=False, forced=settings.forced_kernels)
+    cache = picker.choose_cache_layout(layout.problems())
+    if cache is None or cache.block_size == layout.precision.kv_block_size:
+        return layout
+    return ModelLayout(spec, replace(layout.precision, kv_block_size=cache.block_size))
 
 
 def require_known_ops(layout: ModelLayout, settings: Settings) -> None:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import bisect
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from accel.models.layout import KV_BLOCK_SIZE, ModelLayout
+from accel.models.caches import Cache, CacheGroup
+from accel.models.layout import ModelLayout
 from accel.models.spec import ModelSpec
+from accel.planning.cache import TYPICAL_TOKENS, CacheShape
 from accel.settings import Settings
 from accel.spi import DTYPE_BYTES, Device, Finding, InputError, LaunchError
 from accel.spi.text import size_text
@@ -19,6 +23,8 @@ _RESERVE_SHARE = 0.05
 _MOST_RESERVE = 2**30
 #: A context shorter than this is of no use, so it is never chosen unasked.
 LEAST_CONTEXT = 256
+#: A default context leaves room for this many tokens of typical sequences, if it is no shorter.
+_LEAST_SHARED_TOKENS = 4 * TYPICAL_TOKENS
 #: Sampling widens the logits, and sorting them takes 64-bit indices.
 _SORTED_LOGIT_BYTES = 8
 
@@ -30,38 +36,48 @@ class MemoryPlan:
     max_model_len: int
     max_num_seqs: int
     max_num_batched_tokens: int
-    kv_blocks: int
+    #: The whole model's cache groups, and the blocks of each, which every rank has.
+    groups: tuple[CacheGroup, ...]
+    blocks: tuple[int, ...]
+    #: The tokens that the cache holds, in sequences of a typical length.
+    cache_tokens: int
     weight_bytes: int
     buffer_bytes: int
-    kv_bytes: int
+    #: One block of each group, in all of its caches.
+    block_bytes: tuple[int, ...]
     findings: tuple[Finding, ...]
+
+    @property
+    def kv_bytes(self) -> int:
+        return _dot(self.blocks, self.block_bytes)
 
     def within(self, others: Iterable[MemoryPlan]) -> MemoryPlan:
         """With the smallest cache and context among these: every rank holds the same blocks."""
-        least = min(self, *others, key=lambda plan: plan.kv_blocks)
+        plans = [self, *others]
+        shortest = min(plans, key=lambda plan: plan.max_model_len)
         return replace(
             self,
-            max_model_len=least.max_model_len,
-            kv_blocks=least.kv_blocks,
-            kv_bytes=self.kv_bytes // self.kv_blocks * least.kv_blocks,
-            findings=least.findings,
+            max_model_len=shortest.max_model_len,
+            blocks=tuple(map(min, zip(*(plan.blocks for plan in plans), strict=True))),
+            cache_tokens=min(plan.cache_tokens for plan in plans),
+            findings=shortest.findings,
         )
 
 
 @dataclass(frozen=True)
 class StepLimits:
-    """What sizes a step's buffers. It is the same on every rank."""
+    """What sizes a step's buffers and the cache. It is the same on every rank."""
 
     context: int
-    tokens: int
-    sequences: int
+    cache: CacheShape
 
     def buffer_bytes(self, layout: ModelLayout) -> int:
-        return self.tokens * sum(layout.token_bytes()) + layout.table_bytes(self.context)
+        return self.cache.step_tokens * sum(layout.token_bytes()) + layout.table_bytes(self.context)
 
     def logit_bytes(self, layout: ModelLayout) -> int:
-        """Only the last stage has these."""
-        return self.sequences * layout.spec.vocab_size * DTYPE_BYTES[layout.precision.activations]
+        """With the hidden states that they come from. Only the last stage has these."""
+        width = layout.spec.vocab_size + layout.spec.hidden_size
+        return self.cache.sequences * width * DTYPE_BYTES[layout.precision.activations]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,78 +87,114 @@ class Footprint:
     device: Device
     weight_bytes: int
     buffer_bytes: int
-    #: One block in one cache, and in all of the rank's caches.
-    block_bytes: int
-    kv_block_bytes: int
+    caches: Sequence[Cache]
     #: Names the rank in a finding.
     label: str
 
 
-def plan_memory(layout: ModelLayout, settings: Settings, device: Device) -> MemoryPlan:
-    """For one layout on one device. Raises LaunchError where it does not fit."""
-    limits = step_limits(layout, settings, [device])
-    logit_bytes = limits.logit_bytes(layout) if layout.is_last else 0
+def block_bytes(caches: Sequence[Cache], groups: Sequence[CacheGroup]) -> tuple[int, ...]:
+    """One block of each group, in all of these caches."""
+    return tuple(sum(c.block_bytes for c in caches if c.group == group) for group in groups)
+
+
+def plan_again(
+    plan: MemoryPlan, layout: ModelLayout, settings: Settings, device: Device
+) -> MemoryPlan:
+    """One rank's plan, for the memory that its device has now. Raises LaunchError if too little."""
+    shape = CacheShape(plan.groups, plan.max_num_batched_tokens, plan.max_num_seqs)
     footprint = Footprint(
         device=device,
-        weight_bytes=layout.weight_bytes,
-        buffer_bytes=limits.buffer_bytes(layout) + logit_bytes,
-        block_bytes=layout.block_bytes,
-        kv_block_bytes=layout.kv_block_bytes,
+        weight_bytes=plan.weight_bytes,
+        buffer_bytes=plan.buffer_bytes,
+        caches=layout.caches,
         label=device.label,
     )
-    return size_cache([footprint], limits, settings)[0]
+    limits = StepLimits(_context(layout.spec, settings), shape)
+    return plan.within(size_cache([footprint], limits, settings))
 
 
 def step_limits(layout: ModelLayout, settings: Settings, devices: Sequence[Device]) -> StepLimits:
-    on_host = any(device.shares_host_memory for device in devices)
-    default_tokens = _HOST_STEP_TOKENS if on_host else _DEVICE_STEP_TOKENS
-    tokens = settings.max_num_batched_tokens or default_tokens
+    tokens = settings.max_num_batched_tokens or min(
+        device.step_tokens or (_HOST_STEP_TOKENS if device.is_cpu else _DEVICE_STEP_TOKENS)
+        for device in devices
+    )
     tokens = _in_one_allocation(tokens, max(layout.token_bytes()), devices)
     row_bytes = layout.spec.vocab_size * _SORTED_LOGIT_BYTES
     sequences = _in_one_allocation(min(settings.max_num_seqs, tokens), row_bytes, devices)
-    return StepLimits(_context(layout.spec, settings), tokens, sequences)
+    shape = CacheShape(layout.cache_groups, tokens, sequences)
+    return StepLimits(_context(layout.spec, settings), shape)
 
 
 def size_cache(
     footprints: Sequence[Footprint], limits: StepLimits, settings: Settings
 ) -> list[MemoryPlan]:
     """Each rank's plan, with as many blocks as the fullest has room for."""
+    shape, size = limits.cache, limits.cache.block_size
+    rooms = [_Room(rank, shape.groups, settings) for rank in footprints]
 
-    def room(rank: Footprint) -> int:
-        left = memory_budget(settings, rank.device) - rank.weight_bytes - rank.buffer_bytes
-        return left // rank.kv_block_bytes
+    def fits(context: int, tokens: int = 0) -> bool:
+        blocks = shape.blocks(context, tokens)
+        return all(room.holds(blocks) for room in rooms)
 
-    context, fullest = limits.context, min(footprints, key=room)
-    if room(fullest) < blocks_for(min(context, LEAST_CONTEXT)):
-        raise LaunchError(_weights_do_not_fit(fullest, settings))
-    blocks = min(room(fullest), limits.sequences * blocks_for(context))
-    if settings.kv_cache_tokens:
-        blocks = min(blocks, blocks_for(settings.kv_cache_tokens))
-    blocks = min(_in_one_allocation(blocks, f.block_bytes, [f.device]) for f in footprints)
+    def in_blocks(tokens: int) -> int:
+        return -(-tokens // size) * size
 
-    capacity = blocks * KV_BLOCK_SIZE
-    findings: tuple[Finding, ...] = ()
-    if capacity < context:
-        shortage = f"The KV cache holds {capacity} tokens, fewer than a context of {context}"
-        more = "--kv-cache-tokens" if settings.kv_cache_tokens else "--gpu-memory-utilization"
-        if settings.max_model_len:
-            fix = f"Pass --max-model-len {capacity}, or raise {more}."
-            raise LaunchError(Finding.error("kv-cache-too-small", f"{shortage}.", fix))
-        message = f"{shortage}, so the context is cut to that."
-        findings = (Finding.warning("context-shortened", message, f"For more, raise {more}."),)
+    def most(limit: int, holds: Callable[[int], bool]) -> int:
+        """The largest multiple of a block, up to the one that holds `limit`."""
+        steps = range(size, in_blocks(limit) + 1, size)
+        return bisect.bisect(steps, False, key=lambda tokens: not holds(tokens)) * size
+
+    least = shape.blocks(min(limits.context, LEAST_CONTEXT))
+    fullest = min(rooms, key=lambda room: room.left(least))
+    if fullest.left(least) < 0:
+        raise LaunchError(_weights_do_not_fit(fullest.rank, settings))
+    allowed = settings.kv_cache_tokens or shape.sequences * in_blocks(limits.context)
+    context = min(limits.context, most(min(allowed, limits.context), fits))
+    if not settings.max_model_len:
+        # The longest context of all could leave a windowed or recurrent group one sequence.
+        roomy = most(context, lambda tokens: fits(tokens, min(tokens, _LEAST_SHARED_TOKENS)))
+        context = min(context, max(roomy, LEAST_CONTEXT))
+    findings = (_shortage(context, limits.context, settings),) if context < limits.context else ()
+
+    allowed = min(allowed, shape.sequences * in_blocks(context))
+    if not settings.kv_cache_tokens and any(_takes_host_memory(rank.device) for rank in footprints):
+        allowed = min(allowed, max(context, _LEAST_SHARED_TOKENS))
+    tokens = most(allowed, lambda tokens: fits(context, tokens))
     return [
         MemoryPlan(
-            max_model_len=min(context, capacity),
-            max_num_seqs=limits.sequences,
-            max_num_batched_tokens=limits.tokens,
-            kv_blocks=blocks,
-            weight_bytes=rank.weight_bytes,
-            buffer_bytes=rank.buffer_bytes,
-            kv_bytes=blocks * rank.kv_block_bytes,
+            max_model_len=context,
+            max_num_seqs=shape.sequences,
+            max_num_batched_tokens=shape.step_tokens,
+            groups=shape.groups,
+            blocks=tuple(shape.blocks(context, tokens)),
+            cache_tokens=max(tokens, in_blocks(context)),
+            weight_bytes=room.rank.weight_bytes,
+            buffer_bytes=room.rank.buffer_bytes,
+            block_bytes=room.block_bytes,
             findings=findings,
         )
-        for rank in footprints
+        for room in rooms
     ]
+
+
+class _Room:
+    """What one rank has left for its caches."""
+
+    def __init__(self, rank: Footprint, groups: Sequence[CacheGroup], settings: Settings) -> None:
+        self.rank, self.block_bytes = rank, block_bytes(rank.caches, groups)
+        self._bytes = memory_budget(settings, rank.device) - rank.weight_bytes - rank.buffer_bytes
+        self._largest = [
+            max((cache.block_bytes for cache in rank.caches if cache.group == group), default=0)
+            for group in groups
+        ]
+
+    def left(self, blocks: Sequence[int]) -> int:
+        return self._bytes - _dot(blocks, self.block_bytes)
+
+    def holds(self, blocks: Sequence[int]) -> bool:
+        limit = self.rank.device.max_allocation
+        allocations = map(operator.mul, blocks, self._largest)
+        return self.left(blocks) >= 0 and (limit is None or max(allocations) < limit)
 
 
 def summed(plans: Sequence[MemoryPlan]) -> MemoryPlan:
@@ -151,12 +203,8 @@ def summed(plans: Sequence[MemoryPlan]) -> MemoryPlan:
         plans[0],
         weight_bytes=sum(plan.weight_bytes for plan in plans),
         buffer_bytes=sum(plan.buffer_bytes for plan in plans),
-        kv_bytes=sum(plan.kv_bytes for plan in plans),
+        block_bytes=tuple(map(sum, zip(*(plan.block_bytes for plan in plans), strict=True))),
     )
-
-
-def blocks_for(tokens: int) -> int:
-    return -(-tokens // KV_BLOCK_SIZE)
 
 
 def memory_budget(settings: Settings, device: Device) -> int:
@@ -164,6 +212,26 @@ def memory_budget(settings: Settings, device: Device) -> int:
     reserve = min(_MOST_RESERVE, device.total_memory * _RESERVE_SHARE)
     allowed = device.total_memory * settings.gpu_memory_utilization
     return max(0, int(min(allowed, device.free_memory - reserve)))
+
+
+def _dot(blocks: Sequence[int], block_bytes: Sequence[int]) -> int:
+    return sum(count * size for count, size in zip(blocks, block_bytes, strict=True))
+
+
+def _takes_host_memory(device: Device) -> bool:
+    """Such as an integrated GPU, whose whole cache is taken from other programs at once."""
+    return device.shares_host_memory and not device.lazy_memory
+
+
+def _shortage(capacity: int, context: int, settings: Settings) -> Finding:
+    """A warning, unless the context was asked for: then it raises."""
+    shortage = f"The KV cache holds {capacity} tokens, fewer than a context of {context}"
+    more = "--kv-cache-tokens" if settings.kv_cache_tokens else "--gpu-memory-utilization"
+    if settings.max_model_len:
+        fix = f"Pass --max-model-len {capacity}, or raise {more}."
+        raise LaunchError(Finding.error("kv-cache-too-small", f"{shortage}.", fix))
+    message = f"{shortage}, so the context is cut to that."
+    return Finding.warning("context-shortened", message, f"For more, raise {more}.")
 
 
 def _context(spec: ModelSpec, settings: Settings) -> int:

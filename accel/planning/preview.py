@@ -94,6 +94,6 @@ def _kernels(
     )
     size = settings.tensor_parallel_size
     for rank in {0, size - 1}:  # the narrowest slice and the widest
-        for problem in ModelLayout(whole.spec, whole.precision, Shard(None, rank, size)).problems():
-            picker.choose(problem)
+        own = ModelLayout(whole.spec, whole.precision, Shard(None, rank, size))
+        picker.choose_all(own.problems())
     return picker

@@ -5,17 +5,18 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
+import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from accel.models.layout import ModelLayout, bytes_of
-from accel.models.shard import Shard, inner_sizes, require_splittable
+from accel.models.layout import ModelLayout, bytes_of, caches_of
+from accel.models.shard import Shard, require_splittable
 from accel.planning.memory import (
     LEAST_CONTEXT,
     Footprint,
     MemoryPlan,
     StepLimits,
-    blocks_for,
+    block_bytes,
     memory_budget,
     size_cache,
     step_limits,
@@ -55,25 +56,34 @@ class Split:
 
 
 class _Slice:
-    """The bytes of one tensor-parallel rank, for any run of layers."""
+    """The bytes of one tensor-parallel rank, for any run of the parts between `cuts`."""
 
-    def __init__(self, layout: ModelLayout, limits: StepLimits) -> None:
-        self.block_bytes = layout.block_bytes
-        self.layer_block_bytes = layout.caches_per_layer * layout.block_bytes
-        self._layers = len(layout.layers)
-        self._before = [0, *itertools.accumulate(map(bytes_of, layout.layers))]
+    def __init__(self, layout: ModelLayout, limits: StepLimits, cuts: Sequence[int]) -> None:
+        parts = [
+            [op for layer in layout.layers[first:stop] for op in layer]
+            for first, stop in itertools.pairwise(cuts)
+        ]
+        self.caches = [caches_of(ops) for ops in parts]
+        self._block_bytes = [block_bytes(caches, limits.cache.groups) for caches in self.caches]
+        self._parts = len(parts)
+        self._before = [0, *itertools.accumulate(map(bytes_of, parts))]
         self._entry, self._head = bytes_of(layout.entry), bytes_of([*layout.exit, *layout.head])
         self._whole = self._before[-1] + bytes_of([*layout.entry, *layout.exit, *layout.head])
         self._buffers, self._logits = limits.buffer_bytes(layout), limits.logit_bytes(layout)
 
     def weight_bytes(self, first: int, stop: int) -> int:
-        if stop - first == self._layers:
+        if stop - first == self._parts:
             return self._whole  # only here does a tied head share the embedding's memory
-        ends = self._entry if first == 0 else self._head if stop == self._layers else 0
+        ends = self._entry if first == 0 else self._head if stop == self._parts else 0
         return self._before[stop] - self._before[first] + ends
 
     def buffer_bytes(self, stop: int) -> int:
-        return self._buffers + (self._logits if stop == self._layers else 0)
+        return self._buffers + (self._logits if stop == self._parts else 0)
+
+    def cache_before(self, blocks: Sequence[int]) -> list[int]:
+        """The bytes of the caches before each cut."""
+        each = (sum(map(operator.mul, blocks, own)) for own in self._block_bytes)
+        return [0, *itertools.accumulate(each)]
 
 
 class Planner:
@@ -81,28 +91,31 @@ class Planner:
 
     def __init__(self, whole: ModelLayout, settings: Settings, devices: Sequence[Device]) -> None:
         require_parallel_sizes(whole, settings)
-        self._settings, self._layers = settings, whole.spec.layers
+        self._settings, self._cuts, self._parts = settings, whole.cuts, whole.most_stages
         layouts, self._kinds = _distinct_layouts(whole, settings.tensor_parallel_size)
         self._limits = step_limits(layouts[self._kinds[-1]], settings, devices)
-        self._slices = {kind: _Slice(layout, self._limits) for kind, layout in layouts.items()}
+        self._slices = {
+            kind: _Slice(layout, self._limits, self._cuts) for kind, layout in layouts.items()
+        }
 
     def split(self, devices: Sequence[Device]) -> Split:
         """`devices` are those of the ranks, stage by stage."""
         size, groups = len(self._kinds), self._groups(devices)
 
-        def overflows(blocks: int) -> bool:
-            return least_peak(self._layers, len(groups), self._fill(groups, blocks)) > 1
+        def overflows(context: int) -> bool:
+            return least_peak(self._parts, len(groups), self._fill(groups, context)) > 1
 
         # The split is made for one whole context, or for as much of one as any split can hold.
-        blocks = blocks_for(self._limits.context)
-        if overflows(blocks):
-            blocks = 0 if overflows(0) else bisect.bisect(range(1, blocks), False, key=overflows)
-        stages = split_layers(self._layers, len(groups), self._fill(groups, blocks))
+        context, block = self._limits.context, self._limits.cache.block_size
+        if overflows(context):
+            shorter = range(block, context, block)
+            context = 0 if overflows(0) else bisect.bisect(shorter, False, key=overflows) * block
+        stages = split_layers(self._parts, len(groups), self._fill(groups, context))
         footprints = [
             self._footprint(rank, device, stages[rank // size], len(devices))
             for rank, device in enumerate(devices)
         ]
-        return Split(stages, footprints, self._limits)
+        return Split(list(map(self._layers, stages)), footprints, self._limits)
 
     def fits(self, devices: Sequence[Device]) -> bool:
         """Whether memory suffices for a split, which is quicker to say than which split."""
@@ -110,48 +123,53 @@ class Planner:
         context = self._settings.max_model_len or min(self._limits.context, LEAST_CONTEXT)
         if (self._settings.kv_cache_tokens or math.inf) < (self._settings.max_model_len or 0):
             return False
-        return least_peak(self._layers, len(groups), self._fill(groups, blocks_for(context))) <= 1
+        return least_peak(self._parts, len(groups), self._fill(groups, context)) <= 1
 
     def _groups(self, devices: Sequence[Device]) -> list[Sequence[Device]]:
         size = len(self._kinds)
         return [devices[first : first + size] for first in range(0, len(devices), size)]
 
-    def _fill(self, groups: Sequence[Sequence[Device]], blocks: int) -> Fill:
+    def _layers(self, parts: range) -> range:
+        return range(self._cuts[parts.start], self._cuts[parts.stop])
+
+    def _fill(self, groups: Sequence[Sequence[Device]], context: int) -> Fill:
         tightest: list[dict[_Slice, int]] = [{} for _ in groups]
         for budgets, group in zip(tightest, groups, strict=True):
             for kind, device in zip(self._kinds, group, strict=True):
                 own, budget = self._slices[kind], max(1, memory_budget(self._settings, device))
                 budgets[own] = min(budget, budgets.get(own, budget))
+        blocks = self._limits.cache.blocks(context) if context else ()
+        cache_before = {own: own.cache_before(blocks) for own in self._slices.values()}
 
         def fill(stage: int, first: int, stop: int) -> float:
             most = 0.0
             for own, budget in tightest[stage].items():
-                cache = (stop - first) * blocks * own.layer_block_bytes
+                cache = cache_before[own][stop] - cache_before[own][first]
                 needed = own.weight_bytes(first, stop) + own.buffer_bytes(stop) + cache
                 most = max(most, needed / budget)
             return most
 
         return fill
 
-    def _footprint(self, rank: int, device: Device, layers: range, world_size: int) -> Footprint:
-        own = self._slices[self._kinds[rank % len(self._kinds)]]
+    def _footprint(self, rank: int, device: Device, parts: range, world_size: int) -> Footprint:
+        own, layers = self._slices[self._kinds[rank % len(self._kinds)]], self._layers(parts)
         place = f" (rank {rank}, layers {layers[0]} to {layers[-1]})" if world_size > 1 else ""
         return Footprint(
             device=device,
-            weight_bytes=own.weight_bytes(layers.start, layers.stop),
-            buffer_bytes=own.buffer_bytes(layers.stop),
-            block_bytes=own.block_bytes,
-            kv_block_bytes=len(layers) * own.layer_block_bytes,
+            weight_bytes=own.weight_bytes(parts.start, parts.stop),
+            buffer_bytes=own.buffer_bytes(parts.stop),
+            caches=[cache for part in parts for cache in own.caches[part]],
             label=device.label + place,
         )
 
 
 def require_parallel_sizes(layout: ModelLayout, settings: Settings) -> None:
     require_splittable(layout.spec, layout.precision, settings.tensor_parallel_size)
-    layers, stages = layout.spec.layers, settings.pipeline_parallel_size
-    if stages > layers:
-        message = f"The model has {layers} layers, too few for {stages} pipeline stages."
-        fix = f"Pass --pipeline-parallel-size {layers} or less."
+    layers, most, stages = len(layout.layers), layout.most_stages, settings.pipeline_parallel_size
+    if stages > most:
+        tied = f", which share caches in {most} runs" if most < layers else ""
+        message = f"The model has {layers} layers{tied}, too few for {stages} pipeline stages."
+        fix = f"Pass --pipeline-parallel-size {most} or less."
         raise InputError(Finding.error("too-many-stages", message, fix))
 
 
@@ -163,7 +181,7 @@ def _distinct_layouts(
         return {None: whole}, [None]
     spec = whole.spec
     block_sizes = sorted({1, *(matrix.format.block_size for matrix in whole.matrices())})
-    shared = [spec.vocab_size, *inner_sizes(spec)]
+    shared = [spec.vocab_size, *(size for block in spec.blocks for size in block.uneven_sizes)]
     layouts: dict[Hashable, ModelLayout] = {}
     kinds: list[Hashable] = []
     for shard in (Shard(None, rank, size) for rank in range(size)):

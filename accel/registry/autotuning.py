@@ -7,7 +7,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from accel.spi import BoundOp, Device, Format, Kernel, Problem, Replay
+from accel.spi import (
+    Batch,
+    BoundOp,
+    Call,
+    Device,
+    Format,
+    Kernel,
+    Problem,
+    Replay,
+    prepare_calls,
+    run_calls,
+)
 from accel.spi.text import exception_text
 
 if TYPE_CHECKING:
@@ -123,7 +134,7 @@ class Autotuner:
     def _time(self) -> None:
         from accel.kernels.timing import KernelTimer
 
-        timer = KernelTimer(self.problem, self.device, self.formats)
+        timer = KernelTimer(self.problem, self.device, self.formats, self.kernels[0].cache)
         for shapes in SHAPE_CLASSES[self.problem.op]:
             arguments = timer.arguments(shapes.timed, shapes.past_len)
             replay = self.replay if shapes.decodes else None
@@ -187,6 +198,19 @@ class Autotuner:
         self.faults[kernel.name] = f"{shapes.name}: {exception_text(error)}"
 
 
+class _ByShape:
+    """A bound op that hands each call to the kernel of its shape class."""
+
+    def __init__(self, routes: Sequence[tuple[Callable[..., bool], BoundOp]]) -> None:
+        self._routes = routes
+
+    def __call__(self, *arguments: Any) -> None:
+        next(op for holds, op in self._routes if holds(*arguments))(*arguments)
+
+    def prepare(self, batch: Batch) -> None:
+        run_calls(prepare_calls(Call(op, (batch,)) for _, op in self._routes))
+
+
 def _combined(assignment: Sequence[tuple[ShapeClass, Kernel]]) -> Kernel:
     members = {kernel.name: kernel for _, kernel in assignment}
     first = assignment[0][1]
@@ -195,12 +219,7 @@ def _combined(assignment: Sequence[tuple[ShapeClass, Kernel]]) -> Kernel:
 
     def bind(problem: Problem, device: Device, *constants: Any) -> BoundOp:
         ops = {name: kernel.bind(problem, device, *constants) for name, kernel in members.items()}
-        routes = [(shapes.holds, ops[kernel.name]) for shapes, kernel in assignment]
-
-        def route(*arguments: Any) -> None:
-            next(op for holds, op in routes if holds(*arguments))(*arguments)
-
-        return route
+        return _ByShape([(shapes.holds, ops[kernel.name]) for shapes, kernel in assignment])
 
     # Graphs hold decode steps alone, so the other classes' kernels do not matter to them.
     capturable = all(kernel.capturable for shapes, kernel in assignment if shapes.decodes)

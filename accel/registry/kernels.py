@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from accel.kernels.reference import NAME as REFERENCE
 from accel.kernels.reference import reference_kernel
 from accel.registry.autotuning import JOIN, SHAPE_CLASSES, Autotuner
 from accel.registry.plugins import Registry
-from accel.spi import BoundOp, Device, Finding, InputError, Kernel, LaunchError, Problem, Reason
+from accel.spi import (
+    AttentionProblem,
+    BoundOp,
+    CacheLayout,
+    Device,
+    Finding,
+    InputError,
+    Kernel,
+    LaunchError,
+    PagedProblem,
+    Problem,
+    Reason,
+)
 from accel.spi.findings import unique
 from accel.spi.text import choices_text, exception_text
 
@@ -45,6 +58,38 @@ class KernelPicker:
     #: Steps will not be recorded, so autotuning records nothing and counts each launch's cost.
     eager: bool = False
     choices: dict[Problem, KernelChoice] = field(default_factory=dict, init=False)
+    #: Where `choose_all` has taken a group of kernels with a cache of their own.
+    cache_layout: CacheLayout | None = field(default=None, init=False)
+    #: Why each kernel of a group that would have been preferred was dropped, by op and name.
+    _dropped_with_group: dict[str, dict[str, tuple[Reason, ...]]] = field(
+        default_factory=dict, init=False
+    )
+
+    def choose_all(self, problems: Sequence[Problem]) -> None:
+        """For a whole model, whose rotary and attention kernels have to agree on the cache."""
+        self.cache_layout = self.choose_cache_layout(problems, resize=False)
+        for problem in problems:
+            self.choose(problem)
+
+    def choose_cache_layout(
+        self, problems: Sequence[Problem], resize: bool = True
+    ) -> CacheLayout | None:
+        """That of the best group of kernels that can run all of the paged problems, if the usual
+        kernels are no better. With `resize`, the problems' block size may still change."""
+        paged = [problem for problem in problems if isinstance(problem, PagedProblem)]
+        ranked = [
+            kernel.cache
+            for problem in paged
+            if isinstance(problem, AttentionProblem)
+            for kernel in self._offered(problem)
+            if kernel.cache or not kernel.refusals(problem, self.device)
+        ]
+        for layout in itertools.takewhile(bool, dict.fromkeys(ranked)):
+            assert layout is not None
+            sized = [replace(p, block_size=layout.block_size) for p in paged] if resize else paged
+            if all(self._group_runs(layout, problem) for problem in sized):
+                return layout
+        return None
 
     def choose(self, problem: Problem) -> KernelChoice:
         if problem not in self.choices:
@@ -87,8 +132,9 @@ class KernelPicker:
         return unique(findings)
 
     def _choose(self, problem: Problem) -> KernelChoice:
-        refused: dict[str, tuple[Reason, ...]] = {}
-        candidates = self._candidates(problem)
+        refused = dict(self._dropped_with_group.get(problem.op, {}))
+        layout = self.cache_layout if isinstance(problem, PagedProblem) else None
+        candidates = [kernel for kernel in self._offered(problem) if kernel.cache == layout]
         while candidates:
             kernel = candidates.pop(0)
             if reasons := self._reasons_against(kernel, problem):
@@ -101,7 +147,7 @@ class KernelPicker:
                 candidates = [other for other in candidates if not other.layout]
 
         forced = self.forced.get(problem.op)
-        if forced == REFERENCE or not (forced or self.strict):
+        if layout is None and (forced == REFERENCE or not (forced or self.strict)):
             return KernelChoice(problem, reference_kernel(problem, self.device.backend), refused)
         refusal = Finding.error(
             "kernel-unavailable",
@@ -141,7 +187,20 @@ class KernelPicker:
             refused[name] = (self._dropped(name, problem, faults),)
         return KernelChoice(problem, winner, refused, autotuner.seconds) if winner else None
 
-    def _candidates(self, problem: Problem) -> list[Kernel]:
+    def _group_runs(self, layout: CacheLayout, problem: Problem) -> bool:
+        refused = {}
+        for kernel in self._offered(problem):
+            if kernel.cache == layout:
+                refused[kernel.name] = self._reasons_against(kernel, problem)
+                if not refused[kernel.name]:
+                    return True
+        missing = f"has no {problem.op} kernel that may be used"
+        self._dropped_with_group.setdefault(problem.op, {}).update(
+            refused or {layout.name: (missing,)}
+        )
+        return False
+
+    def _offered(self, problem: Problem) -> list[Kernel]:
         kernels = self.registry.ranked_kernels(self.device.backend, problem.op)
         forced = self.forced.get(problem.op)
         if forced is None:

@@ -1,11 +1,11 @@
 """All that a plugin needs. Importing it does not import torch."""
 
-from accel.spi.backends import Backend, Replay
+from accel.spi.backends import Backend, Event, Overlap, Replay
 from accel.spi.collectives import CollectivePlan, Rank, Setting
 from accel.spi.devices import DTYPE_BYTES, Device, Discovery
 from accel.spi.findings import AccelError, Finding, InputError, LaunchError, Severity
 from accel.spi.hooks import hookimpl
-from accel.spi.kernels import Kernel, Reason, lazy
+from accel.spi.kernels import CacheLayout, Kernel, Reason, lazy
 from accel.spi.problems import (
     FP8_CACHE,
     ActivationProblem,
@@ -21,7 +21,16 @@ from accel.spi.problems import (
     RouteProblem,
     SampleProblem,
 )
-from accel.spi.steps import NO_SLOT, Batch, BoundOp, Call, Sampling, run_calls
+from accel.spi.steps import (
+    MOST_DRAFTS,
+    NO_SLOT,
+    Batch,
+    BoundOp,
+    Call,
+    Sampling,
+    prepare_calls,
+    run_calls,
+)
 from accel.spi.text import choices_text, exception_text, size_text
 from accel.spi.validation import (
     DEVICE_STAGES,
@@ -42,6 +51,7 @@ __all__ = [
     "DTYPE_BYTES",
     "EVERY_BACKEND",
     "FP8_CACHE",
+    "MOST_DRAFTS",
     "NO_SLOT",
     "AccelError",
     "ActivationProblem",
@@ -49,6 +59,7 @@ __all__ = [
     "Backend",
     "Batch",
     "BoundOp",
+    "CacheLayout",
     "Call",
     "Checks",
     "CollectivePlan",
@@ -56,6 +67,7 @@ __all__ = [
     "Device",
     "Discovery",
     "EmbeddingProblem",
+    "Event",
     "ExpertsProblem",
     "Facts",
     "Finding",
@@ -66,6 +78,7 @@ __all__ = [
     "LaunchError",
     "LinearProblem",
     "NormProblem",
+    "Overlap",
     "PagedProblem",
     "Probe",
     "ProbeFailed",
@@ -85,6 +98,7 @@ __all__ = [
     "exception_text",
     "hookimpl",
     "lazy",
+    "prepare_calls",
     "rule_findings",
     "run_calls",
     "size_text",

@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
 
 from accel.spi.collectives import CollectivePlan, Rank
 from accel.spi.devices import Device, Discovery
 from accel.spi.steps import Call
 from accel.spi.validation import Facts
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +28,25 @@ class Replay:
     any_step: bool = False
     #: Why it cannot be used on a device, if it cannot.
     objection: Callable[[Device], str | None] = lambda device: None
+
+
+class Event(Protocol):
+    """A point in a device's queue of work."""
+
+    def query(self) -> bool:
+        """Whether the device has passed it. It never waits."""
+
+    def synchronize(self) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overlap:
+    """Lets the engine queue a step while the device computes the one before."""
+
+    #: This many bytes on the host, as uint8, to and from which a `non_blocking` copy does not wait.
+    pinned: Callable[[int, Device], Tensor]
+    #: An event behind all the work that this thread has queued on the device.
+    record_event: Callable[[Device], Event]
 
 
 def _no_context(device: Device) -> AbstractContextManager[object]:
@@ -46,5 +69,6 @@ class Backend:
     #: Bytes free on the device at this moment, once its runtime is up.
     free_memory: Callable[[Device], int] | None = None
     replay: Replay | None = None
+    overlap: Overlap | None = None
     #: Without it the backend runs on one device only.
     collective_plan: Callable[[Rank, Facts], CollectivePlan] | None = None

@@ -31,12 +31,26 @@ class Device:
     max_allocation: int | None = None
     #: It draws on the host's memory, so the engine takes what it needs and no more.
     shares_host_memory: bool = False
+    #: It is the host's own processor, and needs no GPU from a scheduler such as Ray. By default,
+    #: one that shares the host's memory and whose tensors are torch's CPU tensors.
+    is_cpu: bool | None = None
+    #: Memory that is allocated costs nothing until it is written. By default, as `is_cpu`.
+    lazy_memory: bool | None = None
+    #: The default for the tokens in one step. If 0, it is chosen by `is_cpu`.
+    step_tokens: int = 0
     #: Tells two devices of one host apart whatever their indices, such as a UUID.
     identity: str = ""
     #: Host threads that kernels may use. `--threads` replaces it.
     threads: int = 1
     #: Anything else worth showing or asking about, as JSON values.
     details: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if self.is_cpu is None:
+            is_cpu = self.shares_host_memory and self.torch_device == "cpu"
+            object.__setattr__(self, "is_cpu", is_cpu)
+        if self.lazy_memory is None:
+            object.__setattr__(self, "lazy_memory", self.is_cpu)
 
     @property
     def label(self) -> str:

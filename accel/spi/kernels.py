@@ -9,7 +9,7 @@ from typing import Any
 
 from accel.spi.devices import Device
 from accel.spi.findings import Finding
-from accel.spi.problems import Problem
+from accel.spi.problems import KV_BLOCK_SIZE, PagedProblem, Problem
 from accel.spi.steps import BoundOp
 
 #: Why a kernel cannot run a problem. Text is shown on request; a finding is always shown.
@@ -28,6 +28,22 @@ def lazy(target: str) -> Callable[..., Any]:
 
 def _no_objections(problem: Problem, device: Device) -> Iterable[Reason]:
     return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheLayout:
+    """A KV cache that some rotary and attention kernels need to be otherwise than usual.
+
+    The kernels that name one are taken together, for every layer of a model, or not at all.
+    """
+
+    name: str
+    block_size: int = KV_BLOCK_SIZE
+    #: In memory a block is `[block_size, kv_heads, head_dim]`. Ops still receive the usual shape,
+    #: as a transposed view.
+    token_major: bool = False
+    #: The cache starts as zeros. Its rotary kernel has to keep NaN and infinity out of it.
+    finite: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +69,18 @@ class Kernel:
     #: op's other kernels that name one. Kernels of one layout must share their device memory,
     #: through `Weight.packed`; each of them then runs the shape classes in which it is fastest.
     layout: str | None = None
+    #: For rotary and attention kernels that cannot use the usual cache.
+    cache: CacheLayout | None = None
 
     def refusals(self, problem: Problem, device: Device) -> list[Reason]:
         """Every reason why this kernel cannot run the problem, unknown features included."""
         unknown = sorted(problem.features - self.features)
+        reasons: list[Reason] = []
+        needed = self.cache and self.cache.block_size
+        if needed and isinstance(problem, PagedProblem) and problem.block_size != needed:
+            reasons.append(f"needs blocks of {needed} tokens, and these have {problem.block_size}")
         return [
+            *reasons,
             *(f"does not implement {feature}" for feature in unknown),
             *self.objections(problem, device),
         ]

@@ -272,8 +272,8 @@ class AttentionProblem(PagedProblem):
     op = "attention"
     scale: float
     #: Feature `window`: a query sees this many tokens, its own included. The block table's
-    #: entries that lie wholly before the first key that a sequence's first query sees are valid but
-    #: arbitrary blocks, which may hold NaN: the engine frees the real ones.
+    #: entries that lie wholly before the first key that a sequence's first query sees may name a
+    #: block of other, finite values: the engine frees the real ones.
     window: int | None = None
     #: Feature `soft-cap`: a scaled score becomes `soft_cap * tanh(score / soft_cap)`.
     soft_cap: float | None = None

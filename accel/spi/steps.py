@@ -14,13 +14,21 @@ BoundOp = Callable[..., object]
 
 #: The slot of a padding token, which is not written to the cache.
 NO_SLOT = -1
+#: The most draft tokens that a step checks for one sequence.
+MOST_DRAFTS = 15
 
 
 @dataclass(kw_only=True, eq=False)
 class Batch:
     """Where a step's tokens stand. Tensors are int32, on the device, and shared by all layers.
 
-    When a step is replayed, the tensors and the host lists are updated in place.
+    When a step is replayed, the tensors and the host lists are updated in place. Each cache group
+    has a `Batch` of its own, with its own `slots` and `block_tables`.
+
+    For an op with recurrent state, a block is one state. A sequence starts from the state in
+    `block_tables[s, 0]`, or from zeros if its context is no more than its tokens in this step. The
+    state after a token goes to that token's slot. A sequence's last token has one; the others have
+    `NO_SLOT`, unless they are at most `MOST_DRAFTS`. A sequence may write the slot that it reads.
     """
 
     #: `[tokens]`: each token's row of the rotary table. Attention goes by `context_lens` instead.
@@ -61,6 +69,23 @@ class Call(NamedTuple):
 
     op: BoundOp
     args: tuple[Any, ...]
+
+
+def prepare_calls(calls: Iterable[Call]) -> list[Call]:
+    """What has to run once before these calls, outside any recording.
+
+    A bound op that takes a `Batch` may have a method `prepare(batch)`. It runs on the host once a
+    step, however many layers use the op, and may read the host lists. It is where a kernel plans
+    its work, into tensors that never move.
+    """
+    pairs = (
+        Call(prepare, (argument,))
+        for op, arguments in calls
+        if (prepare := getattr(op, "prepare", None))
+        for argument in arguments
+        if isinstance(argument, Batch)
+    )
+    return list(dict.fromkeys(pairs))
 
 
 def run_calls(calls: Iterable[Call]) -> None:

@@ -171,13 +171,6 @@ def window_one_too_long(bind, problem, *arguments):
     bind(replace(problem, window=problem.window + 1))(*arguments)
 
 
-@wrong_kernel("kernels/attention/own/float32/window", "by inf")
-def freed_blocks_masked_by_zero(bind, problem, query, keys, values, batch, out):
-    bind()(query, keys, values, batch, out)
-    first_blocks = batch.block_tables[batch.context_lens > 0, 0]
-    out += 0 * values[first_blocks, :, 0].sum()
-
-
 @wrong_kernel("kernels/attention/own/float32/plain", "out differs")
 def scale_assumed(bind, problem, *arguments):
     bind(replace(problem, scale=problem.head_dim**-0.5))(*arguments)

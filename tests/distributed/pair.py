@@ -9,21 +9,26 @@ import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from torch import distributed
 
 import accel
+from accel.distributed.wire import decode, encode
 from accel.engine.engine import Engine
+from accel.engine.executors.local import LocalExecutor
 from accel.engine.runner.loader import load
-from accel.engine.step import LocalExecutor
+from accel.engine.scheduling.request import Outputs
 from accel.kernels import check
 from accel.kernels.portable import portable_kernels
+from accel.models.families import FAMILIES
 from accel.models.generation_config import GenerationConfig
 from accel.planning.launch import plan_launch
 from accel.registry.plugins import load_registry
 from accel.spi import Replay, run_calls
 from tests.distributed.processes import rank_variables
+from tests.models import uneven
 from tests.plugins import registry_of, toy_backend, toy_device
 
 MIB = 2**20
@@ -37,7 +42,7 @@ class Peers:
 
     def exchange(self, value):
         values = [None, None]
-        distributed.all_gather_object(values, json.loads(json.dumps(value, default=vars)))
+        distributed.all_gather_object(values, decode(encode({"value": value}))["value"])
         return values
 
 
@@ -69,36 +74,44 @@ def run(job, rank, peers):
     whole = plan_launch(accel.Settings(**job["settings"]), registry)
     loaded = load(whole.for_rank(rank), peers=peers)
 
-    def execute(chunks):
-        results = [None, None]
-        distributed.all_gather_object(results, loaded.runner.execute(chunks))
-        return results[0] or results[1]
+    sources = []
 
-    vocab_size, long_from = whole.layout.spec.vocab_size, whole.layout.long_rope_from
+    def submit(chunks):
+        results = [None, None]
+        sources.extend(chunk.source for chunk in chunks if chunk.source is not None)
+        distributed.all_gather_object(results, loaded.runner.submit(chunks).result())
+        return SimpleNamespace(result=lambda: results[1 if stages > 1 else 0])
+
+    spec, stages = whole.layout.spec, whole.settings.pipeline_parallel_size
+    executor = LocalExecutor(submit, overlaps=True)
     engine = Engine(
-        LocalExecutor(execute),
+        executor,
         loaded.memory,
-        vocab_size,
+        spec.vocab_size,
         None,
         GenerationConfig(),
-        long_rope_from=long_from,
+        long_rope_from=spec.long_rope_from,
     )
     params = accel.SamplingParams(max_tokens=6, temperature=0, ignore_eos=True)
-    requests = [engine.add(prompt, params, keep_logits=True) for prompt in job["prompts"]]
+    outputs = Outputs(logits=True, prompt_logprobs=0)
+    requests = [engine.add(prompt, params, outputs) for prompt in job["prompts"]]
     while engine.busy:
         engine.step()
     return {
         "completions": [request.completion() for request in requests],
+        "prompt_logprobs": [[own for own, _ in each.prompt_logprobs] for each in requests],
+        "tokens_left_on_the_device": len(sources),
         "findings": loaded.findings,
         "replays": peers.exchange(loaded.replays),
-        "kv_blocks": peers.exchange(loaded.memory.kv_blocks),
-        "planned_blocks": whole.memory.kv_blocks,
+        "kv_blocks": peers.exchange(loaded.memory.blocks),
+        "planned_blocks": list(whole.memory.blocks),
     }
 
 
 def main(jobs_file, results_file, rank, *ports):
     # The kernels are proved elsewhere, and testing them again for each model is most of the time.
     check.self_test = lambda *arguments: []
+    FAMILIES.update(uneven.FAMILY)
     jobs, results = json.loads(Path(jobs_file).read_text()), {}
     for size, port in zip((2, 1), ports, strict=True):
         os.environ.update(rank_variables(rank, 2, port))

@@ -8,7 +8,7 @@ import pytest
 import accel
 from accel.distributed.coordinator import Coordinator
 from accel.distributed.processes import Children
-from accel.distributed.wire import encode
+from accel.distributed.wire import Channel, encode
 from tests.distributed.joining import MISHAPS
 from tests.distributed.processes import free_port, python, rank_variables
 
@@ -83,15 +83,17 @@ def test_under_a_launcher_the_sizes_have_to_match_the_ranks(cli, tiny_llama, mon
     assert (outcome.status, outcome.codes) == (2, ["world-size-mismatch"])
 
 
-def test_the_hub_lets_in_only_its_own_workers_and_names_one_that_never_comes():
+def test_the_coordinator_lets_in_only_its_own_workers_and_names_one_that_never_comes():
     coordinator = Coordinator(world_size=2, spans_hosts=False, join_timeout=1, stall_timeout=20)
     coordinator.watch(Children())
     address = ("127.0.0.1", coordinator.ticket["port"])
-    for greeting in (b"GET / HTTP/1.0\n", b"[]\n", encode({"token": "stale", "rank": 1})):
+    stale = encode({"token": "stale", "rank": 1})
+    stale = len(stale).to_bytes(4) + stale
+    for greeting in (b"GET ", b"\0\0\0\1\x90", stale):
         with socket.create_connection(address, timeout=10) as stranger:
             stranger.sendall(greeting)
             assert stranger.recv(1) == b""
     with socket.create_connection(address) as worker:
-        worker.sendall(encode({"token": coordinator.ticket["token"], "rank": 0, "host": "here"}))
+        Channel(worker).send({"token": coordinator.ticket["token"], "rank": 0, "host": "here"})
         with pytest.raises(accel.LaunchError, match="After 1 s, rank 1 had not arrived"):
             coordinator.receive()

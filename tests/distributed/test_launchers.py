@@ -60,15 +60,15 @@ def test_two_stages_keep_two_batches_in_flight_and_go_on_after_an_interrupt(expe
     before = listening_addresses(os.getpid())
     with accel.LLM(tiny.SMOL, pipeline_parallel_size=2, max_num_batched_tokens=16, **EXACT) as llm:
         workers, in_flight = llm.engine.executor, []
-        collect = workers.collect
+        submit = workers.submit
 
-        def watched_collect():
+        def watched_submit(chunks):
             in_flight.append(len(llm.engine.scheduler.in_flight))
             if len(in_flight) == 3:
                 raise KeyboardInterrupt
-            return collect()
+            return submit(chunks)
 
-        workers.collect = watched_collect
+        workers.submit = watched_submit
         with pytest.raises(KeyboardInterrupt):
             llm.generate(PROMPTS[::-1], **GREEDY)
         assert [each.token_ids for each in llm.generate(PROMPTS, **GREEDY)] == expected

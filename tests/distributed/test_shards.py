@@ -13,6 +13,7 @@ from accel.planning.launch import plan_launch
 from tests import tiny
 from tests.distributed.processes import free_port, python
 from tests.families import FAMILIES, save_family
+from tests.models import uneven
 
 SPLITS = {"tensor": {"tensor_parallel_size": 2}, "pipeline": {"pipeline_parallel_size": 2}}
 FORMATS = ["sym_int4", "asym_int4", "nf4", "sym_int8", "fp8_e4m3", "fp8_e5m2"]
@@ -41,6 +42,8 @@ def results(folders, tmp_path_factory):
 
     jobs = {f"{family} {split}": job(family, split) for family in folders for split in SPLITS}
     jobs |= {format: job("llama", "tensor", low_bit=format) for format in FORMATS}
+    unlike = str(uneven.save(tmp_path_factory.mktemp("uneven")))
+    jobs |= {f"uneven {split}": job("llama", split, model=unlike) for split in SPLITS}
     jobs["reference"] = job("llama", "tensor", kernel=["attention=reference"])
     jobs["little memory"] = job("llama", "pipeline", {"small_rank": 1}, max_num_batched_tokens=64)
     for split in SPLITS:
@@ -63,19 +66,31 @@ def results(folders, tmp_path_factory):
     return torch.load(folder / "results.pt", weights_only=False)
 
 
-def assert_is_transformers(result, folder):
-    oracle = tiny.load_oracle(folder)
+def assert_is_transformers(result, folder, oracle=None):
+    oracle = oracle or tiny.load_oracle(folder)
     assert len(result["completions"]) == len(PROMPTS)
     for completion in result["completions"]:
         expected = tiny.oracle_logits(oracle, completion)
         torch.testing.assert_close(torch.stack(completion.logits), expected, atol=1e-4, rtol=0)
         assert completion.token_ids == expected.argmax(-1).tolist()
+    for prompt, scores in zip(PROMPTS, result["prompt_logprobs"], strict=True):
+        with torch.no_grad():
+            logprobs = oracle(torch.tensor([prompt])).logits[0, :-1].log_softmax(-1)
+        assert scores == pytest.approx(
+            logprobs[range(len(prompt) - 1), prompt[1:]].tolist(), abs=1e-4
+        )
+    assert result["tokens_left_on_the_device"]
 
 
 @pytest.mark.parametrize("split", SPLITS)
 @pytest.mark.parametrize("family", [*FAMILIES, "llama", "tied"])
 def test_every_family_gives_the_logits_of_transformers(results, folders, family, split):
     assert_is_transformers(results[f"{family} {split}"], folders[family])
+
+
+@pytest.mark.parametrize("split", SPLITS)
+def test_layers_that_differ_are_split_too(results, split):
+    assert_is_transformers(results[f"uneven {split}"], None, uneven.oracle())
 
 
 def test_sharding_does_not_depend_on_one_attention_kernel(results, tiny_llama):

@@ -1,17 +1,13 @@
 """Shared prefixes, steps in flight and failed steps change no result."""
 
-import json
-from collections import deque
-
 import pytest
 import torch
 
 import accel
 from accel.bench.speed import Workload, measure_speed
-from accel.engine.engine import Engine
-from accel.engine.step import Chunk, Sampled, SamplingMetadata
-from accel.models.generation_config import GenerationConfig
+from accel.engine.scheduling.request import Outputs
 from tests import tiny
+from tests.engine.pipelines import with_pipeline
 from tests.families import save_family
 
 START = tiny.prompts(70, seed=1)[0]
@@ -49,39 +45,6 @@ def test_prefix_hits_leave_logits_bit_identical(tiny_llama, expected):
     assert llm.generate([next_turn], max_tokens=1)[0].cached_tokens == 96
 
 
-class Pipeline:
-    """Computes each step as late as it may, from what JSON carries of it."""
-
-    def __init__(self, inner, depth):
-        self.inner, self.depth, self.steps, self.most = inner, depth, deque(), 0
-
-    def submit(self, chunks):
-        self.steps.append(json.dumps(chunks))
-        self.most = max(self.most, len(self.steps))
-
-    def discard(self):
-        self.steps.clear()
-
-    def collect(self):
-        listed = json.loads(self.steps.popleft())
-        self.inner.submit([Chunk(*c[:3], c[3] and SamplingMetadata(*c[3]), *c[4:]) for c in listed])
-        return [Sampled(*result) for result in self.inner.collect()]
-
-
-def with_pipeline(llm, depth):
-    pipeline = Pipeline(llm.engine.executor, depth)
-    llm.engine = Engine(
-        pipeline,
-        llm.memory,
-        llm.engine.vocab_size,
-        llm.engine.tokenizer,
-        GenerationConfig(),
-        prefix_cache_tokens=64,
-        long_rope_from=llm.plan.layout.long_rope_from,
-    )
-    return pipeline
-
-
 @pytest.mark.parametrize("depth", [1, 3])
 def test_steps_in_flight_with_eviction_and_preemption(cramped, expected, depth):
     pipeline = with_pipeline(cramped, depth)
@@ -95,7 +58,10 @@ def test_steps_in_flight_with_eviction_and_preemption(cramped, expected, depth):
 def test_an_interrupted_step_leaves_no_false_prefix(cramped, expected, failing_step):
     with_pipeline(cramped, 2)
     engine = cramped.engine
-    requests = [engine.add(prompt, accel.SamplingParams(**SAMPLED), True) for prompt in PROMPTS]
+    requests = [
+        engine.add(prompt, accel.SamplingParams(**SAMPLED), Outputs(logits=True))
+        for prompt in PROMPTS
+    ]
     for _ in range(failing_step):
         engine.step()
 
@@ -114,8 +80,8 @@ def test_an_interrupted_step_leaves_no_false_prefix(cramped, expected, failing_s
 def test_a_longrope_sequence_is_computed_again_when_it_outgrows_the_short_context(tmp_path):
     folder = save_family(tmp_path, "phi3")
     llm, oracle = accel.LLM(folder, device="cpu"), tiny.load_oracle(folder)
-    with_pipeline(llm, 2)
-    short = llm.plan.layout.long_rope_from
+    with_pipeline(llm, 1, overlaps=True)
+    short = llm.plan.layout.spec.long_rope_from
     # They begin alike, and must share no block across the boundary.
     prompts = [START[: short - 3], START[:short], START[: short + 9], START[:17]]
     for done in llm.generate(prompts, max_tokens=6, ignore_eos=True, return_logits=True):
@@ -139,3 +105,20 @@ def test_a_closed_model_says_so(tiny_llama):
         assert llm.generate("hello", max_tokens=1)[0].token_ids
     with pytest.raises(accel.AccelError, match="shut down"):
         llm.generate("hello")
+
+
+@pytest.mark.parametrize("family", ["mistral", "gemma2"])
+def test_prefixes_are_found_though_the_blocks_behind_a_window_are_freed(tmp_path, family):
+    folder = save_family(tmp_path, family)
+    llm = accel.LLM(folder, device="cpu", max_num_batched_tokens=16)
+    [prompt] = tiny.prompts(200)
+    request = llm.engine.add(prompt, accel.SamplingParams(**SAMPLED), Outputs(logits=True))
+    windowed = list(llm.engine.scheduler.allocator.pools.values())[-1]
+    while llm.engine.busy:
+        llm.engine.step()
+        assert windowed.total - windowed.free <= 2
+    (again,) = llm.generate([prompt], return_logits=True, **SAMPLED)
+    assert again.cached_tokens == 192
+    assert_identical([again], [request.completion()])
+    expected = tiny.oracle_logits(tiny.load_oracle(folder), again)
+    torch.testing.assert_close(torch.stack(again.logits), expected, atol=1e-4, rtol=0)

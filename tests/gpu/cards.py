@@ -37,6 +37,7 @@ def registry_of(gpu, device, offered):
         discover=lambda facts: Discovery((device,)),
         context=gpu.context,
         replay=gpu.replay,
+        overlap=gpu.overlap,
     )
     return plugins.registry_of(backends=[backend], kernels=offered)
 

@@ -129,19 +129,29 @@ def test_a_forced_kernel_is_refused_with_both_capabilities(load, small_llama):
 @pytest.mark.parametrize(
     "sampling", [{"temperature": 0}, {"temperature": 0.8, "top_p": 0.9, "top_k": 20, "seed": 1}]
 )
-def test_a_step_waits_for_the_device_at_most_once(gpu, load, small_llama, low_bit, sampling):
+def test_a_step_is_launched_before_the_one_before_is_read(
+    gpu, load, small_llama, low_bit, sampling
+):
     gpu.max_allocation = 2**21
     device = card(75, max_allocation=gpu.max_allocation, **WITHOUT_TRITON)
     llm = load(small_llama, device, low_bit=low_bit)
-    params = accel.SamplingParams(max_tokens=4, ignore_eos=True, **sampling)
-    requests = [llm.engine.add(prompt, params) for prompt in prompts(70, 3, 1)]
-    waits = []
-    while any(request.finish_reason is None for request in requests):
-        gpu.syncs.clear()
-        llm.engine.step()
-        waits.append(len(gpu.syncs))
-    # The first steps hold only the long prompt's start, and so have no token to read back.
-    assert waits == [0, 0, 1, 1, 1, 1]
+    params = accel.SamplingParams(max_tokens=4, ignore_eos=True, logprobs=1, **sampling)
+    executor, submit, order = llm.engine.executor, llm.engine.executor.submit, gpu.syncs
+
+    def tokens():
+        requests = [llm.engine.add(prompt, params) for prompt in prompts(70, 3, 1)]
+        while llm.engine.busy:
+            llm.engine.step()
+        llm.engine.scheduler.allocator.forget_prefixes()
+        return [request.completion().token_ids for request in requests]
+
+    executor.submit = lambda chunks: (submit(chunks), order.append("launched"))[0]
+    order.clear()
+    overlapped = tokens()
+    # Three steps of prompts and three of decoding, with no other wait for the device.
+    assert order == ["launched", *["launched", "event"] * 5, "event"]
+    llm.engine.scheduler.depth = 1
+    assert tokens() == overlapped
 
 
 def test_enforce_eager_records_nothing(gpu, load, small_llama):

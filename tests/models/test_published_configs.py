@@ -37,21 +37,22 @@ def assert_read_as_transformers_does(config):
 
     attentions = [module for module in model.modules() if hasattr(module, "is_causal")]
     scale = getattr(attentions[0], "scaling", None) or attentions[0].inv_norm_factor
-    assert spec.attention_scale == pytest.approx(scale)
+    mixers = [layer.mixer for layer in spec.layers]
+    assert mixers[0].scale == pytest.approx(scale)
     window = getattr(text, "sliding_window", None)
-    windows = [spec.window if at in spec.windowed_layers else None for at in range(spec.layers)]
+    windows = [mixer.window for mixer in mixers]
     assert windows == [getattr(each, "sliding_window", window) for each in attentions]
 
     rotary = type(model.base_model.rotary_emb)(text)
-    ropes = {(): spec.rope}
-    if spec.windowed_rope:
-        ropes = {("full_attention",): spec.rope, ("sliding_attention",): spec.windowed_rope}
+    ropes = {(): mixers[0].rope}
+    if len({mixer.rope for mixer in mixers}) > 1:
+        ropes = {(kind,): mixer.rope for kind, mixer in zip(text.layer_types, mixers, strict=True)}
     for kind, rope in ropes.items():
         for last in (99, 4999):  # within longrope's original context, and beyond it
             cos, sin = rotary(torch.zeros(1), torch.tensor([[last]]), *kind)
-            expected = torch.cat([each[0, 0, : spec.rotary_dim // 2] for each in (cos, sin)])
-            # A wave's speed may differ in its last bit, and the position multiplies that.
-            actual = rotary_table(rope, spec.rotary_dim, last + 1)[-1]
+            expected = torch.cat([each[0, 0, : mixers[0].rotary_dim // 2] for each in (cos, sin)])
+            # A frequency may differ in its last bit, and the position multiplies that.
+            actual = rotary_table(rope, mixers[0].rotary_dim, last + 1)[-1]
             torch.testing.assert_close(actual, expected, atol=last * 2**-22, rtol=0)
 
 

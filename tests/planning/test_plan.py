@@ -117,7 +117,7 @@ def test_a_larger_device_gets_more_layers():
     settings = accel.Settings(tiny.SMOL, pipeline_parallel_size=2, max_model_len=512)
     small, large = plan_launch(settings, cards(300 * MIB, 700 * MIB)).ranks
     assert len(large.layers) > 2 * len(small.layers)
-    assert small.memory.kv_blocks == large.memory.kv_blocks
+    assert small.memory.blocks == large.memory.blocks
 
 
 def test_ranks_on_one_cpu_divide_its_memory_and_threads(tiny_llama):

@@ -103,7 +103,7 @@ class Gate:
             self._allowed -= 1
         if self.failures:
             raise self.failures.pop(0)
-        self._executor.submit(chunks)
+        return self._executor.submit(chunks)
 
 
 @contextlib.contextmanager

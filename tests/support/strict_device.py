@@ -6,15 +6,19 @@ memory with NaN; counts the times that the host would wait; and records graphs a
 
     gpu = StrictDevice()
     Backend(..., context=gpu.context, replay=gpu.replay)   # with Device(torch_device=TORCH_DEVICE)
+
+With `overlap=gpu.overlap`, a copy to pinned memory lands only when a later event is waited for,
+and a pinned source that changes before then is refused.
 """
 
+from collections import deque
 from contextlib import contextmanager
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from accel.spi import Replay, run_calls
+from accel.spi import Overlap, Replay, run_calls
 
 TORCH_DEVICE = "meta"
 
@@ -52,6 +56,26 @@ class DeviceTensor(torch.Tensor):
             return f"DeviceTensor({self.held})"
 
 
+class _Event:
+    """The device is as slow as can be: it passes an event only when the host waits."""
+
+    def __init__(self, gpu):
+        self._gpu, self._number = gpu, gpu.events
+        gpu.events += 1
+
+    def query(self):
+        return self._number < self._gpu.passed
+
+    def synchronize(self):
+        gpu = self._gpu
+        if not self.query():
+            gpu.syncs.append("event")
+            gpu.passed = self._number + 1
+        with _disable_current_modes():
+            while gpu.transfers and gpu.transfers[0][0] < gpu.passed:
+                gpu.transfers.popleft()[1]()
+
+
 class StrictDevice(TorchDispatchMode):
     """`ops` maps aten overloads that the CPU lacks to stand-ins, which receive host tensors."""
 
@@ -64,6 +88,11 @@ class StrictDevice(TorchDispatchMode):
         self.replay = Replay(record=self._record)
         self.replayed = 0
         self._graph = None
+        self.overlap = Overlap(pinned=self._pinned, record_event=lambda device: _Event(self))
+        self.events = self.passed = 0
+        #: Each unfinished copy to or from pinned memory: the next event's number, and its end.
+        self.transfers = deque()
+        self._pinned_storages = {}
 
     @contextmanager
     def context(self, device=None):
@@ -88,6 +117,10 @@ class StrictDevice(TorchDispatchMode):
         if not reads_device and not lands:
             return op(*args, **kwargs)
 
+        if op in _COPIES and self._is_asynchronous(op, args, kwargs):
+            if not lands:
+                return self._start_readback(*args[:2])
+            self._watch(args[op is aten.copy_.default])
         self._check(op, args, kwargs, tensors, lands)
         held_args, held_kwargs = _held((args, kwargs))
         if "device" in kwargs:
@@ -104,6 +137,32 @@ class StrictDevice(TorchDispatchMode):
             return result
         given = {id(tensor.held): tensor for tensor in tensors if isinstance(tensor, DeviceTensor)}
         return tree_map_only(torch.Tensor, lambda held: self._wrap(op, held, given), result)
+
+    def _pinned(self, size, device):
+        with _disable_current_modes():
+            tensor = torch.full((size,), 255, dtype=torch.uint8)  # NaN as float32
+        self._pinned_storages[tensor.untyped_storage().data_ptr()] = tensor
+        return tensor
+
+    def _is_asynchronous(self, op, args, kwargs):
+        on_host = (tensor for tensor in _tensors(args) if not isinstance(tensor, DeviceTensor))
+        return (kwargs.get("non_blocking") or args[2:] == (True,)) and any(
+            tensor.untyped_storage().data_ptr() in self._pinned_storages for tensor in on_host
+        )
+
+    def _start_readback(self, target, source):
+        values = source.held.clone()
+        self.transfers.append((self.events, lambda: target.copy_(values)))
+        return target
+
+    def _watch(self, source):
+        values = source.clone()
+
+        def end():
+            if not torch.equal(source, values):
+                raise Refused("pinned memory was overwritten while the device could be reading it")
+
+        self.transfers.append((self.events, end))
 
     def _check(self, op, args, kwargs, tensors, lands):
         on_host = [tensor for tensor in tensors if not isinstance(tensor, DeviceTensor)]

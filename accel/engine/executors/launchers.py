@@ -14,7 +14,7 @@ from typing import NoReturn
 from accel.distributed.coordinator import Coordinator
 from accel.distributed.place import LOOPBACK, Place, launched_as_rank
 from accel.distributed.processes import Children, WorkerProcess
-from accel.distributed.wire import Message, bound_socket, error_to_json, findings_from_json
+from accel.distributed.wire import Envelope, bound_socket, pack_error, unpack_findings
 from accel.registry.devices import discover
 from accel.registry.plugins import load_registry
 from accel.settings import AUTO, OWN_WORKERS, RAY, TORCHRUN, Settings
@@ -74,13 +74,13 @@ def follow(
     place = Place.from_environ()
     failure = failure or _size_mismatch(place, settings)
     brief = _brief_for(place, settings, place.leader_address, None)
-    brief["failure"] = failure and error_to_json(failure)
+    brief["failure"] = failure and pack_error(failure)
     child = WorkerProcess(_WORKER_MODULE, brief, settings.show_worker_output)
     try:
         said = _wait(child, settings.stall_timeout + _LINGER_SECONDS, on_loaded)
         status = child.status
         if "findings" in said:
-            raise LaunchError(*(failure.findings if failure else ()), *findings_from_json(said))
+            raise LaunchError(*(failure.findings if failure else ()), *unpack_findings(said))
     finally:
         Children({place.rank: child}).end(patience=0)
     if status == 0:
@@ -102,7 +102,7 @@ def _open_coordinator(settings: Settings, spans_hosts: bool) -> Coordinator:
 
 def _brief_for(
     place: Place, settings: Settings, coordinator_address: str, coordinator: Coordinator | None
-) -> Message:
+) -> Envelope:
     return {
         "place": vars(place),
         "settings": vars(settings),
@@ -155,11 +155,11 @@ def _start_on_ray(settings: Settings) -> Coordinator:
 
 
 def _asks_for_the_host(settings: Settings) -> bool:
-    """Whether `--device` names a backend that computes in the host's memory."""
+    """Whether `--device` names a backend that computes on the host's processor."""
     registry = load_registry(settings.disable_plugin)
     backend = registry.backends.get(settings.device.partition(":")[0])
     devices = discover(backend, LiveFacts(registry.checks)).devices if backend else ()
-    return any(device.shares_host_memory for device in devices)
+    return any(device.is_cpu for device in devices)
 
 
 def _size_mismatch(place: Place, settings: Settings) -> InputError | None:
@@ -178,12 +178,12 @@ def _size_mismatch(place: Place, settings: Settings) -> InputError | None:
 
 def _wait(
     child: WorkerProcess, most_stopped_seconds: float, on_loaded: Callable[[], None]
-) -> Message:
+) -> Envelope:
     """Until it ends, or has been suspended for so long that the coordinator has given up on it.
 
     Returns its one message: that it has loaded, or why it never reached the coordinator.
     """
-    said: Message = {}
+    said: Envelope = {}
     ended, stopped_seconds = False, 0.0
     while not ended and stopped_seconds < most_stopped_seconds:
         time.sleep(_POLL_SECONDS)

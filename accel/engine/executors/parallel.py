@@ -5,32 +5,44 @@ from __future__ import annotations
 import itertools
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from accel.distributed.client import STOP_SECONDS
 from accel.distributed.coordinator import Coordinator
 from accel.distributed.place import said_once
-from accel.distributed.wire import Message, findings_from_json
-from accel.engine.executors import messages
-from accel.engine.step import Chunk, Sampled
+from accel.distributed.wire import Envelope, restore, unpack_findings
+from accel.engine.executors.usage import Usage
+from accel.engine.step import Chunk, ChunkResult, StepHandle
 from accel.planning.launch import LaunchPlan
 from accel.planning.memory import MemoryPlan
 from accel.settings import Settings
 from accel.spi import Device, Finding
 
 
+class _RemoteStep:
+    def __init__(self, wait: Callable[[_RemoteStep], None]) -> None:
+        self._wait = wait
+        self.results: list[ChunkResult] | None = None
+
+    def result(self) -> list[ChunkResult]:
+        self._wait(self)
+        assert self.results is not None
+        return self.results
+
+
 class ParallelExecutor:
     """An executor whose ranks are processes. Each gets every step, and one answers it."""
 
+    overlaps = True
+
     def __init__(self, coordinator: Coordinator, settings: Settings) -> None:
         self._coordinator = coordinator
-        self.depth = settings.pipeline_parallel_size
+        self.stages = settings.pipeline_parallel_size
         self._answering_rank = settings.world_size - settings.tensor_parallel_size
         self._numbers = itertools.count()
-        self._in_flight: deque[int] = deque()
-        self._results: dict[int, list[Sampled]] = {}
+        #: The steps whose handles are still held.
+        self._awaited = weakref.WeakValueDictionary[int, _RemoteStep]()
         self._receiving = threading.Lock()
         self._finalizer = weakref.finalize(self, coordinator.close, patience=STOP_SECONDS + 1)
 
@@ -41,22 +53,20 @@ class ParallelExecutor:
     def join(self) -> tuple[list[Device], list[Finding]]:
         """Wait for collective init. Returns each rank's device, and what the checks found."""
         joined = self._gather("joined")
-        devices = [messages.device_from_json(message["device"]) for message in joined]
-        return devices, findings_from_json(joined[0])
+        devices = [restore(message["device"], Device) for message in joined]
+        return devices, unpack_findings(joined[0])
 
     def load(
         self, plan: LaunchPlan, progress: Callable[[int, int], None] | None
-    ) -> tuple[list[Message], list[MemoryPlan], list[Finding]]:
+    ) -> tuple[list[Envelope], list[MemoryPlan], list[Finding]]:
         """Returns what each rank says when it is ready, its memory, and all ranks' findings."""
         coordinator = self._coordinator
-        coordinator.broadcast(
-            {"kind": "plan", "ranks": list(map(messages.rank_to_json, plan.ranks))}
-        )
+        coordinator.broadcast({"kind": "plan", "ranks": plan.ranks})
         totals = [rank.memory.weight_bytes for rank in plan.ranks]
         done = [0] * coordinator.world_size
         offered: dict[int, object] = {}
 
-        def while_loading(rank: int, message: Message) -> None:
+        def while_loading(rank: int, message: Envelope) -> None:
             if message["kind"] == "progress":
                 done[rank], totals[rank] = message["done"], message["total"]
                 if progress:
@@ -70,32 +80,23 @@ class ParallelExecutor:
                 offered.clear()
 
         ready = self._gather("ready", while_loading)
-        findings = said_once(dict(enumerate(map(findings_from_json, ready))), coordinator.hosts)
-        return ready, [messages.memory_from_json(each["memory"]) for each in ready], findings
+        findings = said_once(dict(enumerate(map(unpack_findings, ready))), coordinator.hosts)
+        return ready, [restore(each["memory"], MemoryPlan) for each in ready], findings
 
-    def usage(self) -> list[messages.Usage]:
+    def usage(self) -> list[Usage]:
         """Each rank's, once it has computed the steps in flight."""
-        return [messages.Usage(*values) for values in self._ask("usage")]
+        return [Usage(*values) for values in self._ask("usage")]
 
     def bandwidth(self) -> float:
         """Bytes a second that the ranks read from their devices, all at once."""
         return float(sum(self._ask("bandwidth")))
 
-    def submit(self, chunks: Sequence[Chunk]) -> None:
-        step = next(self._numbers)
-        self._in_flight.append(step)
-        order = {"kind": "step", "step": step, "answers": self._answering_rank, "chunks": chunks}
+    def submit(self, chunks: Sequence[Chunk]) -> StepHandle:
+        number = next(self._numbers)
+        step = self._awaited[number] = _RemoteStep(self._wait)
+        order = {"kind": "step", "step": number, "answers": self._answering_rank, "chunks": chunks}
         self._coordinator.broadcast(order)
-
-    def collect(self) -> list[Sampled]:
-        with self._receiving:
-            while self._in_flight[0] not in self._results:
-                self._keep(*self._coordinator.receive())
-            return self._results.pop(self._in_flight.popleft())
-
-    def discard(self) -> None:
-        self._in_flight.clear()
-        self._results.clear()
+        return step
 
     def check(self) -> None:
         self._coordinator.check()
@@ -112,15 +113,20 @@ class ParallelExecutor:
             self._coordinator.broadcast({"kind": kind})
             return [answer["value"] for answer in self._gather(kind, self._keep)]
 
-    def _keep(self, rank: int, message: Message) -> None:
-        if message["kind"] == "step" and message["step"] in self._in_flight:
-            self._results[message["step"]] = messages.results_from_json(message["results"])
+    def _wait(self, step: _RemoteStep) -> None:
+        with self._receiving:
+            while step.results is None:
+                self._keep(*self._coordinator.receive())
+
+    def _keep(self, rank: int, message: Envelope) -> None:
+        if message["kind"] == "step" and (step := self._awaited.get(message["step"])):
+            step.results = restore(message["results"], list[ChunkResult])
 
     def _gather(
-        self, kind: str, other: Callable[[int, Message], None] = lambda rank, message: None
-    ) -> list[Message]:
+        self, kind: str, other: Callable[[int, Envelope], None] = lambda rank, message: None
+    ) -> list[Envelope]:
         """One message of this kind from every rank."""
-        gathered: dict[int, Message] = {}
+        gathered: dict[int, Envelope] = {}
         while len(gathered) < self._coordinator.world_size:
             rank, message = self._coordinator.receive()
             if message["kind"] == kind:

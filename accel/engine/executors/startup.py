@@ -9,8 +9,9 @@ from typing import Self
 from accel.checkpoints.source import CONFIG, open_model
 from accel.distributed.place import Place
 from accel.engine.executors.launchers import follow, launcher_of, start_workers
+from accel.engine.executors.local import LocalExecutor
 from accel.engine.executors.parallel import ParallelExecutor
-from accel.engine.step import Executor, LocalExecutor
+from accel.engine.step import Executor
 from accel.kernels.collector import collector_paused
 from accel.kernels.reference import NAME as REFERENCE
 from accel.models.families import describe
@@ -72,7 +73,7 @@ class Startup:
                 from accel.engine.runner.loader import load
 
             own = load(plan, progress)
-            executor = LocalExecutor(own.runner.execute)
+            executor = LocalExecutor(own.runner.submit, plan.backend.overlap is not None)
             return Running(executor, own.memory, own.kernels, own.replays, own.findings)
 
         news: list[Finding] = []

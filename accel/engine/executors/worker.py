@@ -12,6 +12,7 @@ import socket
 import sys
 import threading
 import traceback
+from collections import deque
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -19,10 +20,12 @@ from accel.checkpoints.source import CONFIG, ModelSource, open_model
 from accel.distributed.client import CoordinatorClient
 from accel.distributed.place import Place, never_arrived
 from accel.distributed.processes import output_evidence
-from accel.distributed.wire import Channel, Message, error_from_json
-from accel.engine.executors import messages
+from accel.distributed.wire import Channel, Envelope, restore, unpack_error
+from accel.engine.executors.usage import Usage, peak_host_bytes
+from accel.engine.step import Chunk
 from accel.models.generation_config import GenerationConfig
 from accel.planning.launch import LaunchPlan, launch_of, lay_out
+from accel.planning.stages import RankPlan
 from accel.registry.plugins import load_registry
 from accel.settings import Settings
 from accel.spi import AccelError, Finding, LaunchError
@@ -31,15 +34,18 @@ from accel.spi.text import exception_text
 if TYPE_CHECKING:
     from accel.distributed.collectives import Collectives
     from accel.distributed.rendezvous import Rendezvous
+    from accel.engine.runner.results import QueuedStep
     from accel.engine.runner.runner import Runner
 
 #: The settings in which ranks may differ.
 _OWN_SETTINGS = ("device", "threads", "skip_checks", "show_worker_output", "join_timeout")
 _TICKET = "ticket"
+#: While the device works, how long to wait for an order before asking it again.
+_POLL_SECONDS = 1e-4
 
 
 class _Worker:
-    def __init__(self, brief: Message, parent: Channel) -> None:
+    def __init__(self, brief: Envelope, parent: Channel) -> None:
         self._brief, self._parent = brief, parent
         self._place = Place(**brief["place"])
         self._settings = Settings(**brief["settings"])
@@ -54,7 +60,7 @@ class _Worker:
         rendezvous = self._rendezvous()
         assert self.client is not None
         if brief.get("failure"):
-            raise error_from_json(brief["failure"])
+            raise unpack_error(brief["failure"])
         source = open_model(settings.model)
         registry = load_registry(settings.disable_plugin)
 
@@ -110,8 +116,8 @@ def _receive_plan(
 ) -> LaunchPlan:
     """The leader plans for the devices that the ranks report. Returns this rank's part."""
     rank = joined.place.rank
-    client.send("joined", device=vars(joined.device), findings=joined.findings if rank == 0 else ())
-    ranks = tuple(map(messages.rank_from_json, _order(client)["ranks"]))
+    client.send("joined", device=joined.device, findings=joined.findings if rank == 0 else ())
+    ranks = tuple(restore(_order(client)["ranks"], list[RankPlan]))
     registry = load_registry(settings.disable_plugin)
     return LaunchPlan(
         settings=settings,
@@ -139,7 +145,7 @@ def _load(client: CoordinatorClient, joined: Collectives, plan: LaunchPlan) -> R
     loaded = load(plan, progress, _Peers(client, joined))
     client.send(
         "ready",
-        memory=vars(loaded.memory),
+        memory=loaded.memory,
         kernels=loaded.kernels,
         replays=loaded.replays,
         findings=loaded.findings,
@@ -152,22 +158,37 @@ def _serve(
 ) -> None:
     from accel.engine.runner.bandwidth import device_bandwidth
 
+    queued: deque[tuple[Envelope, QueuedStep]] = deque()
+
+    def answer() -> None:
+        order, step = queued.popleft()
+        results = step.result()
+        if order["answers"] == joined.place.rank:
+            client.send("step", step=order["step"], results=results)
+
     while True:
-        order = _order(client)
+        while queued and queued[0][1].ready():
+            answer()
+        client.busy = bool(queued)
+        order = client.poll(_POLL_SECONDS) if queued else client.receive()
+        if order is None:
+            continue
         if order["kind"] == "step":
             client.busy = True
-            results = runner.execute(messages.chunks_from_json(order["chunks"]))
-            client.busy = False
-            if order["answers"] == joined.place.rank:
-                client.send("step", step=order["step"], results=messages.results_to_json(results))
-        elif order["kind"] == "usage":
-            usage = messages.Usage(os.getpid(), messages.peak_host_bytes(), joined.links.seconds)
-            client.send("usage", value=usage)
+            queued.append((order, runner.submit(restore(order["chunks"], list[Chunk]))))
+            continue
+        if order["kind"] == "stop":
+            return
+        while queued:
+            answer()
+        client.busy = False
+        if order["kind"] == "usage":
+            client.send("usage", value=Usage(os.getpid(), peak_host_bytes(), joined.links.seconds))
         elif order["kind"] == "bandwidth":
             client.send("bandwidth", value=device_bandwidth(plan))
 
 
-def _order(client: CoordinatorClient) -> Message:
+def _order(client: CoordinatorClient) -> Envelope:
     order = client.receive()
     if order["kind"] == "stop":
         raise SystemExit(0)

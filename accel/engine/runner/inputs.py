@@ -2,52 +2,112 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from accel.engine.step import Chunk, SamplingMetadata
-from accel.models.layout import KV_BLOCK_SIZE
-from accel.planning.memory import MemoryPlan, blocks_for
-from accel.spi import NO_SLOT, Batch, Sampling
+from accel.kernels.batches import BatchBuilder
+from accel.models.caches import CacheGroup, CacheKind
+from accel.planning.memory import MemoryPlan
+from accel.spi import Batch, Device, Event, Overlap, Sampling
 
 #: Each section starts on a 64-byte line, because kernels are specialised on alignment.
 _ALIGNMENT = 16
-_FLOAT_SECTIONS = ("temperature", "top_p", "uniform")
+_SAMPLING_SECTIONS = ("temperature", "top_p", "uniform", "top_k")
+_FLOAT_SECTIONS = _SAMPLING_SECTIONS[:-1]
+#: The device may still be reading one pinned buffer while the host fills the next.
+_PINNED_BUFFERS = 2
+
+#: A name, or a group for its slots.
+_Section = str | CacheGroup
+
+
+class _HostBuffer:
+    """The sections, and behind them room for the parts of block tables that are sent."""
+
+    def __init__(self, values: Tensor, spans: Mapping[_Section, slice]) -> None:
+        self.values = values
+        self.sections = {name: values.numpy()[span] for name, span in spans.items()}
+        for name in _FLOAT_SECTIONS:
+            self.sections[name] = self.sections[name].view(np.float32)
+        #: Behind the last copy from it.
+        self.copied: Event | None = None
+
+
+class _BlockTables:
+    """One group's. A row has room for the longest context, so only what has changed is sent."""
+
+    def __init__(self, sequences: int, width: int, torch_device: str) -> None:
+        host = torch.zeros(sequences, width, dtype=torch.int32)
+        self.device, self._host = host.to(torch_device), host.numpy()
+        self._is_shared = self.device is host
+        self._sent: list[Sequence[int] | None] = [()] * sequences
+
+    def send(self, tables: Sequence[Sequence[int]], staging: Tensor) -> None:
+        changed = [row for row, own in enumerate(tables) if own and own != self._sent[row]]
+        if not changed:
+            return
+        for row in changed:
+            self._sent[row] = None  # until it is, in case of an interrupt
+            self._host[row, : len(tables[row])] = tables[row]
+        if not self._is_shared:
+            part = slice(changed[0], changed[-1] + 1), slice(max(len(tables[r]) for r in changed))
+            values = self._host[part]
+            packed = staging[: values.size].view(values.shape)
+            packed.numpy()[:] = values
+            self.device[part].copy_(packed.to(self.device.device, non_blocking=True))
+        for row in changed:
+            self._sent[row] = tables[row]
 
 
 class InputBuffers:
     """Its device tensors never move, so a recorded step always finds the current values."""
 
-    def __init__(self, plan: MemoryPlan, vocab_size: int, torch_device: str) -> None:
-        self._vocab_size = vocab_size
-        self._table_width = blocks_for(plan.max_model_len)
+    def __init__(
+        self, plan: MemoryPlan, vocab_size: int, device: Device, overlap: Overlap | None
+    ) -> None:
+        self._vocab_size, self._target, self._overlap = vocab_size, device, overlap
         tokens, sequences = plan.max_num_batched_tokens, plan.max_num_seqs
-        sizes = {
-            **dict.fromkeys(("token_ids", "positions", "slots"), tokens),
-            **dict.fromkeys(("context_lens", "logit_rows", "top_k", *_FLOAT_SECTIONS), sequences),
+        for_each_sequence = (
+            "context_lens",
+            "logit_rows",
+            "pending",
+            "sources",
+            *_SAMPLING_SECTIONS,
+        )
+        sizes: dict[_Section, int] = {
+            **dict.fromkeys(("token_ids", "positions", *plan.groups), tokens),
+            **dict.fromkeys(for_each_sequence, sequences),
             "query_starts": sequences + 1,
-            # Last, because they are sent apart, and only when they change.
-            "block_tables": sequences * self._table_width,
         }
         spans, end = {}, 0
         for name, size in sizes.items():
             spans[name] = slice(end, end + size)
             end += -(-size // _ALIGNMENT) * _ALIGNMENT
-        self._tables_start = spans["block_tables"].start
+        self._sections_end = end
+        self._tables: dict[CacheGroup, _BlockTables] = {}
+        self._table_starts: dict[CacheGroup, int] = {}
+        for group in plan.groups:
+            width = 1 if group.kind is CacheKind.RECURRENT else group.blocks_for(plan.max_model_len)
+            self._tables[group] = _BlockTables(sequences, width, device.torch_device)
+            self._table_starts[group], end = end, end + sequences * width
 
-        self._host_buffer = torch.zeros(end, dtype=torch.int32)
-        self._device_buffer = self._host_buffer.to(torch_device)
-        self._host = {name: self._host_buffer.numpy()[span] for name, span in spans.items()}
+        buffers = [torch.zeros(end, dtype=torch.int32)]
+        sections = buffers[0][: self._sections_end]
+        self._device_buffer = sections.to(device.torch_device)
+        self._is_shared = self._device_buffer is sections
+        if overlap and not self._is_shared:
+            pinned = (overlap.pinned(buffers[0].nbytes, device) for _ in range(_PINNED_BUFFERS))
+            buffers = [each.view(torch.int32).zero_() for each in pinned]
+        self._hosts = [_HostBuffer(values, spans) for values in buffers]
+        self._turns = itertools.cycle(self._hosts)
         self._device = {name: self._device_buffer[span] for name, span in spans.items()}
         for name in _FLOAT_SECTIONS:
-            self._host[name] = self._host[name].view(np.float32)
             self._device[name] = self._device[name].view(torch.float32)
-        self._host_tables = self._host["block_tables"].reshape(sequences, self._table_width)
-        self._device_tables = self._device["block_tables"].view(sequences, self._table_width)
-        self._sent_blocks: list[list[int]] = [[] for _ in range(sequences)]
         self._query_starts: list[int] = []
         self._context_lens: list[int] = []
         self._samplings: dict[int, Sampling] = {}
@@ -58,82 +118,89 @@ class InputBuffers:
     def logit_rows(self, rows: int) -> Tensor:
         return self._device["logit_rows"][:rows]
 
-    def batch(self, tokens: int, sequences: int) -> Batch:
+    def batches(self, tokens: int, sequences: int) -> dict[CacheGroup, Batch]:
         """Views that describe whichever step of this size was sent last."""
-        return Batch(
-            positions=self._device["positions"][:tokens],
-            slots=self._device["slots"][:tokens],
-            query_starts=self._device["query_starts"][: sequences + 1],
-            context_lens=self._device["context_lens"][:sequences],
-            block_tables=self._device_tables[:sequences],
-            host_query_starts=self._query_starts,
-            host_context_lens=self._context_lens,
-        )
+        return {
+            group: Batch(
+                positions=self._device["positions"][:tokens],
+                slots=self._device[group][:tokens],
+                query_starts=self._device["query_starts"][: sequences + 1],
+                context_lens=self._device["context_lens"][:sequences],
+                block_tables=tables.device[:sequences],
+                host_query_starts=self._query_starts,
+                host_context_lens=self._context_lens,
+            )
+            for group, tables in self._tables.items()
+        }
 
-    def sampling(self, draws: Sequence[SamplingMetadata]) -> Sampling:
-        """Views of the draws that were sent last."""
-        rows = len(draws)
+    def sampling(self, metadata: Sequence[SamplingMetadata]) -> Sampling:
+        """Views of the metadata that was sent last."""
+        rows = len(metadata)
         if rows not in self._samplings:
-            tensors = {name: self._device[name][:rows] for name in ("top_k", *_FLOAT_SECTIONS)}
+            tensors = {name: self._device[name][:rows] for name in _SAMPLING_SECTIONS}
             self._samplings[rows] = Sampling(**tensors, all_greedy=True, any_truncated=False)
         sampling = self._samplings[rows]
-        sampled = [draw for draw in draws if draw.temperature]
+        sampled = [each for each in metadata if each.temperature]
         sampling.all_greedy = not sampled
-        sampling.any_truncated = any(d.top_p < 1 or d.top_k < self._vocab_size for d in sampled)
+        sampling.any_truncated = any(m.top_p < 1 or m.top_k < self._vocab_size for m in sampled)
         return sampling
 
     def send(
         self,
         chunks: Sequence[Chunk],
         padding: int,
-        draws: Sequence[SamplingMetadata],
-        rows: Sequence[int],
+        metadata: Sequence[SamplingMetadata] = (),
+        logit_rows: Sequence[int] = (),
+        sources: Mapping[int, int] | None = None,
     ) -> None:
-        """Send a step, followed by `padding` empty sequences. `rows` are the tokens with logits."""
-        token_ids: list[int] = []
-        positions: list[int] = []
-        slots: list[int] = []
-        self._query_starts[:], self._context_lens[:] = [0], []
-        for chunk in chunks:
-            own = range(chunk.first_position, chunk.first_position + len(chunk.token_ids))
-            token_ids += chunk.token_ids
-            positions += range(own.start + chunk.rotary_offset, own.stop + chunk.rotary_offset)
-            slots += [
-                chunk.blocks[at // KV_BLOCK_SIZE] * KV_BLOCK_SIZE + at % KV_BLOCK_SIZE for at in own
-            ]
-            self._query_starts.append(len(token_ids))
-            self._context_lens.append(own.stop)
-        self._query_starts += range(len(token_ids) + 1, len(token_ids) + padding + 1)
-        self._context_lens += [0] * padding
+        """Send a step, followed by `padding` empty sequences.
 
-        sections: dict[str, Sequence[float]] = {
-            "token_ids": token_ids + [0] * padding,
-            "positions": positions + [0] * padding,
-            "slots": slots + [NO_SLOT] * padding,
-            "query_starts": self._query_starts,
-            "context_lens": self._context_lens,
-            "logit_rows": rows,
+        `sources` maps each token that is still on the device to its row among the sampled ids.
+        """
+        builders = {
+            group: _build(group, index, chunks, padding) for index, group in enumerate(self._tables)
         }
-        for name in ("top_k", *_FLOAT_SECTIONS):
-            sections[name] = [getattr(draw, name) for draw in draws]
-        for name, values in sections.items():
-            self._host[name][: len(values)] = values
+        first = next(iter(builders.values()))
+        self._query_starts[:], self._context_lens[:] = first.query_starts, first.context_lens
+        sections: dict[_Section, Sequence[float]] = {
+            "token_ids": [token for chunk in chunks for token in chunk.token_ids] + [0] * padding,
+            "positions": first.positions,
+            "query_starts": first.query_starts,
+            "context_lens": first.context_lens,
+            "logit_rows": logit_rows,
+        }
+        sections.update((group, builder.slots) for group, builder in builders.items())
+        for name in _SAMPLING_SECTIONS:
+            sections[name] = [getattr(each, name) for each in metadata]
+        if sources:
+            sections["pending"], sections["sources"] = list(sources), list(sources.values())
 
-        if self._device_buffer is not self._host_buffer:
-            used = self._tables_start
-            # CUDA and XPU stage a pageable source before this returns. A pinned one could still be
-            # unread when the next step overwrites it.
-            self._device_buffer[:used].copy_(self._host_buffer[:used], non_blocking=True)
-        self._send_tables(chunks)
+        host = next(self._turns)
+        if host.copied and not host.copied.query():
+            host.copied.synchronize()
+        for section, values in sections.items():
+            if values:
+                host.sections[section][: len(values)] = values
+        if not self._is_shared:
+            # A buffer that is not pinned is staged by the driver before this returns.
+            self._device_buffer.copy_(host.values[: self._sections_end], non_blocking=True)
+        for group, tables in self._tables.items():
+            tables.send(builders[group].block_tables, host.values[self._table_starts[group] :])
+        if self._overlap:
+            host.copied = self._overlap.record_event(self._target)
 
-    def _send_tables(self, chunks: Sequence[Chunk]) -> None:
-        """A row has room for the longest context, so only the part that has changed is sent."""
-        changed = [row for row, c in enumerate(chunks) if c.blocks != self._sent_blocks[row]]
-        for row in changed:
-            self._sent_blocks[row] = blocks = list(chunks[row].blocks)
-            self._host_tables[row, : len(blocks)] = blocks
-        if changed and self._device_buffer is not self._host_buffer:
-            width = max(len(chunks[row].blocks) for row in changed)
-            part = slice(changed[0], changed[-1] + 1), slice(width)
-            source = torch.from_numpy(self._host_tables[part])
-            self._device_tables[part].copy_(source, non_blocking=True)
+    def fill_pending(self, count: int, sampled: Tensor) -> None:
+        """Complete the token ids that were sent, from those of the step before."""
+        pending, sources = (self._device[name][:count] for name in ("pending", "sources"))
+        self._device["token_ids"].index_copy_(0, pending.long(), sampled.index_select(0, sources))
+
+
+def _build(group: CacheGroup, index: int, chunks: Sequence[Chunk], padding: int) -> BatchBuilder:
+    builder = BatchBuilder(group.block_size)
+    add = builder.add_recurrent if group.kind is CacheKind.RECURRENT else builder.add
+    for chunk in chunks:
+        start = chunk.first_position
+        add(start, start + len(chunk.token_ids), chunk.tables[index], chunk.rotary_offset)
+    for _ in range(padding):
+        builder.add_padding()
+    return builder

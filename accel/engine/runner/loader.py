@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from accel.engine.executors.messages import memory_from_json
+from accel.distributed.wire import restore
 from accel.engine.runner.replay import Peers, start_replay
 from accel.engine.runner.runner import Runner, on_device
 from accel.models.cache_range import with_safe_cache
 from accel.models.decoder import Decoder, Progress
 from accel.models.weights import CheckpointWeights, DummyWeights, Weights, open_checkpoint
 from accel.planning.launch import LaunchPlan
-from accel.planning.memory import MemoryPlan, plan_memory
+from accel.planning.memory import MemoryPlan, plan_again
 from accel.registry.kernels import KernelPicker
 from accel.settings import DUMMY
 from accel.spi import Finding, LaunchError
@@ -40,13 +40,16 @@ def load(plan: LaunchPlan, progress: Progress | None = None, peers: Peers | None
             picker = _choose_kernels(plan)
             weights = _weights(plan)
             layout, notes = with_safe_cache(layout, weights)
-            decoder = Decoder(layout, picker, weights, plan.memory.max_model_len, progress, links)
-            memory = _memory_after_weights(plan)
+            limits = plan.memory.max_model_len, plan.memory.max_num_batched_tokens
+            decoder = Decoder(layout, picker, weights, *limits, progress, links)
+            memory = _memory_after_weights(plan, decoder.buffer_bytes)
             if peers:
-                memory = memory.within(map(memory_from_json, peers.exchange(vars(memory))))
+                memory = memory.within(restore(peers.exchange(memory), list[MemoryPlan]))
             samples = layout.is_last and layout.shard.rank == 0
             sample = picker.bind(layout.sample) if samples else None
-            runner = Runner(decoder, sample, memory, plan.backend, plan.device)
+            runner = Runner(
+                decoder, sample, memory, plan.backend, plan.device, links, picker.cache_layout
+            )
             wants_replay = plan.backend.replay is not None and not settings.enforce_eager
             obstacles = start_replay(plan, picker, runner, peers) if wants_replay else []
     except (MemoryError, torch.OutOfMemoryError) as error:
@@ -71,8 +74,7 @@ def _choose_kernels(plan: LaunchPlan) -> KernelPicker:
         forced=settings.forced_kernels,
         eager=settings.enforce_eager,
     )
-    for problem in problems:
-        picker.choose(problem)
+    picker.choose_all(problems)
     return picker
 
 
@@ -82,10 +84,10 @@ def _weights(plan: LaunchPlan) -> Weights:
     return CheckpointWeights(open_checkpoint(plan.source, plan.layout))
 
 
-def _memory_after_weights(plan: LaunchPlan) -> MemoryPlan:
-    """The plan again, from what is really free once the runtime and weights have their share."""
-    if plan.backend.free_memory is None or plan.device.shares_host_memory:
+def _memory_after_weights(plan: LaunchPlan, buffer_bytes: int) -> MemoryPlan:
+    """The plan again, from what is really free once the runtime and the model have their share."""
+    if plan.backend.free_memory is None or plan.device.lazy_memory:
         return plan.memory
-    free = plan.backend.free_memory(plan.device) + plan.memory.weight_bytes
+    free = plan.backend.free_memory(plan.device) + plan.memory.weight_bytes + buffer_bytes
     device = replace(plan.device, free_memory=min(free, plan.device.free_memory))
-    return plan.memory.within([plan_memory(plan.layout, plan.settings, device)])
+    return plan_again(plan.memory, plan.layout, plan.settings, device)

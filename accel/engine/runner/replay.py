@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from accel.engine.runner.runner import Runner
-from accel.models.decoder import RankLinks
+from accel.models.protocol import RankLinks
 from accel.planning.launch import LaunchPlan
 from accel.registry.kernels import KernelPicker
 from accel.spi import Call, Device, Finding, Replay
@@ -21,7 +21,7 @@ class Peers(Protocol):
     def links(self) -> RankLinks: ...
 
     def exchange(self, value: Any) -> list[Any]:
-        """Every rank's JSON value, once all have given theirs."""
+        """Every rank's value, as plain data, once all have given theirs."""
 
 
 class _Obstacle(Exception):

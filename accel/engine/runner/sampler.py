@@ -2,114 +2,137 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from accel.engine.runner.readback import Later, Readback
 from accel.engine.scheduling.sampling_params import MOST_LOGPROBS
-from accel.engine.step import Sampled, SamplingMetadata
+from accel.engine.step import Sampled, SamplingMetadata, Score
+from accel.spi import BoundOp, Sampling
 
 #: Stands for a probability of zero, as in OpenAI's API, since JSON has no infinity.
 _LEAST_LOGPROB = -9999.0
 
 
-def choose_tokens(
-    logits: Tensor,
-    draws: Sequence[SamplingMetadata | None],
-    sample: Callable[[], object],
-    sampled: Tensor,
-) -> list[Sampled]:
-    """One result for each row that has a draw. `sample` fills `sampled` from `logits`.
+class SampledRows:
+    """Queues the choice of a token for each row of logits, into `out`. It changes the logits."""
 
-    Reading the results back is the step's one wait for the device, unless logits are kept.
-    """
-    wanted = {row: draw for row, draw in enumerate(draws) if draw}
-    kept = {
-        row: logits[row].to("cpu", torch.float32, copy=True)
-        for row, draw in wanted.items()
-        if draw.keep_logits
-    }
-    scored = [row for row, draw in wanted.items() if draw.logprobs is not None]
-    scores = _Scores(logits, scored) if scored else None
-    _penalize(logits, wanted)
-    sample()
-    token_ids, reports = scores.read(sampled) if scores else (sampled.tolist(), {})
+    def __init__(
+        self,
+        logits: Tensor,
+        metadata: Sequence[SamplingMetadata],
+        sample: BoundOp,
+        sampling: Sampling,
+        out: Tensor,
+        readback: Readback,
+    ) -> None:
+        rows = dict(enumerate(metadata))
+        self._metadata = metadata
+        self._spreads = spreads(logits, readback)
+        self._logits = {row: readback.add(logits[row]) for row in rows if rows[row].keep_logits}
+        scored = [row for row, each in rows.items() if each.logprobs is not None]
+        self._scored = {row: index for index, row in enumerate(scored)}
+        if scored:
+            index = _send(scored, np.int64, logits)
+            logprobs = logits.index_select(0, index).float().log_softmax(-1)
+        _penalize(logits, rows)
+        for row, each in rows.items():
+            if each.min_p and each.temperature:
+                _apply_min_p(logits[row], each, sampling.top_p[row])
+        sample(logits, sampling, out)
+        self._token_ids = readback.add(out)
+        if scored:
+            self._scores = ScoredRows(logprobs, out.index_select(0, index), readback)
 
-    results = []
-    for row, draw in wanted.items():
-        result = Sampled(token_ids[row], kept.get(row))
-        if row in reports:
-            logprob, top_ids, top_logprobs = reports[row]
-            result = result._replace(
-                logprob=logprob,
-                top_ids=top_ids[: draw.logprobs],
-                top_logprobs=top_logprobs[: draw.logprobs],
-            )
-        results.append(result)
-    return results
+    def read(self) -> list[Sampled | None]:
+        """None for a row whose logits are not finite."""
+        pairs = zip(self._token_ids().tolist(), self._spreads().tolist(), strict=True)
+        rows = [Sampled(int(token)) if math.isfinite(spread) else None for token, spread in pairs]
+        for row in (*self._logits, *self._scored):
+            if sampled := rows[row]:
+                if row in self._logits:
+                    sampled.logits = self._logits[row]().tobytes()
+                if (top := self._metadata[row].logprobs) is not None:
+                    sampled.score = self._scores.read(self._scored[row], top)
+        return rows
 
 
-class _Scores:
-    """The log-probabilities of some rows."""
+class ScoredRows:
+    """Queues the scores of one given token in each row of float32 log-probabilities."""
 
-    def __init__(self, logits: Tensor, rows: Sequence[int]) -> None:
-        self._rows = rows
-        self._index = _send(rows, np.int64, logits)
-        self._logprobs = logits.index_select(0, self._index).float().log_softmax(-1)
-
-    def read(
-        self, sampled: Tensor
-    ) -> tuple[list[int], dict[int, tuple[float, list[int], list[float]]]]:
-        """Every row's token; and for these rows, its score and the likeliest tokens with theirs."""
-        chosen = self._logprobs.gather(1, sampled.index_select(0, self._index).long()[:, None])
+    def __init__(self, logprobs: Tensor, token_ids: Tensor, readback: Readback) -> None:
+        chosen = logprobs.gather(1, token_ids.long()[:, None])
         # Always as many, so that the order of ties does not depend on the rest of the batch.
-        count = min(MOST_LOGPROBS, self._logprobs.shape[1])
-        top = self._logprobs.topk(count)
-        scores = torch.cat([chosen, top.values], 1).nan_to_num(_LEAST_LOGPROB)
-        # One copy for all three; float32 holds any token id exactly.
-        parts = [sampled, top.indices, scores.clamp(min=_LEAST_LOGPROB)]
-        packed = torch.cat([part.flatten().float() for part in parts]).cpu()
-        token_ids, top_ids, values = torch.split(packed, [part.numel() for part in parts])
-        listed = zip(
-            self._rows,
-            top_ids.int().view(-1, count).tolist(),
-            values.view(-1, 1 + count).tolist(),
-            strict=True,
-        )
-        return token_ids.int().tolist(), {
-            row: (own, ids, rest) for row, ids, (own, *rest) in listed
-        }
+        top = logprobs.topk(min(MOST_LOGPROBS, logprobs.shape[1]))
+        self._top_ids = readback.add(top.indices)
+        self._values = readback.add(torch.cat([chosen, top.values], 1).clamp(min=_LEAST_LOGPROB))
+
+    @classmethod
+    def of_logits(cls, logits: Tensor, token_ids: Sequence[int], readback: Readback) -> ScoredRows:
+        return cls(logits.float().log_softmax(-1), _send(token_ids, np.int64, logits), readback)
+
+    def read(self, row: int, top: int) -> Score:
+        own, *others = self._values()[row, : 1 + top].tolist()
+        return Score(own, self._top_ids()[row, :top].astype(int).tolist(), others)
 
 
-def _penalize(logits: Tensor, draws: dict[int, SamplingMetadata]) -> None:
-    if repeating := {row: draw for row, draw in draws.items() if draw.repeated_ids}:
+def spreads(rows: Tensor, readback: Readback) -> Later:
+    """For each row, a number that is finite only if all of the row's are."""
+    if not (rows.is_cpu and rows.dtype == torch.float32):
+        return readback.add(rows.sum(-1, dtype=torch.float32))
+    # torch would wake threads of its own, which then compete with the CPU kernels' threads.
+    with np.errstate(invalid="ignore", over="ignore"):
+        values = np.ptp(rows.numpy(), axis=1)
+    return lambda: values
+
+
+def _penalize(logits: Tensor, rows: Mapping[int, SamplingMetadata]) -> None:
+    if repeating := {row: each for row, each in rows.items() if each.repeated_ids}:
         _update(
             logits,
-            {row: draw.repeated_ids for row, draw in repeating.items()},
-            [[draw.repetition_penalty] * len(draw.repeated_ids) for draw in repeating.values()],
+            {row: each.repeated_ids for row, each in repeating.items()},
+            [[each.repetition_penalty] * len(each.repeated_ids) for each in repeating.values()],
             lambda old, penalty: torch.where(old > 0, old / penalty, old * penalty),
         )
-    if biased := {row: draw for row, draw in draws.items() if draw.bias_ids}:
-        token_ids = {row: draw.bias_ids for row, draw in biased.items()}
-        _update(logits, token_ids, [draw.bias_values for draw in biased.values()], torch.add)
+    if biased := {row: each for row, each in rows.items() if each.bias_ids}:
+        token_ids = {row: each.bias_ids for row, each in biased.items()}
+        _update(logits, token_ids, [each.bias_values for each in biased.values()], torch.add)
+    if banned := {row: each.banned_ids for row, each in rows.items() if each.banned_ids}:
+        logits.view(-1).index_fill_(0, _places(logits, banned), -torch.inf)
+
+
+def _apply_min_p(logits: Tensor, metadata: SamplingMetadata, top_p: Tensor) -> None:
+    """Drop the unlikely tokens now, and raise top-p so that it cuts where it would have."""
+    wide = logits.float()
+    weights = ((wide - wide.amax()) / metadata.temperature).exp()
+    if metadata.top_p < 1:
+        kept = weights.topk(metadata.top_k).values if metadata.top_k < len(weights) else weights
+        share = (kept * (kept >= metadata.min_p)).sum() / kept.sum()
+        top_p.copy_((metadata.top_p / share).nan_to_num(1.0).clamp(max=1))
+    logits.masked_fill_(weights < metadata.min_p, -torch.inf)
 
 
 def _update(
     logits: Tensor,
-    token_ids: dict[int, Sequence[int]],
+    token_ids: Mapping[int, Sequence[int]],
     operands: Sequence[Sequence[float]],
     change: Callable[[Tensor, Tensor], Tensor],
 ) -> None:
     """Change only the logits of these tokens in each row, computing in float32."""
-    flat, width = logits.view(-1), logits.shape[1]
-    places = np.concatenate([np.asarray(ids) + row * width for row, ids in token_ids.items()])
-    index = _send(places, np.int64, logits)
+    flat, index = logits.view(-1), _places(logits, token_ids)
     operand = _send(np.concatenate(operands), np.float32, logits)
     changed = change(flat.index_select(0, index).float(), operand)
     limits = torch.finfo(logits.dtype)
     flat.index_copy_(0, index, changed.clamp(limits.min, limits.max).to(logits.dtype))
+
+
+def _places(logits: Tensor, token_ids: Mapping[int, Sequence[int]]) -> Tensor:
+    places = [np.asarray(ids) + row * logits.shape[1] for row, ids in token_ids.items()]
+    return _send(np.concatenate(places), np.int64, logits)
 
 
 def _send(values: object, dtype: type, beside: Tensor) -> Tensor:

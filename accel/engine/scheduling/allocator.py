@@ -1,110 +1,133 @@
-"""Hands out the blocks of the KV cache, and finds full ones again by what they hold."""
+"""One cache over all groups: a sequence gets room, and a prefix, in every group or in none."""
 
 from __future__ import annotations
 
-import hashlib
-import heapq
-from array import array
-from collections import Counter, OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from accel.engine.scheduling.block_pool import BlockPool
+from accel.engine.scheduling.sequence import TokenSequence
+from accel.engine.scheduling.tables import new_table
+from accel.models.caches import CacheGroup, CacheKind
+
+#: A prompt's state is saved at least this far before its end. A chat template often writes the
+#: start of the assistant's turn in one way for the prompt and in another for the history.
+_PROMPT_TAIL = 8
+#: The state is also saved every this many blocks of an answer, which the next turn resends.
+_ANSWER_BLOCKS = 16
+#: Of the tokens that may be kept for their prefixes, this many count as one saved state.
+_TOKENS_A_STATE = 1024
 
 
-def block_key(previous: bytes, token_ids: Sequence[int]) -> bytes:
-    """Names a full block by its tokens and, through the previous key, by all that precede them.
+class CacheAllocator:
+    """`blocks` are those of each group. `prefix_tokens` bounds the memory that is touched only to
+    keep prefixes; with None, no prefix is shared."""
 
-    The hash is cryptographic, since a collision would let one user read another's context.
-    """
-    return hashlib.sha256(previous + array("q", token_ids).tobytes()).digest()
+    def __init__(self, blocks: Mapping[CacheGroup, int], prefix_tokens: int | None = None) -> None:
+        self._blocks, self._prefix_tokens = blocks, prefix_tokens
+        self._block_size = next(iter(blocks)).block_size
+        self._saves_states = prefix_tokens is not None and any(map(_is_recurrent, blocks))
+        self.pools: dict[CacheGroup, BlockPool] = {}
+        self.reset()
 
-
-class BlockAllocator:
-    """A block is held by sequences, idle (nobody holds it, but it has a key), or empty.
-
-    A host commits the cache's pages as they are first used. So the lowest empty block goes out
-    first, and an untouched one only while at most `spare` blocks are idle: the blocks ever touched
-    exceed the most that were held at once by no more than `spare`.
-    """
-
-    def __init__(self, total: int, spare: int = 0) -> None:
-        self.total, self.spare = total, spare
-        self._holders: dict[int, int] = {}
-        self._empty: list[int] = []
-        #: The longest unused first.
-        self._idle: OrderedDict[int, None] = OrderedDict()
-        #: Blocks from this one on were never handed out.
-        self.touched = 0
-        self._by_key: dict[bytes, int] = {}
-        self._keys: dict[int, bytes] = {}
+    @property
+    def total(self) -> int:
+        return sum(pool.total for pool in self.pools.values())
 
     @property
     def free(self) -> int:
         """Blocks that nobody holds, idle ones included."""
-        return self.total - len(self._holders)
+        return sum(pool.free for pool in self.pools.values())
 
     @property
     def idle(self) -> int:
-        return len(self._idle)
+        return sum(pool.idle for pool in self.pools.values())
 
-    def find(self, keys: Iterable[bytes]) -> list[int]:
-        """The blocks with these keys, up to the first that is missing."""
-        found = []
-        for key in keys:
-            if key not in self._by_key:
-                break
-            found.append(self._by_key[key])
-        return found
+    def reset(self) -> None:
+        def spare(group: CacheGroup) -> int:
+            each = _TOKENS_A_STATE if _is_recurrent(group) else group.block_size
+            return -(-(self._prefix_tokens or 0) // each)
 
-    def allocate(self, count: int, shared: Sequence[int] = ()) -> list[int] | None:
-        """Hold the `shared` blocks and `count` new ones; None if there is no room for them."""
-        if count + sum(block in self._idle for block in shared) > self.free:
-            return None
-        for block in shared:
-            self._idle.pop(block, None)
-        blocks = [*shared, *(self._take() for _ in range(count))]
-        for block in blocks:
-            self._holders[block] = self._holders.get(block, 0) + 1
-        return blocks
+        self.pools = {
+            group: BlockPool(blocks - group.null_blocks, spare(group))
+            for group, blocks in self._blocks.items()
+        }
 
-    def release(self, blocks: Sequence[int]) -> None:
-        # A sequence's end is evicted before its start, without which it would be of no use.
-        for block in reversed(blocks):
-            self._holders[block] -= 1
-            if self._holders[block]:
-                continue
-            del self._holders[block]
-            if block in self._keys:
-                self._idle[block] = None
-            else:
-                heapq.heappush(self._empty, block)
+    def forget_prefixes(self) -> None:
+        for pool in self.pools.values():
+            pool.forget_keys()
 
-    def name(self, block: int, key: bytes) -> None:
-        """Let later sequences find a full block, unless its equal is known already."""
-        if self._by_key.setdefault(key, block) == block:
-            self._keys[block] = key
+    def start(self, sequence: TokenSequence) -> bool:
+        """Give it tables, after the longest prefix that every group has. False without room."""
+        size, length = self._block_size, len(sequence.token_ids)
+        shares = self._prefix_tokens is not None
+        keys = partial(sequence.key, block_size=size) if shares else None
+        tables = [new_table(group, pool, keys) for group, pool in self.pools.items()]
+        # The last token is always computed, for its logits.
+        most = min(length - 1, sequence.most_cached) // size if shares else 0
+        hits = {table: table.hits(most) for table in tables}
+        hit = _longest(hits.values())
+        if not all(table.can_start(hit, length) for table in tables):
+            return False
+        for table in tables:
+            table.start(hit, length)
+        sequence.tables, sequence.computed = tables, hit * size
+        if self._saves_states:
+            # Where it parts from an earlier sequence, the next one is likely to as well.
+            parting = _longest(own for table, own in hits.items() if not _is_recurrent(table.group))
+            wanted = parting, (length - _PROMPT_TAIL) // size
+            sequence.checkpoints = {blocks * size for blocks in wanted if blocks > hit}
+        return True
 
-    def forget_keys(self) -> None:
-        self._empty = sorted([*self._empty, *self._idle])
-        for mapping in (self._idle, self._by_key, self._keys):
-            mapping.clear()
+    def reserve(self, sequence: TokenSequence, count: int, drafts: int = 0) -> int:
+        """Make room for the next `count` tokens, or as many as can be. Returns how many."""
+        start = sequence.computed
+        stop = start + count
+        for table in sequence.tables or ():
+            reached = table.reserve(start, stop, drafts)
+            stop, drafts = reached, max(0, drafts - (stop - reached))
+        return stop - start
 
-    def check_integrity(self, held: Iterable[int]) -> None:
-        """Raise unless these are the holds, and every block is in exactly one state."""
-        if Counter(held) != self._holders:
-            raise AssertionError("a KV block is lost, or has a holder that was not counted")
-        if sorted([*self._holders, *self._idle, *self._empty]) != list(range(self.touched)):
-            raise AssertionError("a KV block is in two states, or in none")
-        named = self._keys.keys()
-        if self._by_key != {key: block for block, key in self._keys.items()} or not (
-            self._idle.keys() <= named and named.isdisjoint(self._empty)
-        ):
-            raise AssertionError("a key leads to the wrong KV block")
+    def prompt_chunk(self, sequence: TokenSequence, most: int) -> int:
+        """Reserve up to `most` tokens of a prompt. A chunk ends where its state is to be saved."""
+        ahead = (length - sequence.computed for length in sequence.checkpoints)
+        return self.reserve(sequence, min([most, *(count for count in ahead if count > 0)]))
 
-    def _take(self) -> int:
-        if self._empty:
-            return heapq.heappop(self._empty)
-        if len(self._idle) <= self.spare and self.touched < self.total:
-            self.touched += 1
-            return self.touched - 1
-        block, _ = self._idle.popitem(last=False)
-        del self._by_key[self._keys.pop(block)]
-        return block
+    def advance(self, sequence: TokenSequence, count: int, drafts: int) -> list[list[int]]:
+        """Put reserved tokens in a step. Returns `Chunk.tables`."""
+        start, tables = sequence.computed, []
+        sequence.computed += count
+        accepted = sequence.accepted
+        for table in sequence.tables or ():
+            tables.append(table.advance(start, start + count, drafts))
+            table.publish(accepted)
+        if self._saves_states and count == drafts + 1:
+            every = _ANSWER_BLOCKS * self._block_size
+            if (length := sequence.computed // every * every) > start:
+                sequence.checkpoints.add(length)
+        return tables
+
+    def settle(self, sequence: TokenSequence) -> None:
+        """Between steps: publish what is accepted, and release what is no longer needed."""
+        accepted = sequence.accepted
+        for table in sequence.tables or ():
+            table.settle(accepted, sequence.computed, sequence.checkpoints)
+
+    def release(self, sequence: TokenSequence) -> None:
+        for table in sequence.tables or ():
+            table.release()
+        sequence.tables, sequence.computed = None, 0
+
+    def check_integrity(self, sequences: Iterable[TokenSequence]) -> None:
+        tables = [table for sequence in sequences for table in sequence.tables or ()]
+        for group, pool in self.pools.items():
+            pool.check_integrity(b for table in tables if table.group == group for b in table.held)
+
+
+def _is_recurrent(group: CacheGroup) -> bool:
+    return group.kind is CacheKind.RECURRENT
+
+
+def _longest(hits: Iterable[set[int]]) -> int:
+    each = list(hits)
+    return max(set.intersection(*each)) if each else 0

@@ -2,28 +2,47 @@
 
 from __future__ import annotations
 
-import random
 import time
-from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from accel.engine.scheduling.logprobs import Logprobs, PackedLogprobs
 from accel.engine.scheduling.sampling_params import SamplingParams
-from accel.engine.scheduling.scheduler import Sequence, Work
-from accel.engine.step import Chunk, Sampled, SamplingMetadata
+from accel.engine.scheduling.sampling_rules import SamplingRules
+from accel.engine.scheduling.scheduler import Work
+from accel.engine.scheduling.sequence import TokenSequence
+from accel.engine.step import Chunk, ChunkResult, Sampled, Score
+from accel.spi import Finding
 from accel.text.detokenizer import Detokenizer
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 FinishReason = Literal["stop", "length", "abort"]
-#: Random bits in a draw: all that float32 holds, so that none rounds up to 1.
-_DRAW_BITS = 24
-#: These change no choice, and keep the values within float32.
-_MOST_TEMPERATURE = 1e30
-_LEAST_TOP_P = 1e-12
+
+
+class ModelLimits(NamedTuple):
+    max_length: int
+    vocab_size: int
+    #: A sequence of more tokens than this reads the RoPE table from this row on.
+    long_rope_from: int | None = None
+
+
+class Outputs(NamedTuple):
+    """What a request returns besides its text."""
+
+    #: False for a request that ends with its prompt.
+    tokens: bool = True
+    #: Those of each generated token.
+    logits: bool = False
+    #: Score each token of the prompt but the first, with this many of the likeliest.
+    prompt_logprobs: int | None = None
+    #: The final hidden states of the prompt's tokens.
+    hidden: Literal["last", "all"] | None = None
+
+
+TOKENS_ONLY = Outputs()
 
 
 @dataclass(frozen=True)
@@ -47,68 +66,105 @@ class Completion:
     cached_tokens: int
 
 
-class Request(Sequence):
+class Request(TokenSequence):
     """A sequence, with what it takes to choose its tokens and to know when it is done."""
 
     def __init__(
         self,
         prompt: list[int],
         params: SamplingParams,
-        stream: Detokenizer,
+        decode: Callable[[Sequence[int]], str],
         stop_token_ids: Collection[int],
-        max_length: int,
-        keep_logits: bool,
+        limits: ModelLimits,
+        outputs: Outputs,
         salt: str,
     ) -> None:
-        super().__init__(list(prompt), salt)
+        self._rules = SamplingRules(
+            prompt, params, stop_token_ids, limits.vocab_size, outputs.logits
+        )
+        super().__init__(
+            list(prompt), salt, generates=outputs.tokens, runs_ahead=not self._rules.reads_answer
+        )
         self.finish_reason: FinishReason | None = None
-        self._prompt, self._params, self._stream = prompt, params, stream
-        self._stop_token_ids = stop_token_ids
-        self._max_length = min(max_length, len(prompt) + params.max_tokens)
-        self._keep_logits = keep_logits
-        # Its own generator, so that the batch around it never changes its draws.
-        self._random = random.Random(params.seed)
-        self._uniform = self._next_uniform()
+        #: Why the engine has aborted it, if it has.
+        self.failure: Finding | None = None
+        self._prompt, self._outputs, self._stop_token_ids = prompt, outputs, stop_token_ids
+        self._decode, self._stop = decode, params.stop
+        self._detokenizer = Detokenizer(decode, prompt, params.stop)
+        self._max_length = min(limits.max_length, len(prompt) + params.max_tokens)
+        self._long_rope_from = limits.long_rope_from
         #: The text that each generated token made certain.
         self.pieces: list[str] = []
-        self._logits: list[Tensor] = []
-        self.logprobs = PackedLogprobs()
-        self._generated: Counter[int] = Counter()
-        #: The tokens that the repetition penalty applies to; None if there is none.
-        self._seen = None if params.repetition_penalty in (None, 1) else set(prompt)
+        self._logits: list[bytes] = []
+        self.logprobs, self.prompt_logprobs = PackedLogprobs(), PackedLogprobs()
+        #: Rows of float32, from the position `_first_hidden` on.
+        self.hidden: list[bytes] = []
+        self._first_hidden = {"all": 0, "last": len(prompt) - 1, None: len(prompt)}[outputs.hidden]
+        self._appending = False
         self._arrived = self._first_token_at = self._last_token_at = time.perf_counter()
+        self.follow_rope()
+        self._note_missing_rows()
 
-    def chunk(self, work: Work[Request], vocab_size: int) -> Chunk:
-        token_ids = self.token_ids[work.start : work.stop]
-        draw = self._draw(vocab_size) if work.draws else None
-        return Chunk(token_ids, work.start, self.blocks, draw, self.rotary_offset)
+    def chunk(self, work: Work[Request]) -> Chunk:
+        _, start, stop, tables, samples, drafts, source = work
+        rules, known = self._rules, self.token_ids
+        token_ids = [*known[start:stop], *drafts] if source is None else [0]
+        sampling = [
+            rules.metadata(stop - samples + 1 + row, known, drafts[:row]) for row in range(samples)
+        ]
+        chunk = Chunk(token_ids, start, tables, sampling, self.rotary_offset, source)
+        if start < len(self._prompt):
+            top = self._outputs.prompt_logprobs
+            if top is not None and len(self.prompt_logprobs) < min(stop, len(self._prompt) - 1):
+                chunk.score_ids, chunk.score_top = self._prompt[start + 1 : stop + 1], top
+            if self._first_hidden + len(self.hidden) < len(self._prompt):
+                chunk.hidden_rows = max(0, stop - max(start, self._first_hidden))
+        return chunk
 
-    def append(self, sampled: Sampled) -> str:
-        """Take a new token. Returns the text that has become certain."""
-        self._last_token_at = time.perf_counter()
-        if len(self.token_ids) == len(self._prompt):
-            self._first_token_at = self._last_token_at
-        self.token_ids.append(sampled.token_id)
-        self._uniform = self._next_uniform()
-        if sampled.logits is not None:
-            self._logits.append(sampled.logits)
-        if sampled.logprob is not None:
-            top = dict(zip(sampled.top_ids, sampled.top_logprobs, strict=True))
-            self.logprobs.append(Logprobs(sampled.logprob, top))
-        if self._params.presence_penalty or self._params.frequency_penalty:
-            self._generated[sampled.token_id] += 1
-        if self._seen is not None:
-            self._seen.add(sampled.token_id)
+    def take(self, work: Work[Request], result: ChunkResult) -> list[tuple[int, str]]:
+        """Take a step's result. Returns each token that it accepts, with its text."""
+        if result.scores or result.hidden:
+            # A sequence that starts again computes some rows twice.
+            for score in result.scores[len(self.prompt_logprobs) - work.start :]:
+                self.prompt_logprobs.append(_logprobs(score))
+            known = self._first_hidden + len(self.hidden) - (work.stop - len(result.hidden))
+            self.hidden += result.hidden[known:]
+            self._note_missing_rows()
+        accepted = []
+        for sampled in result.tokens:
+            accepted.append((sampled.token_id, self._append(sampled)))
+            if self.finish_reason:
+                return accepted
+        if not result.finite:
+            self.failure = _not_finite(len(self.token_ids) - len(self._prompt))
+            self.finish_reason = "abort"
+        elif not self.generates and work.stop == len(self._prompt):
+            self.finish_reason = "length"
+        return accepted
 
-        is_stop_token = sampled.token_id in self._stop_token_ids
-        text = "" if is_stop_token else self._stream.push(sampled.token_id)
-        ends = is_stop_token or self._stream.stopped or len(self.token_ids) >= self._max_length
-        if ends:
-            text += self._stream.finish()
-        self.pieces.append(text)
-        if ends:
-            self.finish_reason = "stop" if is_stop_token or self._stream.stopped else "length"
-        return text
+    def follow_rope(self) -> int:
+        """Set the RoPE offset that suits its length, and return it."""
+        switch, self.horizon = self._long_rope_from, self._max_length - 1
+        if switch is not None and len(self.token_ids) > switch:
+            self.rotary_offset = switch
+        elif switch is not None:
+            self.horizon = min(self.horizon, switch)
+        return self.rotary_offset
+
+    def repair(self) -> None:
+        """After an interrupt, make all that follows from its tokens agree with them again."""
+        if self._appending:
+            answer = self.token_ids[len(self._prompt) :]
+            del self._logits[len(answer) :]
+            del self.logprobs[len(answer) :]
+            self._detokenizer = Detokenizer(self._decode, self._prompt, self._stop)
+            for count, token_id in enumerate(answer, 1):
+                text, reason = self._detokenize(token_id, len(self._prompt) + count)
+                if count > len(self.pieces):
+                    self.pieces.append(text)
+                self.finish_reason = self.finish_reason or reason
+            self._appending = False
+        self.follow_rope()
 
     def completion(self) -> Completion:
         """The result so far."""
@@ -119,30 +175,63 @@ class Request(Sequence):
             finish_reason=self.finish_reason,
             prefill_seconds=self._first_token_at - self._arrived,
             decode_seconds=self._last_token_at - self._first_token_at,
-            logits=list(self._logits),
+            logits=list(map(float32_row, self._logits)),
             logprobs=list(self.logprobs),
             cached_tokens=self.cached_tokens or 0,
         )
 
-    def _next_uniform(self) -> float:
-        return float(self._random.getrandbits(_DRAW_BITS) / 2**_DRAW_BITS)
+    def _append(self, sampled: Sampled) -> str:
+        self._appending = True
+        self._last_token_at = time.perf_counter()
+        if len(self.token_ids) == len(self._prompt):
+            self._first_token_at = self._last_token_at
+        if sampled.logits is not None:
+            self._logits.append(sampled.logits)
+        if sampled.score is not None:
+            self.logprobs.append(_logprobs(sampled.score))
+        # From here on the token counts: `repair` undoes what came before, and redoes what follows.
+        self.token_ids.append(sampled.token_id)
+        text, reason = self._detokenize(sampled.token_id, len(self.token_ids))
+        self.pieces.append(text)
+        if reason:
+            self.finish_reason = reason
+        self._appending = False
+        return text
 
-    def _draw(self, vocab_size: int) -> SamplingMetadata:
-        params = self._params
-        top_k = params.top_k or 0
-        bias = dict(params.logit_bias)
-        for token_id, count in self._generated.items():
-            penalty = params.presence_penalty + count * params.frequency_penalty
-            bias[token_id] = bias.get(token_id, 0.0) - penalty
-        return SamplingMetadata(
-            temperature=0.0 if params.greedy else min(params.temperature or 0.0, _MOST_TEMPERATURE),
-            top_p=max(params.top_p or 1.0, _LEAST_TOP_P),
-            top_k=top_k if 0 < top_k < vocab_size else vocab_size,
-            uniform=self._uniform,
-            keep_logits=self._keep_logits,
-            logprobs=params.logprobs,
-            repeated_ids=tuple(self._seen or ()),
-            repetition_penalty=params.repetition_penalty or 1.0,
-            bias_ids=tuple(bias),
-            bias_values=tuple(bias.values()),
-        )
+    def _detokenize(self, token_id: int, length: int) -> tuple[str, FinishReason | None]:
+        """The text that has become certain, and whether this token ends the answer."""
+        is_stop_token = token_id in self._stop_token_ids
+        text = "" if is_stop_token else self._detokenizer.push(token_id)
+        if not (is_stop_token or self._detokenizer.stopped or length >= self._max_length):
+            return text, None
+        text += self._detokenizer.finish()
+        return text, "stop" if is_stop_token or self._detokenizer.stopped else "length"
+
+    def _note_missing_rows(self) -> None:
+        """The prefix cache must not skip a row whose score or hidden state is still wanted."""
+        length, missing = len(self._prompt), [TokenSequence.most_cached]
+        if (next_hidden := self._first_hidden + len(self.hidden)) < length:
+            missing.append(next_hidden)
+        if self._outputs.prompt_logprobs is not None and len(self.prompt_logprobs) < length - 1:
+            missing.append(len(self.prompt_logprobs))
+        self.most_cached = min(missing)
+
+
+def float32_row(row: bytes) -> Tensor:
+    import torch  # the leader of a parallel launch needs it for nothing else
+
+    return torch.frombuffer(bytearray(row), dtype=torch.float32)
+
+
+def _logprobs(score: Score) -> Logprobs:
+    return Logprobs(score.logprob, dict(zip(score.top_ids, score.top_logprobs, strict=True)))
+
+
+def _not_finite(generated: int) -> Finding:
+    return Finding.error(
+        "logits-not-finite",
+        f"After {generated} generated tokens the model's output is NaN or infinite, so the "
+        "request has been ended. A value has overflowed, or a weight is damaged.",
+        "In float16, pass --dtype bfloat16 or float32. Otherwise download the weights again; "
+        "`accel verify` shows whether a kernel is at fault.",
+    )

@@ -2,41 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 import operator
 from collections import deque
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-from accel.engine.scheduling.allocator import BlockAllocator, block_key
+from accel.engine.scheduling.allocator import CacheAllocator
+from accel.engine.scheduling.sequence import TokenSequence
+from accel.spi import MOST_DRAFTS
 
-
-@dataclass(eq=False)
-class Sequence:
-    """The tokens of one request, and its place in the cache."""
-
-    token_ids: list[int]
-    #: Only sequences with the same salt share blocks.
-    salt: str = ""
-    rotary_offset: int = 0
-    #: Tokens whose keys and values are in the cache, or will be before any later step runs.
-    computed: int = 0
-    blocks: list[int] = field(default_factory=list)
-    #: The keys of its full blocks, as far as they have been needed.
-    keys: list[bytes] = field(default_factory=list)
-    #: Tokens of the prompt that were found in the cache; None until its first turn.
-    cached_tokens: int | None = None
-    #: The number of the last step that it was in.
-    last_step: int = -1
-    removed: bool = False
-
-    @property
-    def pending(self) -> int:
-        return len(self.token_ids) - self.computed
-
-
-_Sequence = TypeVar("_Sequence", bound=Sequence)
+_Sequence = TypeVar("_Sequence", bound=TokenSequence)
 
 
 class Work(NamedTuple, Generic[_Sequence]):
@@ -45,33 +21,40 @@ class Work(NamedTuple, Generic[_Sequence]):
     sequence: _Sequence
     start: int
     stop: int
-    #: They are its last, so the step chooses the next one.
-    draws: bool
+    tables: list[list[int]]
+    #: A token is sampled after each of this many of its last tokens.
+    samples: int
+    #: Its last tokens, where they are guesses.
+    drafts: Sequence[int] = ()
+    #: Where its one token is still on the device: the sequence's index in the step before.
+    source: int | None = None
 
 
 class Scheduler(Generic[_Sequence]):
     """First come, first served, with chunked prefill, shared prefixes and preemption.
 
-    Up to `depth` steps are in flight, and they run in order. `spare_blocks` is the allocator's
-    `spare`, or None to share no prefixes. The cache must be able to hold any one sequence alone;
-    then the oldest always advances.
+    Steps run in order, through a pipeline of `stages`. With `overlap`, a sequence may be in a step
+    while its token from the step before has not been read. The cache must be able to hold any one
+    sequence alone; then the oldest always advances.
+
+    After `retire`, append each sequence's accepted tokens and `commit` its work.
     """
 
     def __init__(
         self,
-        blocks: int,
-        block_size: int,
+        allocator: CacheAllocator,
         max_sequences: int,
         max_tokens: int,
-        depth: int = 1,
-        spare_blocks: int | None = None,
+        stages: int = 1,
+        overlap: bool = False,
     ) -> None:
-        self.allocator = BlockAllocator(blocks, spare_blocks or 0)
-        self._shares_prefixes = spare_blocks is not None
-        self._block_size = block_size
+        self.allocator = allocator
         self.max_sequences = min(max_sequences, max_tokens)
-        self._max_tokens = max_tokens
-        self._depth = depth
+        self._max_tokens, self._stages, self._overlap = max_tokens, stages, overlap
+        #: The most steps in flight.
+        self.depth = max(stages, 2 if overlap else 1)
+        #: All that were added and not removed, from which `start_over` rebuilds the rest.
+        self._sequences: dict[_Sequence, None] = {}
         self.waiting: deque[_Sequence] = deque()
         #: The oldest first, as are the steps in flight.
         self.running: list[_Sequence] = []
@@ -81,116 +64,152 @@ class Scheduler(Generic[_Sequence]):
         #: Tokens of all prompts that have had their turn, and those of them that were cached.
         self.prompt_tokens = self.cached_tokens = 0
 
-    def add(self, sequence: _Sequence) -> None:
+    @property
+    def sequences(self) -> Iterable[_Sequence]:
+        return list(self._sequences)
+
+    def add(self, sequence: _Sequence, first: bool = False) -> None:
         if not sequence.removed:
-            self.waiting.append(sequence)
+            self._sequences[sequence] = None
+            (self.waiting.appendleft if first else self.waiting.append)(sequence)
 
     def remove(self, sequence: _Sequence) -> None:
-        """Forget a sequence. It keeps its blocks for as long as a step in flight uses them."""
-        if sequence.removed:  # it can finish and be aborted at the same moment
-            return
-        with suppress(ValueError):  # another thread can abort it before it is added
-            (self.running if sequence.blocks else self.waiting).remove(sequence)
+        """Forget a sequence. What steps in flight compute for it is dropped."""
         sequence.removed = True
-        if not self._is_in_flight(sequence):
-            self._release(sequence)
+        if sequence in self._sequences:  # it can be aborted before it is added, or as it finishes
+            del self._sequences[sequence]
+            with suppress(ValueError):  # after an interrupt in `add`
+                (self.waiting if sequence.tables is None else self.running).remove(sequence)
+            self.allocator.release(sequence)
 
     def schedule(self) -> list[Work[_Sequence]]:
         """Put the next step in flight. It is empty if nothing can start before one retires."""
-        if len(self.in_flight) == self._depth:
+        if len(self.in_flight) == self.depth or self._must_wait():
             return []
-        roomy = self._grow_running()
-        may_admit = len(roomy) == len(self.running)
+        preemptions = self.preemptions
+        ready = self._reserve_running()
         # Decoding sequences come first, so that a long prompt never stalls a stream.
-        decoding = [sequence for sequence in roomy if sequence.pending == 1]
-        prefilling = deque(sequence for sequence in roomy if sequence.pending > 1)
+        decoding = [each for each in ready if len(each.token_ids) - each.computed <= 1]
+        prefilling = deque(each for each in ready if len(each.token_ids) - each.computed > 1)
         # Equal shares keep every stage of a pipeline busy. Who has waited longest goes first.
-        share = -(-len(self.running) // self._depth)
+        share = -(-len(self.running) // self._stages)
         if len(decoding) > share:
             decoding = sorted(decoding, key=operator.attrgetter("last_step"))[:share]
-        step = [self._advance(sequence, 1) for sequence in decoding]
-        budget = self._max_tokens - len(step)
+
+        step: list[Work[_Sequence]] = []
+        # A step samples `max_sequences` rows at most, and drafts get those that nobody else has.
+        spare_rows = self.max_sequences - len(self._sequences)
+        for sequence in decoding:
+            drafts = self._reserve_drafts(sequence, spare_rows) if sequence.drafts else 0
+            spare_rows -= drafts
+            self._advance(step, sequence, 1 + drafts, drafts)
+        budget = self._max_tokens - sum(work.stop - work.start for work in step)
+        may_admit = preemptions == self.preemptions
         while budget and (prefilling or (may_admit and self._admit())):
             sequence = prefilling.popleft() if prefilling else self.running[-1]
-            count = min(sequence.pending, budget)
-            step.append(self._advance(sequence, count))
+            rest = len(sequence.token_ids) - sequence.computed
+            count = self.allocator.prompt_chunk(sequence, min(rest, budget))
+            self._advance(step, sequence, count)
             budget -= count
         if step:
             self.in_flight.append(step)
+            for work in step:
+                self.allocator.settle(work.sequence)
         return step
 
     def retire(self) -> list[Work[_Sequence]]:
         """The oldest step in flight has been computed. Returns it."""
-        step = self.in_flight.popleft()
         self._retired_steps += 1
-        for work in step:
-            if work.sequence.removed and not self._is_in_flight(work.sequence):
-                self._release(work.sequence)
-        return step
+        return self.in_flight.popleft()
+
+    def commit(self, work: Work[_Sequence]) -> None:
+        """Keep the state of the tokens that the sequence now has, and undo the other drafts."""
+        sequence = work.sequence
+        if work.samples:
+            sequence.awaited -= 1
+            if work.drafts:
+                sequence.computed = min(sequence.computed, len(sequence.token_ids) - 1)
+            self.allocator.settle(sequence)
 
     def requeue(self, sequence: _Sequence) -> None:
-        """Have a running sequence, which is in no step in flight, start again."""
-        self.running.remove(sequence)
-        self._release(sequence)
+        """Have a sequence start again, from whatever prefix the cache then has."""
+        if sequence.tables is not None:
+            self.running.remove(sequence)
+            self.allocator.release(sequence)
+            self.waiting.appendleft(sequence)
         sequence.keys = []
-        self.waiting.appendleft(sequence)
 
     def start_over(self) -> None:
-        """After a step has failed, nothing in the cache can be trusted."""
-        self.allocator = BlockAllocator(self.allocator.total, self.allocator.spare)
-        self._retired_steps += len(self.in_flight)
+        """After a failure or an interrupt anywhere, only the sequences' tokens can be trusted."""
+        self.allocator.reset()
         self.in_flight.clear()
-        self.running, self.waiting = [], deque(dict.fromkeys([*self.running, *self.waiting]))
+        self._sequences = {each: None for each in self._sequences if not each.removed}
+        self.running, self.waiting = [], deque(self._sequences)
         for sequence in self.waiting:
-            sequence.blocks, sequence.keys, sequence.computed, sequence.last_step = [], [], 0, -1
+            sequence.tables, sequence.keys, sequence.drafts = None, [], []
+            sequence.computed, sequence.awaited, sequence.last_step = 0, 0, -1
 
     def check_integrity(self) -> None:
-        flying = (work.sequence for step in self.in_flight for work in step)
-        sequences = {*self.running, *self.waiting, *flying}
-        self.allocator.check_integrity(block for each in sequences for block in each.blocks)
+        listed = [*self.running, *self.waiting]
+        if len(listed) != len(self._sequences) or set(listed) != self._sequences.keys():
+            raise AssertionError("a sequence is lost, or is listed twice")
+        if any(each.tables is not None for each in self.waiting):
+            raise AssertionError("a waiting sequence holds blocks")
+        self.allocator.check_integrity(self.running)
 
-    def _is_in_flight(self, sequence: Sequence) -> bool:
-        return sequence.last_step >= self._retired_steps
+    def _must_wait(self) -> bool:
+        """On one stage, a step without those that cannot run ahead would halve their speed."""
+        return (
+            self._stages == 1
+            and bool(self.in_flight)
+            and any(
+                each.awaited and len(each.token_ids) < each.horizon and not self._is_ready(each)
+                for each in self.running
+            )
+        )
 
-    def _advance(self, sequence: _Sequence, count: int) -> Work[_Sequence]:
-        start, size = sequence.computed, self._block_size
-        sequence.computed += count
-        sequence.last_step = self._retired_steps + len(self.in_flight)
-        # Named at once, so that equal prompts which arrive together are computed once: in each
-        # layer, a step writes all of its keys and values before it reads any.
-        if self._shares_prefixes:
-            for index in range(start // size, sequence.computed // size):
-                self.allocator.name(sequence.blocks[index], self._key(sequence, index))
-        return Work(sequence, start, sequence.computed, not sequence.pending)
+    def _is_ready(self, sequence: TokenSequence) -> bool:
+        if not sequence.awaited:
+            return sequence.computed < len(sequence.token_ids)
+        # The device keeps the tokens of its newest step alone. In a pipeline, a step that waits
+        # for those holds up all the others.
+        return (
+            self._overlap
+            and sequence.runs_ahead
+            and sequence.awaited == 1
+            and sequence.computed == len(sequence.token_ids) < sequence.horizon
+            and sequence.last_step == self._retired_steps + len(self.in_flight) - 1
+            and (self._stages == 1 or len(self._sequences) == 1)
+        )
 
-    def _grow_running(self) -> list[_Sequence]:
-        """Give running sequences room for their newest tokens, at the youngest's expense.
-
-        Returns those that have it. While the youngest is in flight, the rest have to wait for it.
-        """
-        index = 0
+    def _reserve_running(self) -> list[_Sequence]:
+        """Give each sequence that is ready room for a token, at the youngest's expense."""
+        ready, index = [], 0
         while index < len(self.running):
-            if self._reserve(self.running[index]):
-                index += 1
-            elif self._is_in_flight(self.running[-1]):
-                break
-            else:
-                self.requeue(self.running[-1])
-                self.preemptions += 1
-        return self.running[:index]
+            sequence = self.running[index]
+            if self._is_ready(sequence):
+                if not self.allocator.reserve(sequence, 1):
+                    self.requeue(self.running[-1])
+                    self.preemptions += 1
+                    continue
+                ready.append(sequence)
+            index += 1
+        return ready
+
+    def _reserve_drafts(self, sequence: TokenSequence, most: int) -> int:
+        if sequence.awaited or not sequence.generates:
+            return 0
+        before_horizon = sequence.horizon - len(sequence.token_ids)
+        count = max(0, min(len(sequence.drafts), most, before_horizon, MOST_DRAFTS))
+        return self.allocator.reserve(sequence, 1 + count, count) - 1
 
     def _admit(self) -> bool:
         if not self.waiting or len(self.running) >= self.max_sequences:
             return False
         sequence = self.waiting[0]
-        # The last token is always computed, for its logits.
-        full = (len(sequence.token_ids) - 1) // self._block_size if self._shares_prefixes else 0
-        shared = self.allocator.find(self._key(sequence, index) for index in range(full))
-        # The whole prompt gets its room at once, or two half-read ones could evict each other.
-        blocks = self.allocator.allocate(self._lacking(sequence) - len(shared), shared)
-        if blocks is None:
+        # One that was preempted in flight first gets the tokens of those steps.
+        if sequence.last_step >= self._retired_steps or not self.allocator.start(sequence):
             return False
-        sequence.blocks, sequence.computed = blocks, len(shared) * self._block_size
         if sequence.cached_tokens is None:
             sequence.cached_tokens = sequence.computed
             self.prompt_tokens += len(sequence.token_ids)
@@ -198,30 +217,15 @@ class Scheduler(Generic[_Sequence]):
         self.running.append(self.waiting.popleft())
         return True
 
-    def _reserve(self, sequence: Sequence) -> bool:
-        if lacking := self._lacking(sequence):
-            blocks = self.allocator.allocate(lacking)
-            if blocks is None:
-                return False
-            sequence.blocks = sequence.blocks + blocks  # a step in flight may hold the old list
-        return True
-
-    def _lacking(self, sequence: Sequence) -> int:
-        return -(-len(sequence.token_ids) // self._block_size) - len(sequence.blocks)
-
-    def _key(self, sequence: Sequence, index: int) -> bytes:
-        keys, size = sequence.keys, self._block_size
-        while len(keys) <= index:
-            start = len(keys) * size
-            previous = keys[-1] if keys else _root_key(sequence)
-            keys.append(block_key(previous, sequence.token_ids[start : start + size]))
-        return keys[index]
-
-    def _release(self, sequence: Sequence) -> None:
-        self.allocator.release(sequence.blocks)
-        sequence.blocks, sequence.computed = [], 0
-
-
-def _root_key(sequence: Sequence) -> bytes:
-    """All that a block's values depend on besides tokens. No block's key has this length."""
-    return hashlib.sha512(ascii((sequence.rotary_offset, sequence.salt)).encode()).digest()
+    def _advance(
+        self, step: list[Work[_Sequence]], sequence: _Sequence, count: int, drafts: int = 0
+    ) -> None:
+        start, source = sequence.computed, sequence.last_index if sequence.awaited else None
+        tables = self.allocator.advance(sequence, count, drafts)
+        is_last = sequence.computed >= len(sequence.token_ids)
+        samples = 1 + drafts if is_last and sequence.generates else 0
+        guesses, sequence.drafts = sequence.drafts[:drafts], []
+        sequence.awaited += bool(samples)
+        sequence.last_step = self._retired_steps + len(self.in_flight)
+        sequence.last_index = len(step)
+        step.append(Work(sequence, start, sequence.computed, tables, samples, guesses, source))

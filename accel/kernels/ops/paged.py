@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -10,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from accel.kernels.ops.base import PLAIN, Seeded, Variants, changed, int32
-from accel.spi import DTYPE_BYTES, FP8_CACHE, NO_SLOT, Batch, PagedProblem
+from accel.kernels.batches import BatchBuilder
+from accel.kernels.ops.base import PLAIN, Seeded, Variants, changed
+from accel.spi import DTYPE_BYTES, FP8_CACHE, Batch, PagedProblem
 from accel.spi.problems import KV_BLOCK_SIZE
 
 _UNUSED_BLOCKS = 2
@@ -22,46 +22,38 @@ def paged_inputs(
 ) -> tuple[Tensor, Tensor | None, Batch]:
     """Caches and a batch over shuffled blocks, with NaN wherever no token lives.
 
-    The blocks behind a `window` are freed: their entries in the table name a block of NaN.
+    The blocks behind a `window` are freed: their entries in the table name one of other values.
     """
     size, past_lens = problem.block_size, list(seeded.past_lens)
     if window and seeded.any_past and past_lens:
         past_lens[0] += window + size  # so that even a self-test has such a block
-    lengths = list(zip(seeded.query_lens, past_lens, strict=True))
-    context_lens = [query + past if query else 0 for query, past in lengths]
-    counts = [-(-length // size) for length in context_lens]
+    spans = [
+        range(past, past + query) for query, past in zip(seeded.query_lens, past_lens, strict=True)
+    ]
+    counts = [-(-span.stop // size) if span else 0 for span in spans]
     free = list(range(sum(counts) + _UNUSED_BLOCKS))
     seeded.random.shuffle(free)
-    live = torch.zeros(len(free) * size, dtype=torch.bool)
-    width = max(counts, default=0) + 1
+    unwritten, null = free[:_UNUSED_BLOCKS]
+    live = torch.zeros(len(free), size, dtype=torch.bool)
+    live[null] = bool(window)
 
-    tables, positions, slots = [], list[int](), []
-    for (query_len, past_len), context_len, count in zip(
-        lengths, context_lens, counts, strict=True
-    ):
+    builder = BatchBuilder(size)
+    for span, count in zip(spans, counts, strict=True):
+        if not span:
+            builder.add_padding()
+            continue
         blocks = [free.pop() for _ in range(count)]
-        freed = first_visible_block(past_len, window, size) if query_len else 0
-        tables.append([free[0]] * freed + blocks[freed:] + [free[0]] * (width - count))
-        own = [blocks[index // size] * size + index % size for index in range(context_len)]
-        live[own[freed * size :]] = True
-        positions += range(past_len, context_len) if query_len else [0]
-        slots += own[past_len:] if query_len else [NO_SLOT]
+        freed = first_visible_block(span.start, window, size)
+        builder.add(span.start, span.stop, [null] * freed + blocks[freed:])
+        live[blocks[freed:]] = True
+        live[blocks[-1], (span.stop - 1) % size + 1 :] = False
 
     def cache() -> Tensor:
-        values = seeded.normal(len(live) // size, problem.kv_heads, size, problem.head_dim)
+        values = seeded.normal(len(live), problem.kv_heads, size, problem.head_dim)
         values.masked_fill_(~live.view(-1, 1, size, 1), torch.nan)
         return values.to(getattr(torch, problem.cache_dtype))
 
-    starts = [0, *itertools.accumulate(max(1, length) for length in seeded.query_lens)]
-    batch = Batch(
-        positions=int32(positions),
-        slots=int32(slots),
-        query_starts=int32(starts),
-        context_lens=int32(context_lens),
-        block_tables=int32(tables).view(-1, width),
-        host_query_starts=starts,
-        host_context_lens=context_lens,
-    )
+    batch = builder.build("cpu", filler=unwritten, spare=1)
     return cache(), None if problem.latent_dim else cache(), batch
 
 

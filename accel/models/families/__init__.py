@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from accel.checkpoints.schemes import recognise
-from accel.models.config import Config, invalid_config
+from accel.models.config import Config
 from accel.models.families import deepseek, falcon, gemma, llama, qwen
 from accel.models.spec import ModelSpec
 from accel.spi import Finding, InputError
@@ -41,7 +41,6 @@ def describe(values: Mapping[str, Any]) -> ModelSpec:
     """The architecture that a config.json describes."""
     spec = _family(values).describe(Config(values))
     recognise(values)  # refuses a quantization that cannot be read
-    _check(spec)
     return spec
 
 
@@ -59,21 +58,3 @@ def _family(values: Mapping[str, Any]) -> Family:
     known = ", ".join(dict.fromkeys(family.architecture for family in FAMILIES.values()))
     message = f"Accel cannot run this model's architecture: {found}."
     raise InputError(Finding.error("architecture-unknown", message, f"It knows: {known}."))
-
-
-def _check(spec: ModelSpec) -> None:
-    """Refuse numbers that are each valid but do not go together."""
-    if spec.heads % spec.kv_heads:
-        raise invalid_config(f"{spec.heads} heads cannot share {spec.kv_heads} KV heads evenly.")
-    if spec.rotary_dim % 2 or not 0 < spec.rotary_dim <= spec.head_dim:
-        raise invalid_config(f"Cannot rotate {spec.rotary_dim} of {spec.head_dim} in pairs.")
-    factors = {len(spec.rope.short_factors), len(spec.rope.long_factors)}
-    if spec.rope.scaling == "longrope" and factors != {spec.rotary_dim // 2}:
-        raise invalid_config(f"short_factor and long_factor need {spec.rotary_dim // 2} numbers.")
-    if experts := spec.experts:
-        reachable = experts.count // experts.groups * experts.top_groups
-        if experts.count % experts.groups or not experts.top_k <= reachable <= experts.count:
-            raise invalid_config(
-                f"Cannot choose {experts.top_k} of {experts.count} experts from "
-                f"{experts.top_groups} of {experts.groups} groups."
-            )

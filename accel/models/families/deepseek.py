@@ -2,56 +2,64 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from accel.models.config import Config
-from accel.models.families.llama import plain, with_attention_bias
+from accel.models.families import common
+from accel.models.layers.mla import MlaSpec
+from accel.models.layers.mlp import MlpSpec
+from accel.models.layers.moe import EACH_EXPERT, MoeSpec
 from accel.models.rope_config import rope_settings, yarn_gain
-from accel.models.spec import Mla, ModelSpec, MoeSpec, Names
+from accel.models.spec import LayerSpec, ModelSpec, Names
 
 
 def deepseek_v3(config: Config) -> ModelSpec:
     config = config.with_synonyms(
         n_routed_experts="num_local_experts", num_nextn_predict_layers="num_mtp_layers"
     ).with_defaults(q_lora_rank=1536)
+    attention, mlp, moe = _mla(config), common.mlp(config), _moe(config)
+    first_sparse = config.count("first_k_dense_replace", 3)
+    # The layers that predict further tokens serve training and speculation only.
+    layers = config.size("num_hidden_layers")
+    extra = range(layers, layers + config.count("num_nextn_predict_layers", 1))
+    return common.decoder(
+        "deepseek_v3",
+        config,
+        lambda layer: LayerSpec(attention, mlp if layer < first_sparse else moe),
+        names=Names(unused=tuple(f"model.layers.{layer}." for layer in extra)),
+    )
+
+
+def _mla(config: Config) -> MlaSpec:
+    rope, unrotated = common.whole_head_rope(config), config.size("qk_nope_head_dim")
+    head_dim = unrotated + config.size("qk_rope_head_dim")
+    gain = yarn_gain(rope.factor, rope_settings(config).values.get("mscale_all_dim") or 0.0)
+    return MlaSpec(
+        heads=config.size("num_attention_heads"),
+        head_dim=head_dim,
+        scale=head_dim**-0.5 * gain**2,
+        rope=rope,
+        unrotated=unrotated,
+        query_rank=config.optional_size("q_lora_rank"),
+        kv_rank=config.size("kv_lora_rank"),
+        value_head_dim=config.size("v_head_dim"),
+        interleaved=config.switch("rope_interleave", True),
+        **common.attention_bias(config),
+    )
+
+
+def _moe(config: Config) -> MoeSpec:
     config.require("hidden_act", "silu")
     config.require("scoring_func", "sigmoid")
     config.require("topk_method", "noaux_tc")
     config.require("moe_layer_freq", 1)
-    spec = with_attention_bias(plain("deepseek_v3", config), config)
-
-    latent = Mla(
-        query_rank=config.optional_size("q_lora_rank"),
-        kv_rank=config.size("kv_lora_rank"),
-        plain_dim=config.size("qk_nope_head_dim"),
-        value_dim=config.size("v_head_dim"),
-        interleaved=config.switch("rope_interleave", True),
-    )
-    rotary_dim = config.size("qk_rope_head_dim")
-    head_dim = latent.plain_dim + rotary_dim
-    gain = yarn_gain(spec.rope.factor, rope_settings(config).values.get("mscale_all_dim") or 0.0)
-    inner = config.size("moe_intermediate_size")
-    experts = MoeSpec(
-        layers=frozenset(range(config.count("first_k_dense_replace", 3), spec.layers)),
+    inner, shared = config.size("moe_intermediate_size"), config.count("n_shared_experts", 1)
+    return MoeSpec(
+        expert=MlpSpec(module=EACH_EXPERT, inner=inner),
+        shared=MlpSpec(module="shared_experts", inner=inner * shared) if shared else None,
         count=config.size("n_routed_experts"),
         top_k=config.size("num_experts_per_tok"),
-        inner=inner,
         normalize=config.switch("norm_topk_prob", True),
         scale=config.number("routed_scaling_factor", 2.5),
         sigmoid=True,
         groups=config.size("n_group", 8),
         top_groups=config.size("topk_group", 4),
-        shared_inner=inner * config.count("n_shared_experts", 1),
-    )
-    # The layers that predict further tokens serve training and speculation only.
-    extra = range(spec.layers, spec.layers + config.count("num_nextn_predict_layers", 1))
-    return replace(
-        spec,
-        names=Names(unused=tuple(f"model.layers.{layer}." for layer in extra)),
-        kv_heads=1,
-        head_dim=head_dim,
-        rotary_dim=rotary_dim,
-        attention_scale=head_dim**-0.5 * gain**2,
-        latent=latent,
-        experts=experts,
     )

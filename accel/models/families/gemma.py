@@ -5,17 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 
 from accel.models.config import UNWINDOWED, WINDOWED, Config
-from accel.models.families.llama import plain, with_attention_bias
+from accel.models.families import common
 from accel.models.rope_config import read_rope, rope_settings
-from accel.models.spec import ModelSpec, Names
-
-_NAMES = Names(
-    mlp_norm="pre_feedforward_layernorm",
-    output_norms=("post_attention_layernorm", "post_feedforward_layernorm"),
-)
+from accel.models.spec import LayerSpec, ModelSpec, Names, Rope
 
 
-def _gemma(family: str, config: Config, unwindowed_every: int) -> ModelSpec:
+def _gemma(
+    family: str,
+    config: Config,
+    unwindowed_every: int,
+    qk_norm: bool = False,
+    windowed_rope: Rope | None = None,
+) -> ModelSpec:
     # The published configs leave out whatever equals these.
     config = config.with_defaults(
         num_attention_heads=8,
@@ -25,17 +26,32 @@ def _gemma(family: str, config: Config, unwindowed_every: int) -> ModelSpec:
         tie_word_embeddings=True,
     )
     config.require("use_bidirectional_attention", False)
-    spec = with_attention_bias(plain(family, config), config)
-    return replace(
-        spec,
-        names=_NAMES,
-        attention_scale=config.number("query_pre_attn_scalar", 256) ** -0.5,
+    full = common.attention(
+        config,
+        scale=config.number("query_pre_attn_scalar", 256) ** -0.5,
         soft_cap=config.optional_number("attn_logit_softcapping"),
-        window=config.optional_size("sliding_window"),
-        windowed_layers=config.windowed_layers(lambda layer: (layer + 1) % unwindowed_every > 0),
-        activation=config.activation("hidden_activation", "gelu_pytorch_tanh"),
+        qk_norm=qk_norm,
+        **common.attention_bias(config),
+    )
+    window = config.optional_size("sliding_window")
+    sliding = replace(full, window=window, rope=windowed_rope or full.rope)
+    windowed = config.windowed_layers(lambda layer: (layer + 1) % unwindowed_every > 0)
+    mlp = common.mlp(config, activation=config.activation("hidden_activation", "gelu_pytorch_tanh"))
+
+    def layer(index: int) -> LayerSpec:
+        return LayerSpec(
+            sliding if index in windowed else full,
+            mlp,
+            feed_forward_norm="pre_feedforward_layernorm",
+            output_norms=("post_attention_layernorm", "post_feedforward_layernorm"),
+        )
+
+    return common.decoder(
+        family,
+        config,
+        layer,
         norm_offset=1.0,
-        embedding_scale=spec.hidden_size**0.5,
+        embedding_scale=config.size("hidden_size") ** 0.5,
         logit_cap=config.optional_number("final_logit_softcapping"),
     )
 
@@ -57,23 +73,20 @@ def gemma3_text(config: Config) -> ModelSpec:
             "max_position_embeddings": config.values["max_position_embeddings"],
         }
     )
-    spec = _gemma("gemma3", unwindowed, config.size("sliding_window_pattern", 6))
-    return replace(spec, qk_norm=True, windowed_rope=read_rope(rope_settings(windowed)))
+    every = config.size("sliding_window_pattern", 6)
+    return _gemma("gemma3", unwindowed, every, True, read_rope(rope_settings(windowed)))
 
 
 def gemma3(config: Config) -> ModelSpec:
     """A checkpoint that also holds a vision tower, which is left unread."""
     spec = gemma3_text(config.section("text_config"))
     outer = {
-        key: f"language_model.{getattr(_NAMES, key)}"
+        key: f"language_model.{getattr(Names, key)}"
         for key in ("embedding", "layers", "final_norm", "head")
     }
-    names = Names(
-        **{**vars(_NAMES), **outer, "unused": ("vision_tower.", "multi_modal_projector.")}
-    )
     return replace(
         spec,
-        names=names,
+        names=Names(**outer, unused=("vision_tower.", "multi_modal_projector.")),
         stored_dtype=config.stored_dtype(spec.stored_dtype),
         tied_embeddings=config.switch("tie_word_embeddings", spec.tied_embeddings),
     )

@@ -2,46 +2,65 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from accel.models.config import Config
-from accel.models.families.llama import plain, with_attention_bias
-from accel.models.spec import ModelSpec, MoeSpec
+from accel.models.families import common
+from accel.models.layers.mlp import MlpSpec
+from accel.models.layers.moe import EACH_EXPERT, MoeSpec
+from accel.models.spec import Block, LayerSpec, ModelSpec
 from accel.values import Count, Several
 
 
-def _qwen(family: str, config: Config, first_windowed: int) -> ModelSpec:
+def _qwen(
+    family: str,
+    config: Config,
+    first_windowed: int,
+    feed_forward: Callable[[int], Block],
+    **fields: Any,
+) -> ModelSpec:
+    """`fields` are those of the attention."""
     config.require("dual_chunk_attention_config")
-    spec = plain(family, config)
-    if not config.switch("use_sliding_window"):
-        return spec
-    return replace(
-        spec,
-        window=config.with_defaults(sliding_window=4096).optional_size("sliding_window"),
-        windowed_layers=config.windowed_layers(lambda layer: layer >= first_windowed),
-    )
+    attention, window = common.attention(config, **fields), None
+    if config.switch("use_sliding_window"):
+        sized = config.with_defaults(sliding_window=4096)
+        window = common.windows(sized, lambda layer: layer >= first_windowed)
+
+    def layer(index: int) -> LayerSpec:
+        own = replace(attention, window=window(index)) if window else attention
+        return LayerSpec(own, feed_forward(index))
+
+    return common.decoder(family, config, layer)
 
 
 def qwen2(config: Config) -> ModelSpec:
-    return replace(_qwen("qwen2", config, config.count("max_window_layers", 28)), qkv_bias=True)
+    first, mlp = config.count("max_window_layers", 28), common.mlp(config)
+    return _qwen("qwen2", config, first, lambda layer: mlp, qkv_bias=True)
 
 
 def qwen3(config: Config) -> ModelSpec:
-    spec = _qwen("qwen3", config.with_defaults(head_dim=128), config.count("max_window_layers", 28))
-    return replace(with_attention_bias(spec, config), qk_norm=True)
+    config = config.with_defaults(head_dim=128)
+    first, mlp = config.count("max_window_layers", 28), common.mlp(config)
+    bias = common.attention_bias(config)
+    return _qwen("qwen3", config, first, lambda layer: mlp, qk_norm=True, **bias)
 
 
 def qwen3_moe(config: Config) -> ModelSpec:
     config = config.with_synonyms(num_experts="num_local_experts")
     config.require("hidden_act", "silu")
-    spec = with_attention_bias(_qwen("qwen3_moe", config, first_windowed=0), config)
     dense = config.get("mlp_only_layers", Several[Count], ())
-    step = config.size("decoder_sparse_step", 1)
-    experts = MoeSpec(
-        layers=frozenset(range(step - 1, spec.layers, step)).difference(dense),
+    step, mlp = config.size("decoder_sparse_step", 1), common.mlp(config)
+    moe = MoeSpec(
+        expert=MlpSpec(module=EACH_EXPERT, inner=config.size("moe_intermediate_size")),
         count=config.size("num_experts"),
         top_k=config.size("num_experts_per_tok"),
-        inner=config.size("moe_intermediate_size"),
         normalize=config.switch("norm_topk_prob"),
     )
-    return replace(spec, qk_norm=True, experts=experts)
+
+    def feed_forward(layer: int) -> Block:
+        return mlp if layer in dense or (layer + 1) % step else moe
+
+    bias = common.attention_bias(config)
+    return _qwen("qwen3_moe", config, 0, feed_forward, qk_norm=True, **bias)

@@ -1,1 +1,1 @@
-"""The blocks that families are made of. Each appends its ops, for one shard, to a builder."""
+"""The blocks that layers are made of. Each appends its ops, for one shard, to a builder."""

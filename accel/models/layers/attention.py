@@ -2,92 +2,162 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import Literal
+
+from accel.models.caches import Cache, CacheGroup
+from accel.models.config import invalid_config
 from accel.models.layers.builder import Builder, span
-from accel.models.parts import Input, RopeTable, VectorSlice, View, WeightSlice
-from accel.spi import AttentionProblem, NormProblem, PagedProblem, RotaryProblem
-from accel.spi.problems import KV_BLOCK_SIZE as KV_BLOCK_SIZE
+from accel.models.parts import RopeTable, VectorSlice, View, WeightSlice
+from accel.models.spec import Block, Rope
+from accel.spi import AttentionProblem, Format, NormProblem, PagedProblem, RotaryProblem
 
 
-def attention(build: Builder, layer: int, module: str, x: View, out: View) -> None:
-    """Leaves this rank's partial sum in `out`."""
-    spec = build.spec
-    size = spec.head_dim
-    heads, kv_heads = build.shard.heads(spec.heads), build.shard.heads(spec.kv_heads)
-    qkv = build.linear(x, _qkv_pieces(build, module, heads, kv_heads), "qkv", spec.qkv_bias)
-    query, key, value = qkv.split(len(heads) * size, len(kv_heads) * size, len(kv_heads) * size)
-    if spec.qk_norm:
-        both = qkv.columns(0, query.width + key.width)
-        scale = build.norm_scale(
-            VectorSlice.whole(f"{module}.q_norm.weight", size, repeats=len(heads)),
-            VectorSlice.whole(f"{module}.k_norm.weight", size, repeats=len(kv_heads)),
-        )
-        groups = len(heads) + len(kv_heads)
-        norm = NormProblem(dtype=build.dtype, width=size, eps=spec.norm_eps, groups=groups)
-        build.add(norm, both, None, both, constants=[scale])
+@dataclass(frozen=True, kw_only=True)
+class AttentionSpec(Block):
+    module: str = "self_attn"
+    #: Three modules, or one that holds all three as `fused_qkv` says.
+    qkv: tuple[str, ...] = ("q_proj", "k_proj", "v_proj")
+    fused_qkv: Literal["stacked", "by-kv-head"] = "stacked"
+    out: str = "o_proj"
 
-    attended = attend(build, layer, query.by_head(len(heads)), key.by_head(len(kv_heads)), value)
-    project_out(build, module, attended, heads, out)
+    heads: int
+    kv_heads: int
+    head_dim: int
+    scale: float
+    #: None for a layer that does not rotate.
+    rope: Rope | None
+    #: Elements at the end of each head that are not rotated.
+    unrotated: int = 0
+    qkv_bias: bool = False
+    out_bias: bool = False
+    #: Each head's query and key are normalised before they are rotated.
+    qk_norm: bool = False
+    soft_cap: float | None = None
+    window: int | None = None
+    #: It projects no keys and values, and reads those of this earlier layer of the same shape.
+    kv_layer: int | None = None
 
+    def __post_init__(self) -> None:
+        """Refuse numbers that are each valid but do not go together."""
+        if self.heads % self.kv_heads:
+            message = f"{self.heads} heads cannot share {self.kv_heads} KV heads evenly."
+            raise invalid_config(message)
+        if self.rope is None:
+            return
+        if self.rotary_dim % 2 or not 0 < self.rotary_dim <= self.head_dim:
+            raise invalid_config(f"Cannot rotate {self.rotary_dim} of {self.head_dim} in pairs.")
+        factors = {len(self.rope.short_factors), len(self.rope.long_factors)}
+        if self.rope.scaling == "longrope" and factors != {self.rotary_dim // 2}:
+            message = f"short_factor and long_factor need {self.rotary_dim // 2} numbers."
+            raise invalid_config(message)
 
-def attend(build: Builder, layer: int, query: View, key: View, value: View | None) -> View:
-    """Rotate, cache and attend. Without values, they are the unrotated part of the keys."""
-    spec = build.spec
-    head_dim = query.width // query.heads
-    unrotated = head_dim - spec.rotary_dim
-    paged = PagedProblem(
-        dtype=build.dtype,
-        heads=query.heads,
-        kv_heads=key.heads,
-        head_dim=head_dim,
-        block_size=KV_BLOCK_SIZE,
-        cache_dtype=build.precision.cache,
-        latent_dim=0 if value else unrotated,
-    )
-    windowed = layer in spec.windowed_layers
-    rope = spec.windowed_rope if windowed and spec.windowed_rope else spec.rope
-    step = Input.KEY_CACHE, Input.VALUE_CACHE if value else None, Input.BATCH
-    rotary = RotaryProblem(**vars(paged), unrotated=unrotated)
-    value = value.by_head(key.heads) if value else None
-    build.add(rotary, query, key, value, *step, constants=[RopeTable(rope, spec.rotary_dim)])
+    @property
+    def rotary_dim(self) -> int:
+        return self.head_dim - self.unrotated
 
-    problem = AttentionProblem(
-        **vars(paged),
-        scale=spec.attention_scale,
-        window=spec.window if windowed else None,
-        soft_cap=spec.soft_cap,
-    )
-    attended = View("attended", query.heads * problem.value_dim)
-    build.add(problem, query, *step, attended.by_head(query.heads))
-    return attended
+    @property
+    def value_dim(self) -> int:
+        """Of each head, as the output projection receives it."""
+        return self.head_dim
 
+    @property
+    def ropes(self) -> tuple[Rope, ...]:
+        return (self.rope,) if self.rope else ()
 
-def project_out(build: Builder, module: str, attended: View, heads: range, out: View) -> None:
-    spec = build.spec
-    size = attended.width // len(heads)
-    whole = WeightSlice.whole(
-        f"{module}.{spec.names.attention_out}", spec.hidden_size, spec.heads * size
-    )
-    build.partial_sum(attended, whole.with_columns(span(heads, size)), out, spec.attention_out_bias)
+    def split_obstacle(self, ranks: int, format: Format) -> str | None:
+        if self.heads % ranks:
+            return f"it has {self.heads} attention heads"
+        if self.kv_heads % ranks and ranks % self.kv_heads:
+            return f"its {self.kv_heads} KV heads can be neither divided nor repeated evenly"
+        attended = self.heads * self.value_dim
+        if attended % format.block_size == 0 and attended // ranks % format.block_size:
+            return f"a rank's heads would end inside a block of {format.name}"
+        return None
 
-
-def _qkv_pieces(build: Builder, module: str, heads: range, kv_heads: range) -> list[WeightSlice]:
-    spec, names = build.spec, build.spec.names
-    size = spec.head_dim
-    own = heads, kv_heads, kv_heads
-    totals = spec.heads * size, spec.kv_heads * size, spec.kv_heads * size
-    if len(names.qkv) > 1:
-        return [
-            WeightSlice.whole(f"{module}.{name}", total, spec.hidden_size).with_rows(
-                span(share, size)
+    def lay_out(self, build: Builder, layer: int, module: str, x: View, out: View) -> None:
+        size = self.head_dim
+        heads, kv_heads = build.shard.heads(self.heads), build.shard.heads(self.kv_heads)
+        own = [heads] if self.kv_layer is not None else [heads, kv_heads, kv_heads]
+        qkv = build.linear(x, self._qkv_slices(module, x.width, own), "qkv", self.qkv_bias)
+        parts = qkv.split(*(len(each) * size for each in own))
+        if self.qk_norm:
+            scales = (
+                VectorSlice.whole(f"{module}.{name}.weight", size, repeats=len(each))
+                for name, each in zip(("q_norm", "k_norm"), own, strict=False)
             )
-            for name, total, share in zip(names.qkv, totals, own, strict=True)
-        ]
+            groups = sum(map(len, own[:2]))
+            normed = qkv.columns(0, groups * size)
+            eps = build.spec.norm_eps
+            norm = NormProblem(dtype=build.dtype, width=size, eps=eps, groups=groups)
+            build.add(norm, normed, None, normed, constants=[build.norm_scale(*scales)])
+        by_head = (part.by_head(len(each)) for part, each in zip(parts, own, strict=True))
+        self.project_out(build, module, self.attend(build, layer, *by_head), out)
 
-    fused = WeightSlice.whole(f"{module}.{names.qkv[0]}", sum(totals), spec.hidden_size)
-    if names.fused_qkv == "stacked":
-        return [fused.with_rows(*(span(own[i], size, sum(totals[:i])) for i in range(len(own))))]
-    # Each KV head's queries are followed by its key and its value.
-    group = spec.heads // spec.kv_heads
-    places = [head // group * (group + 2) + head % group for head in heads]
-    places += [head * (group + 2) + place for place in (group, group + 1) for head in kv_heads]
-    return [fused.with_rows(*(range(place * size, (place + 1) * size) for place in places))]
+    def attend(
+        self,
+        build: Builder,
+        layer: int,
+        query: View,
+        key: View | None = None,
+        value: View | None = None,
+    ) -> View:
+        """Rotate, cache and attend. Given keys alone, the values are their unrotated part."""
+        head_dim = query.width // query.heads
+        unrotated = head_dim - self.rotary_dim
+        paged = PagedProblem(
+            dtype=build.dtype,
+            heads=query.heads,
+            kv_heads=len(build.shard.heads(self.kv_heads)),
+            head_dim=head_dim,
+            block_size=build.precision.kv_block_size,
+            cache_dtype=build.precision.cache,
+            latent_dim=unrotated if key and not value else 0,
+        )
+        group = CacheGroup.of_attention(paged.block_size, self.window)
+        shape = paged.kv_heads, paged.block_size, head_dim
+        writer = layer if self.kv_layer is None else self.kv_layer
+        keys = Cache(writer, "keys", group, shape, paged.cache_dtype)
+        values = None if paged.latent_dim else Cache(writer, "values", group, shape, keys.dtype)
+        if key or self.rope:
+            rotary = RotaryProblem(
+                **vars(paged),
+                unrotated=unrotated if self.rope else 0,
+                rotates=self.rope is not None,
+                writes=key is not None,
+            )
+            table = [RopeTable(self.rope, self.rotary_dim)] if self.rope else []
+            written = (keys, values) if key else (None, None)
+            build.add(rotary, query, key, value, *written, group, constants=table)
+
+        problem = AttentionProblem(
+            **vars(paged), scale=self.scale, window=self.window, soft_cap=self.soft_cap
+        )
+        attended = View("attended", query.heads * problem.value_dim)
+        build.add(problem, query, keys, values, group, attended.by_head(query.heads))
+        return attended
+
+    def project_out(self, build: Builder, module: str, attended: View, out: View) -> None:
+        whole = WeightSlice.whole(f"{module}.{self.out}", out.width, self.heads * self.value_dim)
+        own = whole.with_columns(span(build.shard.heads(self.heads), self.value_dim))
+        build.partial_sum(attended, own, out, self.out_bias)
+
+    def _qkv_slices(self, module: str, width: int, own: list[range]) -> list[WeightSlice]:
+        size = self.head_dim
+        totals = self.heads * size, self.kv_heads * size, self.kv_heads * size
+        if len(self.qkv) > 1:
+            return [
+                WeightSlice.whole(f"{module}.{name}", total, width).with_rows(span(share, size))
+                for name, total, share in zip(self.qkv, totals, own, strict=False)
+            ]
+
+        fused = WeightSlice.whole(f"{module}.{self.qkv[0]}", sum(totals), width)
+        if self.fused_qkv == "stacked":
+            rows = (span(share, size, sum(totals[:part])) for part, share in enumerate(own))
+            return [fused.with_rows(*rows)]
+        # Each KV head's queries are followed by its key and its value.
+        heads, kv_heads, _ = own
+        group = self.heads // self.kv_heads
+        places = [head // group * (group + 2) + head % group for head in heads]
+        places += [head * (group + 2) + place for place in (group, group + 1) for head in kv_heads]
+        return [fused.with_rows(*(range(place * size, (place + 1) * size) for place in places))]

@@ -55,11 +55,11 @@ class Builder:
     def linear(
         self, x: View, pieces: Sequence[WeightSlice], out: View | str, bias: bool = False
     ) -> View:
-        """Multiply by pieces, one below the other: in one product, where their formats agree."""
+        """Multiply by pieces, one below the other: in one matmul, where their formats agree."""
         if isinstance(out, str):
             out = View(out, sum(piece.height for piece in pieces))
         start = 0
-        for (format, reordered), alike in itertools.groupby(pieces, self._product_of):
+        for (format, reordered), alike in itertools.groupby(pieces, self._matmul_of):
             matrix, source = self.matrix(list(alike), format), x
             if reordered:
                 matrix = replace(matrix, reordered_width=self._reordered_width(reordered))
@@ -70,12 +70,12 @@ class Builder:
                 self.add(gather, x, source, constants=[ColumnOrder(matrix)])
             biases = (VectorSlice(f"{p.module}.bias", p.shape[0], p.rows) for p in matrix.pieces)
             vector = Vector(tuple(biases)) if bias else None
-            self.product(source, matrix, out.columns(start, matrix.rows), vector)
+            self.matmul(source, matrix, out.columns(start, matrix.rows), vector)
             start += matrix.rows
         return out
 
-    def _product_of(self, piece: WeightSlice) -> tuple[Format, WeightSlice | None]:
-        """Equal for pieces that can share a product. One with reordered columns has its own."""
+    def _matmul_of(self, piece: WeightSlice) -> tuple[Format, WeightSlice | None]:
+        """Equal for pieces that can share a matmul. One with reordered columns has its own."""
         format, stored = self.format_of(piece), self.precision.stored(piece.module)
         reordered = stored and stored.scattered_groups and stored.format == format.name
         return format, piece if reordered else None
@@ -87,7 +87,7 @@ class Builder:
         padding = -(-whole // stored.scattered_groups) * (BLOCK_SIZE - 1)
         return min(whole, (len(piece.columns) + padding) // BLOCK_SIZE * BLOCK_SIZE)
 
-    def product(
+    def matmul(
         self, x: View, matrix: Matrix, out: View, bias: Vector | None = None, groups: int = 1
     ) -> None:
         problem = LinearProblem(
@@ -101,7 +101,7 @@ class Builder:
         self.add(problem, x, out, constants=(matrix, bias))
 
     def partial_sum(self, x: View, piece: WeightSlice, out: View, bias: bool) -> None:
-        """A product over this rank's columns. The ranks' results add up, so one has the bias."""
+        """A matmul over this rank's columns. The ranks' results add up, so one has the bias."""
         self.linear(x, [piece], out, bias and self.shard.rank == 0)
 
     def all_reduce(self, view: View) -> None:

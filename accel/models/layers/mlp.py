@@ -1,83 +1,56 @@
-"""The feed-forward block: one MLP, or routed experts."""
+"""The dense feed-forward network."""
 
 from __future__ import annotations
 
-from accel.lowbit.formats import SYM_INT8
+from dataclasses import dataclass
+
 from accel.models.layers.builder import Builder, span
-from accel.models.parts import EXPERT, Glue, Matrix, Vector, VectorSlice, View, WeightSlice
-from accel.models.spec import MoeSpec
-from accel.spi import ActivationProblem, ExpertsProblem, RouteProblem
+from accel.models.parts import View, WeightSlice
+from accel.models.spec import Block
+from accel.spi import ActivationProblem, Format
 
 
-def mlp(build: Builder, module: str, inner: int, x: View, out: View) -> None:
-    """Leaves this rank's partial sum in `out`."""
-    spec = build.spec
-    gate_up, down = _pieces(build, module, inner)
-    widened = build.linear(x, gate_up, "gate_up", spec.mlp_bias)
-    activated = View("activated", len(down.columns))
-    problem = ActivationProblem(
-        dtype=build.dtype, width=activated.width, function=spec.activation, gated=spec.gated
-    )
-    build.add(problem, widened, activated)
-    build.partial_sum(activated, down, out, spec.mlp_bias)
+@dataclass(frozen=True, kw_only=True)
+class MlpSpec(Block):
+    module: str = "mlp"
+    #: The gate and the up projection, or one module that holds all that the MLP has of them.
+    gate_up: tuple[str, ...] = ("gate_proj", "up_proj")
+    down: str = "down_proj"
 
+    inner: int
+    activation: str = "silu"
+    gated: bool = True
+    bias: bool = False
 
-def routed_mlp(build: Builder, experts: MoeSpec, module: str, x: View, out: View) -> None:
-    """Every rank has a slice of every expert, and leaves its partial sum in `out`."""
-    choice = _route(build, experts, f"{module}.gate", x)
-    gate_up, down = _pieces(build, f"{module}.experts.{EXPERT}", experts.inner)
-    formats = {build.format_of(piece) for piece in (*gate_up, down)}
-    # One op has one format. Where they differ, it is one that is finer than each.
-    dense = build.precision.dense
-    format = formats.pop() if len(formats) == 1 else dense if dense in formats else SYM_INT8
-    problem = ExpertsProblem(
-        dtype=build.dtype,
-        format=format.name,
-        experts=experts.count,
-        top_k=experts.top_k,
-        width=x.width,
-        inner=len(down.columns),
-    )
-    matrices = [build.matrix(pieces, format, experts.count) for pieces in (gate_up, [down])]
-    build.add(problem, x, *choice, out, constants=matrices)
-    if experts.shared_inner:
-        shared = build.hidden("shared")
-        mlp(build, f"{module}.shared_experts", experts.shared_inner, x, shared)
-        build.add(Glue.ADD, out, shared)
+    @property
+    def uneven_sizes(self) -> tuple[int, ...]:
+        return (self.inner,)
 
+    def split_obstacle(self, ranks: int, format: Format) -> str | None:
+        blocks = self.inner if self.inner % format.block_size else self.inner // format.block_size
+        if blocks < ranks:
+            return f"an MLP of {self.inner} has fewer blocks of {format.name} than that"
+        return None
 
-def _route(build: Builder, experts: MoeSpec, module: str, x: View) -> tuple[View, View]:
-    # The router is small, and a rounding there swaps a whole expert, so it stays dense.
-    router = Matrix((WeightSlice.whole(module, experts.count, x.width),), build.precision.dense)
-    logits = View("router_logits", experts.count)
-    build.product(x, router, logits)
-    problem = RouteProblem(
-        dtype=build.dtype,
-        experts=experts.count,
-        top_k=experts.top_k,
-        normalize=experts.normalize,
-        scale=experts.scale,
-        sigmoid=experts.sigmoid,
-        groups=experts.groups,
-        top_groups=experts.top_groups,
-    )
-    bias = Vector((VectorSlice.whole(f"{module}.e_score_correction_bias", experts.count),))
-    ids = View("expert_ids", experts.top_k, dtype="int32")
-    weights = View("expert_weights", experts.top_k, dtype="float32")
-    build.add(problem, logits, ids, weights, constants=[bias if experts.sigmoid else None])
-    return ids, weights
-
-
-def _pieces(build: Builder, module: str, inner: int) -> tuple[list[WeightSlice], WeightSlice]:
-    spec, names = build.spec, build.spec.names
-    down = WeightSlice.whole(f"{module}.{names.down}", spec.hidden_size, inner)
-    share = build.shard.share(inner, build.format_of(down).block_size)
-    parts_in_module = (2 if spec.gated else 1) // len(names.gate_up)
-    rows = [span(share, 1, offset=part * inner) for part in range(parts_in_module)]
-    gate_up = [
-        WeightSlice.whole(f"{module}.{name}", parts_in_module * inner, spec.hidden_size).with_rows(
-            *rows
+    def lay_out(self, build: Builder, layer: int, module: str, x: View, out: View) -> None:
+        gate_up, down = self.slices(build, module)
+        widened = build.linear(x, gate_up, "gate_up", self.bias)
+        activated = View("activated", len(down.columns))
+        problem = ActivationProblem(
+            dtype=build.dtype, width=activated.width, function=self.activation, gated=self.gated
         )
-        for name in names.gate_up
-    ]
-    return gate_up, down.with_columns(share)
+        build.add(problem, widened, activated)
+        build.partial_sum(activated, down, out, self.bias)
+
+    def slices(self, build: Builder, module: str) -> tuple[list[WeightSlice], WeightSlice]:
+        """This rank's part of the gate and up projections, and of the down projection."""
+        width, inner = build.spec.hidden_size, self.inner
+        down = WeightSlice.whole(f"{module}.{self.down}", width, inner)
+        share = build.shard.share(inner, build.format_of(down).block_size)
+        parts_in_module = (2 if self.gated else 1) // len(self.gate_up)
+        rows = [span(share, 1, offset=part * inner) for part in range(parts_in_module)]
+        gate_up = [
+            WeightSlice.whole(f"{module}.{name}", parts_in_module * inner, width).with_rows(*rows)
+            for name in self.gate_up
+        ]
+        return gate_up, down.with_columns(share)

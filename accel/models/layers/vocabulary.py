@@ -38,7 +38,7 @@ def head(build: Builder) -> None:
     own_logits = logits.columns(own.start, len(own))
     if build.shard.size > 1:
         build.add(Glue.CLEAR, logits)
-    build.product(build.hidden(LAST_HIDDEN), matrix, own_logits)
+    build.matmul(build.hidden(LAST_HIDDEN), matrix, own_logits)
     if spec.logit_cap:
         cap = ActivationProblem(
             dtype=build.dtype, width=len(own), function="soft-cap", cap=spec.logit_cap, gated=False

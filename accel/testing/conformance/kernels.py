@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from accel.kernels.ops import variants
 from accel.kernels.reference import NAME as REFERENCE
 from accel.kernels.reference import reference_kernel
 from accel.registry.kernels import reason_text
-from accel.spi import Format, Kernel, Problem
+from accel.spi import Format, Kernel, PagedProblem, Problem
 from accel.testing.conformance.subject import Subject
 from accel.testing.conformance.trials import Trial, Trials
 from accel.testing.supervisor import Outcome, Status, verdict
@@ -56,6 +57,12 @@ def check_unknown_format(subject: Subject, op: str, name: str) -> Outcome:
     return outcome
 
 
+def _in_its_blocks(problem: Problem, kernel: Kernel) -> Problem:
+    if kernel.cache and isinstance(problem, PagedProblem):
+        return replace(problem, block_size=kernel.cache.block_size)
+    return problem
+
+
 def _check(
     subject: Subject,
     name: str,
@@ -64,7 +71,11 @@ def _check(
     hostile: bool = True,
 ) -> Outcome:
     device = subject.device
-    offers = [Trials(_kernel(subject, name, each), each, device, formats) for each in problems]
+    kernels = [_kernel(subject, name, each) for each in problems]
+    offers = [
+        Trials(kernel, _in_its_blocks(each, kernel), device, formats)
+        for kernel, each in zip(kernels, problems, strict=True)
+    ]
     accepted = [each for each in offers if not each.kernel.refusals(each.problem, device)]
     if not accepted:
         reasons = offers[0].kernel.refusals(problems[0], device)

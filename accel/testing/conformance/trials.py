@@ -11,11 +11,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from accel.kernels.batches import run_prepared
+from accel.kernels.caches import in_layout
 from accel.kernels.check import check_case, named_tensors
 from accel.kernels.ops import definition_of, make_case
 from accel.kernels.ops.base import Case, OpDefinition, StepShape
 from accel.lowbit.formats import FORMATS
-from accel.spi import NO_SLOT, BoundOp, Call, Device, Format, Kernel, Problem, Replay, Weight
+from accel.spi import (
+    NO_SLOT,
+    BoundOp,
+    Call,
+    Device,
+    Format,
+    Kernel,
+    Problem,
+    Replay,
+    Weight,
+    prepare_calls,
+    run_calls,
+)
 
 #: Returns what the kernel got wrong.
 Trial = Callable[[], list[str]]
@@ -73,20 +87,30 @@ class Trials:
         return make_case(self.problem, step[0], seed, self.formats, step[1])
 
     def _check(
-        self, case: Case | StepShape, through: Callable[..., None] | None = None, **how: Any
+        self,
+        case: Case | StepShape,
+        through: Callable[..., None] | None = None,
+        own_preparing: bool = False,
+        **how: Any,
     ) -> list[str]:
         """`through` receives the bound op and its arguments, and makes the call."""
 
         def bind(*given: Any) -> BoundOp:
             op = self.kernel.bind(*given)
-            return partial(through, op) if through else op
+            return (
+                partial(through, op if own_preparing else partial(run_prepared, op))
+                if through
+                else op
+            )
 
         case = case if isinstance(case, Case) else self._case(case)
         return check_case(replace(self.kernel, bind=bind), self.problem, self.device, case, **how)
 
     def _second_call(self) -> list[str]:
         """A kernel that keeps scratch memory, or a pointer, from one call to the next."""
-        earlier = self._case(((1, 1), (9, 3)), seed=1).arguments.values()
+        earlier = in_layout(
+            self._case(((1, 1), (9, 3)), seed=1).arguments, self.kernel.cache
+        ).values()
 
         def twice(op: BoundOp, *arguments: Any) -> None:
             op(*(_to_device(value, self.device) for value in earlier))
@@ -132,7 +156,7 @@ class Trials:
 
     def _replayed(self, replay: Replay) -> list[str]:
         """Record on padding, as the engine does, put a step in the same memory, and replay."""
-        decoy, faults = self._case(_DECODE, seed=1).arguments, []
+        decoy, faults = in_layout(self._case(_DECODE, seed=1).arguments, self.kernel.cache), []
         if padding := decoy.get("batch"):
             padding.positions[:], padding.slots[:], padding.context_lens[:] = 0, NO_SLOT, 0
             padding.host_context_lens = padding.context_lens.tolist()
@@ -144,13 +168,16 @@ class Trials:
                 live["batch"] = replace(live["batch"], host_context_lens=[])
             real = {name: tensor.clone() for name, tensor in named_tensors(live)}
             _overwrite(live, dict(named_tensors(decoy)), decoy)
-            run = replay.record([Call(op, tuple(live.values()))], self.device)
+            calls = [Call(op, tuple(live.values()))]
+            run_calls(prepare_calls(calls))
+            run = replay.record(calls, self.device)
             if replay.any_step and _differ(live, decoy):
                 faults.append("recording ran the call, although the replay is any_step")
             _overwrite(live, real, dict(zip(decoy, arguments, strict=True)))
+            run_calls(prepare_calls(calls))
             run()
 
-        return self._check(_DECODE, replayed) + faults
+        return self._check(_DECODE, replayed, own_preparing=True) + faults
 
 
 def _to_device(value: Any, device: Device) -> Any:

@@ -15,7 +15,7 @@ from accel.api.llm import LLM
 from accel.bench.speed import Workload, measure_speed
 from accel.kernels.ops.paged import llama_heads
 from accel.kernels.timing import KernelTimer, best_seconds
-from accel.spi import AttentionProblem, Call, LaunchError, run_calls
+from accel.spi import AttentionProblem, Call, LaunchError, prepare_calls, run_calls
 from accel.testing.conformance.subject import Subject
 from accel.testing.gpu_check.kernels import able_kernels
 from accel.testing.supervisor import Outcome, Status
@@ -84,7 +84,7 @@ def time_attention(subject: Subject, dtype: str) -> Outcome:
     figures = []
     with subject.context():
         for sequences, length in _ATTENTION_SHAPES:
-            timer = KernelTimer(problem, device, subject.registry.formats)
+            timer = KernelTimer(problem, device, subject.registry.formats, kernel.cache)
             arguments = timer.arguments((1,) * sequences, length - 1)
             query, out = arguments[0].unsqueeze(2), arguments[-1]
             keys = query.new_empty(sequences, problem.kv_heads, length, problem.head_dim).normal_()
@@ -95,6 +95,7 @@ def time_attention(subject: Subject, dtype: str) -> Outcome:
                 Call(sdpa, (query, keys, torch.randn_like(keys))),
             ):
                 calls = [call] * _LAYERS
+                run_calls(prepare_calls(calls))
                 run = replay.record(calls, device) if replay else partial(run_calls, calls)
                 micros.append(best_seconds(run, out) / _LAYERS * 1e6)
             figures.append(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from accel.spi import Backend, Checks, Kernel, hookimpl, lazy
+from accel.spi import Backend, Checks, Kernel, Overlap, hookimpl, lazy
 
 ACCEL_API_VERSION = 1
 
@@ -20,6 +20,10 @@ def accel_backends() -> Iterable[Backend]:
         context=runtime.context,
         free_memory=runtime.free_memory,
         replay=runtime.REPLAY,
+        overlap=Overlap(
+            pinned=lazy("accel.kernels.overlap:pinned"),
+            record_event=lazy("accel.kernels.overlap:record_event"),
+        ),
         collective_plan=lazy("accel_cuda.nccl:collective_plan"),
     )
 

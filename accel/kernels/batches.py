@@ -1,0 +1,75 @@
+"""Works out a `Batch` from its sequences."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from accel.spi import NO_SLOT, Batch, BoundOp, Call, prepare_calls, run_calls
+
+
+class BatchBuilder:
+    """Its lists are the fields of `Batch`, on the host."""
+
+    def __init__(self, block_size: int) -> None:
+        self._block_size = block_size
+        self.positions: list[int] = []
+        self.slots: list[int] = []
+        self.query_starts = [0]
+        self.context_lens: list[int] = []
+        self.block_tables: list[Sequence[int]] = []
+
+    def add(self, start: int, stop: int, blocks: Sequence[int], rotary_offset: int = 0) -> None:
+        """A sequence's tokens from `start` to `stop`, in a paged cache."""
+        size = self._block_size
+        for index in range(start // size, -(-stop // size)):
+            shift = (blocks[index] - index) * size
+            self.slots += range(
+                max(start, index * size) + shift, min(stop, (index + 1) * size) + shift
+            )
+        self._add(range(start + rotary_offset, stop + rotary_offset), stop, blocks)
+
+    def add_recurrent(
+        self, start: int, stop: int, slots: Sequence[int], rotary_offset: int = 0
+    ) -> None:
+        """The same with a state: the slot to read, then those of the last few tokens."""
+        read, *written = slots
+        self.slots += [NO_SLOT] * (stop - start - len(written)) + written
+        self._add(range(start + rotary_offset, stop + rotary_offset), stop, [read])
+
+    def add_padding(self) -> None:
+        """A sequence of one token and no context."""
+        self.slots.append(NO_SLOT)
+        self._add(range(1), 0, ())
+
+    def build(self, torch_device: str | torch.device, filler: int = 0, spare: int = 0) -> Batch:
+        """In new tensors. Tables are `spare` wider than the longest, and end in block `filler`."""
+
+        def send(values: Sequence[int] | Sequence[Sequence[int]]) -> Tensor:
+            return torch.tensor(values, dtype=torch.int32).to(torch_device, non_blocking=True)
+
+        width = max(1, max(map(len, self.block_tables), default=0) + spare)
+        tables = [[*blocks, *[filler] * (width - len(blocks))] for blocks in self.block_tables]
+        return Batch(
+            positions=send(self.positions),
+            slots=send(self.slots),
+            query_starts=send(self.query_starts),
+            context_lens=send(self.context_lens),
+            block_tables=send(tables).view(-1, width),
+            host_query_starts=self.query_starts,
+            host_context_lens=self.context_lens,
+        )
+
+    def _add(self, positions: range, context_len: int, blocks: Sequence[int]) -> None:
+        self.positions += positions
+        self.query_starts.append(len(self.positions))
+        self.context_lens.append(context_len)
+        self.block_tables.append(blocks)
+
+
+def run_prepared(op: BoundOp, *arguments: object) -> None:
+    """One call as a step of its own, after whatever the op prepares for its batch."""
+    calls = [Call(op, arguments)]
+    run_calls(prepare_calls(calls) + calls)
