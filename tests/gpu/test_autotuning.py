@@ -1,4 +1,4 @@
-"""The race between kernels, on a clock that only the kernels move."""
+"""Autotuning, on a clock that only the kernels move."""
 
 from functools import partial
 
