@@ -46,7 +46,8 @@ class ModelLayout:
             decoder_layer(build, layer, None if layer == own.start else update)
             self.layers.append(built())
         if self.is_last:
-            build.norm(spec.names.final_norm, residual, build.hidden(NORMED), update)
+            normed, eps = build.hidden(NORMED), spec.residual_norm_eps
+            build.norm(spec.names.final_norm, residual, normed, update, eps, spec.logit_scale)
         else:
             build.add(Glue.ADD, residual, update)
         self.exit = built()

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from accel.models.caches import Cache, CacheGroup
-from accel.models.spec import Rope
+from accel.models.spec import QueryGain, Rope
 from accel.spi import DTYPE_BYTES, Format, Problem
 
 #: Stands for each expert's number in a module's name.
@@ -112,6 +112,8 @@ class Vector:
     offset: float = 0.0
     #: The value at which it changes nothing.
     neutral: float = 0.0
+    #: Multiplies it last.
+    factor: float = 1.0
 
     @property
     def size(self) -> int:
@@ -134,7 +136,7 @@ class ColumnOrder(NamedTuple):
 class RopeTable(NamedTuple):
     """The cosines and sines of every position."""
 
-    rope: Rope
+    rope: Rope | QueryGain
     rotary_dim: int
 
 

@@ -7,17 +7,21 @@ import math
 import torch
 from torch import Tensor
 
-from accel.models.spec import Rope
+from accel.models.spec import QueryGain, Rope
 
 #: The least width of YaRN's blend, in pairs of dimensions.
 _LEAST_BLEND = 1e-3
 
 
-def rotary_table(rope: Rope, rotary_dim: int, positions: int) -> Tensor:
+def rotary_table(rope: Rope | QueryGain, rotary_dim: int, positions: int) -> Tensor:
     """float32 `[rows, rotary_dim]` on the host: the cosines, then the sines.
 
     With longrope, the rows for sequences that outgrow the original context follow the others.
     """
+    if isinstance(rope, QueryGain):
+        gains = 1 + rope.slope * torch.log1p(torch.arange(positions) // rope.period)
+        cosines = gains.unsqueeze(1).expand(-1, rotary_dim // 2)
+        return torch.cat((cosines, torch.zeros_like(cosines)), dim=-1)
     # In float32, as the models were trained: more precise angles would be different ones.
     frequencies = 1.0 / rope.theta ** (torch.arange(0, rotary_dim, 2).float() / rotary_dim)
     if rope.scaling == "longrope":

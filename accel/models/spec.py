@@ -34,6 +34,14 @@ class Rope:
     magnitude: float = 1.0
 
 
+@dataclass(frozen=True)
+class QueryGain:
+    """A query is multiplied by `1 + slope * log(1 + position // period)`."""
+
+    slope: float
+    period: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Block(ABC):
     """A layer's mixer or its feed-forward network. Each kind has a module in `layers`."""
@@ -110,7 +118,16 @@ class ModelSpec:
     #: Added to each norm's stored scale.
     norm_offset: float = 0.0
     embedding_scale: float = 1.0
+    #: Multiplies each block's output. The residual is kept divided by it, which costs no op.
+    update_scale: float = 1.0
+    #: Multiplies the logits, by way of the final norm's scale.
+    logit_scale: float = 1.0
     logit_cap: float | None = None
+
+    @property
+    def residual_norm_eps(self) -> float:
+        """With this, a norm gives the same for the residual as it is kept."""
+        return self.norm_eps / self.update_scale**2
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:

@@ -65,7 +65,7 @@ class CheckpointWeights:
         for name, _, elements in vector.slices:
             slices.append(take(self._checkpoint.tensor(name), elements).float())
             require_finite(slices[-1], name)
-        return torch.cat(slices) + vector.offset
+        return (torch.cat(slices) + vector.offset) * vector.factor
 
     def _stored(self, piece: WeightSlice) -> Tensor | Weight | Reordered:
         return self._replaced.get(piece.module) or self._checkpoint.matrix(

@@ -76,6 +76,59 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "gemma2": ("gemma2", {**GEMMA, "attn_logit_softcapping": 3.0, "final_logit_softcapping": 5.0}),
     "gemma3": ("gemma3_text", {**GEMMA, "head_dim": 256, "rope_parameters": GEMMA3_ROPES}),
+    "granite": (
+        "granite",
+        {
+            "hidden_size": 256,
+            "attention_multiplier": 0.05,
+            "embedding_multiplier": 1.5,
+            "residual_multiplier": 0.22,
+            "logits_scaling": 2.5,
+            "rms_norm_eps": 1e-3,
+        },
+    ),
+    "smollm3": (
+        "smollm3",
+        {
+            "head_dim": 128,
+            "no_rope_layer_interval": 2,
+            "use_sliding_window": True,
+            "sliding_window": WINDOW,
+        },
+    ),
+    "glm-4.7": (
+        "glm4_moe",
+        {
+            "head_dim": 128,
+            "attention_bias": True,
+            "use_qk_norm": True,
+            "moe_intermediate_size": 64,
+            "n_routed_experts": 6,
+            "num_experts_per_tok": 2,
+            "routed_scaling_factor": 2.5,
+        },
+    ),
+    "minimax-m2": (
+        "minimax_m2",
+        {
+            "head_dim": 128,
+            "rotary_dim": 64,
+            "intermediate_size": 64,
+            "num_local_experts": 6,
+            "num_experts_per_tok": 2,
+        },
+    ),
+    "ministral3": (
+        "ministral3",
+        {
+            "rope_parameters": {
+                **YARN,
+                "mscale": 1,
+                "mscale_all_dim": 1,
+                "llama_4_scaling_beta": 0.3,
+            }
+        },
+    ),
     "falcon-7b": ("falcon", FALCON),
     "falcon-40b": (
         "falcon",

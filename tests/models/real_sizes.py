@@ -154,6 +154,35 @@ PUBLISHED = {
         "partial_rotary_factor": 0.75,
         "rope_scaling": _longrope("longrope"),
     },
+    "granite-4.1-3b": {
+        **_sizes("granite", 100_352, 2560, 8192, 40, 40, 8, 2**17, **_TIED),
+        "attention_multiplier": 2**-6,
+    },
+    "smollm3-3b": _sizes("smollm3", 128_256, 2048, 11_008, 36, 16, 4, 2**15),
+    "glm-4.7": {
+        **_sizes("glm4_moe", 151_552, 5120, 12_288, 92, 96, 8, 202_752, head_dim=128),
+        "n_routed_experts": 160,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 1536,
+        "first_k_dense_replace": 3,
+    },
+    "minimax-m2": {
+        **_sizes("minimax_m2", 200_064, 3072, 1536, 62, 48, 8, 204_800, rotary_dim=64),
+        "num_local_experts": 256,
+        "num_experts_per_tok": 8,
+    },
+    "devstral-small-2": {
+        **_sizes("ministral3", 2**17, 5120, 2**15, 40, 32, 8, 393_216),
+        "rope_parameters": {
+            "rope_type": "yarn",
+            "rope_theta": 1e8,
+            "factor": 48.0,
+            "mscale": 1.0,
+            "mscale_all_dim": 1.0,
+            "llama_4_scaling_beta": 0.1,
+            _ORIGINAL: 8192,
+        },
+    },
     "deepseek-v3": {
         **DEEPSEEK_V3,
         "scoring_func": "sigmoid",

@@ -45,7 +45,7 @@ def assert_read_as_transformers_does(config):
 
     rotary = type(model.base_model.rotary_emb)(text)
     ropes = {(): mixers[0].rope}
-    if len({mixer.rope for mixer in mixers}) > 1:
+    if len({mixer.rope for mixer in mixers} - {None}) > 1:
         ropes = {(kind,): mixer.rope for kind, mixer in zip(text.layer_types, mixers, strict=True)}
     for kind, rope in ropes.items():
         for last in (99, 4999):  # within longrope's original context, and beyond it

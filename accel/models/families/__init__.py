@@ -7,7 +7,18 @@ from typing import Any, NamedTuple
 
 from accel.checkpoints.schemes import recognise
 from accel.models.config import Config
-from accel.models.families import deepseek, falcon, gemma, llama, qwen
+from accel.models.families import (
+    deepseek,
+    falcon,
+    gemma,
+    glm,
+    granite,
+    llama,
+    minimax,
+    ministral,
+    qwen,
+    smollm,
+)
 from accel.models.spec import ModelSpec
 from accel.spi import Finding, InputError
 
@@ -30,6 +41,11 @@ FAMILIES: Mapping[str, Family] = {
     "gemma2": Family("Gemma2ForCausalLM", gemma.gemma2),
     "gemma3_text": Family("Gemma3ForCausalLM", gemma.gemma3_text),
     "gemma3": Family("Gemma3ForConditionalGeneration", gemma.gemma3),
+    "granite": Family("GraniteForCausalLM", granite.granite),
+    "smollm3": Family("SmolLM3ForCausalLM", smollm.smollm3),
+    "glm4_moe": Family("Glm4MoeForCausalLM", glm.glm4_moe),
+    "minimax_m2": Family("MiniMaxM2ForCausalLM", minimax.minimax_m2),
+    "ministral3": Family("Ministral3ForCausalLM", ministral.ministral3),
     "falcon": Family("FalconForCausalLM", falcon.falcon),
     "RefinedWeb": Family("RWForCausalLM", falcon.first_falcon_40b),
     "RefinedWebModel": Family("RWForCausalLM", falcon.falcon),

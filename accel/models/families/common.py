@@ -44,6 +44,13 @@ def whole_head_rope(config: Config) -> Rope:
     return read_rope(settings)
 
 
+def partial_rope(config: Config) -> dict[str, Any]:
+    """The fields of an attention that rotates `partial_rotary_factor` of each head."""
+    settings, size = rope_settings(config), head_dim(config)
+    rotated = int(size * settings.number("partial_rotary_factor", 1.0))
+    return {"rope": read_rope(settings), "unrotated": size - rotated}
+
+
 def head_dim(config: Config) -> int:
     even = config.size("hidden_size") // config.size("num_attention_heads")
     return config.size("head_dim", max(1, even))

@@ -12,20 +12,28 @@ from accel.models.spec import LayerSpec, ModelSpec, Names
 
 
 def deepseek_v3(config: Config) -> ModelSpec:
-    config = config.with_synonyms(
-        n_routed_experts="num_local_experts", num_nextn_predict_layers="num_mtp_layers"
-    ).with_defaults(q_lora_rank=1536)
-    attention, mlp, moe = _mla(config), common.mlp(config), _moe(config)
+    config = with_synonyms(config).with_defaults(q_lora_rank=1536)
+    attention, mlp, experts = _mla(config), common.mlp(config), moe(config)
     first_sparse = config.count("first_k_dense_replace", 3)
-    # The layers that predict further tokens serve training and speculation only.
-    layers = config.size("num_hidden_layers")
-    extra = range(layers, layers + config.count("num_nextn_predict_layers", 1))
     return common.decoder(
         "deepseek_v3",
         config,
-        lambda layer: LayerSpec(attention, mlp if layer < first_sparse else moe),
-        names=Names(unused=tuple(f"model.layers.{layer}." for layer in extra)),
+        lambda layer: LayerSpec(attention, mlp if layer < first_sparse else experts),
+        names=names(config),
     )
+
+
+def with_synonyms(config: Config) -> Config:
+    return config.with_synonyms(
+        n_routed_experts="num_local_experts", num_nextn_predict_layers="num_mtp_layers"
+    )
+
+
+def names(config: Config) -> Names:
+    """The layers that predict further tokens serve training and speculation only."""
+    layers = config.size("num_hidden_layers")
+    extra = range(layers, layers + config.count("num_nextn_predict_layers", 1))
+    return Names(unused=tuple(f"model.layers.{layer}." for layer in extra))
 
 
 def _mla(config: Config) -> MlaSpec:
@@ -46,7 +54,7 @@ def _mla(config: Config) -> MlaSpec:
     )
 
 
-def _moe(config: Config) -> MoeSpec:
+def moe(config: Config) -> MoeSpec:
     config.require("hidden_act", "silu")
     config.require("scoring_func", "sigmoid")
     config.require("topk_method", "noaux_tc")

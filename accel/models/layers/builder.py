@@ -109,7 +109,13 @@ class Builder:
             self.add(Glue.ALL_REDUCE, view)
 
     def norm(
-        self, module: str, x: View, out: View, addend: View | None = None, eps: float | None = None
+        self,
+        module: str,
+        x: View,
+        out: View,
+        addend: View | None = None,
+        eps: float | None = None,
+        factor: float = 1.0,
     ) -> View:
         spec = self.spec
         problem = NormProblem(
@@ -118,7 +124,7 @@ class Builder:
         vectors = [self.norm_scale(VectorSlice.whole(f"{module}.weight", x.width))]
         if spec.centered_norms:
             vectors.append(Vector((VectorSlice.whole(f"{module}.bias", x.width),)))
-        self.add(problem, x, addend, out, constants=vectors)
+        self.add(problem, x, addend, out, constants=[replace(v, factor=factor) for v in vectors])
         return out
 
     def norm_scale(self, *slices: VectorSlice) -> Vector:

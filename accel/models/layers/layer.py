@@ -16,6 +16,7 @@ def decoder_layer(build: Builder, layer: int, pending: View | None) -> None:
     spec = build.spec.layers[layer]
     prefix = f"{build.spec.names.layers}.{layer}"
     residual, update, normed = map(build.hidden, (RESIDUAL, UPDATE, NORMED))
+    eps = build.spec.residual_norm_eps
 
     def finish(block: int) -> None:
         build.all_reduce(update)
@@ -23,7 +24,7 @@ def decoder_layer(build: Builder, layer: int, pending: View | None) -> None:
             build.norm(f"{prefix}.{spec.output_norms[block]}", update, update)
 
     if mixer := spec.mixer:
-        build.norm(f"{prefix}.{spec.mixer_norm}", residual, normed, pending)
+        build.norm(f"{prefix}.{spec.mixer_norm}", residual, normed, pending, eps)
         mixer.lay_out(build, layer, f"{prefix}.{mixer.module}", normed, update)
         pending = None if spec.parallel else update
         if not spec.parallel:
@@ -31,7 +32,7 @@ def decoder_layer(build: Builder, layer: int, pending: View | None) -> None:
 
     if feed_forward := spec.feed_forward:
         if spec.feed_forward_norm:
-            build.norm(f"{prefix}.{spec.feed_forward_norm}", residual, normed, pending)
+            build.norm(f"{prefix}.{spec.feed_forward_norm}", residual, normed, pending, eps)
         out = build.hidden("beside") if spec.parallel else update
         feed_forward.lay_out(build, layer, f"{prefix}.{feed_forward.module}", normed, out)
         if spec.parallel:

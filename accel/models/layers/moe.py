@@ -22,6 +22,8 @@ class MoeSpec(Block):
 
     module: str = "mlp"
     router: str = "gate"
+    #: The bias of sigmoid routing, where it is not inside the router.
+    choice_bias: str | None = None
 
     expert: MlpSpec
     #: The MLP that every token also goes through.
@@ -51,7 +53,7 @@ class MoeSpec(Block):
         return self.expert.split_obstacle(ranks, format) or shared
 
     def lay_out(self, build: Builder, layer: int, module: str, x: View, out: View) -> None:
-        choice = self._route(build, f"{module}.{self.router}", x)
+        choice = self._route(build, module, x)
         gate_up, down = self.expert.slices(build, f"{module}.{self.expert.module}")
         formats = {build.format_of(each) for each in (*gate_up, down)}
         # One op has one format. Where they differ, it is one that is finer than each.
@@ -74,7 +76,8 @@ class MoeSpec(Block):
 
     def _route(self, build: Builder, module: str, x: View) -> tuple[View, View]:
         # The router is small, and a rounding there swaps a whole expert, so it stays dense.
-        router = Matrix((WeightSlice.whole(module, self.count, x.width),), build.precision.dense)
+        whole = WeightSlice.whole(f"{module}.{self.router}", self.count, x.width)
+        router = Matrix((whole,), build.precision.dense)
         logits = View("router_logits", self.count)
         build.matmul(x, router, logits)
         problem = RouteProblem(
@@ -87,7 +90,8 @@ class MoeSpec(Block):
             groups=self.groups,
             top_groups=self.top_groups,
         )
-        bias = Vector((VectorSlice.whole(f"{module}.e_score_correction_bias", self.count),))
+        bias_name = self.choice_bias or f"{self.router}.e_score_correction_bias"
+        bias = Vector((VectorSlice.whole(f"{module}.{bias_name}", self.count),))
         ids = View("expert_ids", self.top_k, dtype="int32")
         weights = View("expert_weights", self.top_k, dtype="float32")
         build.add(problem, logits, ids, weights, constants=[bias if self.sigmoid else None])

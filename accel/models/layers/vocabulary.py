@@ -19,7 +19,7 @@ def embedding(build: Builder, out: View) -> None:
         format=table.format.name,
         vocab_size=table.rows,
         width=spec.hidden_size,
-        scale=spec.embedding_scale,
+        scale=spec.embedding_scale / spec.update_scale,
     )
     if build.shard.size == 1:
         build.add(problem, Input.TOKEN_IDS, out, constants=[table])
