@@ -104,6 +104,11 @@ python:
   accel.spi.EmbeddingProblem: (*, dtype, format, vocab_size, width, scale=1.0)
   accel.spi.EmbeddingProblem.features:
   accel.spi.EmbeddingProblem.op:
+  accel.spi.Encoding: (*, bits, levels=(), offset=0, group=32, scale_type='float16', has_minimums=False,
+    has_zeros=False, super_group=0, has_row_scales=False)
+  accel.spi.Encoding.high_bits:
+  accel.spi.Encoding.low_bits:
+  accel.spi.Encoding.part_bits:
   accel.spi.Event: (*args, **kwargs)
   accel.spi.Event.query: ()
   accel.spi.Event.synchronize: ()
@@ -118,7 +123,8 @@ python:
   accel.spi.Finding.info: (code, message, fix='', **evidence)
   accel.spi.Finding.to_json: ()
   accel.spi.Finding.warning: (code, message, fix='', **evidence)
-  accel.spi.Format: (*, name, block_size, block_bytes, quantize, dequantize, row_bytes=0, tables=...)
+  accel.spi.Format: (*, name, block_size, block_bytes, quantize, dequantize, row_bytes=0, tables=...,
+    encoding=None)
   accel.spi.Format.bytes_for: (rows, columns)
   accel.spi.Format.take_rows: (parts, rows)
   accel.spi.GatherProblem: (*, dtype, in_features, out_features)

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from accel.checkpoints.base import Reordered
 from accel.lowbit.convert import quantize, require_finite
-from accel.lowbit.formats import BLOCK_SIZE
-from accel.lowbit.grids import pack_nibbles, unpack_nibbles
+from accel.lowbit.encoded import pack_codes, unpack_codes
 from accel.spi import Format, Weight
 
 
@@ -52,14 +51,16 @@ def cut_reordered(
         return Reordered(weight, stored.order, stored.group_size)
     kept = ((stored.order >= columns.start) & (stored.order < columns.stop)).nonzero().flatten()
     counts = (kept // stored.group_size).bincount()
-    padding = -counts % BLOCK_SIZE
+    block_size, encoding = weight.format.block_size, weight.format.encoding
+    assert encoding is not None
+    padding = -counts % block_size
     places = torch.arange(len(kept)) + (padding.cumsum(0) - padding).repeat_interleave(counts)
     sources = torch.zeros(width, dtype=torch.int64).index_copy_(0, places, kept)
     order = torch.full((width,), -1, dtype=torch.int32)
     order[places] = stored.order[kept] - columns.start
-    blocks = sources[::BLOCK_SIZE] // BLOCK_SIZE
+    blocks = sources[::block_size] // block_size
     parts = {key: part[:, blocks] for key, part in weight.parts.items() if key != "codes"}
-    parts["codes"] = pack_nibbles(unpack_nibbles(weight.parts["codes"]).index_select(1, sources))
+    parts |= pack_codes(unpack_codes(weight.parts, encoding).index_select(1, sources), encoding)
     return Reordered(Weight(weight.format, weight.rows, width, parts), order, stored.group_size)
 
 

@@ -1,15 +1,14 @@
-"""The quantizer and dequantizer of each built-in format."""
+"""The quantizers and dequantizers that `encoded` does not cover."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
 
 import torch
 from torch import Tensor
 
-from accel.lowbit.formats import BLOCK_SIZE, FP8_BLOCK_SIZE, INT4_OFFSET, INT8_LIMIT, NF4_LEVELS
-from accel.lowbit.grids import GRIDS, inverse, unpack_nibbles
+from accel.lowbit.formats import BLOCK_SIZE, FP8_BLOCK_SIZE
+from accel.lowbit.grids import GRIDS, inverse
 
 
 def quantize_dense(rows: Tensor, dtype: str) -> dict[str, Tensor]:
@@ -24,38 +23,6 @@ def quantize_on_grid(rows: Tensor, name: str) -> dict[str, Tensor]:
     grid, blocks = GRIDS[name], _blocks(rows)
     fit = grid.fit(blocks)
     return grid.parts(grid.levels(blocks, fit), fit)
-
-
-def dequantize_sym_int4(parts: Mapping[str, Tensor]) -> Tensor:
-    return _scaled(unpack_nibbles(parts["codes"]).float() - INT4_OFFSET, parts["scales"])
-
-
-def dequantize_asym_int4(parts: Mapping[str, Tensor]) -> Tensor:
-    steps = _blocks(_scaled(unpack_nibbles(parts["codes"]), parts["scales"]))
-    return (steps + parts["minimums"].float().unsqueeze(-1)).flatten(1)
-
-
-def dequantize_nf4(parts: Mapping[str, Tensor]) -> Tensor:
-    codes = unpack_nibbles(parts["codes"])
-    levels = _nf4_levels(codes.device).index_select(0, codes.flatten().int())
-    return _scaled(levels.view(codes.shape), parts["scales"])
-
-
-@cache
-def _nf4_levels(device: torch.device) -> Tensor:
-    return torch.tensor(NF4_LEVELS).to(device)
-
-
-def quantize_sym_int8(rows: Tensor) -> dict[str, Tensor]:
-    blocks = _blocks(rows)
-    scales = (blocks.abs().amax(-1, keepdim=True) / INT8_LIMIT).half()
-    # Rounding against the scale as it is stored is a little closer than against the exact one.
-    codes = (blocks * inverse(scales.float())).round_().clamp_(-INT8_LIMIT, INT8_LIMIT)
-    return {"codes": codes.to(torch.int8).flatten(1), "scales": scales.squeeze(-1)}
-
-
-def dequantize_sym_int8(parts: Mapping[str, Tensor]) -> Tensor:
-    return _scaled(parts["codes"], parts["scales"])
 
 
 def quantize_fp8(rows: Tensor, dtype: str) -> dict[str, Tensor]:

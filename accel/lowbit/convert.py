@@ -8,6 +8,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from accel.lowbit.encoded import has_nan_scales
 from accel.lowbit.formats import FP8_BLOCK_SIZE, FP8_DTYPES
 from accel.spi import Finding, Format, InputError, Weight
 
@@ -77,6 +78,8 @@ def require_finite(values: Tensor | Weight, name: str) -> None:
         dtype = getattr(torch, FP8_DTYPES[values.format.name])
         largest = (values.parts["codes"] & _FP8_MAGNITUDE).amax()
         finite = finite and _is_finite(largest.view(dtype).float())
+    if isinstance(values, Weight) and (encoding := values.format.encoding):
+        finite = finite and not has_nan_scales(values.parts, encoding)
     if not finite:
         raise InputError(
             Finding.error(

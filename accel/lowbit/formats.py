@@ -1,20 +1,17 @@
 """The built-in formats. Importing this module does not import torch.
 
-| format    | codes             | other parts                           | value                    |
-|-----------|-------------------|---------------------------------------|--------------------------|
-| sym_int4  | uint8 [rows, n/2] | scales float16 [rows, n/32]           | (code - 8) * scale       |
-| asym_int4 | uint8 [rows, n/2] | scales, minimums float16 [rows, n/32] | code * scale + minimum   |
-| nf4       | uint8 [rows, n/2] | scales float16 [rows, n/32]           | NF4_LEVELS[code] * scale |
-| sym_int8  | int8 [rows, n]    | scales float16 [rows, n/32]           | code * scale             |
-| fp8_e4m3  | uint8 [rows, n]   | scales float32 [rows]                 | e4m3(code) * scale       |
-| fp8_e5m2  | uint8 [rows, n]   | scales float32 [rows]                 | e5m2(code) * scale       |
-| fp8_block | uint8 [rows, n]   | scales float32 [bands, n/128],        | e4m3(code) *             |
-|           |                   | row_bands int32 [rows]                | scales[row_bands[row]]   |
+Most are an `Encoding`, which says what parts they have. The rest, for `n` columns:
+
+| format    | codes           | other parts                    | value                  |
+|-----------|-----------------|--------------------------------|------------------------|
+| fp8_e4m3  | uint8 [rows, n] | scales float32 [rows]          | e4m3(code) * scale     |
+| fp8_e5m2  | uint8 [rows, n] | scales float32 [rows]          | e5m2(code) * scale     |
+| fp8_block | uint8 [rows, n] | scales float32 [bands, n/128], | e4m3(code) *           |
+|           |                 | row_bands int32 [rows]         | scales[row_bands[row]] |
 
 A dense format has one part, `values [rows, n]`, in float16, bfloat16 or float32.
 
-In the 4-bit formats an even column has the low half of its byte. A scale may be negative or zero.
-In sym_int8 codes run from -127 to 127. No fp8 code is NaN or infinity.
+A scale may be negative or zero. No code or scale is NaN or infinity.
 """
 
 from __future__ import annotations
@@ -22,7 +19,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
-from accel.spi import DTYPE_BYTES, Finding, Format, lazy
+from accel.spi import DTYPE_BYTES, Encoding, Finding, Format, lazy
 
 BLOCK_SIZE = 32
 INT4_OFFSET = 8
@@ -54,7 +51,10 @@ NF4_LEVELS = (
     0.7229568362236023,
     1.0,
 )
-_HALF_BYTES = 2
+#: The levels of ggml's IQ4 types.
+IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+#: The 4-bit float of the OCP's microscaling standard, E2M1.
+FP4_LEVELS = tuple(sign * size for sign in (1.0, -1.0) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6))
 _WORD_BYTES = 4
 
 
@@ -68,14 +68,19 @@ def _dense(name: str, dtype: str) -> Format:
     )
 
 
-def _blockwise(name: str, bits: int, halves: int = 1) -> Format:
-    on_grid = partial(lazy("accel.lowbit.codecs:quantize_on_grid"), name=name)
+def _encoded(name: str, encoding: Encoding, searched: bool = False) -> Format:
+    """A `searched` format has a grid on which scales are searched. The rest are just rounded."""
+    block_size = max(encoding.group, encoding.super_group, BLOCK_SIZE)
     return Format(
         name=name,
-        block_size=BLOCK_SIZE,
-        block_bytes=BLOCK_SIZE * bits // 8 + halves * _HALF_BYTES,
-        quantize=on_grid if bits == 4 else lazy(f"accel.lowbit.codecs:quantize_{name}"),
-        dequantize=lazy(f"accel.lowbit.codecs:dequantize_{name}"),
+        block_size=block_size,
+        block_bytes=int(block_size * sum(encoding.part_bits.values())) // 8,
+        row_bytes=_WORD_BYTES * encoding.has_row_scales,
+        quantize=partial(lazy("accel.lowbit.codecs:quantize_on_grid"), name=name)
+        if searched
+        else partial(lazy("accel.lowbit.encoded:quantize"), encoding=encoding),
+        dequantize=partial(lazy("accel.lowbit.encoded:dequantize"), encoding=encoding),
+        encoding=encoding,
     )
 
 
@@ -96,10 +101,10 @@ DENSE_DTYPES: Mapping[str, str] = {"fp16": "float16", "bf16": "bfloat16", "fp32"
 DENSE_FORMATS: Mapping[str, Format] = {
     dtype: _dense(name, dtype) for name, dtype in DENSE_DTYPES.items()
 }
-SYM_INT4 = _blockwise("sym_int4", bits=4)
-SYM_INT8 = _blockwise("sym_int8", bits=8)
-ASYM_INT4 = _blockwise("asym_int4", bits=4, halves=2)
-NF4 = _blockwise("nf4", bits=4)
+SYM_INT4 = _encoded("sym_int4", Encoding(bits=4, offset=INT4_OFFSET), searched=True)
+ASYM_INT4 = _encoded("asym_int4", Encoding(bits=4, has_minimums=True), searched=True)
+NF4 = _encoded("nf4", Encoding(bits=4, levels=NF4_LEVELS), searched=True)
+SYM_INT8 = _encoded("sym_int8", Encoding(bits=8))
 FP8_E4M3 = _fp8("fp8_e4m3")
 FP8_E5M2 = _fp8("fp8_e5m2")
 FP8_BLOCK = Format(
@@ -112,10 +117,43 @@ FP8_BLOCK = Format(
     dequantize=lazy("accel.lowbit.codecs:dequantize_fp8_block"),
 )
 
-_LOW_BIT = (SYM_INT4, ASYM_INT4, NF4, SYM_INT8, FP8_E4M3, FP8_E5M2, FP8_BLOCK)
-FORMATS: Mapping[str, Format] = {
-    format.name: format for format in (*_LOW_BIT, *DENSE_FORMATS.values())
+_two_level = partial(Encoding, scale_type="int8", super_group=256)
+Q2_K = _encoded("q2_k", _two_level(bits=2, group=16, scale_type="uint4", has_minimums=True))
+Q3_K = _encoded("q3_k", _two_level(bits=3, offset=4, group=16))
+Q4_K = _encoded("q4_k", _two_level(bits=4, has_minimums=True))
+Q5_K = _encoded("q5_k", _two_level(bits=5, has_minimums=True))
+Q6_K = _encoded("q6_k", _two_level(bits=6, offset=32, group=16))
+IQ4_XS = _encoded("iq4_xs", _two_level(bits=4, levels=IQ4_LEVELS))
+IQ4_NL = _encoded("iq4_nl", Encoding(bits=4, levels=IQ4_LEVELS))
+SYM_INT5 = _encoded("sym_int5", Encoding(bits=5, offset=16))
+ASYM_INT5 = _encoded("asym_int5", Encoding(bits=5, has_minimums=True))
+MXFP4 = _encoded("mxfp4", Encoding(bits=4, levels=FP4_LEVELS, scale_type="e8m0"))
+NVFP4 = _encoded(
+    "nvfp4", Encoding(bits=4, levels=FP4_LEVELS, group=16, scale_type="e4m3", has_row_scales=True)
+)
+SYM_INT4_G128 = _encoded("sym_int4_g128", Encoding(bits=4, offset=INT4_OFFSET, group=128))
+ASYM_INT4_G128 = _encoded("asym_int4_g128", Encoding(bits=4, group=128, has_zeros=True))
+SYM_INT8_G128 = _encoded("sym_int8_g128", Encoding(bits=8, group=128))
+ASYM_INT8_G128 = _encoded("asym_int8_g128", Encoding(bits=8, group=128, has_zeros=True))
+INT8_ROW = _encoded("int8_row", Encoding(bits=8, group=0, has_row_scales=True))
+
+#: The formats that a 16-bit model is best converted to.
+CONVERSION_FORMATS: Mapping[str, Format] = {
+    format.name: format
+    for format in (
+        *(SYM_INT4, ASYM_INT4, NF4, SYM_INT8, FP8_E4M3, FP8_E5M2, FP8_BLOCK),
+        *DENSE_FORMATS.values(),
+    )
 }
+#: The formats that are there to hold other libraries' files exactly.
+FILE_FORMATS: Mapping[str, Format] = {
+    format.name: format
+    for format in (
+        *(Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_XS, IQ4_NL, SYM_INT5, ASYM_INT5, MXFP4, NVFP4),
+        *(SYM_INT4_G128, ASYM_INT4_G128, SYM_INT8_G128, ASYM_INT8_G128, INT8_ROW),
+    )
+}
+FORMATS: Mapping[str, Format] = {**CONVERSION_FORMATS, **FILE_FORMATS}
 
 
 def resolve_alias(name: str) -> tuple[str, tuple[Finding, ...]]:

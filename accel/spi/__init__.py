@@ -44,7 +44,7 @@ from accel.spi.validation import (
     rule_findings,
     version_tuple,
 )
-from accel.spi.weights import Format, Weight
+from accel.spi.weights import Encoding, Format, Weight
 
 __all__ = [
     "DEVICE_STAGES",
@@ -67,6 +67,7 @@ __all__ = [
     "Device",
     "Discovery",
     "EmbeddingProblem",
+    "Encoding",
     "Event",
     "ExpertsProblem",
     "Facts",

@@ -5,12 +5,69 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _Packed = TypeVar("_Packed")
+
+
+ScaleType = Literal["float16", "int8", "uint4", "e8m0", "e4m3"]
+_SCALE_BITS: Mapping[ScaleType, int] = {"float16": 16, "int8": 8, "uint4": 4, "e8m0": 8, "e4m3": 8}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoding:
+    """A format of codes and scales, as data from which one kernel can read any of them.
+
+        value = (level - zeros) * (scales * super_scales * row_scales) + minimums * super_minimums
+
+    Each name but `level` is a part, and a part that the format lacks is left out. Fields of fewer
+    than 8 bits fill a byte from its lowest bit up, in the order of their columns.
+    """
+
+    #: Of a code: 2 to 6, unsigned, or 8, signed. `codes` has the lowest `low_bits` of each, and
+    #: `high_codes` the rest.
+    bits: int
+    #: A code's level is `levels[code]`, or without a table `code - offset`.
+    levels: tuple[float, ...] = ()
+    offset: int = 0
+    #: Columns that share one of `scales`, `minimums` and `zeros`; 0 where there are none of these.
+    group: int = 32
+    #: Of `scales` and `minimums`. e8m0 is `2 ** (byte - 127)`; it, e4m3 and uint4 lie in uint8.
+    scale_type: ScaleType = "float16"
+    has_minimums: bool = False
+    #: `zeros` are int8.
+    has_zeros: bool = False
+    #: Columns that share one of the float16 `super_scales` and `super_minimums`; 0 for none.
+    super_group: int = 0
+    #: `row_scales` are float32.
+    has_row_scales: bool = False
+
+    @property
+    def low_bits(self) -> int:
+        return 1 << (self.bits.bit_length() - 1)
+
+    @property
+    def high_bits(self) -> int:
+        return self.bits - self.low_bits
+
+    @property
+    def part_bits(self) -> dict[str, float]:
+        """Each part that runs along the columns, with its bits for one column."""
+        scales = _SCALE_BITS[self.scale_type] / self.group if self.group else 0
+        supers = 16 / self.super_group if self.super_group else 0
+        bits = {
+            "codes": self.low_bits,
+            "high_codes": self.high_bits,
+            "scales": scales,
+            "minimums": scales * self.has_minimums,
+            "zeros": 8 / self.group if self.has_zeros else 0,
+            "super_scales": supers,
+            "super_minimums": supers * self.has_minimums,
+        }
+        return {name: share for name, share in bits.items() if share}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +90,8 @@ class Format:
     row_bytes: int = 0
     #: Parts whose rows are shared, each with the part that says which one a matrix row uses.
     tables: Mapping[str, str] = field(default_factory=dict, hash=False)
+    #: How its parts make values; None for dense and fp8 formats.
+    encoding: Encoding | None = None
 
     def bytes_for(self, rows: int, columns: int) -> int:
         blocks = -(-columns // self.block_size)

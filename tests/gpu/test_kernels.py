@@ -29,7 +29,7 @@ DTYPES = ("float32", "float16", "bfloat16")
 
 
 def test_triton_reads_every_built_in_format():
-    assert set(FORMATS) == set(formats.FORMATS)
+    assert set(FORMATS) == set(formats.CONVERSION_FORMATS)
 
 
 @pytest.mark.parametrize("dtype", [*DTYPES[::2], pytest.param("float16", marks=pytest.mark.full)])

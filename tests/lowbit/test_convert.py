@@ -16,7 +16,7 @@ from accel.conversion.sensitivity import measure_costs
 from accel.conversion.texts import built_in_texts
 from accel.conversion.verify import verify
 from accel.lowbit.convert import quantize
-from accel.lowbit.formats import FORMATS, SYM_INT4, SYM_INT8
+from accel.lowbit.formats import CONVERSION_FORMATS, SYM_INT4, SYM_INT8
 from tests.families import FAMILIES, save_family
 from tests.lowbit.fixtures.inputs import PROMPT
 from tests.lowbit.models import (
@@ -55,7 +55,7 @@ def prose(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", CONVERSION_FORMATS)
 def test_a_converted_model_is_the_model_converted_on_load(format, tiny_llama, tmp_path):
     converted(tiny_llama, tmp_path, format)
     saved, on_load = modules_of(tmp_path), modules_of(tiny_llama, low_bit=format)
@@ -150,7 +150,7 @@ def test_the_first_format_version_opens():
     expected = load_file(FIRST_VERSION / "expected.safetensors")
     assert_near(last_logits(exact_llm(FIRST_VERSION), PROMPT), expected.pop("logits"), 1e-5)
     found = modules_of(FIRST_VERSION)
-    assert {name for name, _ in found.values()} >= FORMATS.keys() - {"bf16", "fp32"}
+    assert {name for name, _ in found.values()} >= CONVERSION_FORMATS.keys() - {"bf16", "fp32"}
     assert all(torch.equal(found[name][1][:2], rows) for name, rows in expected.items())
 
 

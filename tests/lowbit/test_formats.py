@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from accel import InputError
 from accel.checkpoints.slicing import cut
 from accel.lowbit.convert import quantize, stack
-from accel.lowbit.formats import FORMATS
+from accel.lowbit.formats import CONVERSION_FORMATS, FORMATS
 from accel.lowbit.gptq import compensate
 from accel.lowbit.grids import GRIDS
 
@@ -48,7 +48,7 @@ def test_at_ggmls_size_the_error_is_less_than_ggmls(name, gain):
     assert (ours / theirs).max() < 1.01
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", CONVERSION_FORMATS)
 @settings(max_examples=15)
 @given(
     seed=st.integers(0, 2**16),
@@ -63,7 +63,7 @@ def test_the_error_is_bounded(name, seed, exponent, power, offset):
     assert error <= BOUNDS[name] * row.abs().max()
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", CONVERSION_FORMATS)
 def test_zero_tiny_and_constant_blocks(name):
     rows = torch.tensor([0.0, 1e-42, -2.5, 0.75]).unsqueeze(1).expand(-1, 128)
     for row in rows.split(1):
@@ -71,13 +71,13 @@ def test_zero_tiny_and_constant_blocks(name):
         torch.testing.assert_close(restored, row, rtol=1e-3, atol=1e-40)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", CONVERSION_FORMATS)
 def test_planned_bytes_are_the_parts_bytes(name):
     weight = quantize(normal(256, 384), FORMATS[name])
     assert FORMATS[name].bytes_for(256, 384) == sum(part.nbytes for part in weight.parts.values())
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", CONVERSION_FORMATS)
 def test_slices_hold_the_values_of_the_whole(name):
     matrix, format = normal(300, 384).bfloat16(), FORMATS[name]
     whole = quantize(matrix, format)
@@ -88,7 +88,7 @@ def test_slices_hold_the_values_of_the_whole(name):
             assert torch.equal(weight.dequantize(), whole.dequantize()[picked, 128:])
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", CONVERSION_FORMATS)
 @pytest.mark.parametrize("value", [float("nan"), float("inf"), -float("inf")])
 def test_nan_and_infinity_are_refused_with_the_tensors_name(name, value):
     matrix = torch.ones(4, 128)
@@ -97,7 +97,7 @@ def test_nan_and_infinity_are_refused_with_the_tensors_name(name, value):
         quantize(matrix, FORMATS[name], "up_proj.weight")
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", CONVERSION_FORMATS)
 def test_an_outlier_beyond_float16_is_held_or_refused(name):
     matrix = normal(2, 128)
     matrix[1, 5] = -1e9

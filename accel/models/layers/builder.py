@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from accel.lowbit.formats import BLOCK_SIZE
 from accel.models.parts import (
     Argument,
     ColumnOrder,
@@ -84,8 +83,9 @@ class Builder:
         """Enough for a slice's part of each group, in whole blocks, however the parts fall."""
         stored, whole = self.precision.stored(piece.module), piece.shape[1]
         assert stored is not None
-        padding = -(-whole // stored.scattered_groups) * (BLOCK_SIZE - 1)
-        return min(whole, (len(piece.columns) + padding) // BLOCK_SIZE * BLOCK_SIZE)
+        block_size = self.format_of(piece).block_size
+        padding = -(-whole // stored.scattered_groups) * (block_size - 1)
+        return min(whole, (len(piece.columns) + padding) // block_size * block_size)
 
     def matmul(
         self, x: View, matrix: Matrix, out: View, bias: Vector | None = None, groups: int = 1

@@ -212,7 +212,8 @@ def _spoil_scales(constants: Sequence[Any]) -> None:
         if isinstance(constant, list):
             _spoil_scales(constant)
         elif isinstance(constant, Weight) and constant.format.name in FORMATS:
-            for name in constant.parts.keys() & {"scales", "minimums"}:
+            for name in constant.parts.keys() & {"scales", "minimums", "super_scales"}:
                 values = constant.parts[name].view(-1)
-                values[::2] *= -1
+                if values.is_signed():
+                    values[::2] *= -1
                 values[3::7] = 0
