@@ -60,6 +60,7 @@ class Settings(OptionGroup):
 
     model: PathText | None = option(None, "A hub name, a folder or a GGUF file.", "MODEL")
     _: KW_ONLY
+    revision: Text | None = option(None, "A hub model's branch, tag or commit.", "REVISION")
     device: Name = option(AUTO, "auto, cpu, cuda, xpu or a plugin's backend.", "NAME[:N]")
     low_bit: Name | None = option(
         None,

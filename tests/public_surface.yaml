@@ -55,9 +55,9 @@ python:
     stop=(), stop_token_ids=(), ignore_eos=False, presence_penalty=0.0, frequency_penalty=0.0,
     repetition_penalty=None, logit_bias=(), logprobs=None, min_p=None, min_tokens=None, suppress_tokens=None,
     bad_words_ids=None, no_repeat_ngram_size=None)
-  accel.Settings: (model=None, *, device='auto', low_bit=None, dtype='auto', max_model_len=None,
-    tensor_parallel_size=1, pipeline_parallel_size=1, distributed_executor_backend='auto', join_timeout=120,
-    stall_timeout=20, show_worker_output=False, max_num_seqs=128, max_num_batched_tokens=None,
+  accel.Settings: (model=None, *, revision=None, device='auto', low_bit=None, dtype='auto',
+    max_model_len=None, tensor_parallel_size=1, pipeline_parallel_size=1, distributed_executor_backend='auto',
+    join_timeout=120, stall_timeout=20, show_worker_output=False, max_num_seqs=128, max_num_batched_tokens=None,
     gpu_memory_utilization=0.9, kv_cache_dtype='auto', kv_cache_tokens=None, enable_prefix_caching=True,
     prefix_cache_tokens=None, load_format='auto', threads=None, strict=False, enforce_eager=False,
     skip_checks=False, kernel=(), disable_plugin=())
@@ -213,7 +213,7 @@ flags:
     --max-num-seqs, --max-tokens, --min-p, --min-tokens, --model, --no-enable-prefix-caching,
     --no-enforce-eager, --no-ignore-eos, --no-raw, --no-repeat-ngram-size, --no-show-worker-output,
     --no-skip-checks, --no-strict, --pipeline-parallel-size, --prefix-cache-tokens, --presence-penalty,
-    --raw, --repetition-penalty, --seed, --show-worker-output, --skip-checks, --stall-timeout,
+    --raw, --repetition-penalty, --revision, --seed, --show-worker-output, --skip-checks, --stall-timeout,
     --stop, --stop-token-ids, --strict, --suppress-tokens, --system, --temperature, --tensor-parallel-size,
     --threads, --top-k, --top-p, -pp, -tp]
   accel serve: [MODEL, --api-key, --config, --device, --disable-plugin, --distributed-executor-backend,
@@ -222,7 +222,7 @@ flags:
     --load-in-low-bit, --low-bit, --max-body-bytes, --max-model-len, --max-n, --max-num-batched-tokens,
     --max-num-seqs, --max-queued, --max-reply-tokens, --model, --no-enable-prefix-caching, --no-enforce-eager,
     --no-show-worker-output, --no-skip-checks, --no-strict, --no-trust-remote-code, --pipeline-parallel-size,
-    --port, --prefix-cache-tokens, --served-model-name, --show-worker-output, --skip-checks,
+    --port, --prefix-cache-tokens, --revision, --served-model-name, --show-worker-output, --skip-checks,
     --stall-timeout, --strict, --tensor-parallel-size, --threads, --trust-remote-code, -pp,
     -tp]
   accel bench: [MODEL, --batch-size, --config, --device, --disable-plugin, --distributed-executor-backend,
@@ -230,15 +230,15 @@ flags:
     --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
     --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --model, --no-enable-prefix-caching,
     --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --output-tokens,
-    --pipeline-parallel-size, --prefix-cache-tokens, --prompt-tokens, --runs, --show-worker-output,
+    --pipeline-parallel-size, --prefix-cache-tokens, --prompt-tokens, --revision, --runs, --show-worker-output,
     --skip-checks, --stall-timeout, --strict, --tensor-parallel-size, --threads, -pp, -tp]
   accel plan: [MODEL, --config, --device, --devices, --disable-plugin, --distributed-executor-backend,
     --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
     --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
     --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --model, --no-enable-prefix-caching,
     --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --pipeline-parallel-size,
-    --prefix-cache-tokens, --show-worker-output, --skip-checks, --stall-timeout, --strict, --tensor-parallel-size,
-    --threads, -pp, -tp]
+    --prefix-cache-tokens, --revision, --show-worker-output, --skip-checks, --stall-timeout,
+    --strict, --tensor-parallel-size, --threads, -pp, -tp]
   accel doctor: [MODEL, --api-key, --bad-words-ids, --config, --device, --disable-plugin, --distributed-executor-backend,
     --drain-timeout, --dtype, --enable-prefix-caching, --enforce-eager, --engine, --frequency-penalty,
     --gpu-memory-utilization, --host, --ignore-eos, --join-timeout, --json, --kernel, --kv-cache-dtype,
@@ -248,9 +248,9 @@ flags:
     --no-enforce-eager, --no-ignore-eos, --no-raw, --no-rehearse, --no-repeat-ngram-size, --no-show-worker-output,
     --no-skip-checks, --no-strict, --no-trust-remote-code, --nodes, --pipeline-parallel-size,
     --port, --prefix-cache-tokens, --presence-penalty, --probe-timeout, --raw, --rehearse, --repetition-penalty,
-    --save-snapshot, --script, --seed, --served-model-name, --show-worker-output, --skip-checks,
-    --snapshot, --stall-timeout, --stop, --stop-token-ids, --strict, --suppress-tokens, --system,
-    --temperature, --tensor-parallel-size, --threads, --top-k, --top-p, --trust-remote-code,
+    --revision, --save-snapshot, --script, --seed, --served-model-name, --show-worker-output,
+    --skip-checks, --snapshot, --stall-timeout, --stop, --stop-token-ids, --strict, --suppress-tokens,
+    --system, --temperature, --tensor-parallel-size, --threads, --top-k, --top-p, --trust-remote-code,
     --trust-script, -pp, -tp]
   accel explain: [LOG, --disable-plugin, --json]
   accel convert: [MODEL, OUT, --calibration, --calibration-tokens, --config, --device, --disable-plugin,
@@ -259,14 +259,14 @@ flags:
     --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --max-size, --model,
     --no-enable-prefix-caching, --no-enforce-eager, --no-overwrite, --no-show-worker-output,
     --no-skip-checks, --no-strict, --overwrite, --pipeline-parallel-size, --prefix-cache-tokens,
-    --show-worker-output, --skip-checks, --stall-timeout, --strict, --tensor-parallel-size,
+    --revision, --show-worker-output, --skip-checks, --stall-timeout, --strict, --tensor-parallel-size,
     --threads, -pp, -tp]
   accel verify: [MODEL, --config, --device, --disable-plugin, --distributed-executor-backend,
     --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
     --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
     --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --model, --no-enable-prefix-caching,
     --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --pipeline-parallel-size,
-    --prefix-cache-tokens, --reference, --show-worker-output, --skip-checks, --stall-timeout,
+    --prefix-cache-tokens, --reference, --revision, --show-worker-output, --skip-checks, --stall-timeout,
     --strict, --tensor-parallel-size, --text, --threads, --tokens, -pp, -tp]
   accel conform: [--device, --disable-plugin, --json, --kernel, --only, --skip-checks, --threads,
     --timeout, --traceback]
@@ -417,6 +417,7 @@ codes:
   memlock-too-low:
   mig-without-instance:
   model-access-denied:
+  model-ambiguous:
   model-config-invalid:
   model-file-damaged:
   model-not-checked:

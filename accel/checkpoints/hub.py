@@ -19,8 +19,8 @@ _NO_ACCESS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUN
 class HubRepository:
     """The first file that is found fixes the commit from which all others come."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        self.name, self._revision = name, revision
         #: The cache's folder for that commit.
         self.folder: Path | None = None
         self._first_file = ""
@@ -36,15 +36,36 @@ class HubRepository:
             self.folder, self._first_file = path.parents[filename.count("/")], filename
         return path
 
+    def files(self) -> dict[str, int]:
+        """Each file's size. Where the hub cannot be asked and left no list, those in the cache."""
+        import huggingface_hub as hub
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        if (listed := self._listing()) is not None:
+            return listed
+        try:
+            with disable_progress_bars():
+                # Only a download stores the list, and every repository has this small file.
+                folder = hub.snapshot_download(
+                    self.name, revision=self._version, allow_patterns=".gitattributes"
+                )
+        except Exception as error:
+            raise self._failure("The list of files", error) from error
+        return self._listing() or files_in(Path(folder))
+
     @property
     def _commit(self) -> str | None:
         return self.folder.name if self.folder else None
+
+    @property
+    def _version(self) -> str | None:
+        return self._commit or self._revision
 
     def _find(self, filename: str) -> Path | None:
         import huggingface_hub as hub
         from huggingface_hub import errors
 
-        cached = hub.try_to_load_from_cache(self.name, filename, revision=self._commit)
+        cached = hub.try_to_load_from_cache(self.name, filename, revision=self._version)
         if cached is not None:
             # Anything but a path is the cache's note that the hub has no such file.
             return Path(cached) if isinstance(cached, str) else None
@@ -53,7 +74,7 @@ class HubRepository:
             return None
         try:
             self._require_an_answer(filename)
-            return Path(hub.hf_hub_download(self.name, filename, revision=self._commit))
+            return Path(hub.hf_hub_download(self.name, filename, revision=self._version))
         except errors.RemoteEntryNotFoundError:
             if is_listed:
                 raise
@@ -75,20 +96,24 @@ class HubRepository:
         if not self._has_answered:
             # Any status is an answer, and the download deals with it.
             with suppress(hub.errors.HfHubHTTPError):
-                hub.get_hf_file_metadata(hub.hf_hub_url(self.name, filename, revision=self._commit))
+                url = hub.hf_hub_url(self.name, filename, revision=self._version)
+                hub.get_hf_file_metadata(url)
             self._has_answered = True
 
     def _is_listed(self, filename: str) -> bool | None:
-        """By the list of files that `hf download` leaves in the cache; None without one."""
+        """None without a list of files."""
+        listed = self._listing() if self._commit else None
+        return None if listed is None else filename in listed
+
+    def _listing(self) -> dict[str, int] | None:
+        """The list of files that `hf download` leaves in the cache."""
         import huggingface_hub as hub
 
-        if not self._commit:
-            return None
         try:
-            files = hub.get_cached_repo_tree(self.name, revision=self._commit)
-        except hub.errors.CachedRepoTreeNotFoundError:
+            files = hub.get_cached_repo_tree(self.name, revision=self._version)
+        except (hub.errors.CachedRepoTreeNotFoundError, hub.errors.HFValidationError):
             return None
-        return any(file.path == filename for file in files)
+        return {file.path: file.size for file in files}
 
     def _cache_listing(self) -> None:
         import huggingface_hub as hub
@@ -103,12 +128,17 @@ class HubRepository:
         from huggingface_hub import constants, errors
 
         status = _status(error)
+        if isinstance(error, errors.RevisionNotFoundError):
+            message = f"{self.name} has no revision {self._version}."
+            fix = "Name a branch, a tag or a commit's hash."
+            return InputError(Finding.error("model-not-found", message, fix))
         is_withheld = self._commit is not None and status == HTTPStatus.NOT_FOUND
         if (status in _NO_ACCESS and not is_withheld) or isinstance(
             error, errors.HFValidationError
         ):
             message = f"{self.name} is neither a folder nor a hub model that this account can read."
-            fix = "Check the name. For a private or gated model, run `hf auth login`."
+            fix = f"Check the name{' and the revision' if self._revision else ''}. "
+            fix += "For a private or gated model, run `hf auth login`."
             return InputError(Finding.error("model-not-found", message, fix))
         if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
             message = f"Cannot store {filename} of {self.name}: {error}."
@@ -127,6 +157,12 @@ class HubRepository:
             fix += ", or name a local folder."
         cause = exception_text(error.__cause__ or error).splitlines()[0]
         return LaunchError(Finding.error("hub-unreachable", message, fix, cause=cause))
+
+
+def files_in(folder: Path) -> dict[str, int]:
+    """The size of each file in a folder, or one level below it."""
+    paths = filter(Path.is_file, (*folder.glob("*"), *folder.glob("*/*")))
+    return {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
 
 
 def _status(error: Exception) -> int | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,14 +16,12 @@ from accel.checkpoints.filenames import (
     WEIGHTS_INDEX,
 )
 from accel.checkpoints.filenames import CONFIG as CONFIG
-from accel.checkpoints.hub import HubRepository
+from accel.checkpoints.hub import HubRepository, files_in
+from accel.checkpoints.hub_names import HubName, parse_hub_name
 from accel.checkpoints.safetensors_files import SafetensorsCheckpoint
 from accel.checkpoints.schemes import CONFIG_KEY, MODELOPT_METHOD, Scheme, recognise, section_of
 from accel.lowbit.formats import FORMATS
 from accel.spi import Finding, Format, InputError
-
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
-_HUB_GGUF = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/((?:\w[\w.-]*/)*\w[\w.-]*\.gguf)")
 
 
 class ModelSource:
@@ -148,36 +145,87 @@ class _HubSource(ModelSource):
         return super()._section_apart()
 
 
-def open_model(name: str | None) -> ModelSource:
-    """The source behind a folder, a GGUF file, a hub name or a hub name's GGUF file."""
+def open_model(
+    name: str | None, revision: str | None = None, room: int | None = None
+) -> ModelSource:
+    """The source behind a folder, a GGUF file or a name on the hub.
+
+    `room` is the memory that the launch may use. A list of files to choose from says which fit it.
+    """
     if name is None:
         fix = "Name a folder, or a hub model such as HuggingFaceTB/SmolLM2-360M-Instruct."
-        raise InputError(Finding.error("model-not-found", "No model was given.", fix))
+        raise _not_found("No model was given.", fix)
     path = Path(name).expanduser()
-    if path.is_dir():
-        if (source := ModelSource(name, path)).find(CONFIG):
-            return source
-    elif path.is_file() and path.suffix.lower() == ".gguf":
-        return _open_gguf(ModelSource(name, path.parent), path.name)
-    elif not path.exists() and (on_hub := _HUB_GGUF.fullmatch(name)) and not path.parent.is_dir():
-        repo, filename = on_hub.groups()
-        if (repository := HubRepository(repo)).find(filename):
-            return _open_gguf(_HubSource(repository), filename)
-        raise InputError(Finding.error("model-not-found", f"{repo} has no {filename}."))
-    elif path.exists():
-        fix = f"Name a .gguf file, or the folder that holds {CONFIG} and the safetensors files."
-        raise InputError(Finding.error("model-not-found", f"{name} is a file, not a model.", fix))
-    elif path.suffix.lower() == ".gguf":
-        fix = "Check the path. A file on the hub is named OWNER/REPOSITORY/FILE.gguf."
-        raise InputError(Finding.error("model-not-found", f"There is no file {name}.", fix))
-    elif _HUB_NAME.fullmatch(name):
-        if (repository := HubRepository(name)).find(CONFIG):
-            return _HubSource(repository)
-    else:
+    is_gguf = path.suffix.lower() == ".gguf"
+    if not path.exists():
+        on_hub = parse_hub_name(name)
+        if on_hub and not (is_gguf and path.parent.is_dir()):
+            return _open_on_hub(on_hub, revision, room)
+        if is_gguf:
+            fix = "Check the path. A file on the hub is named OWNER/REPOSITORY/FILE.gguf."
+            raise _not_found(f"There is no file {name}.", fix)
         message = f"There is no folder {name}, and that is not a hub name either."
-        raise InputError(Finding.error("model-not-found", message, "Check the path."))
-    fix = f"Name a model in the transformers layout, or one GGUF file: {name}/FILE.gguf."
-    raise InputError(Finding.error("model-not-found", f"{name} has no {CONFIG}.", fix))
+        raise _not_found(message, "Check the path.")
+    if revision:
+        message = f"--revision is for a model on the hub, and {name} is on this machine."
+        raise InputError(Finding.error("setting-invalid", message, "Drop --revision."))
+    if not path.is_dir():
+        if is_gguf:
+            return _open_gguf(ModelSource(name, path.parent), path.name)
+        fix = f"Name a .gguf file, or the folder that holds {CONFIG} and the safetensors files."
+        raise _not_found(f"{name} is a file, not a model.", fix)
+    source = ModelSource(name, path)
+    if not source.weights_at_hand() and (models := _gguf_models(files_in(path))):
+        from accel.checkpoints.gguf.choice import choose
+
+        chosen = choose(name, models, None, room, lambda file, tag: str(Path(name, file)))
+        return _open_gguf(source, chosen)
+    if source.find(CONFIG):
+        return source
+    raise _lacks(name)
+
+
+def _open_on_hub(name: HubName, revision: str | None, room: int | None) -> ModelSource:
+    if revision and name.revision not in (None, revision):
+        message = f"The address names the revision {name.revision}, and --revision is {revision}."
+        raise InputError(Finding.error("setting-invalid", message, "Give one of them."))
+    repository = HubRepository(name.repository, revision or name.revision)
+    filename = name.path if name.path and name.path.lower().endswith(".gguf") else None
+    # A repository of GGUF files often has the original's config.json too.
+    is_listed = name.tag or name.path or "gguf" in name.repository.lower()
+    if not filename and (is_listed or not repository.find(CONFIG)):
+        filename = _choose_on_hub(name, repository.files(), room)
+    if not repository.find(filename or CONFIG):
+        raise _lacks(name.repository, filename or CONFIG)
+    source = _HubSource(repository)
+    return _open_gguf(source, filename) if filename else source
+
+
+def _choose_on_hub(name: HubName, files: Mapping[str, int], room: int | None) -> str | None:
+    """The GGUF file that a name stands for; None where it stands for the safetensors."""
+    folder = f"{name.path.rstrip('/')}/" if name.path and name.path not in files else ""
+    if not (name.tag or folder) and (SINGLE_WEIGHTS in files or WEIGHTS_INDEX in files):
+        return None
+    models = _gguf_models({file: size for file, size in files.items() if file.startswith(folder)})
+    if not models:
+        if name.tag or folder:
+            message = f"{name.repository} has no GGUF file{f' in {folder}' if folder else ''}."
+            raise _not_found(message, f"For its safetensors, name {name.repository} alone.")
+        return None
+    from accel.checkpoints.gguf.choice import choose
+
+    def spell(file: str, tag: str | None) -> str:
+        return f"{name.repository}:{tag}" if tag and not folder else f"{name.repository}/{file}"
+
+    return choose(name.repository, models, name.tag, room, spell)
+
+
+def _gguf_models(files: Mapping[str, int]) -> dict[str, int]:
+    if not any(file.lower().endswith(".gguf") for file in files):
+        return {}  # without importing the gguf package
+    from accel.checkpoints.gguf.choice import gguf_models
+
+    return gguf_models(files)
 
 
 def _open_gguf(folder: ModelSource, filename: str) -> ModelSource:
@@ -194,6 +242,15 @@ def read_json_object(path: Path) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise _damaged(path, "it does not hold a JSON object")
     return data
+
+
+def _not_found(message: str, fix: str) -> InputError:
+    return InputError(Finding.error("model-not-found", message, fix))
+
+
+def _lacks(name: str, filename: str = CONFIG) -> InputError:
+    fix = "Name a model in the transformers layout, or a GGUF file that exists."
+    return _not_found(f"{name} has no {filename}.", fix)
 
 
 def _missing(message: str, fix: str) -> InputError:

@@ -53,7 +53,7 @@ def load_any_decoder(settings: Settings) -> LLM:
             raise
         from accel.integrations.foreign_model import ForeignLLM, is_foreign_decoder
 
-        if not is_foreign_decoder(open_model(settings.model)):
+        if not is_foreign_decoder(open_model(settings.model, settings.revision)):
             raise
     return ForeignLLM(settings, on_finding=lambda finding: print_findings([finding]))
 

@@ -78,7 +78,7 @@ class Model:
         if settings.load_format == DUMMY:
             message = "Random weights can be neither converted nor verified."
             raise InputError(Finding.error("setting-invalid", message, "Drop --load-format dummy."))
-        source = open_model(settings.model)
+        source = open_model(settings.model, settings.revision)
         spec = describe(source.read_json(CONFIG))
         return cls(
             source, ModelLayout(spec, plan_precision(source, spec, settings, registry, device))

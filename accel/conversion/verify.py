@@ -116,7 +116,8 @@ def _reference_model(
     model: Model, settings: Settings, how: Comparison, registry: Registry
 ) -> tuple[Model, list[Finding]]:
     name = how.reference or settings.model
-    exact = Model.open(Settings(model=name, dtype="float32"), registry, HOST)
+    revision = None if how.reference else settings.revision
+    exact = Model.open(Settings(model=name, revision=revision, dtype="float32"), registry, HOST)
     sizes = [each.layout.spec.vocab_size for each in (model, exact)]
     if sizes[0] != sizes[1]:
         message = f"{settings.model} has {sizes[0]} tokens and {name} has {sizes[1]}."

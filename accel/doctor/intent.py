@@ -14,7 +14,13 @@ from accel.validation.launch import Launch
 
 #: The settings that a `Launch` has as well.
 _LAUNCH_SETTINGS = ("device", "dtype", "low_bit", "tensor_parallel_size", "pipeline_parallel_size")
-_SCRIPT_SETTINGS = (*_LAUNCH_SETTINGS, "model", "max_model_len", "gpu_memory_utilization")
+_SCRIPT_SETTINGS = (
+    *_LAUNCH_SETTINGS,
+    "model",
+    "revision",
+    "max_model_len",
+    "gpu_memory_utilization",
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,8 @@ def resolve_intent(
     scripted.setdefault("low_bit", scripted.get("quantization"))
     findings = list(script.findings if script else ())
     model_is_given = settings.model is not None
+    if model_is_given:  # the script's revision is of the script's model
+        scripted.pop("revision", None)
     for name in _SCRIPT_SETTINGS:
         value = scripted.get(name) or getattr(saved, name, None)
         if value and name not in given and getattr(settings, name) == getattr(Settings, name):

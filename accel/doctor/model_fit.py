@@ -13,6 +13,7 @@ from accel.models.generation_config import read_generation_config
 from accel.models.precision import plan_precision
 from accel.models.shard import require_splittable
 from accel.planning.launch import LaunchPlan, plan_launch
+from accel.planning.memory import memory_budget
 from accel.registry.devices import DeviceChoice
 from accel.registry.plugins import Registry
 from accel.spi import (
@@ -49,8 +50,9 @@ def fit_model(
         return None
     is_own = intent.launch.engine == OWN_ENGINE
     boundless = _boundless(intent.launch.world_size)
+    room = memory_budget(settings, choice.device) * intent.launch.world_size if choice else None
     try:
-        source = open_model(settings.model)
+        source = open_model(settings.model, settings.revision, room)
         spec = describe(source.read_json(CONFIG))
         precision = plan_precision(source, spec, settings, registry, boundless.device)
         read_generation_config(source, spec.vocab_size, spec.max_positions)

@@ -55,7 +55,7 @@ class ForeignLLM(LLM):
     def __init__(
         self, settings: Settings, on_finding: Callable[[Finding], None] = log_finding
     ) -> None:
-        source = open_model(settings.model)
+        source = open_model(settings.model, settings.revision)
         config = source.read_json(CONFIG)
         _refuse_engine_settings(settings, config["model_type"])
         accelerator = Accelerator(

@@ -11,7 +11,7 @@ from accel.models.families import describe
 from accel.models.generation_config import GenerationConfig, read_generation_config
 from accel.models.layout import ModelLayout
 from accel.models.precision import plan_precision
-from accel.planning.memory import MemoryPlan, summed
+from accel.planning.memory import MemoryPlan, memory_budget, summed
 from accel.planning.stages import Planner, RankPlan, require_parallel_sizes
 from accel.registry.kernels import KernelPicker
 from accel.registry.plugins import Registry, load_registry
@@ -62,7 +62,8 @@ def find_devices(
     """Check this machine and open the model. Returns it, each rank's device and the findings."""
     launch = replace(launch_of(settings), local_world_size=local_world_size)
     preflight = check_launch(registry, launch, skip_checks=settings.skip_checks)
-    source = open_model(settings.model)
+    room = memory_budget(settings, preflight.choice.device) * settings.world_size
+    source = open_model(settings.model, settings.revision, room)
     if settings.world_size > 1:  # more devices are no fix for a size that the model rules out
         layout = lay_out(source, settings, registry, [preflight.choice.device])
         require_parallel_sizes(layout, settings)

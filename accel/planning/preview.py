@@ -12,7 +12,7 @@ from accel.models.layout import ModelLayout
 from accel.models.shard import Shard
 from accel.planning.alternatives import spread_over, what_would_fit
 from accel.planning.launch import find_devices, lay_out, require_known_ops
-from accel.planning.memory import MemoryPlan
+from accel.planning.memory import MemoryPlan, memory_budget
 from accel.planning.stages import Planner, Split, require_parallel_sizes
 from accel.registry.kernels import KernelPicker
 from accel.registry.plugins import Registry, load_registry
@@ -41,7 +41,8 @@ def preview(
     """For this machine, or for the described devices. It reads no weights and imports no torch."""
     registry = registry or load_registry(settings.disable_plugin)
     if described:
-        source = open_model(settings.model)
+        room = sum(memory_budget(settings, device) for device in described)
+        source = open_model(settings.model, settings.revision, room)
         layout = lay_out(source, settings, registry, described)
         require_parallel_sizes(layout, settings)
         settings = spread_over(layout, settings, described)

@@ -1,6 +1,8 @@
 """GGUF files that llama.cpp's converter wrote (see fixtures/make_gguf.py), or the gguf package."""
 
 import json
+import random
+import shutil
 
 import gguf
 import pytest
@@ -11,10 +13,11 @@ from huggingface_hub import hf_hub_download
 
 from accel.checkpoints.gguf.config import read_config
 from accel.checkpoints.gguf.header import Header, read_header
-from accel.checkpoints.gguf.tokenizer import build_tokenizer
+from accel.checkpoints.gguf.tokenizer import build_tokenizer, generation_config
 from accel.checkpoints.source import open_model
 from accel.conversion.convert import convert
 from accel.settings import Settings
+from accel.spi import InputError
 from accel.text.tokenizer import load_tokenizer
 from tests import tiny
 from tests.lowbit.fixtures.inputs import TEXTS
@@ -102,6 +105,8 @@ def test_a_file_in_several_parts(tmp_path):
     rewritten(tmp_path / "model.gguf", split_max_tensors=12)
     first, *_, last = sorted(tmp_path.iterdir())
     assert torch.equal(modules_of(first)["lm_head"][1], modules_of(LLAMA)["lm_head"][1])
+    renamed = shutil.copy(first, tmp_path / "renamed.gguf")
+    assert "1 of 3" in refusal(on_host, renamed).message
     last.unlink()
     assert last.name in refusal(on_host, first).message
 
@@ -135,13 +140,49 @@ def test_byte_level_vocabularies_give_the_published_tokenizers_tokens(tmp_path):
     assert chat == oracle.encode("<|im_start|>Hi<|im_end|>").ids
 
 
-def test_phi_4s_vocabulary_cuts_words_as_gpt_4os_does():
-    values = {"model": "gpt2", "pre": "gpt-4o", "tokens": ["a"]}
-    header = Header(LLAMA, {f"tokenizer.ggml.{key}": value for key, value in values.items()}, {})
-    words = ["I'm", " Mc", "Donald's", " ", "123", "45", ".\n/", "HTTPServer"]
-    text = "".join(words)
-    cuts = build_tokenizer(header).pre_tokenizer.pre_tokenize_str(text)
+def vocabulary(**values):
+    named = {f"tokenizer.ggml.{key}": value for key, value in values.items()}
+    return Header(LLAMA, named, {})
+
+
+@pytest.mark.parametrize(
+    "name, words",
+    [
+        ("gpt-4o", ["I'm", " Mc", "Donald's", " ", "123", "45", ".\n/", "HTTPServer"]),
+        ("qwen35", ["I", "'M", " ", "1", "2", " हिन्दी", "!\n", "x"]),
+        ("kimi-k2", ["漢字", "It's", " Mc", "Donald", "漢", "123", "4", ".\n", "/x"]),
+        ("deepseek-v3", ["a", ".b", " ", "123", "4", "漢かな", " ?!\n", "McDonald"]),
+        ("falcon", ["it", "'", "s", " ", "123", "45", "+=", " x"]),
+    ],
+)
+def test_each_pre_tokenizer_cuts_words_in_its_own_way(name, words):
+    tokenizer, text = (
+        build_tokenizer(vocabulary(model="gpt2", pre=name, tokens=["a"])),
+        "".join(words),
+    )
+    cuts = tokenizer.pre_tokenizer.pre_tokenize_str(text)
     assert [text[start:end] for _, (start, end) in cuts] == words
+
+
+def test_gemma_4_merges_across_words_and_always_begins_with_its_start_token():
+    tokens = ["<unk>", "<bos>", "<0xC3>", "<0xA9>", "a", "▁", "\n", "\n\n", "a▁", "a▁a"]
+    merges = ["\n \n", "a ▁", "a▁ a"]
+    values = {"tokens": tokens, "merges": merges, "bos_token_id": 1, "add_bos_token": False}
+    tokenizer = build_tokenizer(vocabulary(model="gemma4", **values))
+    assert tokenizer.encode("a a\n\né").ids == [1, 9, 7, 2, 3]
+    assert tokenizer.decode([5, 9, 7, 2, 3]) == " a a\n\né"
+
+
+@pytest.mark.parametrize(
+    "tokens, ends",
+    [
+        (["<|return|>", "<|end|>", "<|call|>"], [0, 2]),  # gpt-oss answers after its <|end|>
+        (["<|endoftext|>", "<|end|>"], [0, 1]),
+        (["<eos>", "</s>", "<turn|>", "<|tool_response>"], [0, 2, 3]),
+    ],
+)
+def test_the_tokens_that_end_a_turn(tokens, ends):
+    assert generation_config(vocabulary(tokens=tokens, eos_token_id=0))["eos_token_id"] == ends
 
 
 @pytest.mark.parametrize("architecture", ["phi3", "llama"])
@@ -187,3 +228,20 @@ def test_a_cut_file_is_refused(kept, tmp_path):
     (tmp_path / "cut.gguf").write_bytes(LLAMA.read_bytes()[:kept])
     finding = refusal(open_model, str(tmp_path / "cut.gguf"))
     assert finding.code == "model-file-damaged" and "cut.gguf" in finding.message
+
+
+def test_a_damaged_header_never_crashes_and_never_moves_a_tensor(tmp_path):
+    whole, path, generator = LLAMA.read_bytes(), tmp_path / "m.gguf", random.Random(0)
+    places = sorted(info.offset for info in read_header([LLAMA]).tensors.values())
+    refused = 0
+    for _ in range(200):
+        changed = bytearray(whole)
+        changed[generator.choice([1, -1]) * generator.randrange(1500) % places[0]] ^= 0x20
+        path.write_bytes(changed)
+        try:
+            load_tokenizer(open_model(str(path)))
+        except InputError:
+            refused += 1
+        else:
+            assert sorted(info.offset for info in read_header([path]).tensors.values()) == places
+    assert refused > 50

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import unquote
 
 import huggingface_hub
 import pytest
@@ -14,25 +16,36 @@ import torch
 import transformers
 from huggingface_hub import constants
 
-from accel import LaunchError, optimize_model, save_low_bit
+from accel import LLM, LaunchError, optimize_model, save_low_bit
 from accel.checkpoints.source import open_model
 from tests import tiny
 from tests.lowbit.models import FIXTURES, changed_copy, refusal
+from tests.lowbit.test_gguf import LLAMA, rewritten
 
 NAME, COMMIT = "owner/model", "c0ffee" + "0" * 34
+OTHER_COMMIT = "beef" + "0" * 36
 RUN = "hi", "--max-tokens", 4, "--device", "cpu", "--json"
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, route = self.server, self.path.partition("?")[0]
-        path, headers = hub.model / route.rpartition("/")[2], {"X-Repo-Commit": COMMIT}
-        if "/tree/" in route:
-            files = hub.model.iterdir()
-            listed = [{"type": "file", "path": f.name, "size": 1, "oid": "0"} for f in files]
+        asked = re.search(r"/(?:resolve|tree|revision)/([^/]+)/?(.*)", route)
+        revision, filename = map(unquote, asked.groups()) if asked else ("main", "")
+        commit = {"main": COMMIT, "v2": OTHER_COMMIT}.get(revision, revision)
+        folder = {COMMIT: hub.model, OTHER_COMMIT: hub.other}.get(commit)
+        path, headers = folder and folder / filename, {"X-Repo-Commit": commit}
+        if folder is None:
+            status, body, headers = 404, b"", {"X-Error-Code": "RevisionNotFound"}
+        elif "/tree/" in route:
+            sizes = {f: f.stat().st_size for f in folder.rglob("*") if f.is_file()}
+            listed = [
+                {"type": "file", "path": str(f.relative_to(folder)), "size": size, "oid": "0"}
+                for f, size in sizes.items()
+            ]
             status, body = 200, json.dumps(listed).encode()
         elif route.startswith("/api/"):
-            status, body = 200, json.dumps({"id": NAME, "sha": COMMIT}).encode()
+            status, body = 200, json.dumps({"id": NAME, "sha": commit}).encode()
         elif path.is_file() and path.name not in hub.withheld:
             status, body = 200, path.read_bytes()
             headers["ETag"] = f'"{hashlib.sha1(body).hexdigest()}"'
@@ -59,6 +72,7 @@ def hub(tiny_llama, tmp_path, monkeypatch):
         server.model = shutil.copytree(tiny_llama, tmp_path / "served")
         ends = {"eos_token_id": list(range(tiny.VOCAB_SIZE))}
         (server.model / "generation_config.json").write_text(json.dumps(ends))
+        server.other = tmp_path / "served as v2"
         server.is_mirror, server.withheld = False, ()
         server.cached = tmp_path / "cache" / "models--owner--model" / "snapshots" / COMMIT
         server.go_offline = lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
@@ -191,3 +205,86 @@ def test_a_broken_link_is_no_absence(tiny_llama, tmp_path):
     path.unlink()
     path.symlink_to("../../blobs/gone")
     assert "blobs/gone" in refusal(open_model(str(tmp_path)).read_json, path.name).message
+
+
+def serve_gguf(folder):
+    """As people publish them: several sizes, one in parts, a vision tower and a config."""
+    shutil.rmtree(folder)
+    (folder / "Q8_0").mkdir(parents=True)
+    for name in ("m-Q4_K_M", "m-UD-Q4_K_M", "m-F16", "m-BF16", "mmproj-F16"):
+        shutil.copy(LLAMA, folder / f"{name}.gguf")
+    os.truncate(folder / "m-BF16.gguf", 3 * 2**30)
+    rewritten(folder / "Q8_0" / "m-Q8_0.gguf", split_max_tensors=20)
+    (folder / "config.json").write_text("{}")
+    (folder / ".gitattributes").touch()
+
+
+PARTS = ["m-Q8_0-00001-of-00002.gguf", "m-Q8_0-00002-of-00002.gguf"]
+
+
+@pytest.mark.parametrize(
+    "name, files",
+    [
+        ("owner/m-GGUF:Q4_K_M", ["m-Q4_K_M.gguf"]),
+        ("hf.co/owner/m-GGUF:ud-q4_k_m", ["m-UD-Q4_K_M.gguf"]),
+        ("owner/m:F16", ["m-F16.gguf"]),
+        ("https://huggingface.co/owner/m:Q8_0", PARTS),
+        ("https://huggingface.co/owner/m/tree/main/Q8_0", PARTS),
+        (f"https://huggingface.co/owner/m/blob/main/Q8_0/{PARTS[1]}", PARTS),
+        ("https://huggingface.co/owner/m/resolve/main/m-F16.gguf?download=true", ["m-F16.gguf"]),
+        ("owner/m/m-F16.gguf", ["m-F16.gguf"]),
+    ],
+)
+def test_a_name_picks_one_gguf_model_and_then_works_offline(name, files, hub, tmp_path):
+    serve_gguf(hub.model)
+    assert [path.name for path in open_model(name).own_files()] == files
+    assert sorted(path.name for path in (tmp_path / "cache").rglob("*.gguf")) == files
+    hub.go_offline()
+    assert [path.name for path in open_model(name).own_files()] == files
+
+
+def test_a_tag_finds_a_file_that_another_tool_cached(hub):
+    serve_gguf(hub.model)
+    path = huggingface_hub.hf_hub_download(NAME, "m-Q4_K_M.gguf")
+    hub.go_offline()
+    assert open_model(f"{NAME}:Q4_K_M").own_files() == [Path(path)]
+
+
+def test_several_gguf_models_are_listed_with_what_fits(hub, cli, tmp_path):
+    serve_gguf(hub.model)
+    for name, prefix in (("owner/m-GGUF", "owner/m-GGUF:"), (hub.model, f"{hub.model}/")):
+        outcome = cli("plan", name, "--devices", "1x3GiB", "--json")
+        assert (outcome.status, outcome.codes) == (2, ["model-ambiguous"])
+        _, *lines = outcome.json["findings"][0]["fix"].splitlines()
+        assert len(lines) == 5 and all(line.startswith(prefix) for line in lines)
+        assert all("fits" in line for line in lines[:-1])
+        assert re.search("BF16.* 3.* GiB  too large", lines[-1])
+        assert not list((tmp_path / "cache").rglob("*.gguf"))
+    finding = refusal(open_model, "owner/m:Q4_K")
+    assert "no Q4_K file" in finding.message and "owner/m:UD-Q4_K_M " in finding.fix
+
+
+def test_a_repositorys_only_gguf_model_needs_no_tag(hub):
+    shutil.rmtree(hub.model)
+    hub.model.mkdir()
+    shutil.copy(LLAMA, hub.model)
+    assert open_model(NAME).own_files() == [hub.cached / LLAMA.name]
+
+
+def test_every_command_follows_the_revision(hub, cli, tmp_path):
+    hub.model.rename(hub.other)
+    hub.model.mkdir()  # so that whatever asks for the main branch fails
+    for command, *more in (
+        ("run", *RUN),
+        ("plan", *RUN[-3:]),
+        ("doctor", *RUN[-3:]),
+        ("convert", tmp_path / "out"),
+        ("verify", "--tokens", 16, *RUN[-3:]),
+    ):
+        assert cli(command, NAME, *more, "--revision", "v2").status == 0, command
+    assert LLM(NAME, revision="v2", device="cpu").plan.source.folder.name == OTHER_COMMIT
+    assert open_model(f"hf.co/{NAME}/tree/v2").folder.name == OTHER_COMMIT
+    assert "no revision v3" in refusal(open_model, NAME, "v3").message
+    assert "no revision v3" in refusal(open_model, f"{NAME}:Q8_0", "v3").message
+    assert refusal(open_model, f"hf.co/{NAME}/tree/v2", "main").code == "setting-invalid"
+    assert refusal(open_model, str(hub.other), "v2").code == "setting-invalid"

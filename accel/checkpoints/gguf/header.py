@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType
 
 from accel.checkpoints.base import damaged, unsupported
+from accel.spi import Finding, InputError
 
 _MAGIC = b"GGUF"
 _VERSIONS = (2, 3)
@@ -62,6 +63,13 @@ def part_names(filename: str) -> list[str]:
 
 def read_header(paths: list[Path]) -> Header:
     parts = [_read_part(path) for path in paths]
+    for number, part in enumerate(parts):
+        # A file that was merged from parts counts none.
+        own = part.values.get("split.no", 0), part.values.get("split.count") or 1
+        if own != (number, len(parts)):
+            message = f"{part.path} is not named as the part that it is: {own[0] + 1} of {own[1]}."
+            fix = "Give the parts their original names, such as NAME-00001-of-00002.gguf."
+            raise InputError(Finding.error("weights-missing", message, fix))
     tensors = {name: info for part in parts for name, info in part.tensors.items()}
     return Header(paths[0], parts[0].values, tensors)
 
@@ -94,9 +102,14 @@ class _Parser:
         tensors = {self._texts(1)[0]: self._tensor() for _ in range(tensor_count)}
         alignment = values.get("general.alignment") or GGUF_DEFAULT_ALIGNMENT
         start = self._at + -self._at % alignment
-        for name, info in tensors.items():
+        end = 0
+        for name, info in sorted(tensors.items(), key=lambda item: item[1].offset):
+            # Tensors follow one another, so a damaged place, shape or type shows as a gap.
+            if info.offset != end + -end % alignment:
+                raise ValueError(f"{name} does not begin where the tensor before it ends")
             tensors[name] = info._replace(offset=start + info.offset)
-            if start + info.offset + info.rows * info.row_bytes > len(self._data):
+            end = info.offset + info.rows * info.row_bytes
+            if start + end > len(self._data):
                 raise ValueError(f"it ends before {name} does")
         return Header(self._path, values, tensors)
 

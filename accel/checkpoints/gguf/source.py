@@ -7,30 +7,38 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from accel.checkpoints.base import Checkpoint, Storage, damaged, require_present
+from accel.checkpoints.base import Checkpoint, Storage, damaged
 from accel.checkpoints.gguf import tokenizer
 from accel.checkpoints.gguf.checkpoint import GgufCheckpoint
 from accel.checkpoints.gguf.config import read_config
 from accel.checkpoints.gguf.header import part_names, read_header
 from accel.checkpoints.source import CONFIG, ModelSource
 from accel.lowbit.formats import FORMATS
-from accel.spi import Format, InputError
+from accel.spi import Finding, Format, InputError
 from accel.spi.text import exception_text
 
 
 class GgufSource(ModelSource):
     def __init__(self, within: ModelSource, filename: str) -> None:
         paths = {name: within.find(name) for name in part_names(filename)}
-        require_present([name for name, path in paths.items() if path is None])
+        if missing := [name for name, path in paths.items() if path is None]:
+            message = f"{filename} is a part of a model that lacks {', '.join(missing)}."
+            fix = "Download or copy every part into the same folder."
+            raise InputError(Finding.error("weights-missing", message, fix))
         self._parts = [path for path in paths.values() if path]
         self._header = header = read_header(self._parts)
         # No file lies "inside" this one, so none of its neighbours is taken for the model's.
         super().__init__(str(header.path), header.path)
-        self._documents = {
-            CONFIG: read_config(header),
-            "generation_config.json": tokenizer.generation_config(header),
-            "tokenizer_config.json": tokenizer.tokenizer_config(header),
-        }
+        try:
+            self._documents = {
+                CONFIG: read_config(header),
+                "generation_config.json": tokenizer.generation_config(header),
+                "tokenizer_config.json": tokenizer.tokenizer_config(header),
+            }
+        except InputError:
+            raise
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            raise damaged(header.path, f"its metadata is incomplete ({error!r})") from None
 
     def read_json(self, filename: str) -> dict[str, Any]:
         return dict(self._documents.get(filename, {}))

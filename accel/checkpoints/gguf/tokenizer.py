@@ -18,36 +18,10 @@ from tokenizers import (
 
 from accel.checkpoints.base import unsupported
 from accel.checkpoints.gguf.header import Header
+from accel.checkpoints.gguf.pretokenizers import PRE_TOKENIZERS
 
 _PREFIX = "tokenizer.ggml."
 _SPACE = "\u2581"
-_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_WORD = rf"{_CONTRACTION}|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+"
-_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_LLAMA3 = rf"{_WORD}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
-_QWEN2 = rf"{_WORD}|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
-_LEAD, _UPPER, _LOWER = (
-    r"[^\r\n\p{L}\p{N}]?",
-    r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]",
-    r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]",
-)
-_CASED_WORD = f"(?:{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*)"
-_SIGNS = r" ?[^\s\p{L}\p{N}]+[\r\n/]*"
-_TEKKEN = rf"{_CASED_WORD}|\p{{N}}|{_SIGNS}|{_SPACES}"
-_GPT4O = rf"{_CASED_WORD}{_CONTRACTION}?|\p{{N}}{{1,3}}|{_SIGNS}|{_SPACES}"
-#: The file only names its way to cut text into words. These are the models' published patterns.
-_WORD_PATTERNS = {
-    "gpt-2": (_GPT2,),
-    "smollm": (r"\p{N}", _GPT2),
-    "qwen2": (_QWEN2,),
-    "deepseek-r1-qwen": (_QWEN2,),
-    "tekken": (_TEKKEN,),
-    "gpt-4o": (_GPT4O,),
-    **dict.fromkeys(("llama-bpe", "llama3", "llama-v3", "dbrx"), (_LLAMA3,)),
-}
-#: These look a whole word up before they merge, and begin a text with their start token.
-_WHOLE_WORDS = ("llama-bpe", "llama3", "llama-v3", "tekken")
 #: Phi-3's added tokens, except these, swallow the white space after them. No file says so.
 _PHI3_KEEP_SPACE = ("<unk>", "<s>", "<|endoftext|>")
 #: Files often name only the token that ends a document, while a chat's turn ends with these.
@@ -58,7 +32,15 @@ _END_OF_TURN = (
     "<|end|>",
     "<end_of_turn>",
     "<|endoftext|>",
+    "<|end_of_text|>",
+    "<turn|>",
+    "<|tool_response>",
+    "<|return|>",
+    "<|call|>",
+    "[e~[",
 )
+#: A vocabulary with these is gpt-oss's. There `<|end|>` only closes a message, such as reasoning.
+_HARMONY = ("<|return|>", "<|call|>")
 
 
 def build_tokenizer(header: Header) -> Any:
@@ -67,11 +49,11 @@ def build_tokenizer(header: Header) -> Any:
     kind = values.get("model", "none")
     if kind in ("none", "no_vocab"):
         return None
-    if kind not in ("gpt2", "llama"):
+    if kind not in _BUILDERS:
         raise unsupported(f"GGUF with a {kind} tokenizer")
     tokens = values["tokens"]
     vocabulary = {token: index for index, token in reversed(list(enumerate(tokens)))}
-    tokenizer = (_byte_level if kind == "gpt2" else _sentencepiece)(values, vocabulary)
+    tokenizer = _BUILDERS[kind](values, vocabulary)
     is_phi3 = kind == "llama" and header.values["general.architecture"] == "phi3"
     tokenizer.add_tokens(
         [
@@ -85,8 +67,10 @@ def build_tokenizer(header: Header) -> Any:
             if token and type in (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
         ]
     )
-    usually_begins = kind == "llama" or values.get("pre") in _WHOLE_WORDS
-    if values.get("add_bos_token", usually_begins) and "bos_token_id" in values:
+    usually_begins = kind != "gpt2" or PRE_TOKENIZERS[values["pre"]].begins
+    # The first files of Gemma 4 wrongly say that it needs no start token.
+    begins = kind == "gemma4" or values.get("add_bos_token", usually_begins)
+    if begins and "bos_token_id" in values:
         start = {"id": "start", "ids": [values["bos_token_id"]]}
         start["tokens"] = [tokens[values["bos_token_id"]]]
         tokenizer.post_processor = processors.TemplateProcessing("start $A", None, [start])
@@ -111,7 +95,10 @@ def tokenizer_config(header: Header) -> dict[str, Any]:
 def generation_config(header: Header) -> dict[str, Any]:
     values = _own_values(header)
     ends = [values[key] for name in ("eos", "eot", "eom") if (key := f"{name}_token_id") in values]
-    ends += [index for index, token in enumerate(values.get("tokens", ())) if token in _END_OF_TURN]
+    named = {token: i for i, token in enumerate(values.get("tokens", ())) if token in _END_OF_TURN}
+    ends += named.values()
+    if all(token in named for token in _HARMONY):
+        ends = [index for index in ends if index != named.get("<|end|>")]
     sampling = {"temp": "temperature", "top_p": "top_p", "top_k": "top_k"}
     return {
         "eos_token_id": list(dict.fromkeys(ends)),
@@ -129,14 +116,14 @@ def _own_values(header: Header) -> dict[str, Any]:
 
 
 def _byte_level(values: dict[str, Any], vocabulary: dict[str, int]) -> Any:
-    name = values.get("pre")
-    if name not in _WORD_PATTERNS:
+    name: Any = values.get("pre")
+    if name not in PRE_TOKENIZERS:
         raise unsupported(f"GGUF with the pre-tokenizer {name!r}")
-    merges = [tuple(merge.split(" ")) for merge in values.get("merges", ())]
-    tokenizer = Tokenizer(models.BPE(vocabulary, merges, ignore_merges=name in _WHOLE_WORDS))
-    if _QWEN2 in _WORD_PATTERNS[name]:
+    way = PRE_TOKENIZERS[name]
+    tokenizer = Tokenizer(models.BPE(vocabulary, _merges(values), ignore_merges=way.whole_words))
+    if values.get("normalizer.nfc", way.nfc):
         tokenizer.normalizer = normalizers.NFC()
-    splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in _WORD_PATTERNS[name]]
+    splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in way.patterns]
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splits, to_bytes])
     tokenizer.decoder = decoders.ByteLevel()
@@ -155,12 +142,27 @@ def _sentencepiece(values: dict[str, Any], vocabulary: dict[str, int]) -> Any:
         for cut in range(1, len(token))
         if token[:cut] in vocabulary and token[cut:] in vocabulary
     ]
-    unknown = tokens[values.get("unknown_token_id", 0)]
+    return _over_characters(values, vocabulary, merges, values.get("add_space_prefix", True))
+
+
+def _gemma4(values: dict[str, Any], vocabulary: dict[str, int]) -> Any:
+    return _over_characters(values, vocabulary, _merges(values), values.get("add_space_prefix"))
+
+
+def _merges(values: dict[str, Any]) -> list[tuple[str, ...]]:
+    return [tuple(merge.split(" ")) for merge in values.get("merges", ())]
+
+
+def _over_characters(
+    values: dict[str, Any], vocabulary: dict[str, int], merges: list[Any], space_first: bool | None
+) -> Any:
+    """Merges over the whole text, in which a character that has no token falls back to bytes."""
+    unknown = values["tokens"][values.get("unknown_token_id", 0)]
     model = models.BPE(vocabulary, merges, unk_token=unknown, fuse_unk=True, byte_fallback=True)
     tokenizer = Tokenizer(model)
     encode = [normalizers.Replace(" ", _SPACE)]
     decode = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
-    if values.get("add_space_prefix", True):
+    if space_first:
         encode.insert(0, normalizers.Prepend(_SPACE))
         decode.append(decoders.Strip(" ", left=1))
     tokenizer.normalizer, tokenizer.decoder = (
@@ -168,3 +170,6 @@ def _sentencepiece(values: dict[str, Any], vocabulary: dict[str, int]) -> Any:
         decoders.Sequence(decode),
     )
     return tokenizer
+
+
+_BUILDERS = {"gpt2": _byte_level, "llama": _sentencepiece, "gemma4": _gemma4}

@@ -52,6 +52,7 @@ class _Setting:
 
 _SETTINGS = {
     "model": _Setting(str, ("--model-path", "--model-id", "--model-name-or-path"), "MODEL_ID"),
+    "revision": _Setting(str, (), "REVISION"),
     "device": _Setting(),
     "dtype": _Setting(lambda text: DTYPE_SYNONYMS.get(text, text), ("--torch-dtype",), "DTYPE"),
     "low_bit": _Setting(str, ("--load-in-low-bit",)),

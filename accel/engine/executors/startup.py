@@ -60,7 +60,7 @@ class Startup:
             return plan_launch(settings, self._registry)
         if self._launcher == TORCHRUN and Place.from_environ().rank > 0:
             follow(settings)
-        source = open_model(settings.model)
+        source = open_model(settings.model, settings.revision)
         describe(source.read_json(CONFIG))  # a model that cannot run needs no workers to say so
         self._workers = ParallelExecutor(start_workers(settings), settings)
         devices, findings = self._workers.join()

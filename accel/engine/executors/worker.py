@@ -61,7 +61,7 @@ class _Worker:
         assert self.client is not None
         if brief.get("failure"):
             raise unpack_error(brief["failure"])
-        source = open_model(settings.model)
+        source = open_model(settings.model, settings.revision)
         registry = load_registry(settings.disable_plugin)
 
         from accel.distributed.collectives import join
