@@ -7,7 +7,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from accel.testing.families import VOCAB_SIZE as VOCAB_SIZE
-from accel.testing.families import seeded_model
+from accel.testing.families import auto_class, seeded_model
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SPECIAL_TOKENS = ["<|start|>", "<|end|>"]
@@ -31,7 +31,9 @@ def save_llama(folder, **overrides):
     return save_model(folder, "llama", **overrides)
 
 
-def save_model(folder, model_type, dtype=torch.float32, max_shard_size="1GB", seed=0, **overrides):
+def save_model(
+    folder, model_type, /, dtype=torch.float32, max_shard_size="1GB", seed=0, **overrides
+):
     """Write a model with a tokenizer. `overrides` are those of `seeded_model`."""
     model = seeded_model(model_type, seed, **overrides)
     model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
@@ -47,10 +49,13 @@ def prompts(*lengths, seed=0):
 
 
 def load_oracle(folder):
+    model_type = transformers.AutoConfig.from_pretrained(folder).model_type
     # Eager attention, because transformers' faster kinds leave out soft-capping.
-    return transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager"
-    ).eval()
+    return (
+        auto_class(model_type)
+        .from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+        .eval()
+    )
 
 
 def oracle_logits(oracle, completion):

@@ -59,6 +59,10 @@ class SafetensorsCheckpoint:
                     entry, checksum = file.get_slice(name), metadata.get(CHECKSUM_PREFIX + name)
                     shape = tuple(entry.get_shape())
                     self.entries[name] = _Entry(path, name, shape, entry.get_dtype(), checksum)
+        for name in list(self.entries):
+            # A tensor that is there twice keeps its other name, which has no place in the model.
+            if (usual := base.respelled(name, scheme.spellings)) not in self.entries:
+                self.entries[usual] = self.entries.pop(name)
 
     def stored(self, module: str) -> Stored | None:
         if self._scheme.listed is not None:

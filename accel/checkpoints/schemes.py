@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from accel.checkpoints.base import Stored, mismatch, unsupported
+from accel.checkpoints.base import Spellings, Stored, mismatch, respelled, unsupported
 from accel.lowbit.formats import ASYM_INT4, BLOCK_SIZE, FP8_BLOCK, FP8_E4M3, NF4, SYM_INT4
 from accel.spi import Finding, InputError, lazy
 
@@ -22,7 +22,7 @@ COLUMN_ORDER = "column_order"
 
 Section = Mapping[str, Any]
 _HEAD = "lm_head"
-_EMBEDDINGS = ("embed_tokens", "word_embeddings")
+_EMBEDDINGS = ("embed_tokens", "embed_tokens_per_layer", "word_embeddings")
 _DECODERS = "accel.checkpoints.decoders"
 
 
@@ -42,14 +42,20 @@ class Scheme:
     skipped: tuple[re.Pattern[str], ...] = ()
     #: Accel's own checkpoints list every quantized module.
     listed: Mapping[str, Stored] | None = field(default=None, repr=False)
+    spellings: Spellings = ()
+
+    def spelled(self, spellings: Spellings) -> Scheme:
+        """The same for a model that knows its tensors by other names than the files may."""
+        listed = self.listed and {respelled(name, spellings): s for name, s in self.listed.items()}
+        return replace(self, listed=listed, spellings=spellings)
 
     def stored(self, module: str) -> Stored | None:
         """What the config says. Where the files are at hand, their headers have the last word."""
         if self.listed is not None:
             return self.listed.get(module)
-        if module.endswith(_EMBEDDINGS) or any(each.search(module) for each in self.skipped):
-            return None
-        return self.usual
+        names = [module, *(respelled(module, ((new, old),)) for old, new in self.spellings)]
+        skipped = (each.search(name) for each in self.skipped for name in names)
+        return None if module.endswith(_EMBEDDINGS) or any(skipped) else self.usual
 
 
 def section_of(config: Mapping[str, Any]) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from accel.checkpoints.base import Checkpoint, Storage
+from accel.checkpoints.base import Checkpoint, Spellings, Storage
 from accel.checkpoints.filenames import (
     COMPANIONS,
     GPTQ_CONFIG,
@@ -71,16 +71,20 @@ class ModelSource:
         """A `tokenizers.Tokenizer`, where the model holds one in another form than files."""
         return None
 
-    def storage(self, read_headers: bool = True) -> Storage:
+    def storage(self, read_headers: bool = True, spellings: Spellings = ()) -> Storage:
         """How the matrices are stored: by the config, or by the headers where they are at hand."""
-        scheme = self._scheme()
+        scheme = self._scheme().spelled(spellings)
         if read_headers and scheme.markers and (files := self.weights_at_hand()):
             return SafetensorsCheckpoint(files, scheme)
         return scheme
 
-    def checkpoint(self, formats: Mapping[str, Format] = FORMATS) -> Checkpoint:
+    def checkpoint(
+        self, formats: Mapping[str, Format] = FORMATS, spellings: Spellings = ()
+    ) -> Checkpoint:
         """The weights, downloaded where need be."""
-        return SafetensorsCheckpoint(self.weight_files(), self._scheme(), formats)
+        return SafetensorsCheckpoint(
+            self.weight_files(), self._scheme().spelled(spellings), formats
+        )
 
     def _scheme(self) -> Scheme:
         config = self.read_json(CONFIG)

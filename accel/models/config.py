@@ -96,15 +96,20 @@ class Config:
 
     def windowed_layers(self, otherwise: Callable[[int], bool]) -> frozenset[int]:
         """The layers that `layer_types` gives a window, or else those that `otherwise` picks."""
-        layers = range(self.size("num_hidden_layers"))
-        if not self.has("layer_types"):
-            return frozenset(filter(otherwise, layers))
-        kinds = self.get("layer_types", Several[Text])
-        if len(kinds) != len(layers):
-            raise invalid_config(f"layer_types lists {len(kinds)} of {len(layers)} layers.")
-        if unknown := set(kinds) - {WINDOWED, UNWINDOWED}:
-            raise unsupported(f"{min(unknown)} in layer_types", WINDOWED, UNWINDOWED)
-        return frozenset(index for index in layers if kinds[index] == WINDOWED)
+        if kinds := self.layer_kinds("layer_types", WINDOWED, UNWINDOWED):
+            return frozenset(index for index, kind in enumerate(kinds) if kind == WINDOWED)
+        return frozenset(filter(otherwise, range(self.size("num_hidden_layers"))))
+
+    def layer_kinds(self, key: str, *known: str) -> tuple[str, ...]:
+        """A list with one of these words for each layer; empty where the config has none."""
+        if not self.has(key):
+            return ()
+        kinds, layers = self.get(key, Several[Text]), self.size("num_hidden_layers")
+        if len(kinds) != layers:
+            raise invalid_config(f"{key} lists {len(kinds)} of {layers} layers.")
+        if unknown := set(kinds) - set(known):
+            raise unsupported(f"{min(unknown)} in {key}", *known)
+        return tuple(kinds)
 
 
 def invalid_config(message: str) -> InputError:

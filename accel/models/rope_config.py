@@ -27,7 +27,8 @@ def rope_settings(config: Config) -> Config:
 def read_rope(settings: Config, renamed: Mapping[str, str] | None = None) -> Rope:
     """`renamed` holds a family's older names for kinds of scaling."""
     scaling = str(settings.values.get("rope_type") or "default")
-    scaling = (renamed or {}).get(scaling, scaling)
+    # M-RoPE has three positions for a token, and in text they are equal.
+    scaling = {"mrope": "default", **(renamed or {})}.get(scaling, scaling)
     if scaling not in _SCALINGS:
         raise unsupported(f"rope scaling {scaling!r}", *_SCALINGS)
     rope = Rope(theta=settings.number("rope_theta", _DEFAULT_THETA), scaling=scaling)

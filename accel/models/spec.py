@@ -97,6 +97,8 @@ class Names:
     head: str = "lm_head"
     #: Beginnings of tensors that are not part of the text model.
     unused: tuple[str, ...] = ()
+    #: Other beginnings that a checkpoint may give its tensors, each with the one that is used here.
+    spellings: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

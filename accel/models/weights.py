@@ -101,7 +101,7 @@ class DummyWeights:
 def open_checkpoint(source: ModelSource, layout: ModelLayout) -> Checkpoint:
     """The model's checkpoint, once it is known to hold what the whole model needs and no more."""
     precision = layout.precision
-    checkpoint = source.checkpoint(precision.formats)
+    checkpoint = source.checkpoint(precision.formats, layout.spec.names.spellings)
     whole = ModelLayout(layout.spec, precision)
     shapes = whole.tensor_shapes()
     if layout.spec.tied_embeddings:

@@ -47,6 +47,29 @@ DEEPSEEK = {
     "num_experts_per_tok": 3,
     "rope_parameters": {**YARN, "mscale": 1.0, "mscale_all_dim": 0.7},
 }
+GLM_FLASH = {
+    **DEEPSEEK,
+    "kv_lora_rank": 512,
+    "qk_nope_head_dim": 192,
+    "qk_rope_head_dim": 64,
+    "v_head_dim": 256,
+    "n_group": 1,
+    "topk_group": 1,
+    "rope_parameters": ...,
+    "initializer_range": 0.06,
+}
+MROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [16, 24, 24]}
+
+_TOWER = {"hidden_size": 16, "intermediate_size": 16}
+QWEN_TOWER = {**_TOWER, "depth": 1, "num_heads": 2, "patch_size": 2, "out_hidden_size": 128}
+LLAVA_TOWER = {**_TOWER, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28}
+#: The rest of each multimodal wrapper's config. What `FAMILIES` has for it is its `text_config`.
+WRAPPERS: dict[str, dict[str, Any]] = {
+    "gemma3": {"vision_config": {**LLAVA_TOWER, "patch_size": 14}, "mm_tokens_per_image": 4},
+    "mistral3": {"vision_config": {**LLAVA_TOWER, "head_dim": 8}, "tie_word_embeddings": False},
+    "qwen2_5_vl": {"vision_config": QWEN_TOWER},
+    "qwen3_vl": {"vision_config": {**QWEN_TOWER, "deepstack_visual_indexes": [0]}},
+}
 
 #: Each model's `model_type`, and how its config differs from the tiny Llama's.
 FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -129,16 +152,24 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
             }
         },
     ),
-    "falcon-7b": ("falcon", FALCON),
+    "falcon-7b": ("falcon", {**FALCON, "seed": 1}),
     "falcon-40b": (
         "falcon",
         {**FALCON, "new_decoder_architecture": True, "num_kv_heads": 2, "bias": True},
     ),
     "deepseek-v3": ("deepseek_v3", DEEPSEEK),
+    "glm-4.7-flash": ("glm4_moe_lite", GLM_FLASH),
+    "gemma3-vision": ("gemma3", {**GEMMA, "head_dim": 128, "rope_parameters": GEMMA3_ROPES}),
+    "mistral-small-3": ("mistral3", {"model_type": "mistral", "head_dim": 128}),
+    "qwen2.5-vl": (
+        "qwen2_5_vl",
+        {"hidden_size": 256, "num_attention_heads": 2, "rope_parameters": MROPE},
+    ),
+    "qwen3-vl": ("qwen3_vl", {"head_dim": 128, "rope_parameters": MROPE}),
 }
 
 
-def seeded_model(model_type: str, seed: int = 0, **overrides: Any) -> Any:
+def seeded_model(model_type: str, /, seed: int = 0, **overrides: Any) -> Any:
     """A transformers model. `overrides` are its config's arguments; `...` drops one."""
     import torch
     import transformers
@@ -160,11 +191,28 @@ def seeded_model(model_type: str, seed: int = 0, **overrides: Any) -> Any:
     }
     torch.manual_seed(seed)
     config = {key: copy.deepcopy(value) for key, value in config.items() if value is not ...}
+    if model_type in WRAPPERS:
+        tied = {key: config[key] for key in ("tie_word_embeddings",) if key in config}
+        config = {**copy.deepcopy(WRAPPERS[model_type]), **tied, "text_config": config}
     # Eager attention, because transformers' faster kinds leave out soft-capping.
-    model = transformers.AutoModelForCausalLM.from_config(
+    model = auto_class(model_type).from_config(
         transformers.AutoConfig.for_model(model_type, **config), attn_implementation="eager"
     )
     for tensor in model.state_dict().values():
         if tensor.dim() == 1:  # norms start as ones and biases as zeros
             tensor += 0.2 * torch.randn_like(tensor)
+    if model.get_input_embeddings().weight is model.get_output_embeddings().weight:
+        # A tied head would repeat its input. A final scale that is 0 on average prevents that.
+        for scale in model.get_decoder().children():
+            if hasattr(scale, "weight") and scale.weight.dim() == 1:
+                scale.weight.data += torch.randn_like(scale.weight) - 1
     return model.eval()
+
+
+def auto_class(model_type: str) -> Any:
+    """The class through which transformers makes or loads the whole model."""
+    import transformers
+
+    if model_type in WRAPPERS:
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM

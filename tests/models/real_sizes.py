@@ -143,6 +143,25 @@ PUBLISHED = {
             "dtype": None,
         },
     },
+    "qwen2.5-vl-7b": {
+        **_sizes("qwen2_5_vl", 152_064, 3584, 18_944, 28, 28, 4, 128_000, **_QWEN),
+        "rope_scaling": {"type": "mrope", "mrope_section": [16, 24, 24]},
+    },
+    "qwen3-vl-8b": {
+        "model_type": "qwen3_vl",
+        "dtype": "bfloat16",
+        "text_config": _sizes("qwen3_vl_text", 151_936, 4096, 12_288, 36, 32, 8, 2**18),
+    },
+    "glm-4.7-flash": {
+        **_sizes("glm4_moe_lite", 154_880, 2048, 10_240, 47, 20, 20, 202_752, rope_theta=1e6),
+        "n_routed_experts": 64,
+        "num_experts_per_tok": 4,
+        "moe_intermediate_size": 1536,
+        "kv_lora_rank": 512,
+        "qk_nope_head_dim": 192,
+        "qk_rope_head_dim": 64,
+        "v_head_dim": 256,
+    },
     "phi-3-mini-4k": {**_PHI3, "max_position_embeddings": 4096, "sliding_window": 2047},
     "phi-3-mini-128k": {**_PHI3, "rope_scaling": _longrope("su")},
     "phi-4-mini": {

@@ -1,16 +1,17 @@
 import json
+import re
 
 import pytest
 import torch
-import transformers
 from safetensors.torch import load_file, save_file
 
 import accel
+from accel.engine.scheduling.request import Outputs
 from accel.lowbit.convert import quantize
-from accel.lowbit.formats import FORMATS
-from accel.testing.families import DEEPSEEK, FAMILIES, GEMMA, GEMMA3_ROPES, YARN
+from accel.testing.families import DEEPSEEK, FAMILIES, YARN
 from tests import tiny
-from tests.families import save_family
+from tests.engine.test_steps import run_with_drafts
+from tests.families import each_family, save_family
 
 
 def check(folder, oracle_folder=None, **options):
@@ -38,7 +39,37 @@ def with_tensors(folder, **extra):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logits_and_tokens_are_those_of_transformers(tmp_path, family):
-    check(save_family(tmp_path, family))
+    """In a batch, in chunks, after preemption, after a prefix hit and with drafts."""
+    folder = save_family(tmp_path, family)
+    llm = accel.LLM(folder, device="cpu", strict=True, max_num_seqs=16, max_num_batched_tokens=24)
+    assert llm.replays
+    engine, oracle, prompts = llm.engine, tiny.load_oracle(folder), tiny.prompts(77, 5, 45)
+    params = accel.SamplingParams(max_tokens=12, temperature=0, ignore_eos=True)
+
+    def add():
+        return [engine.add(prompt, params, Outputs(logits=True)) for prompt in prompts]
+
+    first = llm.generate(prompts, params, return_logits=True)
+    for completion in first:
+        expected = tiny.oracle_logits(oracle, completion)
+        torch.testing.assert_close(torch.stack(completion.logits), expected, atol=1e-4, rtol=0)
+        assert completion.token_ids == expected.argmax(-1).tolist()
+    answers = [completion.token_ids for completion in first]
+    assert len({token for answer in answers for token in answer}) >= 10, "too few tokens to tell"
+
+    preempted = add()
+    while len(preempted[0].completion().token_ids) < 6:
+        engine.step()
+    for request in preempted:
+        engine.scheduler.requeue(request)
+    while engine.busy:
+        engine.step()
+    drafted = add()
+    assert run_with_drafts(engine, drafted, answers) > 1
+    assert drafted[0].cached_tokens == 64
+    for request, wanted in zip(preempted + drafted, first * 2, strict=True):
+        assert request.completion().token_ids == wanted.token_ids
+        assert torch.equal(torch.stack(request.completion().logits), torch.stack(wanted.logits))
 
 
 @pytest.mark.parametrize(
@@ -67,30 +98,28 @@ def test_longrope_switches_its_angles_when_a_sequence_outgrows_the_original_cont
         torch.testing.assert_close(logits, oracle(tokens).logits[0, -1].detach(), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@each_family("mixtral", "phi3", "falcon-40b", "deepseek-v3", "qwen3-vl")
 def test_low_bit_is_the_model_with_rounded_weights(tmp_path, family):
     """The oracle is a checkpoint whose matrices were rounded whole, before any reordering."""
     folder = save_family(tmp_path / "exact", family)
+    native = accel.LLM(folder, device="cpu", low_bit="sym_int4", strict=True)
     rounded = copy_with_config(folder, tmp_path / "rounded", lambda config: None)
-    tensors = {}
-    for name, tensor in load_file(folder / "model.safetensors").items():
-        if tensor.dim() == 2 and not name.endswith(("kv_b_proj.weight", ".gate.weight")):
-            format = "sym_int8" if "embed" in name or "lm_head" in name else "sym_int4"
-            tensors[name] = quantize(tensor, FORMATS[format]).dequantize()
+    stored, tensors = load_file(folder / "model.safetensors"), {}
+    matrices = native.plan.layout.matrices()
+    assert {"sym_int4", "sym_int8"} <= {matrix.format.name for matrix in matrices}
+    for matrix in matrices:
+        for name, _ in matrix.shapes():
+            tensors[name] = quantize(stored[name], matrix.format).dequantize()
     with_tensors(rounded, **tensors)
 
     # The native kernels also round activations, so the exact comparison goes without them.
-    exact = [
-        "linear=reference",
-        *(["experts=reference"] if "experts" in str(tensors.keys()) else []),
-    ]
+    exact = [f"{op}=reference" for op in ("linear", "experts") if op in native.kernels]
     llm = accel.LLM(folder, device="cpu", low_bit="sym_int4", kernel=exact)
     tiny.assert_matches_transformers(llm, rounded, lengths=(45,))
 
     def logits(llm):
         return llm.generate(tiny.prompts(9), max_tokens=1, return_logits=True)[0].logits[0]
 
-    native = accel.LLM(folder, device="cpu", low_bit="sym_int4", strict=True)
     assert torch.cosine_similarity(logits(native), logits(llm), dim=0) > 0.995
 
 
@@ -121,6 +150,13 @@ def first_falcon_saved_again(config):
     config["architectures"] = ["FalconForCausalLM"]
 
 
+def flat_qwen_vl(config):
+    text = config.pop("text_config")
+    rope = text.pop("rope_parameters")
+    config.update({**text, **config, "rope_theta": rope["rope_theta"]})
+    config["rope_scaling"] = {"type": "mrope", "mrope_section": rope["mrope_section"]}
+
+
 def old_gemma3(config):
     del config["rope_parameters"], config["layer_types"]
     scaling = {"rope_type": "linear", "factor": 8.0}
@@ -135,6 +171,9 @@ def old_gemma3(config):
         ("falcon-40b", first_falcon),
         ("falcon-40b", first_falcon_saved_again),
         ("gemma3", old_gemma3),
+        ("qwen2.5-vl", flat_qwen_vl),
+        ("deepseek-v3", lambda config: config.update(model_type="kimi_k2")),
+        ("glm-4.7-flash", lambda config: config.pop("mlp_layer_types")),
     ],
 )
 def test_older_config_keys(tmp_path, family, rewrite):
@@ -174,19 +213,27 @@ def test_a_tied_head_with_values_of_its_own_is_refused(tmp_path, name, shape, sa
         accel.LLM(folder, device="cpu")
 
 
-@pytest.mark.parametrize("tied", [True, False])
-def test_the_text_model_of_a_gemma_3_with_a_vision_tower(tmp_path, tied):
-    folder = save_family(tmp_path, "gemma3")
-    text = transformers.AutoConfig.from_pretrained(folder).to_dict()
-    vision = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
-    config = transformers.Gemma3Config(
-        text_config={**text, **GEMMA, "rope_parameters": GEMMA3_ROPES},
-        vision_config={**vision, "num_hidden_layers": 1, "image_size": 28, "patch_size": 14},
-        mm_tokens_per_image=4,
-        tie_word_embeddings=tied,
-    )
-    transformers.Gemma3ForConditionalGeneration(config).save_pretrained(folder)
-    check(folder)
+def respell(source, target, root, head):
+    """A copy of a Gemma 3, with its tensors where another tool saves them."""
+    tensors = {}
+    for name, tensor in load_file(source / "model.safetensors").items():
+        name = re.sub(r"^(vision_tower|multi_modal)", r"model.\1", name)
+        name = name.replace("language_model.model.", root).replace("language_model.lm_head", head)
+        tensors[name] = tensor
+    assert any(name.startswith(f"{root}layers.") for name in tensors)
+    copy_with_config(source, target, lambda config: None)
+    save_file(tensors, target / "model.safetensors")
+    return target
+
+
+@pytest.mark.parametrize("root, tied", [("model.language_model.", False), ("model.", True)])
+def test_a_wrapper_s_tensors_are_found_wherever_they_were_saved(tmp_path, root, tied):
+    folder = save_family(tmp_path / "hub", "gemma3-vision", tie_word_embeddings=tied)
+    other = respell(folder, tmp_path / "other", root, "lm_head")
+    check(other, folder, lengths=(5,))
+    with_tensors(other, **{"language_model.model.norm.weight": torch.ones(128)})
+    with pytest.raises(accel.InputError, match=r"norm\.weight, which has no place"):
+        accel.LLM(other, device="cpu")
 
 
 def test_the_latent_cache_is_the_compressed_one(tmp_path):

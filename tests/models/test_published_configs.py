@@ -10,6 +10,7 @@ from accel.models.families import describe
 from accel.models.layout import ModelLayout
 from accel.models.precision import choose_precision
 from accel.models.rope import rotary_table
+from accel.testing.families import auto_class
 from tests.models import real_sizes
 from tests.plugins import toy_device
 
@@ -30,8 +31,11 @@ def assert_read_as_transformers_does(config):
     config = transformers.AutoConfig.for_model(**config)
     spec, text = layout.spec, config.get_text_config()
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(text)
-    expected = sum(parameter.numel() for parameter in model.parameters() if parameter.dim() > 1)
+        whole = auto_class(config.model_type).from_config(config)
+    model = whole.get_decoder()
+    parameters = {*model.parameters(), *whole.lm_head.parameters()}
+    matrices = [each for each in parameters if each.dim() > 1]
+    expected = sum(each.numel() for each in matrices)
     assert sum(matrix.parameters for matrix in layout.matrices()) == expected
     assert getattr(torch, spec.stored_dtype) == (config.dtype or torch.float32)
 
@@ -43,14 +47,19 @@ def assert_read_as_transformers_does(config):
     windows = [mixer.window for mixer in mixers]
     assert windows == [getattr(each, "sliding_window", window) for each in attentions]
 
-    rotary = type(model.base_model.rotary_emb)(text)
+    rotary = type(model.rotary_emb)(text)
     ropes = {(): mixers[0].rope}
     if len({mixer.rope for mixer in mixers} - {None}) > 1:
         ropes = {(kind,): mixer.rope for kind, mixer in zip(text.layer_types, mixers, strict=True)}
     for kind, rope in ropes.items():
         for last in (99, 4999):  # within longrope's original context, and beyond it
-            cos, sin = rotary(torch.zeros(1), torch.tensor([[last]]), *kind)
-            expected = torch.cat([each[0, 0, : mixers[0].rotary_dim // 2] for each in (cos, sin)])
+            position = torch.tensor([[last]])
+            if "mrope_section" in text.rope_parameters:
+                position = position.expand(3, 1, 1)
+            cos, sin = rotary(torch.zeros(1), position, *kind)
+            expected = torch.cat(
+                [each.flatten()[: mixers[0].rotary_dim // 2] for each in (cos, sin)]
+            )
             # A frequency may differ in its last bit, and the position multiplies that.
             actual = rotary_table(rope, mixers[0].rotary_dim, last + 1)[-1]
             torch.testing.assert_close(actual, expected, atol=last * 2**-22, rtol=0)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from accel.checkpoints.base import Checkpoint, Storage, damaged
+from accel.checkpoints.base import Checkpoint, Spellings, Storage, damaged
 from accel.checkpoints.gguf import tokenizer
 from accel.checkpoints.gguf.checkpoint import GgufCheckpoint
 from accel.checkpoints.gguf.config import read_config
@@ -61,10 +61,12 @@ class GgufSource(ModelSource):
         except Exception as error:  # tokenizers raises plain Exception
             raise damaged(self._header.path, exception_text(error)) from error
 
-    def storage(self, read_headers: bool = True) -> Storage:
+    def storage(self, read_headers: bool = True, spellings: Spellings = ()) -> Storage:
         return self.checkpoint()
 
-    def checkpoint(self, formats: Mapping[str, Format] = FORMATS) -> Checkpoint:
+    def checkpoint(
+        self, formats: Mapping[str, Format] = FORMATS, spellings: Spellings = ()
+    ) -> Checkpoint:
         return GgufCheckpoint(self._header, self._documents[CONFIG])
 
     def weight_files(self) -> list[Path]:

@@ -19,6 +19,7 @@ from accel.models.families import (
     qwen,
     smollm,
 )
+from accel.models.families.wrapper import BESIDE_TOWERS, INSIDE_MODEL, PLAIN, Wrapper
 from accel.models.spec import ModelSpec
 from accel.spi import Finding, InputError
 
@@ -28,6 +29,13 @@ class Family(NamedTuple):
     architecture: str
     describe: Callable[[Config], ModelSpec]
 
+
+def _any_text(config: Config) -> ModelSpec:
+    """For a wrapper that takes whichever family its `text_config` names."""
+    return _family(config.values).describe(config)
+
+
+_LLAVA_TOWERS = "vision_tower", "multi_modal_projector"
 
 #: Each family under its `model_type`.
 FAMILIES: Mapping[str, Family] = {
@@ -40,7 +48,9 @@ FAMILIES: Mapping[str, Family] = {
     "qwen3_moe": Family("Qwen3MoeForCausalLM", qwen.qwen3_moe),
     "gemma2": Family("Gemma2ForCausalLM", gemma.gemma2),
     "gemma3_text": Family("Gemma3ForCausalLM", gemma.gemma3_text),
-    "gemma3": Family("Gemma3ForConditionalGeneration", gemma.gemma3),
+    "gemma3": Family(
+        "Gemma3ForConditionalGeneration", Wrapper(gemma.gemma3_text, BESIDE_TOWERS, _LLAVA_TOWERS)
+    ),
     "granite": Family("GraniteForCausalLM", granite.granite),
     "smollm3": Family("SmolLM3ForCausalLM", smollm.smollm3),
     "glm4_moe": Family("Glm4MoeForCausalLM", glm.glm4_moe),
@@ -50,6 +60,18 @@ FAMILIES: Mapping[str, Family] = {
     "RefinedWeb": Family("RWForCausalLM", falcon.first_falcon_40b),
     "RefinedWebModel": Family("RWForCausalLM", falcon.falcon),
     "deepseek_v3": Family("DeepseekV3ForCausalLM", deepseek.deepseek_v3),
+    "kimi_k2": Family("DeepseekV3ForCausalLM", deepseek.deepseek_v3),
+    "glm4_moe_lite": Family("Glm4MoeLiteForCausalLM", deepseek.glm4_moe_lite),
+    "qwen2_5_vl": Family(
+        "Qwen2_5_VLForConditionalGeneration",
+        Wrapper(qwen.qwen2_5_vl_text, PLAIN, ("visual",), either_ties=True),
+    ),
+    "qwen3_vl": Family(
+        "Qwen3VLForConditionalGeneration", Wrapper(qwen.qwen3_vl_text, INSIDE_MODEL, ("visual",))
+    ),
+    "mistral3": Family(
+        "Mistral3ForConditionalGeneration", Wrapper(_any_text, BESIDE_TOWERS, _LLAVA_TOWERS)
+    ),
 }
 
 
@@ -71,6 +93,6 @@ def _family(values: Mapping[str, Any]) -> Family:
         if (model_type == name and (named or not architectures)) or (named and not model_type):
             return family
     found = f"{', '.join(map(str, architectures)) or 'unnamed'} (model_type {model_type})"
-    known = ", ".join(dict.fromkeys(family.architecture for family in FAMILIES.values()))
+    known = ", ".join(f"{family.architecture} ({name})" for name, family in FAMILIES.items())
     message = f"Accel cannot run this model's architecture: {found}."
     raise InputError(Finding.error("architecture-unknown", message, f"It knows: {known}."))

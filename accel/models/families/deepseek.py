@@ -1,6 +1,8 @@
-"""DeepSeek-V3."""
+"""DeepSeek-V3, and the models in its shape: Kimi K2 and GLM-4.7-Flash."""
 
 from __future__ import annotations
+
+from collections.abc import Container
 
 from accel.models.config import Config
 from accel.models.families import common
@@ -12,13 +14,26 @@ from accel.models.spec import LayerSpec, ModelSpec, Names
 
 
 def deepseek_v3(config: Config) -> ModelSpec:
+    return _deepseek("deepseek_v3", config, range(config.count("first_k_dense_replace", 3)))
+
+
+def glm4_moe_lite(config: Config) -> ModelSpec:
+    config = config.with_defaults(
+        q_lora_rank=768, n_group=1, topk_group=1, routed_scaling_factor=1.8, rms_norm_eps=1e-5
+    )
+    first = config.count("first_k_dense_replace", 1)
+    kinds = config.layer_kinds("mlp_layer_types", "dense", "sparse") or ["dense"] * first
+    dense = [layer for layer, kind in enumerate(kinds) if kind == "dense"]
+    return _deepseek("glm4_moe_lite", config, dense)
+
+
+def _deepseek(family: str, config: Config, dense_layers: Container[int]) -> ModelSpec:
     config = with_synonyms(config).with_defaults(q_lora_rank=1536)
     attention, mlp, experts = _mla(config), common.mlp(config), moe(config)
-    first_sparse = config.count("first_k_dense_replace", 3)
     return common.decoder(
-        "deepseek_v3",
+        family,
         config,
-        lambda layer: LayerSpec(attention, mlp if layer < first_sparse else experts),
+        lambda layer: LayerSpec(attention, mlp if layer in dense_layers else experts),
         names=names(config),
     )
 

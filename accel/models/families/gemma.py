@@ -7,7 +7,7 @@ from dataclasses import replace
 from accel.models.config import UNWINDOWED, WINDOWED, Config
 from accel.models.families import common
 from accel.models.rope_config import read_rope, rope_settings
-from accel.models.spec import LayerSpec, ModelSpec, Names, Rope
+from accel.models.spec import LayerSpec, ModelSpec, Rope
 
 
 def _gemma(
@@ -75,18 +75,3 @@ def gemma3_text(config: Config) -> ModelSpec:
     )
     every = config.size("sliding_window_pattern", 6)
     return _gemma("gemma3", unwindowed, every, True, read_rope(rope_settings(windowed)))
-
-
-def gemma3(config: Config) -> ModelSpec:
-    """A checkpoint that also holds a vision tower, which is left unread."""
-    spec = gemma3_text(config.section("text_config"))
-    outer = {
-        key: f"language_model.{getattr(Names, key)}"
-        for key in ("embedding", "layers", "final_norm", "head")
-    }
-    return replace(
-        spec,
-        names=Names(**outer, unused=("vision_tower.", "multi_modal_projector.")),
-        stored_dtype=config.stored_dtype(spec.stored_dtype),
-        tied_embeddings=config.switch("tie_word_embeddings", spec.tied_embeddings),
-    )

@@ -1,4 +1,4 @@
-"""Qwen2, Qwen3 and Qwen3-MoE."""
+"""Qwen2, Qwen3 and Qwen3-MoE, and the text models of their vision wrappers."""
 
 from __future__ import annotations
 
@@ -64,3 +64,12 @@ def qwen3_moe(config: Config) -> ModelSpec:
 
     bias = common.attention_bias(config)
     return _qwen("qwen3_moe", config, 0, feed_forward, qk_norm=True, **bias)
+
+
+def qwen2_5_vl_text(config: Config) -> ModelSpec:
+    return qwen2(config.with_defaults(rope_theta=1e6, rms_norm_eps=1e-5, max_window_layers=80))
+
+
+def qwen3_vl_text(config: Config) -> ModelSpec:
+    config.require("use_sliding_window", False)
+    return qwen3(config.with_defaults(rope_theta=5e5))
