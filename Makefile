@@ -10,16 +10,19 @@ SIDE_BY_SIDE := --numprocesses auto --maxprocesses 4 --dist loadfile
 BUILD_INPUTS := pyproject.toml constraints.txt CMakeLists.txt plugins/cpu/CMakeLists.txt \
 	$(shell find plugins/cpu/csrc -type f)
 
-.PHONY: run test test-full test-system test-wheel test-oneccl lint gpu-check wheels
+.PHONY: run test test-full test-ptx test-system test-wheel test-oneccl lint gpu-check wheels
 
 run: .venv/.installed
 	$(BIN)/accel run "$(MODEL)" "$(PROMPT)" --device auto --low-bit sym_int4
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not (full or system or wheel or oneccl)"
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not (full or ptx or system or wheel or oneccl)"
 
 test-full: .venv/.installed-dev
 	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not oneccl"
+
+test-ptx: .venv/.installed-dev
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) --dist worksteal -m "ptx and not full" tests/ptx
 
 test-system: .venv/.installed-dev
 	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "system and not (full or oneccl)" tests/cpu tests/xpu

@@ -1,8 +1,6 @@
 """The Triton kernels, compiled ahead of time with the arguments that their host code gives them."""
 
 import ast
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +23,7 @@ from accel.spi import (
 from accel_cuda.kernels import TURING_MAX_LATENT, tunings
 from tests.gpu.building import builds
 from tests.gpu.cards import SHARED_KIB, card, cuda_kernel
+from tests.support.compiling import compiling_child
 
 WIDTH = 4096
 WITH_PRODUCTS = ("_matmul", "_attend", "_tile_products")
@@ -41,13 +40,10 @@ ATTENTION_SHAPES = {
 @pytest.fixture(scope="module")
 def build():
     """Compiles in a child, and holds every binary to its card's limits. Returns their names."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.delenv("TRITON_INTERPRET")
-            child.submit(int).result()
+    with compiling_child() as compiled:
 
         def build(architecture, problem, steps, name="triton"):
-            built = child.submit(builds, architecture, name, problem, steps).result()
+            built = compiled(builds, architecture, name, problem, steps)
             for binary in built:
                 assert binary.shared_bytes <= SHARED_KIB[architecture] * 1024, binary
                 assert not binary.float64, binary

@@ -48,6 +48,10 @@ class DeviceTensor(torch.Tensor):
     def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
         raise Refused(f"{op} ran outside the device's context")
 
+    def data_ptr(self):
+        """Triton compiles for the alignment that it finds here."""
+        return self.held.data_ptr()
+
     def tolist(self):
         return self.cpu().tolist()
 

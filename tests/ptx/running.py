@@ -1,0 +1,70 @@
+"""What the tests run in the child process: kernels and models, on the PTX executor."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+
+from accel.kernels.check import check_case
+from accel.kernels.ops import make_case
+from accel.lowbit.formats import FORMATS
+from accel.settings import Settings
+from accel.testing.conformance.subject import Subject
+from accel.testing.conformance.trials import Trials
+from accel_cuda.kernels import kernels
+from tests.gpu.cards import SHARED_KIB, card, cuda_kernel, registry_of
+from tests.support.ptx.driver import PtxDriver
+from tests.support.strict_device import StrictDevice
+
+#: Hopper has its own tensor-core instructions, and Ada those of the other recent cards.
+ARCHITECTURES = [90, 89, *(pytest.param(each, marks=pytest.mark.full) for each in (75, 120))]
+
+
+def half_of(architecture):
+    return "bfloat16" if architecture >= 80 else "float16"
+
+
+@contextmanager
+def on_card(architecture, gpu=None, executes=True):
+    with PtxDriver(architecture, SHARED_KIB[architecture] * 1024, gpu, executes).active() as driver:
+        yield driver
+
+
+def triton_only():
+    """With no other candidate, autotuning has nothing to time."""
+    return [kernel for kernel in kernels() if kernel.name == "triton"]
+
+
+def kernel_faults(architecture, name, problem, steps, hostile=False, ignores_barriers=False):
+    """What a kernel gets wrong in each step."""
+    device, kernel = card(architecture, "cpu"), cuda_kernel(problem.op, name)
+    with on_card(architecture) as driver:
+        driver.ignores_barriers = ignores_barriers
+        faults = [
+            f"{fault}, on {step}"
+            for step in steps
+            for fault in check_case(
+                kernel, problem, device, make_case(problem, step[0], past_lens=step[1])
+            )
+        ]
+        for where, trial in Trials(kernel, problem, device, FORMATS).hostile(None) * hostile:
+            faults += [f"{fault}, {where}" for fault in trial()]
+    assert driver.launches
+    return faults
+
+
+def model_outcome(architecture, dtype, low_bit, family, self_tests):
+    """A small model against transformers, in graphs on the strict device."""
+    from accel.kernels import check
+    from accel.testing.conformance.models import check_model
+
+    gpu, device = StrictDevice(), card(architecture)
+    others = [replace(k, layout=None) for k in kernels() if not k.name.startswith("triton")]
+    registry = registry_of(gpu, device, [*triton_only(), *others])
+    subject = Subject(Settings(strict=True), device, lambda: registry)
+    self_test = check.self_test if self_tests else lambda *arguments: []
+    with on_card(architecture, gpu) as driver, mock.patch.object(check, "self_test", self_test):
+        outcome = check_model(subject, dtype, low_bit, family)
+    assert driver.launches
+    return outcome
