@@ -7,6 +7,7 @@ that complete "it has to be ...".
 from __future__ import annotations
 
 import functools
+import json
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -116,6 +117,18 @@ def _path_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _object_text(value: Any) -> str:
+    try:
+        if hasattr(value, "model_json_schema"):
+            value = value.model_json_schema()
+        found = json.loads(value) if isinstance(value, str) else value
+        if isinstance(found, dict):
+            return json.dumps(found, ensure_ascii=False, allow_nan=False)
+    except (TypeError, RecursionError):
+        pass
+    raise ValueError
+
+
 def _lower_case(value: Any) -> Any:
     return _word(value) if isinstance(value, str) else value
 
@@ -138,6 +151,8 @@ ByteCount = Annotated[
 Switch = Annotated[bool, _scalar(_word, core_schema.bool_schema(), "true or false")]
 Text = Annotated[str, _scalar(_not_blank, core_schema.str_schema(strict=True), "some text")]
 PathText = Annotated[Text, BeforeValidator(_path_text)]
+#: Kept as its text, which is immutable. A dict is taken too, and a pydantic model for its schema.
+JsonObject = Annotated[Any, _scalar(_object_text, core_schema.str_schema(), "a JSON object")]
 #: A name that is looked up later, in which case and surrounding space do not count.
 Name = Annotated[Text, BeforeValidator(_lower_case)]
 #: One value stands for a list of one.

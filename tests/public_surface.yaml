@@ -54,7 +54,9 @@ python:
   accel.SamplingParams: (max_tokens=512, temperature=None, top_p=None, top_k=None, seed=None,
     stop=(), stop_token_ids=(), ignore_eos=False, presence_penalty=0.0, frequency_penalty=0.0,
     repetition_penalty=None, logit_bias=(), logprobs=None, min_p=None, min_tokens=None, suppress_tokens=None,
-    bad_words_ids=None, no_repeat_ngram_size=None)
+    bad_words_ids=None, no_repeat_ngram_size=None, json_schema=None, regex=None, choice=(),
+    grammar=None)
+  accel.SamplingParams.output_format:
   accel.Settings: (model=None, *, revision=None, device='auto', low_bit=None, dtype='auto',
     max_model_len=None, tensor_parallel_size=1, pipeline_parallel_size=1, distributed_executor_backend='auto',
     join_timeout=120, stall_timeout=20, show_worker_output=False, max_num_seqs=128, max_num_batched_tokens=None,
@@ -206,16 +208,17 @@ python:
 flags:
   accel: [--version]
   accel devices: [--disable-plugin, --json]
-  accel run: [MODEL, PROMPT, --bad-words-ids, --config, --device, --disable-plugin, --distributed-executor-backend,
-    --dtype, --enable-prefix-caching, --enforce-eager, --frequency-penalty, --gpu-memory-utilization,
-    --ignore-eos, --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format,
-    --load-in-low-bit, --logit-bias, --logprobs, --low-bit, --max-model-len, --max-num-batched-tokens,
-    --max-num-seqs, --max-tokens, --min-p, --min-tokens, --model, --no-enable-prefix-caching,
-    --no-enforce-eager, --no-ignore-eos, --no-raw, --no-repeat-ngram-size, --no-show-worker-output,
-    --no-skip-checks, --no-strict, --pipeline-parallel-size, --prefix-cache-tokens, --presence-penalty,
-    --raw, --repetition-penalty, --revision, --seed, --show-worker-output, --skip-checks, --stall-timeout,
-    --stop, --stop-token-ids, --strict, --suppress-tokens, --system, --temperature, --tensor-parallel-size,
-    --threads, --top-k, --top-p, -pp, -tp]
+  accel run: [MODEL, PROMPT, --bad-words-ids, --choice, --config, --device, --disable-plugin,
+    --distributed-executor-backend, --dtype, --enable-prefix-caching, --enforce-eager, --frequency-penalty,
+    --gpu-memory-utilization, --grammar, --ignore-eos, --join-timeout, --json, --json-schema,
+    --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit, --logit-bias,
+    --logprobs, --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --max-tokens,
+    --min-p, --min-tokens, --model, --no-enable-prefix-caching, --no-enforce-eager, --no-ignore-eos,
+    --no-raw, --no-repeat-ngram-size, --no-show-worker-output, --no-skip-checks, --no-strict,
+    --pipeline-parallel-size, --prefix-cache-tokens, --presence-penalty, --raw, --regex, --repetition-penalty,
+    --revision, --seed, --show-worker-output, --skip-checks, --stall-timeout, --stop, --stop-token-ids,
+    --strict, --suppress-tokens, --system, --temperature, --tensor-parallel-size, --threads,
+    --top-k, --top-p, -pp, -tp]
   accel serve: [MODEL, --api-key, --config, --device, --disable-plugin, --distributed-executor-backend,
     --drain-timeout, --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization,
     --host, --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format,
@@ -239,18 +242,19 @@ flags:
     --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --pipeline-parallel-size,
     --prefix-cache-tokens, --revision, --show-worker-output, --skip-checks, --stall-timeout,
     --strict, --tensor-parallel-size, --threads, -pp, -tp]
-  accel doctor: [MODEL, --api-key, --bad-words-ids, --config, --device, --disable-plugin, --distributed-executor-backend,
-    --drain-timeout, --dtype, --enable-prefix-caching, --enforce-eager, --engine, --frequency-penalty,
-    --gpu-memory-utilization, --host, --ignore-eos, --join-timeout, --json, --kernel, --kv-cache-dtype,
-    --kv-cache-tokens, --load-format, --load-in-low-bit, --logit-bias, --logprobs, --low-bit,
-    --max-body-bytes, --max-model-len, --max-n, --max-num-batched-tokens, --max-num-seqs, --max-queued,
-    --max-reply-tokens, --max-tokens, --min-p, --min-tokens, --model, --no-enable-prefix-caching,
-    --no-enforce-eager, --no-ignore-eos, --no-raw, --no-rehearse, --no-repeat-ngram-size, --no-show-worker-output,
-    --no-skip-checks, --no-strict, --no-trust-remote-code, --nodes, --pipeline-parallel-size,
-    --port, --prefix-cache-tokens, --presence-penalty, --probe-timeout, --raw, --rehearse, --repetition-penalty,
-    --revision, --save-snapshot, --script, --seed, --served-model-name, --show-worker-output,
-    --skip-checks, --snapshot, --stall-timeout, --stop, --stop-token-ids, --strict, --suppress-tokens,
-    --system, --temperature, --tensor-parallel-size, --threads, --top-k, --top-p, --trust-remote-code,
+  accel doctor: [MODEL, --api-key, --bad-words-ids, --choice, --config, --device, --disable-plugin,
+    --distributed-executor-backend, --drain-timeout, --dtype, --enable-prefix-caching, --enforce-eager,
+    --engine, --frequency-penalty, --gpu-memory-utilization, --grammar, --host, --ignore-eos,
+    --join-timeout, --json, --json-schema, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format,
+    --load-in-low-bit, --logit-bias, --logprobs, --low-bit, --max-body-bytes, --max-model-len,
+    --max-n, --max-num-batched-tokens, --max-num-seqs, --max-queued, --max-reply-tokens, --max-tokens,
+    --min-p, --min-tokens, --model, --no-enable-prefix-caching, --no-enforce-eager, --no-ignore-eos,
+    --no-raw, --no-rehearse, --no-repeat-ngram-size, --no-show-worker-output, --no-skip-checks,
+    --no-strict, --no-trust-remote-code, --nodes, --pipeline-parallel-size, --port, --prefix-cache-tokens,
+    --presence-penalty, --probe-timeout, --raw, --regex, --rehearse, --repetition-penalty, --revision,
+    --save-snapshot, --script, --seed, --served-model-name, --show-worker-output, --skip-checks,
+    --snapshot, --stall-timeout, --stop, --stop-token-ids, --strict, --suppress-tokens, --system,
+    --temperature, --tensor-parallel-size, --threads, --top-k, --top-p, --trust-remote-code,
     --trust-script, -pp, -tp]
   accel explain: [LOG, --disable-plugin, --json]
   accel convert: [MODEL, OUT, --calibration, --calibration-tokens, --config, --device, --disable-plugin,
@@ -382,6 +386,7 @@ codes:
   gpu-not-found:
   gpu-permission-denied:
   gpu-unused:
+  grammar-invalid:
   heads-not-divisible-by-tp:
   host-invalid:
   host-memory-exhausted:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from accel.engine.step import ChunkResult, Executor, StepHandle
 from accel.models.generation_config import GenerationConfig
 from accel.planning.memory import MemoryPlan
 from accel.spi import AccelError, Finding, InputError
+from accel.text.grammar import Grammar, GrammarCompiler, Guide, grammar_error
 from accel.text.tokenizer import Tokenizer
 
 
@@ -75,6 +77,10 @@ class Engine:
     def tokenizer(self) -> Tokenizer:
         return require_tokenizer(self._tokenizer)
 
+    @functools.cached_property
+    def grammars(self) -> GrammarCompiler:
+        return GrammarCompiler(self.tokenizer, self.vocab_size, self._eos_token_ids)
+
     @property
     def busy(self) -> bool:
         return bool(
@@ -108,6 +114,7 @@ class Engine:
             ModelLimits(self.max_model_len, self.vocab_size, self._long_rope_from),
             outputs,
             salt,
+            self._guide(form.grammar(), params) if (form := params.output_format) else None,
         )
 
     def encode(self, prompt: Prompt) -> list[int]:
@@ -144,6 +151,11 @@ class Engine:
         self._closed = True
         self._handles.clear()
         self.executor.close()
+
+    def _guide(self, grammar: Grammar, params: SamplingParams) -> Guide:
+        if params.ignore_eos:
+            raise grammar_error("with `ignore_eos` the answer could not end", grammar.setting)
+        return self.grammars.guide(grammar)
 
     def _commit(self, work: Work[Request], result: ChunkResult) -> list[Update]:
         request, rotary_offset = work.sequence, work.sequence.rotary_offset

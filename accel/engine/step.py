@@ -28,6 +28,8 @@ class SamplingMetadata(Struct, omit_defaults=True):
     bias_values: Sequence[float] = ()
     #: These tokens are never chosen.
     banned_ids: Sequence[int] = ()
+    #: Nor is token `t`, if bit `t % 8` of byte `t // 8` is clear. It may be padded at its end.
+    allowed: bytes | None = None
 
 
 class Chunk(Struct, omit_defaults=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import re
 import uuid
 from collections.abc import Mapping, Sequence
@@ -71,6 +72,17 @@ class Tokenizer:
     def eos_token_id(self) -> int | None:
         token = self._named_tokens.get("eos_token")
         return self._backend.token_to_id(token) if token else None
+
+    @property
+    def size(self) -> int:
+        return int(self._backend.get_vocab_size())
+
+    def to_json(self) -> str:
+        """As tokenizer.json, with every marker special, so that no grammar's text holds one."""
+        data = json.loads(self._backend.to_str())
+        for token in data["added_tokens"]:
+            token["special"] |= token["id"] in self._markers
+        return json.dumps(data)
 
     def encode(self, text: str, context: int | None = None) -> list[int]:
         """A raw prompt, in which the names of special tokens mean those tokens.

@@ -103,6 +103,22 @@ def _penalize(logits: Tensor, rows: Mapping[int, SamplingMetadata]) -> None:
         _update(logits, token_ids, [each.bias_values for each in biased.values()], torch.add)
     if banned := {row: each.banned_ids for row, each in rows.items() if each.banned_ids}:
         logits.view(-1).index_fill_(0, _places(logits, banned), -torch.inf)
+    if masks := {row: each.allowed for row, each in rows.items() if each.allowed}:
+        _apply_masks(logits, masks)
+
+
+def _apply_masks(logits: Tensor, masks: Mapping[int, bytes]) -> None:
+    size = logits.shape[1]
+    packed = ~np.stack([np.frombuffer(mask, np.uint8, -(-size // 8)) for mask in masks.values()])
+    if logits.is_cpu and logits.dtype == torch.float32:  # without torch's threads, as in `spreads`
+        forbidden = np.unpackbits(packed, axis=1, count=size, bitorder="little").view(bool)
+        for row, places in zip(masks, forbidden, strict=True):
+            np.putmask(logits[row].numpy(), places, -np.inf)
+        return
+    bits = _send([1 << bit for bit in range(8)], np.uint8, logits)
+    places = (_send(packed, np.uint8, logits)[..., None] & bits).flatten(1)[:, :size].bool()
+    index = _send(list(masks), np.int64, logits)
+    logits.index_copy_(0, index, logits.index_select(0, index).masked_fill_(places, -torch.inf))
 
 
 def _apply_min_p(logits: Tensor, metadata: SamplingMetadata, top_p: Tensor) -> None:

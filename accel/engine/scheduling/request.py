@@ -15,6 +15,7 @@ from accel.engine.scheduling.sequence import TokenSequence
 from accel.engine.step import Chunk, ChunkResult, Sampled, Score
 from accel.spi import Finding
 from accel.text.detokenizer import Detokenizer
+from accel.text.grammar import Guide
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -78,9 +79,11 @@ class Request(TokenSequence):
         limits: ModelLimits,
         outputs: Outputs,
         salt: str,
+        guide: Guide | None = None,
     ) -> None:
+        self._guide = guide
         self._rules = SamplingRules(
-            prompt, params, stop_token_ids, limits.vocab_size, outputs.logits
+            prompt, params, stop_token_ids, limits.vocab_size, outputs.logits, guide
         )
         super().__init__(
             list(prompt), salt, generates=outputs.tokens, runs_ahead=not self._rules.reads_answer
@@ -130,8 +133,11 @@ class Request(TokenSequence):
             known = self._first_hidden + len(self.hidden) - (work.stop - len(result.hidden))
             self.hidden += result.hidden[known:]
             self._note_missing_rows()
-        accepted = []
+        accepted: list[tuple[int, str]] = []
         for sampled in result.tokens:
+            if self._guide and (stuck := self._guide.failure(self.token_ids, len(self._prompt))):
+                self.failure, self.finish_reason = stuck, "abort"
+                return accepted
             accepted.append((sampled.token_id, self._append(sampled)))
             if self.finish_reason:
                 return accepted

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Final
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictStr
 
@@ -19,12 +19,25 @@ from accel.models.generation_config import (
     TopK,
 )
 from accel.options import OptionGroup, build, option
-from accel.values import Count, PositiveCount, Several, Share, Switch, Whole, expected, real, whole
+from accel.text.grammar import OutputFormat, grammar_error
+from accel.values import (
+    Count,
+    JsonObject,
+    PositiveCount,
+    Several,
+    Share,
+    Switch,
+    Whole,
+    expected,
+    real,
+    whole,
+)
 
 #: Below this, dividing by the temperature overflows, and the choice is greedy in any case.
 _LEAST_TEMPERATURE = 1e-5
 MOST_LOGPROBS = 20
 _MOST_BIAS = 100
+_FORMATS: Final = ("json_schema", "regex", "choice", "grammar")
 
 
 def _bias_pairs(value: Any) -> Any:
@@ -39,7 +52,7 @@ def _bias_pairs(value: Any) -> Any:
 Penalty = Annotated[float, real(-2, 2)]
 Bias = Annotated[float, real(-_MOST_BIAS, _MOST_BIAS)]
 TopCount = Annotated[int, whole(0, MOST_LOGPROBS)]
-_StopText = Annotated[StrictStr, Field(min_length=1), expected("text of one character or more")]
+_SomeText = Annotated[StrictStr, Field(min_length=1), expected("text of one character or more")]
 _LogitBias = Annotated[
     tuple[tuple[Count, Bias], ...],
     BeforeValidator(_bias_pairs),
@@ -63,7 +76,7 @@ class SamplingParams(OptionGroup):
         None, "Sample from this many of the likeliest tokens; 0 or -1 for all.", "K"
     )
     seed: Whole | None = option(None, "Makes sampling repeatable.")
-    stop: Several[_StopText] = option((), "Stop before this text.", "TEXT", repeats=True)
+    stop: Several[_SomeText] = option((), "Stop before this text.", "TEXT", repeats=True)
     stop_token_ids: TokenIds = option((), "Stop at this token.", "ID", repeats=True)
     ignore_eos: Switch = option(False, "Go on past the model's end-of-text tokens.")
     presence_penalty: Penalty = option(
@@ -92,6 +105,18 @@ class SamplingParams(OptionGroup):
     no_repeat_ngram_size: Count | None = option(
         None, "Never repeat a run of this many tokens; 0 for no such rule."
     )
+    json_schema: JsonObject | None = option(None, "Answer in JSON of this schema.", "JSON")
+    regex: _SomeText | None = option(None, "Answer with a match of this.", "REGEX")
+    choice: Several[_SomeText] = option((), "Answer with one of these.", "TEXT", repeats=True)
+    grammar: _SomeText | None = option(None, "Answer in this Lark or GBNF grammar.", "TEXT")
+
+    @property
+    def output_format(self) -> OutputFormat | None:
+        """Raises InputError if several are set."""
+        given = [OutputFormat(kind, value) for kind in _FORMATS if (value := getattr(self, kind))]
+        if len(given) > 1:
+            raise grammar_error(f"`{given[0].kind}` is set too", given[1].kind)
+        return given[0] if given else None
 
     def with_defaults(self, model: GenerationConfig) -> SamplingParams:
         """Fill in what the caller left open. What the model leaves open too stays None."""

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.engine.step import SamplingMetadata
+from accel.text.grammar import Guide
 
 #: Random bits in a draw: all that float32 holds, so that none rounds up to 1.
 _DRAW_BITS = 24
@@ -29,7 +30,9 @@ class SamplingRules:
         stop_token_ids: Collection[int],
         vocab_size: int,
         keep_logits: bool,
+        guide: Guide | None = None,
     ) -> None:
+        self._guide = guide
         self._params, self._prompt_length, self._keep_logits = params, len(prompt), keep_logits
         self._stop_token_ids = [token for token in stop_token_ids if token < vocab_size]
         self._temperature = (
@@ -45,7 +48,7 @@ class SamplingRules:
         self._counts = bool(params.presence_penalty or params.frequency_penalty)
         #: Whether the metadata depends on the tokens that have been generated.
         self.reads_answer = bool(
-            self._seen or self._counts or self._phrases or params.no_repeat_ngram_size
+            self._seen or self._counts or self._phrases or params.no_repeat_ngram_size or guide
         )
 
     def metadata(self, position: int, known: list[int], drafts: Sequence[int]) -> SamplingMetadata:
@@ -76,6 +79,9 @@ class SamplingRules:
                 penalty = params.presence_penalty + count * params.frequency_penalty
                 bias[token_id] = bias.get(token_id, 0.0) - penalty
             banned = [*banned, *self._ending_phrases(context)]
+            metadata.allowed = self._guide.mask(answer) if self._guide else None
+            if banned and metadata.allowed and _bans_all(metadata.allowed, banned):
+                banned = []  # the grammar wins, as where it ends before `min_tokens`
         metadata.bias_ids, metadata.bias_values = tuple(bias), tuple(bias.values())
         metadata.banned_ids = banned
         return metadata
@@ -92,3 +98,10 @@ class SamplingRules:
                 while (at := context.index(start[0], at + 1)) + size <= len(context):
                     if context[at : at + size - 1] == start:
                         yield context[at + size - 1]
+
+
+def _bans_all(allowed: bytes, banned: Sequence[int]) -> bool:
+    left = bytearray(allowed)
+    for token in banned:
+        left[token // 8] &= ~(1 << token % 8)
+    return left.count(0) == len(left)
