@@ -101,7 +101,7 @@ def small_ops(dtype):
 
 @pytest.mark.parametrize(
     ("architecture", "format", "tokens"),
-    [(75, "fp8_e4m3", 16), (86, "sym_int8", 200), (90, "sym_int4", 32)],
+    [(75, "fp8_e4m3", 16), (86, "sym_int8", 200), (90, "sym_int4", 32), (89, "q6_k", 16)],
 )
 def test_linear(build, architecture, format, tokens):
     built = build(architecture, linear(dtype_of(architecture), format), [(1,), (tokens,)])

@@ -28,14 +28,21 @@ pytestmark = pytest.mark.usefixtures("launches")
 DTYPES = ("float32", "float16", "bfloat16")
 
 
-def test_triton_reads_every_built_in_format():
-    assert set(FORMATS) == set(formats.CONVERSION_FORMATS)
+#: Between them these have every kind of part, so the other formats of files can wait.
+SOME_OF_FILES = ("q2_k", "q5_k", "nvfp4", "asym_int4_g128")
+USUAL_FORMATS = [
+    name
+    if name in (*formats.CONVERSION_FORMATS, *SOME_OF_FILES)
+    else pytest.param(name, marks=pytest.mark.full)
+    for name in FORMATS
+]
 
 
 @pytest.mark.parametrize("dtype", [*DTYPES[::2], pytest.param("float16", marks=pytest.mark.full)])
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", USUAL_FORMATS)
 def test_linear(gpu, format, dtype):
-    columns = 384 if format == "fp8_block" else 160
+    block = formats.FORMATS[format].block_size
+    columns = 3 * block if block > 32 else 160
     problem = linear(format, dtype, columns, rows=7, bias=dtype != "bfloat16")
     names = [k.name for k in kernels() if k.op == "linear" and not k.refusals(problem, card())]
     assert "triton" in names and len(names) > 1
@@ -55,15 +62,21 @@ def test_low_bit_products_lose_nothing_in_float32(gpu, format, tokens):
 
 @pytest.mark.parametrize("format", [name for name in FORMATS if name not in formats.DENSE_DTYPES])
 def test_every_code_is_read_exactly_at_any_scale(gpu, format):
-    columns = 512 if format.endswith("4") else 256
+    columns = 2304
     weight = quantize(torch.randn(6, columns), formats.FORMATS[format])
-    codes = torch.arange(256, dtype=torch.uint8)
-    if format in formats.FP8_DTYPES:
-        codes *= codes.view(getattr(torch, formats.FP8_DTYPES[format])).float().isfinite()
-    weight.parts["codes"].view(torch.uint8)[:] = codes
-    if format != "fp8_block":
-        sizes = torch.tensor([0, 6e-8, -1e-4, 0.3333, 2047, -65504])
-        weight.parts["scales"].view(6, -1)[:] = sizes[:, None]
+    generator = torch.Generator().manual_seed(0)
+    for name, part in weight.parts.items():
+        if part.is_floating_point() and format != "fp8_block":
+            sizes = torch.tensor([0, 6e-8, -1e-4, 0.3333, 2047, -65504])
+            part.view(6, -1)[:] = sizes[:, None]
+        elif part.element_size() == 1:
+            cells = part.view(torch.uint8)
+            cells[:] = torch.randperm(cells.numel(), generator=generator).view(cells.shape)
+            if format in formats.FP8_DTYPES or (format, name) == ("nvfp4", "scales"):
+                dtype = getattr(torch, formats.FP8_DTYPES.get(format, "float8_e4m3fn"))
+                cells *= cells.view(dtype).float().isfinite()
+            elif (format, name) == ("mxfp4", "scales"):
+                cells.clamp_(max=252)
     problem = EmbeddingProblem(dtype="float32", format=format, vocab_size=6, width=columns)
     with gpu.context():
         out = torch.empty(6, columns, device=TORCH_DEVICE)
@@ -98,10 +111,10 @@ def test_torchs_int4_product_packs_any_width(gpu, columns):
 
 
 @pytest.mark.parametrize("name", BOTH)
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", USUAL_FORMATS)
 def test_embedding(gpu, name, format):
     problem = EmbeddingProblem(
-        dtype="bfloat16", format=format, scale=2.5, vocab_size=150, width=640
+        dtype="bfloat16", format=format, scale=2.5, vocab_size=150, width=768
     )
     assert faults(gpu, name, problem, [11]) == []
 

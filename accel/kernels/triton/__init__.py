@@ -7,7 +7,6 @@ from typing import Any
 
 from accel.kernels.portable import PORTABLE_LAYOUT, nothing_to_expand
 from accel.kernels.triton.tunings import Tunings
-from accel.lowbit.formats import DENSE_DTYPES, FP8_DTYPES
 from accel.lowbit.formats import FORMATS as BUILT_IN_FORMATS
 from accel.spi import (
     AttentionProblem,
@@ -29,8 +28,8 @@ Objections = Callable[[Any, Device], Iterable[Reason]]
 
 #: Above torch's portable kernels.
 PRIORITY = 50
-#: The formats that have a reader in `readers.py`.
-FORMATS = ("sym_int4", "asym_int4", "nf4", "sym_int8", *FP8_DTYPES, *DENSE_DTYPES)
+#: The formats that `readers.py` reads.
+FORMATS = tuple(BUILT_IN_FORMATS)
 MAX_HEAD_DIM = 256
 MAX_LATENT_DIM = 512
 #: What these kernels implement, by op.
@@ -95,7 +94,7 @@ def _no_reader(
     problem: LinearProblem | EmbeddingProblem | ExpertsProblem, device: Device
 ) -> Iterator[Reason]:
     if problem.format not in FORMATS:
-        yield f"reads {', '.join(FORMATS)}, and the weights are {problem.format}"
+        yield f"reads the built-in formats, and the weights are {problem.format}"
 
 
 def _head_too_large(problem: AttentionProblem, device: Device) -> Iterator[Reason]:

@@ -8,13 +8,15 @@ import triton
 import triton.language as tl
 
 from accel.kernels.triton.common import dot, power_of_two
-from accel.kernels.triton.readers import read_tile
+from accel.kernels.triton.readers import FormatConstant, read_tile
 from accel.kernels.triton.tunings import MatmulTile, MatvecTile
 from accel.lowbit.formats import BLOCK_SIZE
 from accel.spi import Device, Weight
 
 #: A matrix product reads at most this much of a row in a turn, which bounds its shared memory.
 _MATMUL_ROW_BYTES = 128
+#: Narrower codes count as this wide, since their tile would not fit the registers.
+_LEAST_CODE_BITS = 4
 _MOST_RUNS = tl.constexpr(64)
 
 
@@ -26,8 +28,8 @@ class StoredParts:
         #: In the order of their names, which puts the codes or the values first.
         self.parts = tuple(parts[name].contiguous() for name in sorted(parts))
         self.rows, self.columns = weight.rows, weight.columns
-        self.constants = {"FORMAT": weight.format.name, "COLUMNS": weight.columns}
-        self._code_bits = 8 * self.parts[0][0].nbytes // weight.columns
+        self.constants = {"FORMAT": FormatConstant(weight.format.name), "COLUMNS": weight.columns}
+        self._code_bits = max(_LEAST_CODE_BITS, 8 * self.parts[0][0].nbytes // weight.columns)
 
     def matvec_constants(self, tile: MatvecTile) -> dict[str, Any]:
         sizes = {"ROWS": tile.rows, "DEPTH": self._depth(tile.row_bytes), "STAGES": tile.stages}
