@@ -94,6 +94,11 @@ python:
     signature_files=())
   accel.spi.CollectivePlan: (*, transport, settings=(), imports=(), shared_variables=(), per_rank_variables=(),
     shares_devices=False, findings=())
+  accel.spi.ConvolutionProblem: (*, dtype, width, taps, gated=False)
+  accel.spi.ConvolutionProblem.features:
+  accel.spi.ConvolutionProblem.in_width:
+  accel.spi.ConvolutionProblem.op:
+  accel.spi.ConvolutionProblem.state_shape:
   accel.spi.DEVICE_STAGES:
   accel.spi.DTYPE_BYTES:
   accel.spi.Derived: (name, compute)
@@ -136,6 +141,7 @@ python:
   accel.spi.InputError.exit_status:
   accel.spi.Kernel: (*, name, op, backend, bind, objections=..., features=..., priority=0, capturable=False,
     layout=None, cache=None)
+  accel.spi.L2_NORM_EPS:
   accel.spi.LaunchError: (*findings)
   accel.spi.LaunchError.exit_status:
   accel.spi.LinearProblem: (*, dtype, format, in_features, out_features, bias=False, groups=1)
@@ -172,6 +178,10 @@ python:
   accel.spi.SampleProblem.features:
   accel.spi.SampleProblem.op:
   accel.spi.Sampling: (*, temperature, top_p, top_k, uniform, all_greedy, any_truncated)
+  accel.spi.ScanProblem: (*, dtype, heads, key_heads, key_dim, value_dim, delta_rule=False)
+  accel.spi.ScanProblem.features:
+  accel.spi.ScanProblem.op:
+  accel.spi.ScanProblem.state_shape:
   accel.spi.Setting: (name, value, reason)
   accel.spi.Severity:
   accel.spi.Severity.ERROR:

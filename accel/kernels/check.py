@@ -27,7 +27,7 @@ _GUARD_CELLS = 64
 #: Exact in every dtype, 8-bit floats included.
 _GUARD_VALUE = 120
 #: Arguments whose contract promises a kernel contiguous memory.
-_CONTIGUOUS = frozenset({*KV_CACHES, "block_tables"})
+_CONTIGUOUS = frozenset({*KV_CACHES, "state", "block_tables"})
 #: A row of a few values can be near zero by chance, so it is measured against a typical size.
 _SHORT_ROW = 16
 

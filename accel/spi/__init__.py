@@ -21,6 +21,7 @@ from accel.spi.problems import (
     RouteProblem,
     SampleProblem,
 )
+from accel.spi.recurrent import L2_NORM_EPS, ConvolutionProblem, ScanProblem
 from accel.spi.steps import (
     MOST_DRAFTS,
     NO_SLOT,
@@ -51,6 +52,7 @@ __all__ = [
     "DTYPE_BYTES",
     "EVERY_BACKEND",
     "FP8_CACHE",
+    "L2_NORM_EPS",
     "MOST_DRAFTS",
     "NO_SLOT",
     "AccelError",
@@ -63,6 +65,7 @@ __all__ = [
     "Call",
     "Checks",
     "CollectivePlan",
+    "ConvolutionProblem",
     "Derived",
     "Device",
     "Discovery",
@@ -91,6 +94,7 @@ __all__ = [
     "RouteProblem",
     "SampleProblem",
     "Sampling",
+    "ScanProblem",
     "Setting",
     "Severity",
     "Stage",

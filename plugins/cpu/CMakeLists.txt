@@ -37,6 +37,7 @@ function(add_instruction_set name header)
     csrc/kernels/kernel_set.c
     csrc/kernels/linear.c
     csrc/kernels/panels.c
+    csrc/kernels/recurrent.c
     csrc/kernels/rowwise.c
     csrc/kernels/sample.c
     csrc/kernels/spans.c

@@ -12,6 +12,7 @@ from accel.spi import (
     FP8_CACHE,
     ActivationProblem,
     AttentionProblem,
+    ConvolutionProblem,
     EmbeddingProblem,
     ExpertsProblem,
     GatherProblem,
@@ -19,6 +20,7 @@ from accel.spi import (
     NormProblem,
     RotaryProblem,
     RouteProblem,
+    ScanProblem,
 )
 from accel_cuda.kernels import TURING_MAX_LATENT, tunings
 from tests.gpu.building import builds
@@ -50,6 +52,8 @@ def build():
                 if architecture >= 80:
                     assert not binary.spilled_bytes, binary
                     expected = binary.name in WITH_PRODUCTS and problem.dtype != "float32"
+                    if binary.name == "_scan":  # only a prompt's chunks are matrix products
+                        expected = binary is not built[0] and problem.dtype != "float32"
                     assert binary.tensor_cores == expected, binary
             return [binary.name for binary in built]
 
@@ -85,6 +89,15 @@ def family_ops(dtype):
         GatherProblem(dtype=dtype, in_features=WIDTH, out_features=WIDTH),
         RotaryProblem(**heads(dtype, **LATENT, cache_dtype=FP8_CACHE), unrotated=512),
         RouteProblem(dtype=dtype, **route, normalize=True, sigmoid=True),
+    ]
+
+
+def recurrent_ops(dtype):
+    scan = ScanProblem(dtype=dtype, heads=2, key_heads=1, key_dim=128, value_dim=64)
+    return [
+        ConvolutionProblem(dtype=dtype, width=1024, taps=4),
+        scan,
+        replace(scan, value_dim=128, delta_rule=True),
     ]
 
 
@@ -187,6 +200,13 @@ class TestEveryArchitecture:
     def test_experts(self, build, architecture):
         built = build(architecture, experts(dtype_of(architecture), "sym_int4"), [(1,), (200,)])
         assert {"_pair_products", "_list_pairs", "_tile_products", "_combine"} <= set(built)
+
+    def test_recurrent_ops_have_one_binary_for_decoding_and_one_for_prompts(
+        self, build, architecture
+    ):
+        steps = [DECODE, (1,) * 16, PROMPT, (16,)]
+        for problem in recurrent_ops(dtype_of(architecture)):
+            assert len(build(architecture, problem, steps)) == 2
 
     def test_small_ops(self, build, architecture):
         dtype = dtype_of(architecture)

@@ -27,6 +27,8 @@ OPS = (
     "experts",
     "rotary",
     "attention",
+    "convolution",
+    "scan",
     "sample",
 )
 

@@ -18,6 +18,8 @@ FEATURES: Mapping[str, frozenset[str]] = {
     "embedding": frozenset({"scale"}),
     "linear": frozenset({"bias", "grouped"}),
     "gather": frozenset(),
+    "convolution": frozenset({"gated"}),
+    "scan": frozenset({"delta-rule"}),
     "norm": frozenset({"layer-norm", "grouped"}),
     "activation": frozenset({"gelu", "gelu-tanh", "soft-cap", "ungated"}),
     "route": frozenset({"sigmoid", "grouped"}),
@@ -50,6 +52,8 @@ def portable_kernels(backend: str) -> list[Kernel]:
         kernel(
             "torch-sdpa", "attention", "attention:bind_attention", capturable=False, **autotuned
         ),
+        kernel("torch", "convolution", "recurrent:TorchConvolution", capturable=False),
+        kernel("torch", "scan", "recurrent:TorchScan", capturable=False),
         kernel("torch", "experts", "experts:bind_experts"),
         *(kernel("torch", op, f"ops:bind_{op}") for op in small_ops),
     ]

@@ -18,6 +18,7 @@ from accel.spi import (
     LinearProblem,
     Problem,
     Reason,
+    ScanProblem,
     lazy,
 )
 from accel.spi.text import size_text
@@ -32,11 +33,15 @@ PRIORITY = 50
 FORMATS = tuple(BUILT_IN_FORMATS)
 MAX_HEAD_DIM = 256
 MAX_LATENT_DIM = 512
+#: A program of the scan keeps this many rows of a state in registers.
+MAX_SCAN_KEY_DIM = 256
 #: What these kernels implement, by op.
 _FEATURES: Mapping[str, frozenset[str]] = {
     "embedding": frozenset({"scale"}),
     "linear": frozenset({"bias", "grouped"}),
     "gather": frozenset(),
+    "convolution": frozenset({"gated"}),
+    "scan": frozenset({"delta-rule"}),
     "norm": frozenset({"layer-norm", "grouped"}),
     "activation": frozenset({"gelu", "gelu-tanh", "soft-cap", "ungated"}),
     "route": frozenset({"sigmoid", "grouped"}),
@@ -84,6 +89,8 @@ def triton_kernels(
         kernel("triton", "embedding", "lookup:bind_embedding", _no_reader),
         kernel("triton", "attention", "attention:bind", _head_too_large, **autotuned),
         kernel("triton", "rotary", "rotary:bind"),
+        kernel("triton", "convolution", "convolution:bind"),
+        kernel("triton", "scan", "scan:bind", _key_too_large),
         kernel("triton", "route", "route:bind"),
         kernel("triton", "experts", "experts:ExpertsOp", _no_reader, _experts_too_large),
         *(kernel("triton", op, f"fused:bind_{op}") for op in ("norm", "activation", "gather")),
@@ -102,6 +109,11 @@ def _head_too_large(problem: AttentionProblem, device: Device) -> Iterator[Reaso
         yield f"needs a head size of at most {MAX_HEAD_DIM}, and this is {size}"
     if problem.latent_dim > MAX_LATENT_DIM:
         yield f"needs a latent size of at most {MAX_LATENT_DIM}, and this is {problem.latent_dim}"
+
+
+def _key_too_large(problem: ScanProblem, device: Device) -> Iterator[Reason]:
+    if problem.key_dim > MAX_SCAN_KEY_DIM:
+        yield f"needs a key size of at most {MAX_SCAN_KEY_DIM}, and this is {problem.key_dim}"
 
 
 def _experts_too_large(problem: ExpertsProblem, device: Device) -> Iterator[Reason]:

@@ -42,6 +42,18 @@ class AttentionTile:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ScanTile:
+    """One program's part of a scan."""
+
+    #: In each chunk of a prompt.
+    tokens: int
+    #: Of a head's state.
+    columns: int
+    warps: int = 4
+    stages: int = 2
+
+
+@dataclass(frozen=True, kw_only=True)
 class Tunings:
     """Tiles are powers of two. The defaults are small enough for any GPU, and serve float32."""
 
@@ -55,6 +67,7 @@ class Tunings:
     )
     decode: AttentionTile = AttentionTile(queries=16, keys=16, warps=8, stages=1)
     prefill: AttentionTile = AttentionTile(queries=16, keys=16, warps=8, stages=1)
+    scan: ScanTile = ScanTile(tokens=16, columns=32, warps=8, stages=1)
 
     def matmul_for(self, tokens: int) -> MatmulTile:
         return next((tile for tile in self.matmul if tokens <= tile.tokens), self.matmul[-1])
@@ -65,6 +78,8 @@ class Tunings:
         tiles = {"matvec": MatvecTile, "decode": AttentionTile, "prefill": AttentionTile}
         fields = dict(data)
         fields.update({name: tile(**data[name]) for name, tile in tiles.items() if name in data})
+        if "scan" in data:
+            fields["scan"] = ScanTile(**data["scan"])
         if "matmul" in data:
             fields["matmul"] = tuple(MatmulTile(**tile) for tile in data["matmul"])
         return cls(**fields)

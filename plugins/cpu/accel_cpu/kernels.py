@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from accel.spi import (
     AccelError,
+    ConvolutionProblem,
     Device,
     EmbeddingProblem,
     ExpertsProblem,
@@ -16,6 +17,7 @@ from accel.spi import (
     Reason,
     RotaryProblem,
     RouteProblem,
+    ScanProblem,
     lazy,
 )
 from accel_cpu import backend, library
@@ -26,10 +28,14 @@ _FEATURES = {
     "linear": {"bias", "grouped"},
     "norm": {"layer-norm", "grouped"},
     "activation": {"gelu", "gelu-tanh", "soft-cap", "ungated"},
+    "convolution": {"gated"},
+    "scan": {"delta-rule"},
     "route": {"sigmoid", "grouped"},
     "rotary": {"fp8-cache", "latent", "partial", "write-only", "rotate-only"},
     "attention": {"fp8-cache", "latent", "window", "soft-cap"},
 }
+#: Where an op's class is, if not in `ops`.
+_MODULES = {"convolution": "recurrent", "scan": "recurrent"}
 
 
 def objections(problem: Problem, device: Device) -> Iterator[Reason]:
@@ -46,6 +52,10 @@ def objections(problem: Problem, device: Device) -> Iterator[Reason]:
         yield from _paged_objections(problem)
     if isinstance(problem, LinearProblem) and problem.groups > 1 and problem.bias:
         yield "adds no bias to a grouped product"
+    if isinstance(problem, ConvolutionProblem) and problem.taps not in library.TAPS:
+        yield f"takes {library.TAPS[0]} to {library.TAPS[-1]} taps, not {problem.taps}"
+    if isinstance(problem, ScanProblem) and problem.heads % problem.key_heads:
+        yield f"cannot share {problem.key_heads} keys evenly among {problem.heads} heads"
     if isinstance(problem, RouteProblem) and problem.experts % problem.groups:
         yield f"cannot form {problem.groups} equal groups of {problem.experts} experts"
 
@@ -67,7 +77,7 @@ KERNELS = tuple(
         name=NAME,
         op=op,
         backend=backend.NAME,
-        bind=lazy(f"accel_cpu.ops:{op.capitalize()}"),
+        bind=lazy(f"accel_cpu.{_MODULES.get(op, 'ops')}:{op.capitalize()}"),
         objections=objections,
         features=frozenset(_FEATURES.get(op, ())),
         capturable=True,

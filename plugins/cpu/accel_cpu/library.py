@@ -19,10 +19,13 @@ CAP_VARIABLE = "ACCEL_CPU_ISA"
 ABI_VERSION = 3
 CALL_BYTES = 256
 BIAS_MULTIPLE = 32
+#: The sizes that a convolution may have, up to `ACCEL_MOST_TAPS`.
+TAPS = range(2, 17)
 #: `accel_op` and `accel_function`, in order.
 OPS = (
     *("embedding", "linear", "norm", "activation", "rotary", "attention", "sample"),
     *("gather", "route", "experts"),
+    *("convolution", "scan"),
 )
 FUNCTIONS = ("silu", "gelu", "gelu-tanh", "soft-cap")
 #: The `accel_format` of each weight format and of each cache dtype.

@@ -1,7 +1,7 @@
 /* The library's whole interface. accel_cpu/library.py and accel_cpu/ops.py mirror it.
  *
  * Every field is eight bytes wide, so that records have no padding. The contract of each op is in
- * accel/spi/problems.py. The caller vouches for pointers and shapes; indices that are read from
+ * accel/spi. The caller vouches for pointers and shapes; indices that are read from
  * tensors are checked here, each time that a call runs.
  */
 #pragma once
@@ -15,6 +15,9 @@ enum {
     ACCEL_CALL_BYTES = 256,
     /* A bias is padded with zeros to a multiple of this, which is the tallest panel. */
     ACCEL_BIAS_MULTIPLE = 32,
+    ACCEL_NO_SLOT = -1,
+    /* Of a convolution. */
+    ACCEL_MOST_TAPS = 16,
 };
 
 typedef enum {
@@ -40,6 +43,8 @@ typedef enum {
     ACCEL_GATHER,
     ACCEL_ROUTE,
     ACCEL_EXPERTS,
+    ACCEL_CONVOLUTION,
+    ACCEL_SCAN,
     ACCEL_OP_COUNT,
 } accel_op;
 
@@ -171,6 +176,29 @@ typedef struct {
     accel_rows weights, out;
 } accel_experts;
 
+/* `count` slots of recurrent state, and the batch that says which are read and written. */
+typedef struct {
+    float *data;
+    int64_t count, tokens, sequences, table_width;
+    const int32_t *query_starts, *context_lens, *block_tables, *slots;
+} accel_states;
+
+typedef struct {
+    const float *weight /* one row for each tap */, *bias /* or NULL */;
+    int64_t width, taps, gated;
+    accel_states states;
+    accel_rows x, out;
+} accel_convolution;
+
+/* With the data of `beta` it is the delta rule, and has no `skip`. */
+typedef struct {
+    double eps;
+    const float *rate, *step_bias, *skip;
+    int64_t heads, key_heads, key_dim, value_dim;
+    accel_states states;
+    accel_rows query, key, value, step, beta, out;
+} accel_scan;
+
 typedef struct {
     int64_t op, instruction_set;
     union {
@@ -184,6 +212,8 @@ typedef struct {
         accel_gather gather;
         accel_route route;
         accel_experts experts;
+        accel_convolution convolution;
+        accel_scan scan;
         uint8_t padding[ACCEL_CALL_BYTES - 2 * sizeof(int64_t)];
     };
 } accel_call;

@@ -18,6 +18,8 @@
       - &small128 {tokens: 128, rows: 128, depth: 64, warps: 8, stages: 2}
     decode: {queries: 16, keys: 64, warps: 4, stages: 2}
     prefill: {queries: 64, keys: 32, warps: 4, stages: 2}
+    # With 32 tokens in a chunk, the delta rule spills.
+    scan: &scan {tokens: 16, columns: 32, warps: 4, stages: 2}
 
 # H100: 227 KiB.
 - capabilities: ["9.0"]
@@ -31,6 +33,7 @@
       - &large128 {tokens: 128, rows: 128, depth: 64, warps: 8, stages: 3}
     decode: {queries: 16, keys: 64, warps: 4, stages: 5}
     prefill: {queries: 128, keys: 64, warps: 8, stages: 3}
+    scan: *scan
 
 # A100: 163 KiB. With 64 keys a prompt's tile spills.
 - capabilities: ["8.0"]

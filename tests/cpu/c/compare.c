@@ -190,6 +190,54 @@ static accel_sample sample(accel_rows logits, int64_t count) {
                           top_p,         top_k, uniform, integers(count, 1)};
 }
 
+/* Sequences that start or go on, each in a slot of its own. Some tokens save their state there. */
+static accel_states states(int64_t size) {
+    int32_t *starts = integers(SEQUENCES + 1, 1), *contexts = integers(SEQUENCES, 1);
+    int32_t *tables = integers(SEQUENCES, 1);
+    for (int32_t s = 0; s < SEQUENCES; s++) {
+        const int32_t tokens = (int32_t)PICK(1, 1, 2, 19);
+        starts[s + 1] = starts[s] + tokens;
+        contexts[s] = tokens + (int32_t)PICK(0, 5);
+        tables[s] = s;
+    }
+    int32_t *slots = integers(starts[SEQUENCES], 1);
+    for (int32_t s = 0; s < SEQUENCES; s++)
+        for (int32_t t = starts[s]; t < starts[s + 1]; t++) slots[t] = below(3) ? ACCEL_NO_SLOT : s;
+    float *data = values(ACCEL_FP32, SEQUENCES * size);
+    return (accel_states){data,   SEQUENCES, starts[SEQUENCES], SEQUENCES, 1,
+                          starts, contexts,  tables,            slots};
+}
+
+static accel_convolution convolution(int64_t width) {
+    accel_convolution op = {.width = width, .taps = PICK(2, 4, ACCEL_MOST_TAPS)};
+    op.gated = below(2);
+    op.weight = values(ACCEL_FP32, op.taps * width);
+    if (below(2)) op.bias = values(ACCEL_FP32, width);
+    op.states = states((op.taps - 1) * width);
+    op.x = rows(op.states.tokens, op.gated ? 3 * width : width);
+    op.out = rows(op.states.tokens, width);
+    return op;
+}
+
+static accel_scan scan(void) {
+    static const float rates[] = {0.01f, 0.3f, 1, 90};
+    accel_scan op = {.eps = 1e-6, .rate = rates, .key_heads = PICK(1, 2)};
+    op.heads = op.key_heads * PICK(1, 2);
+    op.key_dim = PICK(1, 21, 64);
+    op.value_dim = PICK(1, 16, 51, 64);
+    op.step_bias = values(ACCEL_FP32, op.heads);
+    op.states = states(op.heads * op.key_dim * op.value_dim);
+    const int64_t tokens = op.states.tokens;
+    op.query = rows(tokens, op.key_heads * op.key_dim);
+    op.key = rows(tokens, op.key_heads * op.key_dim);
+    op.value = rows(tokens, op.heads * op.value_dim);
+    op.step = rows(tokens, op.heads);
+    op.out = rows(tokens, op.heads * op.value_dim);
+    if (below(2)) op.beta = rows(tokens, op.heads);
+    else op.skip = values(ACCEL_FP32, op.heads);
+    return op;
+}
+
 /* Rotary and route run along with the op that reads their results. */
 static int is_follower(accel_op op) { return op == ACCEL_ATTENTION || op == ACCEL_EXPERTS; }
 
@@ -232,6 +280,14 @@ static float *run(int64_t set, accel_op op, uint64_t seed, int64_t *count) {
         calls[1].op = ACCEL_EXPERTS;
         routed(set, tokens, &calls[0].route, &calls[1].experts);
         out = calls[1].experts.out;
+    } else if (op == ACCEL_CONVOLUTION) {
+        calls->convolution = convolution(width);
+        out = calls->convolution.out;
+        tokens = calls->convolution.states.tokens;
+    } else if (op == ACCEL_SCAN) {
+        calls->scan = scan();
+        out = calls->scan.out;
+        tokens = calls->scan.states.tokens;
     } else {
         calls->sample = sample(out, tokens);
         out = rows(tokens, 1);

@@ -15,6 +15,8 @@ const kernel_set PER_SET(kernels) = {
             [ACCEL_GATHER] = PER_SET(gather),
             [ACCEL_ROUTE] = PER_SET(route),
             [ACCEL_EXPERTS] = PER_SET(experts),
+            [ACCEL_CONVOLUTION] = PER_SET(convolution),
+            [ACCEL_SCAN] = PER_SET(scan),
         },
     .packed_bytes = PER_SET(packed_bytes),
     .pack = PER_SET(pack),

@@ -3,7 +3,6 @@
 #include "kernels.h"
 
 enum {
-    NO_SLOT = -1,
     /* A longer row of an activation, such as the logits, is shared among threads. */
     ACTIVATION_STRETCH = 4096,
 };
@@ -136,8 +135,8 @@ static void rotate_token(const void *job, int64_t token, int64_t thread) {
         float *query = row_of(op->query, token) + head * size;
         rotate_head(ACCEL_FP32, query, query, angles, half);
     }
-    const int64_t slot = op->key.data ? op->slots[token] : NO_SLOT;
-    if (slot == NO_SLOT) return;
+    const int64_t slot = op->key.data ? op->slots[token] : ACCEL_NO_SLOT;
+    if (slot == ACCEL_NO_SLOT) return;
 
     const int64_t block = slot / cache.block_size, within = slot % cache.block_size;
     for (int64_t head = 0; head < cache.kv_heads; head++) {
@@ -158,7 +157,7 @@ accel_status PER_SET(rotary)(const accel_call *call) {
     for (int64_t token = 0; token < op->tokens; token++) {
         if (op->query.data && (op->positions[token] < 0 || op->positions[token] >= op->table_rows))
             return ACCEL_BAD_POSITION;
-        if (op->key.data && (op->slots[token] < NO_SLOT || op->slots[token] >= slots))
+        if (op->key.data && (op->slots[token] < ACCEL_NO_SLOT || op->slots[token] >= slots))
             return ACCEL_BAD_SLOT;
     }
     for_each_row(op->tokens, op->cache.heads * op->cache.head_dim, rotate_token, op);
