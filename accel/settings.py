@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from accel.options import OptionGroup, option
+from accel.speculative_config import SpeculativeOption
 from accel.spi import DTYPE_BYTES
 from accel.values import (
     WITH_SUFFIX,
@@ -100,6 +101,9 @@ class Settings(OptionGroup):
     enable_prefix_caching: Switch = option(True, "Reuse prompts' prefixes. Default: on.")
     prefix_cache_tokens: Annotated[int, whole(0), WITH_SUFFIX] | None = option(
         None, "Grow by this many tokens to keep prefixes. Default: 8192 on a CPU."
+    )
+    speculative_config: SpeculativeOption | None = option(
+        None, 'Where drafts come from, such as {"method": "mtp"}. Default: ngram on a CPU.', "JSON"
     )
     load_format: Annotated[str, one_of(AUTO, "safetensors", DUMMY)] = option(
         AUTO, "auto, safetensors, or dummy for random weights.", "FORMAT"

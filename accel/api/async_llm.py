@@ -49,6 +49,9 @@ class EngineStats:
     #: Those of the prompts' tokens that were found in the cache.
     cached_tokens: int
     preemptions: int
+    #: Guesses that steps have checked, and those of them that were right.
+    drafted_tokens: int
+    accepted_tokens: int
 
 
 class AsyncLLM:
@@ -167,6 +170,8 @@ class AsyncLLM:
             prompt_tokens=scheduler.prompt_tokens,
             cached_tokens=scheduler.cached_tokens,
             preemptions=scheduler.preemptions,
+            drafted_tokens=self._engine.drafted_tokens,
+            accepted_tokens=self._engine.accepted_tokens,
         )
 
     def close(self) -> None:

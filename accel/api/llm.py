@@ -16,6 +16,7 @@ from accel.engine.forks import ProcessLock
 from accel.engine.prompts import Prompt
 from accel.engine.scheduling.request import Completion, Outputs, Request
 from accel.engine.scheduling.sampling_params import SamplingParams
+from accel.engine.scheduling.speculation.choice import speculator_for
 from accel.options import build
 from accel.registry.plugins import Registry
 from accel.settings import Settings
@@ -68,6 +69,7 @@ class LLM:
             tokenizer,
             self.plan.generation_config,
             prefix_cache_tokens=self._prefix_cache_tokens(),
+            speculator=speculator_for(self.plan, loaded.submit_draft, self._prefix_cache_tokens()),
             long_rope_from=self.plan.layout.spec.long_rope_from,
         )
         self._process_lock = ProcessLock(self._parents_part())

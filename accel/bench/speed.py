@@ -41,8 +41,13 @@ class Speed:
 
 def measure_speed(engine: Engine, workload: Workload) -> Speed:
     """The median of the workload's runs, after one that warms up pages and compiles kernels."""
-    _run(engine, workload, decode_steps=min(2, workload.output_tokens))
-    runs = [_run(engine, workload, workload.output_tokens) for _ in range(workload.runs)]
+    # After random tokens a model soon repeats itself, which drafts would turn into speed.
+    speculator, engine.speculator = engine.speculator, None
+    try:
+        _run(engine, workload, decode_steps=min(2, workload.output_tokens))
+        runs = [_run(engine, workload, workload.output_tokens) for _ in range(workload.runs)]
+    finally:
+        engine.speculator = speculator
     return Speed(
         statistics.median(run.prefill_tokens_per_s for run in runs),
         statistics.median(run.decode_tokens_per_s for run in runs),

@@ -51,6 +51,9 @@ def read_config(path: Path, names: Mapping[str, str]) -> dict[str, tuple[Any, st
         name = names[spelled]
         if name in found:
             raise _invalid(f"{place}: {name} is set a second time.", "Keep one of the two.")
+        if name == "speculative_config" and isinstance(node, yaml.MappingNode):
+            found[name] = ({k.value: v.value for k, v in node.value}, f"{key.value} ({place})")
+            continue
         items = node.value if isinstance(node, yaml.SequenceNode) else [node]
         if not all(isinstance(item, yaml.ScalarNode) for item in items):
             raise _invalid(f"{place}: {name} takes a value or a list of values.")

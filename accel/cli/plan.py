@@ -81,6 +81,7 @@ def _result(planned: Preview) -> dict[str, Any]:
         "shares_host_memory": planned.split.footprints[0].device.shares_host_memory,
         "lazy_memory": planned.split.footprints[0].device.lazy_memory,
         "weight_bytes": sum(stage["weight_bytes"] for stage in stages),
+        "draft_bytes": planned.layout.draft_bytes,
         "layer_partition": ",".join(str(len(layers)) for layers in planned.split.stages),
         "stages": stages,
         "kernels": planned.kernels.names() if planned.kernels else {},
@@ -118,6 +119,8 @@ def _lines(result: dict[str, Any], plain: bool) -> Iterator[Text | str]:
     tensor, stages = result["tensor_parallel_size"], result["pipeline_parallel_size"]
     weights = f"{size_text(result['weight_bytes'])} of {result['format']} weights"
     yield printable(f"{result['model']}: {weights}")
+    if result["draft_bytes"]:
+        yield f"The last stage's buffers include {size_text(result['draft_bytes'])} for drafting."
     if tensor > 1:
         yield f"Each stage has {tensor} ranks; a row shows the fullest."
     yield ""

@@ -63,6 +63,8 @@ def command(
             "finish_reason": completion.finish_reason,
             "prefill_seconds": completion.prefill_seconds,
             "decode_seconds": completion.decode_seconds,
+            "drafted_tokens": completion.drafted_tokens,
+            "accepted_tokens": completion.accepted_tokens,
         }
         print_json({**result, **launch_json(llm)}, [*llm.findings, *conversation.findings])
     else:
@@ -148,4 +150,7 @@ def _speed_text(completion: Completion) -> str:
     if len(completion.token_ids) == 1:
         return prefill
     decode_speed = (len(completion.token_ids) - 1) / completion.decode_seconds
-    return f"{prefill}, decode {decode_speed:.1f} tokens/s"
+    text = f"{prefill}, decode {decode_speed:.1f} tokens/s"
+    if completion.drafted_tokens:
+        text += f", {completion.accepted_tokens} of {completion.drafted_tokens} drafts accepted"
+    return text

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from accel.engine.prompts import Prompt, encode_prompt, require_tokenizer
@@ -11,7 +13,8 @@ from accel.engine.scheduling.allocator import CacheAllocator
 from accel.engine.scheduling.request import TOKENS_ONLY, FinishReason, ModelLimits, Outputs, Request
 from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.engine.scheduling.scheduler import Scheduler, Work
-from accel.engine.step import ChunkResult, Executor, StepHandle
+from accel.engine.scheduling.speculation.speculator import Speculator
+from accel.engine.step import Chunk, ChunkResult, Executor, StepHandle
 from accel.models.generation_config import GenerationConfig
 from accel.planning.memory import MemoryPlan
 from accel.spi import AccelError, Finding, InputError
@@ -48,6 +51,7 @@ class Engine:
         *,
         prefix_cache_tokens: int | None = None,
         long_rope_from: int | None = None,
+        speculator: Speculator | None = None,
     ) -> None:
         self.executor = executor
         self.max_model_len = plan.max_model_len
@@ -57,8 +61,12 @@ class Engine:
             plan.max_num_seqs,
             plan.max_num_batched_tokens,
             executor.stages,
-            executor.overlaps,
+            # Drafts follow from the token that a step running ahead would not wait for.
+            executor.overlaps and speculator is None,
         )
+        self.speculator = speculator
+        #: Of all requests: guesses that steps have checked, and those of them that were right.
+        self.drafted_tokens = self.accepted_tokens = 0
         self._long_rope_from = long_rope_from
         self._closed = False
         self._aborted: deque[Request] = deque()
@@ -137,13 +145,18 @@ class Engine:
         scheduler, updates = self.scheduler, []
         while self._aborted:
             scheduler.remove(self._aborted.popleft())
+        start = time.perf_counter()
         while step := scheduler.schedule():
-            self._handles.append(self.executor.submit([work.sequence.chunk(work) for work in step]))
+            self._handles.append(self.executor.submit(list(map(self._chunk, step))))
+        results: Sequence[ChunkResult] = ()
         if self._handles:
-            results = self._handles.popleft().result()
-            for work, result in zip(scheduler.retire(), results, strict=True):
-                if work.sequence.finish_reason is None:  # or else it was computed past a stop
-                    updates += self._commit(work, result)
+            results, step = self._handles.popleft().result(), scheduler.retire()
+        seconds = time.perf_counter() - start
+        for work, result in zip(step, results, strict=True):
+            if work.sequence.finish_reason is None:  # or else it was computed past a stop
+                updates += self._commit(work, result)
+        if self.speculator:
+            self.speculator.after_step(step, results, seconds)
         self._stepping = False
         return updates
 
@@ -157,10 +170,18 @@ class Engine:
             raise grammar_error("with `ignore_eos` the answer could not end", grammar.setting)
         return self.grammars.guide(grammar)
 
+    def _chunk(self, work: Work[Request]) -> Chunk:
+        chunk = work.sequence.chunk(work)
+        if self.speculator and self.speculator.drafter.reads_hidden and work.sequence.generates:
+            chunk.hidden_rows = len(chunk.token_ids)
+        return chunk
+
     def _commit(self, work: Work[Request], result: ChunkResult) -> list[Update]:
         request, rotary_offset = work.sequence, work.sequence.rotary_offset
         tokens = request.take(work, result)
         self.scheduler.commit(work)
+        self.drafted_tokens += len(work.drafts)
+        self.accepted_tokens += len(result.tokens[1:])
         updates = [Update(request, token_id, text, None) for token_id, text in tokens]
         if reason := request.finish_reason:
             self.scheduler.remove(request)
@@ -179,6 +200,8 @@ class Engine:
             request.repair()
             request.removed = request.removed or request.finish_reason is not None
         self.scheduler.start_over()
+        if self.speculator:
+            self.speculator.reset()
 
 
 def closed_error() -> AccelError:

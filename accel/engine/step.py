@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -51,6 +51,8 @@ class Chunk(Struct, omit_defaults=True):
     score_top: int = 0
     #: The final hidden states of this many of the last tokens are wanted.
     hidden_rows: int = 0
+    #: For a prediction head: a row of float32 for each token, put in `Model.hidden` beforehand.
+    input_hidden: Sequence[bytes] = ()
 
 
 class Score(Struct, array_like=True):
@@ -81,6 +83,9 @@ class ChunkResult(Struct, omit_defaults=True):
 class StepHandle(Protocol):
     def result(self) -> Sequence[ChunkResult]:
         """Wait for the step. One for each chunk. Ask once, and in the order of submission."""
+
+
+Submit = Callable[[Sequence[Chunk]], StepHandle]
 
 
 class Executor(Protocol):

@@ -34,6 +34,7 @@ from accel.spi import Batch, BoundOp, Call, Device, Problem, Weight
 
 #: Told the bytes of weights loaded so far, and of all of them.
 Progress = Callable[[int, int], None]
+BoundOps = dict[tuple[Problem, tuple[Constant, ...]], BoundOp]
 
 
 class Bound(NamedTuple):
@@ -53,12 +54,20 @@ class Decoder:
         max_tokens: int,
         progress: Progress | None = None,
         links: RankLinks | None = None,
+        shared: BoundOps | None = None,
     ) -> None:
+        """`shared` is the `vocabulary_ops` of a model with the same weights."""
         self.is_first, self.is_last = layout.is_first, layout.is_last
         self.vocab_size, self.caches = layout.spec.vocab_size, layout.caches
         binder = Binder(layout, picker, weights, max_model_len, progress, links)
+        binder.shared.update(shared or {})
         # The largest tensors come first, while there is the most room for their conversion.
         vocabulary = binder.bind([*layout.entry, *layout.head])
+        self.vocabulary_ops: BoundOps = {
+            (op.what, op.constants): bound.op
+            for op, bound in zip([*layout.entry, *layout.head], vocabulary, strict=True)
+            if isinstance(op.what, Problem)
+        }
         self._body, self._head = vocabulary[: len(layout.entry)], vocabulary[len(layout.entry) :]
         for ops in (*layout.layers, layout.exit):
             self._body += binder.bind(ops)
@@ -131,7 +140,7 @@ class Binder:
         self._loaded_bytes = 0
         self._total_bytes = sum(matrix.bytes for matrix in layout.matrices())
         #: Ops without weights of their own, which serve every layer.
-        self._shared: dict[tuple[Problem, tuple[Constant, ...]], BoundOp] = {}
+        self.shared: BoundOps = {}
 
     def bind(self, ops: Sequence[Op]) -> list[Bound]:
         """A matrix that several of these ops use is read once, and kept only until the last."""
@@ -150,12 +159,12 @@ class Binder:
         if isinstance(op.what, Glue):
             return partial(getattr(glue, op.what.name.lower()), *op.constants)
         key = op.what, op.constants
-        if key in self._shared:
-            return self._shared[key]
+        if key in self.shared:
+            return self.shared[key]
         held.update({c: self._load(c) for c in op.constants if c not in held})
         bound = self._picker.bind(op.what, *(held[constant] for constant in op.constants))
         if all(isinstance(constant, RopeTable) for constant in op.constants):
-            self._shared[key] = bound
+            self.shared[key] = bound
         return bound
 
     def _load(self, constant: Constant) -> Any:

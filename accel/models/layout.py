@@ -8,7 +8,7 @@ from functools import cached_property
 from accel.models.caches import VALUE_BYTES, Cache, CacheGroup
 from accel.models.layers import vocabulary
 from accel.models.layers.builder import Builder
-from accel.models.layers.layer import NORMED, RESIDUAL, UPDATE, decoder_layer
+from accel.models.layers.layer import NORMED, RESIDUAL, UPDATE, decoder_layer, mtp_input
 from accel.models.parts import Glue, Matrix, Op, RopeTable, Vector, View
 from accel.models.precision import Precision
 from accel.models.shard import WHOLE, Shard, require_splittable
@@ -26,6 +26,9 @@ class ModelLayout:
     that are sampled from. Only the first stage has an entry, and only the last a head.
     """
 
+    #: What the last stage has to leave free for a draft model.
+    draft_bytes = 0
+
     def __init__(self, spec: ModelSpec, precision: Precision, shard: Shard = WHOLE) -> None:
         require_splittable(spec, precision, shard.size)
         self.spec, self.precision, self.shard = spec, precision, shard
@@ -40,6 +43,8 @@ class ModelLayout:
 
         if self.is_first:
             vocabulary.embedding(build, residual)
+        if spec.mtp_input:
+            mtp_input(build, spec.mtp_input)
         self.entry = built()
         self.layers: list[list[Op]] = []
         for layer in own:

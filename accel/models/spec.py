@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from accel.models.layers.builder import Builder
@@ -93,12 +93,22 @@ class Names:
 
     embedding: str = "model.embed_tokens"
     layers: str = "model.layers"
+    #: The number that the first layer has there.
+    first_layer: int = 0
     final_norm: str = "model.norm"
     head: str = "lm_head"
     #: Beginnings of tensors that are not part of the text model.
     unused: tuple[str, ...] = ()
     #: Other beginnings that a checkpoint may give its tensors, each with the one that is used here.
     spellings: tuple[tuple[str, str], ...] = ()
+
+
+class MtpInput(NamedTuple):
+    """The modules with which a prediction head joins a token to the hidden state before it."""
+
+    embedding_norm: str
+    hidden_norm: str
+    projection: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +123,7 @@ class ModelSpec:
     max_positions: int
     tied_embeddings: bool
     names: Names = Names()
+    mtp_input: MtpInput | None = None
 
     norm_eps: float
     #: Layer norm with a shift, in place of RMS norm.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from accel.checkpoints.source import CONFIG, ModelSource, open_model
 from accel.distributed.devices import local_devices
@@ -11,6 +12,7 @@ from accel.models.families import describe
 from accel.models.generation_config import GenerationConfig, read_generation_config
 from accel.models.layout import ModelLayout
 from accel.models.precision import plan_precision
+from accel.planning.draft import DraftPlan, plan_draft, require_same_vocabulary
 from accel.planning.memory import MemoryPlan, memory_budget, summed
 from accel.planning.stages import Planner, RankPlan, require_parallel_sizes
 from accel.registry.kernels import KernelPicker
@@ -37,6 +39,10 @@ class LaunchPlan:
     source: ModelSource
     generation_config: GenerationConfig
     findings: tuple[Finding, ...]
+
+    @cached_property
+    def draft(self) -> DraftPlan | None:
+        return plan_draft(self.source, self.layout, self.settings, self.registry, self.device)
 
     def for_rank(self, rank: int) -> LaunchPlan:
         own = self.ranks[rank]
@@ -81,6 +87,7 @@ def plan_on(
     """The plan for one device a rank. `findings` are those of the checks of their machines."""
     layout = lay_out(source, settings, registry, devices)
     require_known_ops(layout, settings)
+    require_same_vocabulary(source, settings)
     generation = read_generation_config(source, layout.spec.vocab_size, layout.spec.max_positions)
     ranks = Planner(layout, settings, devices).split(devices).fit(settings)
     return LaunchPlan(
@@ -108,9 +115,11 @@ def lay_out(
     layout = ModelLayout(spec, plan_precision(source, spec, settings, registry, device))
     picker = KernelPicker(registry, device, self_test=False, forced=settings.forced_kernels)
     cache = picker.choose_cache_layout(layout.problems())
-    if cache is None or cache.block_size == layout.precision.kv_block_size:
-        return layout
-    return ModelLayout(spec, replace(layout.precision, kv_block_size=cache.block_size))
+    if cache and cache.block_size != layout.precision.kv_block_size:
+        layout = ModelLayout(spec, replace(layout.precision, kv_block_size=cache.block_size))
+    if draft := plan_draft(source, layout, settings, registry, device):
+        layout.draft_bytes = draft.bytes
+    return layout
 
 
 def require_known_ops(layout: ModelLayout, settings: Settings) -> None:

@@ -11,6 +11,7 @@ from accel.models.generation_config import read_generation_config
 from accel.models.layout import ModelLayout
 from accel.models.shard import Shard
 from accel.planning.alternatives import spread_over, what_would_fit
+from accel.planning.draft import require_same_vocabulary
 from accel.planning.launch import find_devices, lay_out, require_known_ops
 from accel.planning.memory import MemoryPlan, memory_budget
 from accel.planning.stages import Planner, Split, require_parallel_sizes
@@ -51,6 +52,7 @@ def preview(
         source, devices, findings = find_devices(settings, registry)
         layout = lay_out(source, settings, registry, devices)
     require_known_ops(layout, settings)
+    require_same_vocabulary(source, settings)
     generation = read_generation_config(source, layout.spec.vocab_size, layout.spec.max_positions)
     findings += generation.findings
 

@@ -58,7 +58,9 @@ class Split:
 class _Slice:
     """The bytes of one tensor-parallel rank, for any run of the parts between `cuts`."""
 
-    def __init__(self, layout: ModelLayout, limits: StepLimits, cuts: Sequence[int]) -> None:
+    def __init__(
+        self, layout: ModelLayout, limits: StepLimits, cuts: Sequence[int], draft_bytes: int
+    ) -> None:
         parts = [
             [op for layer in layout.layers[first:stop] for op in layer]
             for first, stop in itertools.pairwise(cuts)
@@ -69,7 +71,10 @@ class _Slice:
         self._before = [0, *itertools.accumulate(map(bytes_of, parts))]
         self._entry, self._head = bytes_of(layout.entry), bytes_of([*layout.exit, *layout.head])
         self._whole = self._before[-1] + bytes_of([*layout.entry, *layout.exit, *layout.head])
-        self._buffers, self._logits = limits.buffer_bytes(layout), limits.logit_bytes(layout)
+        self._buffers, self._last_only = (
+            limits.buffer_bytes(layout),
+            limits.logit_bytes(layout) + draft_bytes,
+        )
 
     def weight_bytes(self, first: int, stop: int) -> int:
         if stop - first == self._parts:
@@ -78,7 +83,7 @@ class _Slice:
         return self._before[stop] - self._before[first] + ends
 
     def buffer_bytes(self, stop: int) -> int:
-        return self._buffers + (self._logits if stop == self._parts else 0)
+        return self._buffers + (self._last_only if stop == self._parts else 0)
 
     def cache_before(self, blocks: Sequence[int]) -> list[int]:
         """The bytes of the caches before each cut."""
@@ -95,7 +100,8 @@ class Planner:
         layouts, self._kinds = _distinct_layouts(whole, settings.tensor_parallel_size)
         self._limits = step_limits(layouts[self._kinds[-1]], settings, devices)
         self._slices = {
-            kind: _Slice(layout, self._limits, self._cuts) for kind, layout in layouts.items()
+            kind: _Slice(layout, self._limits, self._cuts, whole.draft_bytes)
+            for kind, layout in layouts.items()
         }
 
     def split(self, devices: Sequence[Device]) -> Split:

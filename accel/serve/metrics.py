@@ -87,4 +87,6 @@ class _EngineCollector(Collector):
         yield gauge("accel_kv_blocks_cached", "Free blocks with a prefix.", stats.kv_blocks_cached)
         yield counter("accel_prompt_tokens", "Tokens in prompts.", stats.prompt_tokens)
         yield counter("accel_prefix_hit_tokens", "Of those, cached ones.", stats.cached_tokens)
+        yield counter("accel_draft_tokens", "Guesses that were checked.", stats.drafted_tokens)
+        yield counter("accel_accepted_draft_tokens", "Of those, right ones.", stats.accepted_tokens)
         yield counter("accel_preemptions", "Sequences set back for room.", stats.preemptions)

@@ -77,6 +77,9 @@ class Tokenizer:
     def size(self) -> int:
         return int(self._backend.get_vocab_size())
 
+    def vocabulary(self) -> dict[str, int]:
+        return dict(self._backend.get_vocab())
+
     def to_json(self) -> str:
         """As tokenizer.json, with every marker special, so that no grammar's text holds one."""
         data = json.loads(self._backend.to_str())

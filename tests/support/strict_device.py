@@ -112,6 +112,8 @@ class StrictDevice(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
+        if kwargs.get("pin_memory"):
+            return self._pinned(*args[0], None)
         tensors = _tensors((args, kwargs))
         if any(tensor.is_meta and not isinstance(tensor, DeviceTensor) for tensor in tensors):
             raise Refused(f"{op} was given a tensor that was made outside the device's context")

@@ -105,6 +105,7 @@ def registry_on(gpu, device):
         discover=lambda facts: Discovery((device,)),
         context=gpu.context,
         free_memory=None,
+        overlap=replace(backend.overlap, record_event=gpu.overlap.record_event),
         replay=replace(backend.replay, record=gpu.replay.record),
     )
     return registry_of(backends=[backend], kernels=kernels())

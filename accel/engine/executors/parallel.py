@@ -92,9 +92,16 @@ class ParallelExecutor:
         return float(sum(self._ask("bandwidth")))
 
     def submit(self, chunks: Sequence[Chunk]) -> StepHandle:
+        return self._submit("step", chunks)
+
+    def submit_draft(self, chunks: Sequence[Chunk]) -> StepHandle:
+        """Only the rank that answers has the draft model."""
+        return self._submit("draft", chunks)
+
+    def _submit(self, kind: str, chunks: Sequence[Chunk]) -> StepHandle:
         number = next(self._numbers)
         step = self._awaited[number] = _RemoteStep(self._wait)
-        order = {"kind": "step", "step": number, "answers": self._answering_rank, "chunks": chunks}
+        order = {"kind": kind, "step": number, "answers": self._answering_rank, "chunks": chunks}
         self._coordinator.broadcast(order)
         return step
 

@@ -11,7 +11,7 @@ from accel.distributed.place import Place
 from accel.engine.executors.launchers import follow, launcher_of, start_workers
 from accel.engine.executors.local import LocalExecutor
 from accel.engine.executors.parallel import ParallelExecutor
-from accel.engine.step import Executor
+from accel.engine.step import Executor, Submit
 from accel.kernels.collector import collector_paused
 from accel.kernels.reference import NAME as REFERENCE
 from accel.models.families import describe
@@ -32,6 +32,8 @@ class Running:
     kernels: dict[str, str]
     replays: bool
     findings: tuple[Finding, ...]
+    #: Runs a step of the draft model, if there is one.
+    submit_draft: Submit
 
 
 class Startup:
@@ -73,8 +75,14 @@ class Startup:
                 from accel.engine.runner.loader import load
 
             own = load(plan, progress)
-            executor = LocalExecutor(own.runner.submit, plan.backend.overlap is not None)
-            return Running(executor, own.memory, own.kernels, own.replays, own.findings)
+            executor = LocalExecutor(
+                own.runner.submit,
+                plan.backend.overlap is not None,
+                own.draft.submit if own.draft else None,
+            )
+            return Running(
+                executor, own.memory, own.kernels, own.replays, own.findings, executor.submit_draft
+            )
 
         news: list[Finding] = []
         if self._workers is None:
@@ -86,7 +94,14 @@ class Startup:
         ready, memories, findings = self._workers.load(plan, progress)
         kernels = _all_kernels([rank["kernels"] for rank in ready])
         replays = all(rank["replays"] for rank in ready)
-        return Running(self._workers, summed(memories), kernels, replays, (*news, *findings))
+        return Running(
+            self._workers,
+            summed(memories),
+            kernels,
+            replays,
+            (*news, *findings),
+            self._workers.submit_draft,
+        )
 
 
 def _all_kernels(ranks: list[dict[str, str]]) -> dict[str, str]:

@@ -77,9 +77,9 @@ class _Worker:
         self.in_rendezvous = False
         self.client.is_waiting = lambda: joined.links.waiting
         plan = _receive_plan(self.client, joined, settings, source)
-        runner = _load(self.client, joined, plan)
+        runners = _load(self.client, joined, plan)
         self._parent.send({"loaded": True})
-        _serve(self.client, joined, plan, runner)
+        _serve(self.client, joined, plan, runners)
 
     def _rendezvous(self) -> Rendezvous:
         """Under torchrun only rank 0 is told the coordinator's ticket, and it passes that on."""
@@ -133,7 +133,8 @@ def _receive_plan(
     ).for_rank(rank)
 
 
-def _load(client: CoordinatorClient, joined: Collectives, plan: LaunchPlan) -> Runner:
+def _load(client: CoordinatorClient, joined: Collectives, plan: LaunchPlan) -> dict[str, Runner]:
+    """Returns the runner for each kind of order that this rank computes."""
     import torch
 
     from accel.engine.runner.loader import load
@@ -150,11 +151,11 @@ def _load(client: CoordinatorClient, joined: Collectives, plan: LaunchPlan) -> R
         replays=loaded.replays,
         findings=loaded.findings,
     )
-    return loaded.runner
+    return {"step": loaded.runner, **({"draft": loaded.draft} if loaded.draft else {})}
 
 
 def _serve(
-    client: CoordinatorClient, joined: Collectives, plan: LaunchPlan, runner: Runner
+    client: CoordinatorClient, joined: Collectives, plan: LaunchPlan, runners: dict[str, Runner]
 ) -> None:
     from accel.engine.runner.bandwidth import device_bandwidth
 
@@ -173,12 +174,14 @@ def _serve(
         order = client.poll(_POLL_SECONDS) if queued else client.receive()
         if order is None:
             continue
-        if order["kind"] == "step":
+        if runner := runners.get(order["kind"]):
             client.busy = True
             queued.append((order, runner.submit(restore(order["chunks"], list[Chunk]))))
             continue
         if order["kind"] == "stop":
             return
+        if order["kind"] == "draft":  # another rank's
+            continue
         while queued:
             answer()
         client.busy = False

@@ -17,6 +17,7 @@ from accel.planning.memory import MemoryPlan, plan_again
 from accel.registry.kernels import KernelPicker
 from accel.settings import DUMMY
 from accel.spi import Finding, LaunchError
+from accel.spi.findings import unique
 from accel.spi.text import exception_text
 
 
@@ -30,9 +31,16 @@ class Loaded:
     kernels: dict[str, str]
     replays: bool
     findings: tuple[Finding, ...]
+    #: The draft model, on the rank that samples.
+    draft: Runner | None = None
 
 
-def load(plan: LaunchPlan, progress: Progress | None = None, peers: Peers | None = None) -> Loaded:
+def load(
+    plan: LaunchPlan,
+    progress: Progress | None = None,
+    peers: Peers | None = None,
+    drafts_for: Decoder | None = None,
+) -> Loaded:
     layout, settings = plan.layout, plan.settings
     links = peers.links if peers else None
     try:
@@ -40,9 +48,12 @@ def load(plan: LaunchPlan, progress: Progress | None = None, peers: Peers | None
             picker = _choose_kernels(plan)
             weights = _weights(plan)
             layout, notes = with_safe_cache(layout, weights)
+            shared = drafts_for.vocabulary_ops if drafts_for and layout.spec.mtp_input else None
             limits = plan.memory.max_model_len, plan.memory.max_num_batched_tokens
-            decoder = Decoder(layout, picker, weights, *limits, progress, links)
-            memory = _memory_after_weights(plan, decoder.buffer_bytes)
+            decoder = Decoder(layout, picker, weights, *limits, progress, links, shared)
+            memory = (
+                plan.memory if drafts_for else _memory_after_weights(plan, decoder.buffer_bytes)
+            )
             if peers:
                 memory = memory.within(restore(peers.exchange(memory), list[MemoryPlan]))
             samples = layout.is_last and layout.shard.rank == 0
@@ -62,7 +73,19 @@ def load(plan: LaunchPlan, progress: Progress | None = None, peers: Peers | None
             )
         ) from error
     findings = (*notes, *memory.findings, *picker.findings(), *obstacles)
-    return Loaded(runner, memory, picker.names(), wants_replay and not obstacles, findings)
+    loaded = Loaded(runner, memory, picker.names(), wants_replay and not obstacles, findings)
+    return _with_draft(loaded, plan, decoder) if samples and not drafts_for else loaded
+
+
+def _with_draft(loaded: Loaded, plan: LaunchPlan, decoder: Decoder) -> Loaded:
+    if plan.draft is None:
+        return loaded
+    own = replace(
+        plan, source=plan.draft.source, layout=plan.draft.layout, memory=plan.draft.memory
+    )
+    draft = load(own, drafts_for=decoder)
+    findings = tuple(unique([*loaded.findings, *draft.findings]))
+    return replace(loaded, draft=draft.runner, findings=findings)
 
 
 def _choose_kernels(plan: LaunchPlan) -> KernelPicker:

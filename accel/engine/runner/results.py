@@ -43,7 +43,8 @@ class QueuedStep:
                 scores.read(row, top) for scores, spreads in parts for row in range(len(spreads()))
             ]
         for index, states in self.hidden.items():
-            if np.isfinite(states()).all():
+            # Where tokens are sampled, their logits decide: a rejected draft's row may be anything.
+            if self._chunks[index].samples or np.isfinite(states()).all():
                 results[index].hidden = [row.tobytes() for row in states()]
             else:
                 results[index] = ChunkResult(finite=False)

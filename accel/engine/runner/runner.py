@@ -138,6 +138,8 @@ class Runner:
             self._inputs.send(chunks, padding, metadata, rows, sources)
             if sources:
                 self._fill_pending(len(sources))
+            if chunks[0].input_hidden:
+                self._send_hidden(chunks)
             self._run_stage(shape)
             if self._sample and any(chunk.samples for chunk in chunks):
                 logits, out = self._logits[: len(metadata)], self._sampled[: len(metadata)]
@@ -151,6 +153,13 @@ class Runner:
                     self._read_rows(step, index, chunk, hidden)
             step.readback.start()
         return step
+
+    def _send_hidden(self, chunks: Sequence[Chunk]) -> None:
+        rows = [row for chunk in chunks for row in chunk.input_hidden]
+        values = torch.frombuffer(bytearray().join(rows), dtype=torch.float32).view(len(rows), -1)
+        self._model.hidden[: len(rows)].copy_(
+            values.to(self._device.torch_device, non_blocking=True)
+        )
 
     def _fill_pending(self, count: int) -> None:
         sampled = self._sampled

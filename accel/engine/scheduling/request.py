@@ -12,7 +12,7 @@ from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.engine.scheduling.sampling_rules import SamplingRules
 from accel.engine.scheduling.scheduler import Work
 from accel.engine.scheduling.sequence import TokenSequence
-from accel.engine.step import Chunk, ChunkResult, Sampled, Score
+from accel.engine.step import Chunk, ChunkResult, Sampled, SamplingMetadata, Score
 from accel.spi import Finding
 from accel.text.detokenizer import Detokenizer
 from accel.text.grammar import Guide
@@ -65,6 +65,9 @@ class Completion:
     logprobs: list[Logprobs]
     #: Tokens of the prompt that were found in the cache and not computed.
     cached_tokens: int
+    #: Guesses that steps have checked, and those of them that were right.
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
 
 
 class Request(TokenSequence):
@@ -103,6 +106,7 @@ class Request(TokenSequence):
         #: Rows of float32, from the position `_first_hidden` on.
         self.hidden: list[bytes] = []
         self._first_hidden = {"all": 0, "last": len(prompt) - 1, None: len(prompt)}[outputs.hidden]
+        self._drafted = self._confirmed = 0
         self._appending = False
         self._arrived = self._first_token_at = self._last_token_at = time.perf_counter()
         self.follow_rope()
@@ -124,15 +128,25 @@ class Request(TokenSequence):
                 chunk.hidden_rows = max(0, stop - max(start, self._first_hidden))
         return chunk
 
+    def guess_metadata(self, guesses: Sequence[int]) -> SamplingMetadata:
+        """For a draft model: the likeliest token after these, under the request's own rules."""
+        position = len(self.token_ids) + len(guesses)
+        metadata = self._rules.metadata(position, self.token_ids, guesses)
+        metadata.temperature, metadata.keep_logits, metadata.logprobs = 0.0, False, None
+        return metadata
+
     def take(self, work: Work[Request], result: ChunkResult) -> list[tuple[int, str]]:
         """Take a step's result. Returns each token that it accepts, with its text."""
         if result.scores or result.hidden:
             # A sequence that starts again computes some rows twice.
             for score in result.scores[len(self.prompt_logprobs) - work.start :]:
                 self.prompt_logprobs.append(_logprobs(score))
-            known = self._first_hidden + len(self.hidden) - (work.stop - len(result.hidden))
-            self.hidden += result.hidden[known:]
+            rows = enumerate(result.hidden, work.stop - len(result.hidden))
+            wanted = range(self._first_hidden + len(self.hidden), len(self._prompt))
+            self.hidden += [row for position, row in rows if position in wanted]
             self._note_missing_rows()
+        self._drafted += len(work.drafts)
+        self._confirmed += len(result.tokens[1:])
         accepted: list[tuple[int, str]] = []
         for sampled in result.tokens:
             if self._guide and (stuck := self._guide.failure(self.token_ids, len(self._prompt))):
@@ -184,6 +198,8 @@ class Request(TokenSequence):
             logits=list(map(float32_row, self._logits)),
             logprobs=list(self.logprobs),
             cached_tokens=self.cached_tokens or 0,
+            drafted_tokens=self._drafted,
+            accepted_tokens=self._confirmed,
         )
 
     def _append(self, sampled: Sampled) -> str:

@@ -164,18 +164,20 @@ class StateTable(Table):
         self._saved = set(self._states)
 
     def reserve(self, start: int, stop: int, drafts: int = 0) -> int:
-        needed = drafts + (not self._in_place(start))
+        needed = drafts + (stop - start > drafts and not self._in_place(start))
         if (lacking := needed - len(self._reserved)) > 0:
             self._reserved += self._pool.allocate(min(lacking, self._pool.free)) or ()
         short = max(0, needed - len(self._reserved))
         return stop - short if short <= drafts else start
 
     def advance(self, start: int, stop: int, drafts: int) -> list[int]:
-        """The slot to read, then those for the states after the last `drafts + 1` tokens."""
+        """The slot to read, then those for the states before and after each draft."""
         read = self._states.get(start)
-        written = [self._states.pop(start) if self._in_place(start) else self._reserved.pop()]
+        written = []
+        if stop - start > drafts:
+            written = [self._states.pop(start) if self._in_place(start) else self._reserved.pop()]
         written += [self._reserved.pop() for _ in range(drafts)]
-        self._states.update(zip(range(stop - drafts, stop + 1), written, strict=True))
+        self._states.update(zip(range(stop + 1 - len(written), stop + 1), written, strict=True))
         return [written[0] if read is None else read, *written]
 
     def publish(self, accepted: int) -> None:

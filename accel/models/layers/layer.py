@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from accel.models.layers.builder import Builder
-from accel.models.parts import Glue, View
+from accel.models.parts import Glue, View, WeightSlice
+from accel.models.spec import MtpInput
 
 RESIDUAL = "residual"
 #: A block's output. The norm that comes next adds it to the residual, which saves a pass.
@@ -14,7 +15,7 @@ NORMED = "normed"
 def decoder_layer(build: Builder, layer: int, pending: View | None) -> None:
     """`pending` is still to be added to the residual, as `UPDATE` is when the layer ends."""
     spec = build.spec.layers[layer]
-    prefix = f"{build.spec.names.layers}.{layer}"
+    prefix = f"{build.spec.names.layers}.{build.spec.names.first_layer + layer}"
     residual, update, normed = map(build.hidden, (RESIDUAL, UPDATE, NORMED))
     eps = build.spec.residual_norm_eps
 
@@ -38,3 +39,14 @@ def decoder_layer(build: Builder, layer: int, pending: View | None) -> None:
         if spec.parallel:
             build.add(Glue.ADD, update, out)
         finish(1)
+
+
+def mtp_input(build: Builder, modules: MtpInput) -> None:
+    """From the embedding in `RESIDUAL` and the hidden state in `NORMED`, into `RESIDUAL`."""
+    residual = build.hidden(RESIDUAL)
+    joined = View("joined", 2 * residual.width)
+    first, second = joined.split(residual.width, residual.width)
+    build.norm(modules.embedding_norm, residual, first)
+    build.norm(modules.hidden_norm, build.hidden(NORMED), second)
+    whole = WeightSlice.whole(modules.projection, residual.width, joined.width)
+    build.linear(joined, [whole], residual)
