@@ -27,7 +27,7 @@ python:
   accel.Collectives.__enter__: ()
   accel.Collectives.close: ()
   accel.Completion: (text, token_ids, prompt_token_ids, finish_reason, prefill_seconds, decode_seconds,
-    logits, logprobs, cached_tokens)
+    logits, logprobs, cached_tokens, drafted_tokens=0, accepted_tokens=0)
   accel.Finding:
   accel.InputError:
   accel.LLM: (model, *, on_finding=..., on_progress=None, **settings)
@@ -61,8 +61,8 @@ python:
     max_model_len=None, tensor_parallel_size=1, pipeline_parallel_size=1, distributed_executor_backend='auto',
     join_timeout=120, stall_timeout=20, show_worker_output=False, max_num_seqs=128, max_num_batched_tokens=None,
     gpu_memory_utilization=0.9, kv_cache_dtype='auto', kv_cache_tokens=None, enable_prefix_caching=True,
-    prefix_cache_tokens=None, load_format='auto', threads=None, strict=False, enforce_eager=False,
-    skip_checks=False, kernel=(), disable_plugin=())
+    prefix_cache_tokens=None, speculative_config=None, load_format='auto', threads=None, strict=False,
+    enforce_eager=False, skip_checks=False, kernel=(), disable_plugin=())
   accel.Settings.world_size:
   accel.init_collectives: (device='auto', *, place=None, tensor_parallel_size=None, same_on_all_ranks=None,
     timeout=120, skip_checks=False)
@@ -226,9 +226,9 @@ flags:
     --min-p, --min-tokens, --model, --no-enable-prefix-caching, --no-enforce-eager, --no-ignore-eos,
     --no-raw, --no-repeat-ngram-size, --no-show-worker-output, --no-skip-checks, --no-strict,
     --pipeline-parallel-size, --prefix-cache-tokens, --presence-penalty, --raw, --regex, --repetition-penalty,
-    --revision, --seed, --show-worker-output, --skip-checks, --stall-timeout, --stop, --stop-token-ids,
-    --strict, --suppress-tokens, --system, --temperature, --tensor-parallel-size, --threads,
-    --top-k, --top-p, -pp, -tp]
+    --revision, --seed, --show-worker-output, --skip-checks, --speculative-config, --stall-timeout,
+    --stop, --stop-token-ids, --strict, --suppress-tokens, --system, --temperature, --tensor-parallel-size,
+    --threads, --top-k, --top-p, -pp, -tp]
   accel serve: [MODEL, --api-key, --config, --device, --disable-plugin, --distributed-executor-backend,
     --drain-timeout, --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization,
     --host, --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format,
@@ -236,22 +236,23 @@ flags:
     --max-num-seqs, --max-queued, --max-reply-tokens, --model, --no-enable-prefix-caching, --no-enforce-eager,
     --no-show-worker-output, --no-skip-checks, --no-strict, --no-trust-remote-code, --pipeline-parallel-size,
     --port, --prefix-cache-tokens, --revision, --served-model-name, --show-worker-output, --skip-checks,
-    --stall-timeout, --strict, --tensor-parallel-size, --threads, --trust-remote-code, -pp,
-    -tp]
+    --speculative-config, --stall-timeout, --strict, --tensor-parallel-size, --threads, --trust-remote-code,
+    -pp, -tp]
   accel bench: [MODEL, --batch-size, --config, --device, --disable-plugin, --distributed-executor-backend,
     --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
     --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
     --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --model, --no-enable-prefix-caching,
     --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --output-tokens,
     --pipeline-parallel-size, --prefix-cache-tokens, --prompt-tokens, --revision, --runs, --show-worker-output,
-    --skip-checks, --stall-timeout, --strict, --tensor-parallel-size, --threads, -pp, -tp]
+    --skip-checks, --speculative-config, --stall-timeout, --strict, --tensor-parallel-size,
+    --threads, -pp, -tp]
   accel plan: [MODEL, --config, --device, --devices, --disable-plugin, --distributed-executor-backend,
     --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
     --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
     --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --model, --no-enable-prefix-caching,
     --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --pipeline-parallel-size,
-    --prefix-cache-tokens, --revision, --show-worker-output, --skip-checks, --stall-timeout,
-    --strict, --tensor-parallel-size, --threads, -pp, -tp]
+    --prefix-cache-tokens, --revision, --show-worker-output, --skip-checks, --speculative-config,
+    --stall-timeout, --strict, --tensor-parallel-size, --threads, -pp, -tp]
   accel doctor: [MODEL, --api-key, --bad-words-ids, --choice, --config, --device, --disable-plugin,
     --distributed-executor-backend, --drain-timeout, --dtype, --enable-prefix-caching, --enforce-eager,
     --engine, --frequency-penalty, --gpu-memory-utilization, --grammar, --host, --ignore-eos,
@@ -263,8 +264,8 @@ flags:
     --no-strict, --no-trust-remote-code, --nodes, --pipeline-parallel-size, --port, --prefix-cache-tokens,
     --presence-penalty, --probe-timeout, --raw, --regex, --rehearse, --repetition-penalty, --revision,
     --save-snapshot, --script, --seed, --served-model-name, --show-worker-output, --skip-checks,
-    --snapshot, --stall-timeout, --stop, --stop-token-ids, --strict, --suppress-tokens, --system,
-    --temperature, --tensor-parallel-size, --threads, --top-k, --top-p, --trust-remote-code,
+    --snapshot, --speculative-config, --stall-timeout, --stop, --stop-token-ids, --strict, --suppress-tokens,
+    --system, --temperature, --tensor-parallel-size, --threads, --top-k, --top-p, --trust-remote-code,
     --trust-script, -pp, -tp]
   accel explain: [LOG, --disable-plugin, --json]
   accel convert: [MODEL, OUT, --calibration, --calibration-tokens, --config, --device, --disable-plugin,
@@ -273,15 +274,15 @@ flags:
     --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --max-size, --model,
     --no-enable-prefix-caching, --no-enforce-eager, --no-overwrite, --no-show-worker-output,
     --no-skip-checks, --no-strict, --overwrite, --pipeline-parallel-size, --prefix-cache-tokens,
-    --revision, --show-worker-output, --skip-checks, --stall-timeout, --strict, --tensor-parallel-size,
-    --threads, -pp, -tp]
+    --revision, --show-worker-output, --skip-checks, --speculative-config, --stall-timeout,
+    --strict, --tensor-parallel-size, --threads, -pp, -tp]
   accel verify: [MODEL, --config, --device, --disable-plugin, --distributed-executor-backend,
     --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
     --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
     --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --model, --no-enable-prefix-caching,
     --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --pipeline-parallel-size,
-    --prefix-cache-tokens, --reference, --revision, --show-worker-output, --skip-checks, --stall-timeout,
-    --strict, --tensor-parallel-size, --text, --threads, --tokens, -pp, -tp]
+    --prefix-cache-tokens, --reference, --revision, --show-worker-output, --skip-checks, --speculative-config,
+    --stall-timeout, --strict, --tensor-parallel-size, --text, --threads, --tokens, -pp, -tp]
   accel conform: [--device, --disable-plugin, --json, --kernel, --only, --skip-checks, --threads,
     --timeout, --traceback]
 codes:
@@ -354,6 +355,7 @@ codes:
   devices-left-over:
   discovery-failed:
   disk-full:
+  draft-vocabulary-differs:
   driver-insufficient:
   driver-library-mismatch:
   driver-missing:
@@ -484,6 +486,7 @@ codes:
   plugin-unknown:
   port-forbidden:
   port-in-use:
+  prediction-head-missing:
   process-killed:
   prompt-invalid:
   prompt-too-long:
