@@ -98,7 +98,8 @@ class Scheduler(Generic[_Sequence]):
 
         step: list[Work[_Sequence]] = []
         # A step samples `max_sequences` rows at most, and drafts get those that nobody else has.
-        spare_rows = self.max_sequences - len(self._sequences)
+        # Beside a prompt they get none: the device is busy, and they would only delay it.
+        spare_rows = 0 if prefilling or self.waiting else self.max_sequences - len(self.running)
         for sequence in decoding:
             drafts = self._reserve_drafts(sequence, spare_rows) if sequence.drafts else 0
             spare_rows -= drafts
