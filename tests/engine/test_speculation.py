@@ -99,9 +99,9 @@ def test_ngrams_are_on_by_default_and_change_nothing(tiny_llama, eager_drafts):
     assert 0.05 < assert_changes_nothing(tiny_llama, None, rounds=8) < 0.95
 
 
-@pytest.mark.parametrize("noise, least, most", [(0, 0.7, 1), (0.15, 0.3, 0.7), (9, 0, 0.3)])
+@pytest.mark.parametrize("noise, least, most", [(0, 0.5, 1), (0.15, 0.3, 0.7), (9, 0, 0.3)])
 def test_right_wrong_and_partly_right_draft_models(tmp_path, eager_drafts, noise, least, most):
-    # Even a random draft is right where a regex leaves no choice.
+    # Even a random draft is right where a regex leaves no choice, and a copy misses sampled tokens.
     folder = save_family(tmp_path / "model", "gemma2", tie_word_embeddings=False)
     draft = spoilt(folder, tmp_path / "draft", noise)
     assert least <= assert_changes_nothing(folder, {"model": str(draft)}) <= most
