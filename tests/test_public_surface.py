@@ -53,7 +53,17 @@ INTERNAL = {
 INTERNAL_PARAMETERS = ("self", "registry")
 CODE = re.compile(r"[a-z0-9]+(-[a-z0-9]+)+")
 #: Verdicts and kernel features, which have a code's shape.
-NOT_CODES = {"cannot-tell", "no-failure", "gelu-tanh", "soft-cap", "write-only", "rotate-only"}
+NOT_CODES = {
+    "cannot-tell",
+    "no-failure",
+    "gelu-tanh",
+    "soft-cap",
+    "squared-relu",
+    "clamped-swiglu",
+    "two-formats",
+    "write-only",
+    "rotate-only",
+}
 
 
 def signature(function):

@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Shapes = Mapping[str, tuple[int, ...]]
-#: Beginnings of stored names, each with the one that takes its place. The first match counts.
-Spellings = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -70,11 +68,6 @@ class Checkpoint(Storage, Protocol):
 
     def matrix(self, module: str, rows: int, columns: int) -> Tensor | Weight | Reordered:
         """A module's matrix as it is stored. It too may be backed by the file."""
-
-
-def respelled(name: str, spellings: Spellings) -> str:
-    matches = (new + name[len(old) :] for old, new in spellings if name.startswith(old))
-    return next(matches, name)
 
 
 def unsupported(what: str) -> InputError:

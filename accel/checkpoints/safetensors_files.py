@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from accel.checkpoints import base
 from accel.checkpoints.base import Reordered, Shapes, Stored
+from accel.checkpoints.naming import Member
 from accel.checkpoints.schemes import CONFIG_KEY, Scheme
 from accel.lowbit.formats import FORMATS
 from accel.spi import Format, Weight, lazy
@@ -40,6 +41,8 @@ class _Entry(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     checksum: str | None
+    #: Where the file's tensor is a stack, of which this is a part.
+    member: Member | None = None
 
 
 class SafetensorsCheckpoint:
@@ -59,10 +62,23 @@ class SafetensorsCheckpoint:
                     entry, checksum = file.get_slice(name), metadata.get(CHECKSUM_PREFIX + name)
                     shape = tuple(entry.get_shape())
                     self.entries[name] = _Entry(path, name, shape, entry.get_dtype(), checksum)
+        self._checked_stacks: set[str] = set()
         for name in list(self.entries):
-            # A tensor that is there twice keeps its other name, which has no place in the model.
-            if (usual := base.respelled(name, scheme.spellings)) not in self.entries:
-                self.entries[usual] = self.entries.pop(name)
+            self._rename(name)
+
+    def _rename(self, name: str) -> None:
+        naming, entry = self._scheme.naming, self.entries[name]
+        usual = naming.usual(name)
+        members = {
+            own: entry._replace(shape=shape, member=member)
+            for stack in naming.stacks
+            for own, shape, member in stack.split(usual, entry.shape)
+        }
+        renamed = members or {usual: entry}
+        # A tensor that is there twice keeps its other name, which has no place in the model.
+        if self.entries.keys().isdisjoint(renamed):
+            del self.entries[name]
+            self.entries |= renamed
 
     def stored(self, module: str) -> Stored | None:
         if self._scheme.listed is not None:
@@ -115,9 +131,13 @@ class SafetensorsCheckpoint:
         base.require_present([] if name in self.entries else [name])
         entry = self.entries[name]
         tensor = self._reader.read(entry.path, entry.key)
-        if entry.checksum is not None and _checksum(tensor) != entry.checksum:
+        unchecked = entry.checksum is not None and entry.key not in self._checked_stacks
+        if unchecked and _checksum(tensor) != entry.checksum:
             raise base.damaged(entry.path, f"{name} does not match its checksum")
-        return tensor
+        if entry.member is None:
+            return tensor
+        self._checked_stacks.add(entry.key)
+        return entry.member.of(tensor)
 
     def matrix(self, module: str, rows: int, columns: int) -> Tensor | Weight | Reordered:
         stored = self.stored(module)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from accel.checkpoints.base import Spellings, Stored, mismatch, respelled, unsupported
+from accel.checkpoints.base import Stored, mismatch, unsupported
+from accel.checkpoints.naming import AS_STORED, Naming
 from accel.lowbit.formats import ASYM_INT4, BLOCK_SIZE, FP8_BLOCK, FP8_E4M3, NF4, SYM_INT4
 from accel.spi import Finding, InputError, lazy
 
@@ -42,18 +43,18 @@ class Scheme:
     skipped: tuple[re.Pattern[str], ...] = ()
     #: Accel's own checkpoints list every quantized module.
     listed: Mapping[str, Stored] | None = field(default=None, repr=False)
-    spellings: Spellings = ()
+    naming: Naming = AS_STORED
 
-    def spelled(self, spellings: Spellings) -> Scheme:
+    def named(self, naming: Naming) -> Scheme:
         """The same for a model that knows its tensors by other names than the files may."""
-        listed = self.listed and {respelled(name, spellings): s for name, s in self.listed.items()}
-        return replace(self, listed=listed, spellings=spellings)
+        listed = self.listed and {naming.usual(name): each for name, each in self.listed.items()}
+        return replace(self, listed=listed, naming=naming)
 
     def stored(self, module: str) -> Stored | None:
         """What the config says. Where the files are at hand, their headers have the last word."""
         if self.listed is not None:
             return self.listed.get(module)
-        names = [module, *(respelled(module, ((new, old),)) for old, new in self.spellings)]
+        names = [module, *self.naming.others(module)]
         skipped = (each.search(name) for each in self.skipped for name in names)
         return None if module.endswith(_EMBEDDINGS) or any(skipped) else self.usual
 

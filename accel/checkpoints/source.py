@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from accel.checkpoints.base import Checkpoint, Spellings, Storage
+from accel.checkpoints.base import Checkpoint, Storage
 from accel.checkpoints.filenames import (
     COMPANIONS,
     GPTQ_CONFIG,
@@ -18,6 +18,7 @@ from accel.checkpoints.filenames import (
 from accel.checkpoints.filenames import CONFIG as CONFIG
 from accel.checkpoints.hub import HubRepository, files_in
 from accel.checkpoints.hub_names import HubName, parse_hub_name
+from accel.checkpoints.naming import AS_STORED, Naming
 from accel.checkpoints.safetensors_files import SafetensorsCheckpoint
 from accel.checkpoints.schemes import CONFIG_KEY, MODELOPT_METHOD, Scheme, recognise, section_of
 from accel.lowbit.formats import FORMATS
@@ -71,20 +72,18 @@ class ModelSource:
         """A `tokenizers.Tokenizer`, where the model holds one in another form than files."""
         return None
 
-    def storage(self, read_headers: bool = True, spellings: Spellings = ()) -> Storage:
+    def storage(self, read_headers: bool = True, naming: Naming = AS_STORED) -> Storage:
         """How the matrices are stored: by the config, or by the headers where they are at hand."""
-        scheme = self._scheme().spelled(spellings)
+        scheme = self._scheme().named(naming)
         if read_headers and scheme.markers and (files := self.weights_at_hand()):
             return SafetensorsCheckpoint(files, scheme)
         return scheme
 
     def checkpoint(
-        self, formats: Mapping[str, Format] = FORMATS, spellings: Spellings = ()
+        self, formats: Mapping[str, Format] = FORMATS, naming: Naming = AS_STORED
     ) -> Checkpoint:
         """The weights, downloaded where need be."""
-        return SafetensorsCheckpoint(
-            self.weight_files(), self._scheme().spelled(spellings), formats
-        )
+        return SafetensorsCheckpoint(self.weight_files(), self._scheme().named(naming), formats)
 
     def _scheme(self) -> Scheme:
         config = self.read_json(CONFIG)

@@ -15,11 +15,13 @@ from torch.nn import functional
 
 from accel.checkpoints.base import Checkpoint
 from accel.conversion.passes import LayerPass, Model, Texts, in_format
+from accel.kernels.ops.activation import activated
+from accel.kernels.ops.experts import by_expert
 from accel.lowbit.formats import DENSE_FORMATS
 from accel.lowbit.gptq import compensate
 from accel.lowbit.grids import GRIDS
 from accel.models.layers.layer import RESIDUAL, UPDATE
-from accel.models.parts import Matrix, Op, View, WeightSlice
+from accel.models.parts import Matrix, Op, Vector, View, WeightSlice
 from accel.models.weights import CheckpointWeights
 from accel.registry.kernels import KernelPicker
 from accel.spi import ExpertsProblem, Finding, InputError, Weight
@@ -54,14 +56,13 @@ def calibrated_layers(
     for spec, layer in zip(layout.spec.layers, layout.layers, strict=True):
         for op in layer:
             matrix = next(iter(op.constants), None)
-            if isinstance(matrix, Matrix) and matrix.format.name in GRIDS:
-                if isinstance(op.what, ExpertsProblem):
-                    done |= _experts(op, originals, converted)
-                else:
-                    out = op.arguments[-1]
-                    joins = isinstance(out, View) and out.buffer == UPDATE
-                    adds = joins and not spec.output_norms
-                    done |= _linear(op, matrix, originals, original, converted, adds)
+            if isinstance(op.what, ExpertsProblem):
+                done |= _experts(op, op.what, originals, converted)
+            elif isinstance(matrix, Matrix) and matrix.format.name in GRIDS:
+                out = op.arguments[-1]
+                joins = isinstance(out, View) and out.buffer == UPDATE
+                adds = joins and not spec.output_norms
+                done |= _linear(op, matrix, originals, original, converted, adds)
             advance(op)
         yield dict(done)
         done.clear()
@@ -97,18 +98,25 @@ def _linear(
     return _rounded(matrix, values, covariance.to("cpu"), _CORRECTION * pull)
 
 
-def _experts(op: Op, originals: CheckpointWeights, converted: LayerPass) -> dict[str, Weight]:
+def _experts(
+    op: Op, problem: ExpertsProblem, originals: CheckpointWeights, converted: LayerPass
+) -> dict[str, Weight]:
     x, expert_ids = (converted.values[argument].to("cpu") for argument in op.arguments[:2])
     common = torch.arange(len(x)) % max(1, len(x) // _COMMON_TOKENS) == 0
     stacks = [constant.each() for constant in op.constants if isinstance(constant, Matrix)]
+    vectors = (originals.vector(each) for each in op.constants if isinstance(each, Vector))
+    biases = by_expert(next(vectors, None), problem.experts)
     done: dict[str, Weight] = {}
     for expert, (gate_up, down) in enumerate(zip(*stacks, strict=True)):
         inputs = x[(expert_ids == expert).any(1) | common].float()
         values = _whole_values(gate_up, originals)
-        done |= _rounded(gate_up, values, inputs.T @ inputs, None)
-        gate, up = (inputs @ values.T).chunk(2, dim=1)
-        hidden = functional.silu(gate) * up
-        done |= _rounded(down, _whole_values(down, originals), hidden.T @ hidden, None)
+        if gate_up.format.name in GRIDS:
+            done |= _rounded(gate_up, values, inputs.T @ inputs, None)
+        if down.format.name in GRIDS:
+            hidden = activated(
+                problem.activation, functional.linear(inputs, values, biases[expert])
+            )
+            done |= _rounded(down, _whole_values(down, originals), hidden.T @ hidden, None)
     return done
 
 

@@ -28,6 +28,7 @@ from accel.spi import (
     Backend,
     Batch,
     Device,
+    ExpertsProblem,
     Finding,
     Format,
     InputError,
@@ -103,7 +104,8 @@ class Model:
 def in_format(op: Op, format: Format) -> Op:
     """A matmul, with its matrices in another format."""
     constants = (replace(c, format=format) if isinstance(c, Matrix) else c for c in op.constants)
-    return Op(replace(op.what, format=format.name), tuple(constants), op.arguments)  # type: ignore[type-var]
+    what = replace(op.what, down_format=None) if isinstance(op.what, ExpertsProblem) else op.what
+    return Op(replace(what, format=format.name), tuple(constants), op.arguments)  # type: ignore[type-var]
 
 
 class LayerPass:

@@ -19,6 +19,8 @@ from torch.nn import functional
 
 from accel.checkpoints.base import Checkpoint
 from accel.conversion.passes import HOST, LayerPass, Model, Texts
+from accel.kernels.ops.activation import activated
+from accel.kernels.ops.experts import by_expert
 from accel.lowbit.convert import quantize
 from accel.lowbit.formats import DENSE_FORMATS
 from accel.models.decoder import Bound
@@ -158,14 +160,16 @@ def _measured(op: Op, weights: CheckpointWeights, products: list[_Product]) -> B
         return lambda x, out: out.copy_(product(x, bias))
     if not isinstance(op.what, ExpertsProblem):
         return None
-    pairs = list(zip(*map(load, matrices), strict=True))
+    problem, pairs = op.what, list(zip(*map(load, matrices), strict=True))
+    vectors = [weights.vector(each) for each in op.constants if isinstance(each, Vector)]
+    first, second = (by_expert(each, problem.experts) for each in vectors or (None, None))
 
     def experts(x: Tensor, expert_ids: Tensor, shares: Tensor, out: Tensor) -> None:
         total = torch.zeros_like(x)
         for expert, (gate_up, down) in enumerate(pairs):
             tokens, places = (expert_ids == expert).nonzero(as_tuple=True)
-            gate, up = gate_up(x[tokens]).chunk(2, dim=1)
-            result = down(functional.silu(gate) * up) * shares[tokens, places].unsqueeze(1)
+            hidden = activated(problem.activation, gate_up(x[tokens], first[expert]))
+            result = down(hidden, second[expert]) * shares[tokens, places].unsqueeze(1)
             total = total.index_add(0, tokens, result)
         out.copy_(total)
 

@@ -15,6 +15,7 @@ _ACTIVATIONS = {
     "gelu": "gelu",
     "gelu_new": "gelu-tanh",
     "gelu_pytorch_tanh": "gelu-tanh",
+    "relu2": "squared-relu",
 }
 WINDOWED, UNWINDOWED = "sliding_attention", "full_attention"
 

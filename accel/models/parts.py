@@ -7,12 +7,10 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from accel.checkpoints.naming import EXPERT as EXPERT
 from accel.models.caches import Cache, CacheGroup
 from accel.models.spec import QueryGain, Rope
 from accel.spi import DTYPE_BYTES, Format, Problem
-
-#: Stands for each expert's number in a module's name.
-EXPERT = "{expert}"
 
 TensorShapes = Iterator[tuple[str, tuple[int, ...]]]
 
@@ -103,6 +101,11 @@ class VectorSlice(NamedTuple):
     def whole(cls, name: str, size: int, repeats: int = 1) -> VectorSlice:
         return cls(name, size, (range(size),) * repeats)
 
+    @classmethod
+    def neutral(cls, size: int) -> VectorSlice:
+        """Elements that no checkpoint holds, and that change nothing."""
+        return cls.whole("", size)
+
 
 @dataclass(frozen=True)
 class Vector:
@@ -124,7 +127,7 @@ class Vector:
         return self.size * DTYPE_BYTES["float32"]
 
     def shapes(self) -> TensorShapes:
-        return ((part.name, (part.size,)) for part in self.slices)
+        return ((part.name, (part.size,)) for part in self.slices if part.name)
 
 
 class ColumnOrder(NamedTuple):

@@ -102,7 +102,7 @@ def plan_precision(
     precision = choose_precision(spec.family, spec.stored_dtype, settings.dtype, asked, device)
     if settings.kv_cache_dtype != AUTO:
         precision = replace(precision, cache=FP8_CACHE, cache_follows_weights=False)
-    storage = source.storage(settings.load_format != DUMMY, spec.names.spellings)
+    storage = source.storage(settings.load_format != DUMMY, spec.names.naming)
     formats = registry.formats
     return replace(
         precision,

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from accel.checkpoints.naming import USUAL_STACKS, Naming, Stack
+
 if TYPE_CHECKING:
     from accel.models.layers.builder import Builder
     from accel.models.parts import View
@@ -101,6 +103,12 @@ class Names:
     unused: tuple[str, ...] = ()
     #: Other beginnings that a checkpoint may give its tensors, each with the one that is used here.
     spellings: tuple[tuple[str, str], ...] = ()
+    #: Where a checkpoint may hold all of a layer's experts in one tensor.
+    stacks: tuple[Stack, ...] = USUAL_STACKS
+
+    @property
+    def naming(self) -> Naming:
+        return Naming(self.spellings, self.stacks)
 
 
 class MtpInput(NamedTuple):

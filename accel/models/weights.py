@@ -62,8 +62,10 @@ class CheckpointWeights:
 
     def vector(self, vector: Vector) -> Tensor:
         slices = []
-        for name, _, elements in vector.slices:
-            slices.append(take(self._checkpoint.tensor(name), elements).float())
+        for name, size, elements in vector.slices:
+            neutral = vector.neutral - vector.offset
+            whole = self._checkpoint.tensor(name) if name else torch.full((size,), neutral)
+            slices.append(take(whole, elements).float())
             require_finite(slices[-1], name)
         return (torch.cat(slices) + vector.offset) * vector.factor
 
@@ -101,7 +103,7 @@ class DummyWeights:
 def open_checkpoint(source: ModelSource, layout: ModelLayout) -> Checkpoint:
     """The model's checkpoint, once it is known to hold what the whole model needs and no more."""
     precision = layout.precision
-    checkpoint = source.checkpoint(precision.formats, layout.spec.names.spellings)
+    checkpoint = source.checkpoint(precision.formats, layout.spec.names.naming)
     whole = ModelLayout(layout.spec, precision)
     shapes = whole.tensor_shapes()
     if layout.spec.tied_embeddings:

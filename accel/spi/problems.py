@@ -135,16 +135,42 @@ class ActivationProblem(Problem):
 
     op = "activation"
     width: int
-    #: `silu`, or a feature of the same name: `gelu` (exact), `gelu-tanh`, or `soft-cap`, which is
-    #: `cap * tanh(x / cap)`.
+    #: `silu`, or a feature of the same name: `gelu` (exact), `gelu-tanh`, `squared-relu`,
+    #: `soft-cap`, which is `cap * tanh(x / cap)`, or `clamped-swiglu`. In that, `x` is
+    #: `min(gate, cap)` and the function `x * sigmoid(slope * x)`, and `up` counts as
+    #: `clamp(up, -cap, cap) + 1`.
     function: str = "silu"
     cap: float = 0.0
+    slope: float = 1.0
     #: False is the feature `ungated`: the input is the gate alone, and `out` may be the input.
     gated: bool = True
 
     @property
     def features(self) -> frozenset[str]:
         return _named({self.function: self.function != "silu", "ungated": not self.gated})
+
+
+@dataclass(frozen=True, kw_only=True)
+class GateProblem(Problem):
+    """`out = x * scale * function(gate) + addend`, without those of the three that are None.
+
+    bind: `scale`, float32 `[1]` if `scaled`, or else None.
+    call: `x [tokens, width]`; `gate [tokens, gates]` or None; `addend [tokens, width]` if `adds`,
+        or else None; `out [tokens, width]`, which may be `x`.
+    """
+
+    op = "gate"
+    width: int
+    #: A token has `width` gates, or one for its whole row, or none.
+    gates: int = 0
+    #: `sigmoid`, or the feature `gelu-tanh`.
+    function: str = "sigmoid"
+    scaled: bool = False
+    adds: bool = False
+
+    @property
+    def features(self) -> frozenset[str]:
+        return _named({self.function: self.function != "sigmoid"})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,20 +196,23 @@ class RouteProblem(Problem):
     #: best. Only those in the `top_groups` best groups can be chosen.
     groups: int = 1
     top_groups: int = 1
+    #: Feature `scaled`: `bind` also receives `scales`, float32 `[experts]`, and each weight is
+    #: multiplied by its expert's.
+    scaled: bool = False
 
     @property
     def features(self) -> frozenset[str]:
-        return _named({"sigmoid": self.sigmoid, "grouped": self.groups > 1})
+        return _named({"sigmoid": self.sigmoid, "grouped": self.groups > 1, "scaled": self.scaled})
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExpertsProblem(Problem):
-    """`out` is the weighted sum, over a token's experts, of `down(silu(gate(x)) * up(x))`.
+    """`out` is the weighted sum, over a token's experts, of `down(activation(gate_up(x)))`.
 
     A kernel reads only the chosen experts, and does not wait for the device to learn which.
 
-    bind: `gate_up`, a `Weight` of `[2 * inner, width]` for each expert, the gate first; `down`, a
-        `Weight` of `[width, inner]` for each.
+    bind: `gate_up`, a `Weight` of `[gate_up_rows, width]` for each expert, the gate first;
+        `down`, a `Weight` of `[width, inner]` for each.
     call: `x [tokens, width]`; `expert_ids` and `weights`, as the route op gives them;
         `out [tokens, width]`.
     """
@@ -194,6 +223,40 @@ class ExpertsProblem(Problem):
     top_k: int
     width: int
     inner: int
+    #: These four are those of `ActivationProblem`, and give the same features.
+    function: str = "silu"
+    cap: float = 0.0
+    slope: float = 1.0
+    gated: bool = True
+    #: Feature `bias`: `bind` also receives `gate_up_bias` and `down_bias`. They are float32
+    #: vectors, with an element for each row of each expert in turn.
+    bias: bool = False
+    #: Feature `two-formats`: the format of `down`, where it is not `format`.
+    down_format: str | None = None
+
+    @property
+    def formats(self) -> tuple[str, str]:
+        return self.format, self.down_format or self.format
+
+    @property
+    def gate_up_rows(self) -> int:
+        return 2 * self.inner if self.gated else self.inner
+
+    @property
+    def activation(self) -> ActivationProblem:
+        return ActivationProblem(
+            dtype=self.dtype,
+            width=self.inner,
+            function=self.function,
+            cap=self.cap,
+            slope=self.slope,
+            gated=self.gated,
+        )
+
+    @property
+    def features(self) -> frozenset[str]:
+        own = _named({"bias": self.bias, "two-formats": self.down_format})
+        return self.activation.features | own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -277,6 +340,9 @@ class AttentionProblem(PagedProblem):
     window: int | None = None
     #: Feature `soft-cap`: a scaled score becomes `soft_cap * tanh(score / soft_cap)`.
     soft_cap: float | None = None
+    #: Feature `sinks`: `bind` receives `sinks`, float32 `[heads]`, and the bound op serves one
+    #: layer. A head's softmax has its sink as one more score, which has no value.
+    sinks: bool = False
 
     @property
     def value_dim(self) -> int:
@@ -284,7 +350,8 @@ class AttentionProblem(PagedProblem):
 
     @property
     def features(self) -> frozenset[str]:
-        return super().features | _named({"window": self.window, "soft-cap": self.soft_cap})
+        own = {"window": self.window, "soft-cap": self.soft_cap, "sinks": self.sinks}
+        return super().features | _named(own)
 
 
 @dataclass(frozen=True, kw_only=True)

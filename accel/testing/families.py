@@ -59,6 +59,7 @@ GLM_FLASH = {
     "initializer_range": 0.06,
 }
 MROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [16, 24, 24]}
+QWEN_EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 96}
 
 _TOWER = {"hidden_size": 16, "intermediate_size": 16}
 QWEN_TOWER = {**_TOWER, "depth": 1, "num_heads": 2, "patch_size": 2, "out_hidden_size": 128}
@@ -69,6 +70,7 @@ WRAPPERS: dict[str, dict[str, Any]] = {
     "mistral3": {"vision_config": {**LLAVA_TOWER, "head_dim": 8}, "tie_word_embeddings": False},
     "qwen2_5_vl": {"vision_config": QWEN_TOWER},
     "qwen3_vl": {"vision_config": {**QWEN_TOWER, "deepstack_visual_indexes": [0]}},
+    "qwen3_vl_moe": {"vision_config": {**QWEN_TOWER, "deepstack_visual_indexes": [0]}},
 }
 
 #: Each model's `model_type`, and how its config differs from the tiny Llama's.
@@ -166,6 +168,20 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
         {"hidden_size": 256, "num_attention_heads": 2, "rope_parameters": MROPE},
     ),
     "qwen3-vl": ("qwen3_vl", {"head_dim": 128, "rope_parameters": MROPE}),
+    "qwen3-vl-moe": ("qwen3_vl_moe", {**QWEN_EXPERTS, "head_dim": 128, "rope_parameters": MROPE}),
+    "qwen2-moe": ("qwen2_moe", {**QWEN_EXPERTS, "shared_expert_intermediate_size": 96}),
+    "gpt-oss": (
+        "gpt_oss",
+        {
+            "head_dim": 64,
+            "intermediate_size": 96,
+            "num_local_experts": 6,
+            "num_experts_per_tok": 2,
+            "sliding_window": WINDOW,
+            "swiglu_limit": 1.5,
+            "rope_parameters": {**YARN, "truncate": False},
+        },
+    ),
 }
 
 
@@ -198,8 +214,10 @@ def seeded_model(model_type: str, /, seed: int = 0, **overrides: Any) -> Any:
     model = auto_class(model_type).from_config(
         transformers.AutoConfig.for_model(model_type, **config), attn_implementation="eager"
     )
-    for tensor in model.state_dict().values():
-        if tensor.dim() == 1:  # norms start as ones and biases as zeros
+    for name, tensor in model.state_dict().items():
+        if tensor.dim() == 1 or name.endswith(
+            "_proj_bias"
+        ):  # norms start as ones and biases as zeros
             tensor += 0.2 * torch.randn_like(tensor)
     if model.get_input_embeddings().weight is model.get_output_embeddings().weight:
         # A tied head would repeat its input. A final scale that is 0 on average prevents that.

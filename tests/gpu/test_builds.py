@@ -15,6 +15,7 @@ from accel.spi import (
     ConvolutionProblem,
     EmbeddingProblem,
     ExpertsProblem,
+    GateProblem,
     GatherProblem,
     LinearProblem,
     NormProblem,
@@ -36,6 +37,8 @@ ATTENTION_SHAPES = {
     "gemma": {"heads": 16, "head_dim": 256, "window": 4096, "soft_cap": 50.0},
     "falcon": {"heads": 71, "kv_heads": 1, "head_dim": 64, "cache_dtype": FP8_CACHE},
     "deepseek": LATENT,
+    "gpt-oss": {"heads": 64, "head_dim": 64, "window": 128, "sinks": True},
+    "gemma-4": {"kv_heads": 4, "head_dim": 512},
 }
 
 
@@ -86,9 +89,11 @@ def family_ops(dtype):
     return [
         NormProblem(dtype=dtype, width=4544, eps=1e-5, centered=True),
         ActivationProblem(dtype=dtype, width=WIDTH, function="gelu", gated=False),
+        ActivationProblem(dtype=dtype, width=WIDTH, function="clamped-swiglu", cap=7.0, slope=1.7),
+        GateProblem(dtype=dtype, width=WIDTH, gates=1, adds=True),
         GatherProblem(dtype=dtype, in_features=WIDTH, out_features=WIDTH),
         RotaryProblem(**heads(dtype, **LATENT, cache_dtype=FP8_CACHE), unrotated=512),
-        RouteProblem(dtype=dtype, **route, normalize=True, sigmoid=True),
+        RouteProblem(dtype=dtype, **route, normalize=True, sigmoid=True, scaled=True),
     ]
 
 
@@ -145,7 +150,7 @@ def test_what_gemma_needs_on_a_card_without_bfloat16(build):
 def test_what_other_families_need(build):
     for problem in family_ops("bfloat16"):
         assert len(build(80, problem, [(2,)])) == 1
-    built = build(90, experts("bfloat16", "bf16"), [(1,), (9,)])
+    built = build(90, replace(experts("bfloat16", "bf16"), bias=True), [(1,), (9,)])
     assert {"_pair_products", "_list_pairs", "_tile_products", "_combine"} <= set(built)
 
 

@@ -162,6 +162,10 @@ PUBLISHED = {
         "qk_rope_head_dim": 64,
         "v_head_dim": 256,
     },
+    "gpt-oss-20b": {
+        **_sizes("gpt_oss", 201_088, 2880, 2880, 24, 64, 8, 2**17, num_local_experts=32),
+        "rope_scaling": {"rope_type": "yarn", "factor": 32.0, "truncate": False, _ORIGINAL: 4096},
+    },
     "phi-3-mini-4k": {**_PHI3, "max_position_embeddings": 4096, "sliding_window": 2047},
     "phi-3-mini-128k": {**_PHI3, "rope_scaling": _longrope("su")},
     "phi-4-mini": {

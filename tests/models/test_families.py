@@ -82,6 +82,7 @@ def test_logits_and_tokens_are_those_of_transformers(tmp_path, family):
         ("qwen3-moe", {"norm_topk_prob": True, "mlp_only_layers": [], "decoder_sparse_step": 2}),
         ("qwen3", {"rope_parameters": {**YARN, "truncate": False, "attention_factor": 1.3}}),
         ("mistral", {"sliding_window": None}),
+        ("qwen2-moe", {"hidden_act": "relu2", "qkv_bias": False}),
     ],
 )
 def test_other_options(tmp_path, family, options):
@@ -98,7 +99,7 @@ def test_longrope_switches_its_angles_when_a_sequence_outgrows_the_original_cont
         torch.testing.assert_close(logits, oracle(tokens).logits[0, -1].detach(), atol=1e-4, rtol=0)
 
 
-@each_family("mixtral", "phi3", "falcon-40b", "deepseek-v3", "qwen3-vl")
+@each_family("mixtral", "phi3", "falcon-40b", "deepseek-v3", "gpt-oss")
 def test_low_bit_is_the_model_with_rounded_weights(tmp_path, family):
     """The oracle is a checkpoint whose matrices were rounded whole, before any reordering."""
     folder = save_family(tmp_path / "exact", family)
@@ -109,7 +110,12 @@ def test_low_bit_is_the_model_with_rounded_weights(tmp_path, family):
     assert {"sym_int4", "sym_int8"} <= {matrix.format.name for matrix in matrices}
     for matrix in matrices:
         for name, _ in matrix.shapes():
-            tensors[name] = quantize(stored[name], matrix.format).dequantize()
+            if name not in stored:  # one tensor holds all experts
+                name = re.sub(r"\.\d+\.(\w+)\.weight$", r".\1", name)
+                name = re.sub("(gate|up)_proj", "gate_up_proj", name)
+            rows = stored[name].mT if family == "gpt-oss" and matrix.experts else stored[name]
+            values = quantize(rows.flatten(0, -2), matrix.format).dequantize().view(rows.shape)
+            tensors[name] = values if rows is stored[name] else values.mT.contiguous()
     with_tensors(rounded, **tensors)
 
     # The native kernels also round activations, so the exact comparison goes without them.
@@ -236,6 +242,28 @@ def test_a_wrapper_s_tensors_are_found_wherever_they_were_saved(tmp_path, root, 
         accel.LLM(other, device="cpu")
 
 
+def test_stacked_experts_are_read_either_way_round(tmp_path):
+    folder = save_family(tmp_path / "saved", "qwen3-vl-moe")
+    other = copy_with_config(folder, tmp_path / "other", lambda config: None)
+    stacks = {n: t for n, t in load_file(folder / "model.safetensors").items() if ".experts." in n}
+    assert len(stacks) == 4
+    with_tensors(other, **{name: stack.mT.contiguous() for name, stack in stacks.items()})
+    check(other, folder, lengths=(5,))
+    with_tensors(other, **{name: stack[:-1].clone() for name, stack in stacks.items()})
+    with pytest.raises(accel.InputError, match=r"lacks .*experts\.5\.gate_proj"):
+        accel.LLM(other, device="cpu")
+
+
+def test_experts_too_narrow_for_a_format_keep_only_their_down_projections_dense(tmp_path):
+    folder = save_family(tmp_path, "gpt-oss", intermediate_size=40)
+    llm = accel.LLM(folder, device="cpu", low_bit="sym_int8", strict=True)
+    (experts,) = (each for each in llm.plan.layout.problems() if each.op == "experts")
+    assert experts.formats == ("sym_int8", "fp32")
+    (done,) = llm.generate(tiny.prompts(9), max_tokens=1, return_logits=True)
+    expected = tiny.oracle_logits(tiny.load_oracle(folder), done)[0]
+    assert torch.cosine_similarity(done.logits[0], expected, dim=0) > 0.995
+
+
 def test_the_latent_cache_is_the_compressed_one(tmp_path):
     llm = accel.LLM(save_family(tmp_path, "deepseek-v3"), device="cpu", kv_cache_tokens=64)
     token_bytes = (DEEPSEEK["kv_lora_rank"] + DEEPSEEK["qk_rope_head_dim"]) * 4
@@ -251,7 +279,8 @@ def test_the_latent_cache_is_the_compressed_one(tmp_path):
         ("gemma3", "attn_logit_softcapping", 50.0),
         ("deepseek-v3", "scoring_func", "softmax"),
         ("deepseek-v3", "topk_method", "greedy"),
-        ("mixtral", "hidden_act", "gelu"),
+        ("mixtral", "hidden_act", "mish"),
+        ("gpt-oss", "hidden_act", "gelu"),
         ("minimax-m2", "qk_norm_type", "per_head"),
         ("minimax-m2", "attn_type_list", [0, 1]),
         ("ministral3", "layer_types", ["sliding_attention", "full_attention"]),

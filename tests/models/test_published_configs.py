@@ -33,8 +33,8 @@ def assert_read_as_transformers_does(config):
     with torch.device("meta"):
         whole = auto_class(config.model_type).from_config(config)
     model = whole.get_decoder()
-    parameters = {*model.parameters(), *whole.lm_head.parameters()}
-    matrices = [each for each in parameters if each.dim() > 1]
+    named = [*model.named_parameters(), *whole.lm_head.named_parameters()]
+    matrices = {each for name, each in named if each.dim() > 1 and not name.endswith("bias")}
     expected = sum(each.numel() for each in matrices)
     assert sum(matrix.parameters for matrix in layout.matrices()) == expected
     assert getattr(torch, spec.stored_dtype) == (config.dtype or torch.float32)

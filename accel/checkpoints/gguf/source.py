@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from accel.checkpoints.base import Checkpoint, Spellings, Storage, damaged
+from accel.checkpoints.base import Checkpoint, Storage, damaged
 from accel.checkpoints.gguf import tokenizer
 from accel.checkpoints.gguf.checkpoint import GgufCheckpoint
 from accel.checkpoints.gguf.config import read_config
 from accel.checkpoints.gguf.header import part_names, read_header
+from accel.checkpoints.naming import AS_STORED, Naming
 from accel.checkpoints.source import CONFIG, ModelSource
 from accel.lowbit.formats import FORMATS
 from accel.spi import Finding, Format, InputError
@@ -61,11 +62,11 @@ class GgufSource(ModelSource):
         except Exception as error:  # tokenizers raises plain Exception
             raise damaged(self._header.path, exception_text(error)) from error
 
-    def storage(self, read_headers: bool = True, spellings: Spellings = ()) -> Storage:
+    def storage(self, read_headers: bool = True, naming: Naming = AS_STORED) -> Storage:
         return self.checkpoint()
 
     def checkpoint(
-        self, formats: Mapping[str, Format] = FORMATS, spellings: Spellings = ()
+        self, formats: Mapping[str, Format] = FORMATS, naming: Naming = AS_STORED
     ) -> Checkpoint:
         return GgufCheckpoint(self._header, self._documents[CONFIG])
 

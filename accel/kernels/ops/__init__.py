@@ -23,6 +23,7 @@ OPS = (
     "gather",
     "norm",
     "activation",
+    "gate",
     "route",
     "experts",
     "rotary",

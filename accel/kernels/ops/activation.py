@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from torch import Tensor
 from torch.nn import functional
@@ -19,22 +20,39 @@ from accel.kernels.ops.base import (
 )
 from accel.spi import ActivationProblem, BoundOp, Device
 
+#: Those that take no parameter.
+FUNCTIONS: Mapping[str, Callable[[Tensor], Tensor]] = {
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+    "gelu-tanh": lambda x: functional.gelu(x, approximate="tanh"),
+    "squared-relu": lambda x: x.relu().square(),
+    "sigmoid": Tensor.sigmoid,
+}
+#: Low enough to bend a check's random inputs.
+CLAMPED_SWIGLU: dict[str, Any] = {"function": "clamped-swiglu", "cap": 1.5, "slope": 1.702}
+#: Its square is within float16's range.
+_LARGEST_GATE = 250
+
 
 def bind_activation(problem: ActivationProblem, device: Device) -> BoundOp:
-    functions: dict[str, Callable[[Tensor], Tensor]] = {
-        "silu": functional.silu,
-        "gelu": functional.gelu,
-        "gelu-tanh": lambda x: functional.gelu(x, approximate="tanh"),
-        "soft-cap": lambda x: soft_capped(x, problem.cap),
-    }
-    function = functions[problem.function]
-
     def activation(gate_up: Tensor, out: Tensor) -> None:
-        wide = gate_up.float()
-        activated = function(wide[:, : problem.width])
-        out.copy_(activated * wide[:, problem.width :] if problem.gated else activated)
+        out.copy_(activated(problem, gate_up))
 
     return activation
+
+
+def activated(problem: ActivationProblem, gate_up: Tensor) -> Tensor:
+    """The op's result, in float32."""
+    wide, cap = gate_up.float(), problem.cap
+    gate, up = wide[:, : problem.width], wide[:, problem.width :]
+    if problem.function == "clamped-swiglu":
+        gate, up = gate.clamp(max=cap), up.clamp(-cap, cap) + 1
+        result = gate * (problem.slope * gate).sigmoid()
+    elif problem.function == "soft-cap":
+        result = soft_capped(gate, cap)
+    else:
+        result = FUNCTIONS[problem.function](gate)
+    return result * up if problem.gated else result
 
 
 def soft_capped(x: Tensor, cap: float) -> Tensor:
@@ -54,10 +72,12 @@ class ActivationDefinition(OpDefinition[ActivationProblem]):
 
     def variants(self, dtype: str, formats: Formats) -> Variants:
         plain = [ActivationProblem(dtype=dtype, width=width) for width in (67, 256, 2100)]
-        functions = {name: changed(plain, function=name) for name in ("gelu", "gelu-tanh")}
+        names = "gelu", "gelu-tanh", "squared-relu"
+        functions = {name: changed(plain, function=name) for name in names}
         functions["soft-cap"] = changed(plain, function="soft-cap", cap=30.0)
         yield PLAIN, plain
         yield from functions.items()
+        yield "clamped-swiglu", changed(plain, **CLAMPED_SWIGLU)
         yield (
             "ungated",
             changed([*plain[:2], *(each[0] for each in functions.values())], gated=False),
@@ -73,6 +93,8 @@ class ActivationDefinition(OpDefinition[ActivationProblem]):
     def make_extreme(self, problem: ActivationProblem, arguments: Arguments) -> None:
         super().make_extreme(problem, arguments)
         arguments["gate_up"][1, problem.width :] = 1  # or the product would be beyond float16
+        if problem.function == "squared-relu":
+            arguments["gate_up"][1].clamp_(max=_LARGEST_GATE)
 
 
 definition = ActivationDefinition()

@@ -39,9 +39,16 @@ _QUERY_TILE = 128
 _SMALL_WINDOW = 40
 #: Low enough to bend the scores of a check's random inputs.
 _SMALL_SOFT_CAP = 2.0
+#: Some sinks then outweigh all of a check's keys, and others none.
+_SINK_SPREAD = 3.0
 
 
-def bind_attention(problem: AttentionProblem, device: Device) -> BoundOp:
+def bind_attention(
+    problem: AttentionProblem, device: Device, sinks: Tensor | None = None
+) -> BoundOp:
+    if sinks is not None:
+        sinks = sinks.to(device.torch_device).view(problem.kv_heads, -1, 1, 1)
+
     def attention(
         query: Tensor, key_cache: Tensor, value_cache: Tensor | None, batch: Batch, out: Tensor
     ) -> None:
@@ -62,7 +69,7 @@ def bind_attention(problem: AttentionProblem, device: Device) -> BoundOp:
             for first in range(start, end, _QUERY_TILE):
                 tile = slice(first, min(first + _QUERY_TILE, end))
                 first_position = length - (end - first)
-                out[tile] = _attend(problem, query[tile], keys, values, first_position)
+                out[tile] = _attend(problem, query[tile], keys, values, first_position, sinks)
 
     return attention
 
@@ -74,7 +81,12 @@ def _gather(cache: Tensor, blocks: Tensor, length: int) -> Tensor:
 
 
 def _attend(
-    problem: AttentionProblem, query: Tensor, keys: Tensor, values: Tensor, first_position: int
+    problem: AttentionProblem,
+    query: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    first_position: int,
+    sinks: Tensor | None,
 ) -> Tensor:
     grouped = query.float().transpose(0, 1).unflatten(0, (problem.kv_heads, -1))
     scores = grouped @ keys.mT * problem.scale
@@ -85,7 +97,14 @@ def _attend(
     scores.masked_fill_(key_positions > query_positions, -torch.inf)
     if problem.window:
         scores.masked_fill_(key_positions <= query_positions - problem.window, -torch.inf)
-    return torch.matmul(scores.softmax(-1), values).flatten(0, 1).transpose(0, 1)
+    return torch.matmul(softmax_beside(scores, sinks), values).flatten(0, 1).transpose(0, 1)
+
+
+def softmax_beside(scores: Tensor, sinks: Tensor | None) -> Tensor:
+    """The keys' weights, where each row's sink takes its share too."""
+    if sinks is None:
+        return scores.softmax(-1)
+    return torch.cat((scores, sinks.expand(*scores.shape[:-1], 1)), -1).softmax(-1)[..., :-1]
 
 
 class AttentionDefinition(OpDefinition[AttentionProblem]):
@@ -94,7 +113,7 @@ class AttentionDefinition(OpDefinition[AttentionProblem]):
     def case(self, problem: AttentionProblem, seeded: Seeded) -> Case:
         key_cache, value_cache, batch = paged_inputs(problem, seeded, problem.window)
         return Case(
-            (),
+            (_SINK_SPREAD * seeded.normal(problem.heads),) if problem.sinks else (),
             {
                 "query": seeded.activations(problem.heads, problem.head_dim),
                 "key_cache": key_cache,
@@ -117,12 +136,15 @@ class AttentionDefinition(OpDefinition[AttentionProblem]):
         yield "window", [replace(shape, window=window) for shape, window in windows]
         capped = changed([first, second], soft_cap=2.0)
         yield "soft-cap", [*capped, replace(first, soft_cap=3.0, window=33)]
+        yield "sinks", changed([first, ragged, replace(second, window=20)], sinks=True)
 
     def model_sized(self, dtype: str) -> Iterator[AttentionProblem]:
         for heads in model_heads(dtype):
             yield AttentionProblem(**heads, scale=heads["head_dim"] ** -0.5)
         gemma: dict[str, Any] = llama_heads(dtype) | {"head_dim": 256}
         yield AttentionProblem(**gemma, scale=1 / 16, window=200, soft_cap=2.0)
+        yield AttentionProblem(**gemma | {"head_dim": 512, "kv_heads": 4}, scale=1 / 24)
+        yield AttentionProblem(**gemma | {"head_dim": 64}, scale=1 / 8, window=128, sinks=True)
 
     def smaller(self, problem: AttentionProblem) -> AttentionProblem:
         window = problem.window and min(problem.window, _SMALL_WINDOW)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from torch import Tensor
-from torch.nn import functional
 
+from accel.kernels.ops.activation import CLAMPED_SWIGLU, activated
 from accel.kernels.ops.base import (
     LOW_BIT_TOLERANCE,
     SMALL_GROUPS,
@@ -18,6 +19,7 @@ from accel.kernels.ops.base import (
     OpDefinition,
     Seeded,
     Variants,
+    changed,
     int32,
     shortened,
     whole_blocks,
@@ -30,21 +32,28 @@ _SMALL_WIDTH = 256
 
 
 def bind_experts(
-    problem: ExpertsProblem, device: Device, gate_up: Sequence[Weight], down: Sequence[Weight]
+    problem: ExpertsProblem,
+    device: Device,
+    gate_up: Sequence[Weight],
+    down: Sequence[Weight],
+    gate_up_bias: Tensor | None = None,
+    down_bias: Tensor | None = None,
 ) -> BoundOp:
-    def linear(weight: Weight) -> BoundOp:
+    def linears(weights: Sequence[Weight], bias: Tensor | None) -> list[BoundOp]:
         wide = LinearProblem(
             dtype="float32",
-            format=problem.format,
-            in_features=weight.columns,
-            out_features=weight.rows,
+            format=weights[0].format.name,
+            in_features=weights[0].columns,
+            out_features=weights[0].rows,
+            bias=bias is not None,
         )
-        return bind_linear(wide, device, weight, None)
+        each = zip(weights, by_expert(bias, problem.experts), strict=True)
+        return [bind_linear(wide, device, *constants) for constants in each]
 
-    pairs = [(linear(first), linear(second)) for first, second in zip(gate_up, down, strict=True)]
+    pairs = list(zip(linears(gate_up, gate_up_bias), linears(down, down_bias), strict=True))
 
     def experts(x: Tensor, expert_ids: Tensor, weights: Tensor, out: Tensor) -> None:
-        hidden = weights.new_empty(len(x), 2 * problem.inner)
+        hidden = weights.new_empty(len(x), problem.gate_up_rows)
         total, result = weights.new_zeros(x.shape), weights.new_empty(x.shape)
         for expert, (widen, narrow) in enumerate(pairs):
             chosen = expert_ids == expert
@@ -52,12 +61,15 @@ def bind_experts(
             if x.is_cpu and not chosen.any():
                 continue
             widen(x, hidden)
-            gate, up = hidden.split(problem.inner, dim=1)
-            narrow(functional.silu(gate) * up, result)
+            narrow(activated(problem.activation, hidden), result)
             total += result * (weights * chosen).sum(-1, keepdim=True)
         out.copy_(total)
 
     return experts
+
+
+def by_expert(bias: Tensor | None, experts: int) -> Sequence[Tensor | None]:
+    return [None] * experts if bias is None else bias.chunk(experts)
 
 
 class ExpertsDefinition(OpDefinition[ExpertsProblem]):
@@ -68,11 +80,14 @@ class ExpertsDefinition(OpDefinition[ExpertsProblem]):
     def case(self, problem: ExpertsProblem, seeded: Seeded) -> Case:
         experts, width, inner = range(problem.experts), problem.width, problem.inner
         chosen = [seeded.random.sample(experts, problem.top_k) for _ in range(seeded.tokens)]
-        tolerance = seeded.tolerance if problem.format in DENSE_DTYPES else LOW_BIT_TOLERANCE
+        exact = all(format in DENSE_DTYPES for format in problem.formats)
+        tolerance, rows = seeded.tolerance if exact else LOW_BIT_TOLERANCE, problem.gate_up_rows
+        biased = (rows, width) if problem.bias else ()
         return Case(
             (
-                [seeded.weight(problem.format, 2 * inner, width) for _ in experts],
-                [seeded.weight(problem.format, width, inner) for _ in experts],
+                [seeded.weight(problem.format, rows, width) for _ in experts],
+                [seeded.weight(problem.formats[1], width, inner) for _ in experts],
+                *(seeded.normal(problem.experts * size) for size in biased),
             ),
             {
                 "x": seeded.activations(width),
@@ -104,12 +119,30 @@ class ExpertsDefinition(OpDefinition[ExpertsProblem]):
                     ),
                 ],
             )
+        small = ExpertsProblem(
+            dtype=dtype, format=DENSE_FORMATS[dtype].name, experts=3, top_k=2, width=96, inner=19
+        )
+        for function in ("gelu", "gelu-tanh", "squared-relu"):
+            yield function, [replace(small, function=function)]
+        yield "clamped-swiglu", [replace(small, **CLAMPED_SWIGLU)]
+        yield "ungated", [replace(small, gated=False, function="squared-relu")]
+        low_bit = replace(small, format="sym_int4", inner=64)
+        yield "bias", changed([small, low_bit], bias=True)
+        yield (
+            "two-formats",
+            [
+                replace(small, format="sym_int4", down_format=small.format),
+                replace(low_bit, down_format="sym_int8"),
+            ],
+        )
 
     def model_sized(self, dtype: str) -> Iterator[ExpertsProblem]:
         for format in (DENSE_FORMATS[dtype].name, "sym_int4"):
             yield ExpertsProblem(
                 dtype=dtype, format=format, experts=8, top_k=2, width=512, inner=512
             )
+        sizes: dict[str, Any] = {"experts": 8, "top_k": 2, "width": 512, "inner": 512}
+        yield ExpertsProblem(dtype=dtype, format=format, bias=True, **sizes, **CLAMPED_SWIGLU)
 
     def smaller(self, problem: ExpertsProblem) -> ExpertsProblem:
         return replace(

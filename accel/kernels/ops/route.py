@@ -23,8 +23,11 @@ from accel.kernels.ops.base import (
 from accel.spi import BoundOp, Device, RouteProblem
 
 
-def bind_route(problem: RouteProblem, device: Device, bias: Tensor | None) -> BoundOp:
+def bind_route(
+    problem: RouteProblem, device: Device, bias: Tensor | None, scales: Tensor | None = None
+) -> BoundOp:
     device_bias = None if bias is None else bias.to(device.torch_device)
+    device_scales = None if scales is None else scales.to(device.torch_device)
 
     def route(logits: Tensor, expert_ids: Tensor, weights: Tensor) -> None:
         scores = logits.float().sigmoid() if problem.sigmoid else logits.float().softmax(-1)
@@ -38,6 +41,8 @@ def bind_route(problem: RouteProblem, device: Device, bias: Tensor | None) -> Bo
         shares = scores.gather(1, chosen)
         if problem.normalize:
             shares = shares / shares.sum(-1, keepdim=True).clamp(min=torch.finfo().tiny)
+        if device_scales is not None:
+            shares = shares * device_scales[chosen]
         expert_ids.copy_(chosen)
         weights.copy_(shares * problem.scale)
 
@@ -53,8 +58,9 @@ class RouteDefinition(OpDefinition[RouteProblem]):
 
     def case(self, problem: RouteProblem, seeded: Seeded) -> Case:
         shape = seeded.tokens, problem.top_k
+        bias = seeded.normal(problem.experts) * 0.2 if problem.sigmoid else None
         return Case(
-            (seeded.normal(problem.experts) * 0.2 if problem.sigmoid else None,),
+            (bias, 1 + seeded.normal(problem.experts) / 4) if problem.scaled else (bias,),
             {
                 "logits": seeded.activations(problem.experts),
                 "expert_ids": torch.full(shape, -1, dtype=torch.int32),
@@ -73,6 +79,7 @@ class RouteDefinition(OpDefinition[RouteProblem]):
         deepseek = route(experts=256, top_k=8, scale=2.5, sigmoid=True, groups=8, top_groups=4)
         yield PLAIN, plain
         yield "sigmoid", changed(plain, sigmoid=True)
+        yield "scaled", changed(plain[:2], scaled=True)
         yield "grouped", [route(experts=15, top_k=3, groups=5, top_groups=2), deepseek]
 
     def model_sized(self, dtype: str) -> Iterator[RouteProblem]:

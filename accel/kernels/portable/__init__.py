@@ -13,6 +13,8 @@ PRIORITY = 10
 #: The `Kernel.layout` of kernels that read weights in their portable form, and of attention.
 PORTABLE_LAYOUT = "portable"
 
+#: The features that the activation and experts ops share.
+ACTIVATIONS = frozenset({"gelu", "gelu-tanh", "squared-relu", "clamped-swiglu", "ungated"})
 #: What these kernels implement, by op.
 FEATURES: Mapping[str, frozenset[str]] = {
     "embedding": frozenset({"scale"}),
@@ -21,11 +23,12 @@ FEATURES: Mapping[str, frozenset[str]] = {
     "convolution": frozenset({"gated"}),
     "scan": frozenset({"delta-rule"}),
     "norm": frozenset({"layer-norm", "grouped"}),
-    "activation": frozenset({"gelu", "gelu-tanh", "soft-cap", "ungated"}),
-    "route": frozenset({"sigmoid", "grouped"}),
-    "experts": frozenset(),
+    "activation": ACTIVATIONS | {"soft-cap"},
+    "gate": frozenset({"gelu-tanh"}),
+    "route": frozenset({"sigmoid", "grouped", "scaled"}),
+    "experts": ACTIVATIONS | {"bias", "two-formats"},
     "rotary": frozenset({"partial", "latent", "fp8-cache", "write-only", "rotate-only"}),
-    "attention": frozenset({"window", "soft-cap", "latent", "fp8-cache"}),
+    "attention": frozenset({"window", "soft-cap", "sinks", "latent", "fp8-cache"}),
     "sample": frozenset(),
 }
 
@@ -45,7 +48,7 @@ def portable_kernels(backend: str) -> list[Kernel]:
 
     autotuned = {"layout": PORTABLE_LAYOUT}
     tiles = {"features": frozenset({"bias"}), "objections": nothing_to_expand, **autotuned}
-    small_ops = ("embedding", "gather", "norm", "activation", "route", "rotary", "sample")
+    small_ops = ("embedding", "gather", "norm", "activation", "gate", "route", "rotary", "sample")
     return [
         kernel("torch-dense", "linear", "linear:bind_dense", objections=_not_dense, **autotuned),
         kernel("torch-tiles", "linear", "linear:bind_tiles", **tiles),

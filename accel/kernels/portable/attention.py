@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
+from accel.kernels.ops.attention import softmax_beside
 from accel.kernels.portable.pieces import scratch_bytes, spans
 from accel.spi import DTYPE_BYTES, AttentionProblem, Batch, BoundOp, Device
 
@@ -21,14 +22,17 @@ _SDPA_BACKENDS = [
 ]
 
 
-def bind_attention(problem: AttentionProblem, device: Device) -> BoundOp:
+def bind_attention(
+    problem: AttentionProblem, device: Device, sinks: Tensor | None = None
+) -> BoundOp:
+    sinks = None if sinks is None else sinks.to(device.torch_device)
     # SDPA's slowest form widens its inputs and holds every score, all in float32.
     most_values = scratch_bytes(device) // DTYPE_BYTES["float32"]
 
     def attention(
         query: Tensor, key_cache: Tensor, value_cache: Tensor | None, batch: Batch, out: Tensor
     ) -> None:
-        step = _Step(problem, most_values, key_cache, value_cache, batch)
+        step = _Step(problem, most_values, key_cache, value_cache, batch, sinks)
         starts = batch.host_query_starts
         with sdpa_kernel(_SDPA_BACKENDS):
             for run in step.runs():
@@ -49,11 +53,14 @@ class _Step:
         key_cache: Tensor,
         value_cache: Tensor | None,
         batch: Batch,
+        sinks: Tensor | None,
     ) -> None:
         self.problem = problem
         self.most_values = most_values
         self.key_cache, self.value_cache = key_cache, value_cache
-        self.batch = batch
+        self.batch, self.sinks = batch, sinks
+        #: SDPA can neither bend its scores nor add one.
+        self.uses_sdpa = not problem.soft_cap and sinks is None
 
     def runs(self) -> Iterator[slice]:
         """The sequences to take together: a prompt alone, or neighbours with one token each."""
@@ -94,7 +101,8 @@ class _Step:
         kv_heads = torch.arange(problem.kv_heads, device=query.device)
         for heads in spans(problem.kv_heads, self.most_values // (rows.numel() * problem.head_dim)):
             keys, values = self._gather(rows, kv_heads[heads], query.dtype)
-            result[:, heads] = self._attend(grouped[:, heads].contiguous(), keys, values, visible)
+            queries, sinks = grouped[:, heads].contiguous(), self._sinks(problem.kv_heads, heads)
+            result[:, heads] = self._attend(queries, keys, values, visible, sinks)
         if not min(host_lengths):
             out.masked_fill_((lengths == 0).unsqueeze(2), 0.0)
 
@@ -113,14 +121,15 @@ class _Step:
             start = max(0, first - problem.window + 1) if problem.window else 0
             visible = None
             # SDPA's own causal mask puts the first query at the first key.
-            if first or problem.soft_cap or end > (problem.window or end):
+            if first or not self.uses_sdpa or end > (problem.window or end):
                 ages = positions[first:end, None] - positions[start:end]
                 visible = (ages >= 0) & (ages < (problem.window or length))
             values_a_head = (end - start) * max(end - first, problem.head_dim)
             for heads in spans(problem.heads, self.most_values // values_a_head):
                 keys, values = self._gather(rows[:, start:end], kv_heads[heads], query.dtype)
                 queries = query[tokens, heads].transpose(0, 1).unsqueeze(0)
-                result = self._attend(queries, keys, values, visible, causal=visible is None)
+                sinks = self._sinks(problem.heads, heads)
+                result = self._attend(queries, keys, values, visible, sinks, causal=visible is None)
                 out[tokens, heads] = result[0].transpose(0, 1)
 
     def _attend(
@@ -129,18 +138,24 @@ class _Step:
         keys: Tensor,
         values: Tensor,
         visible: Tensor | None,
+        sinks: Tensor | None,
         causal: bool = False,
     ) -> Tensor:
         scale, cap = self.problem.scale, self.problem.soft_cap
-        if not cap:
+        if self.uses_sdpa:
             return scaled_dot_product_attention(
                 queries, keys, values, visible, is_causal=causal, scale=scale
             )
-        # SDPA cannot bend its scores.
-        scores = (queries.float() @ keys.float().mT).mul_(scale / cap).tanh_().mul_(cap)
+        scores = (queries.float() @ keys.float().mT).mul_(scale)
+        if cap:
+            scores.div_(cap).tanh_().mul_(cap)
         if visible is not None:
             scores.masked_fill_(~visible, -torch.inf)
-        return scores.softmax(-1) @ values.float()
+        return softmax_beside(scores, sinks) @ values.float()
+
+    def _sinks(self, heads: int, taken: slice) -> Tensor | None:
+        """For the scores of some of these many heads."""
+        return None if self.sinks is None else self.sinks.view(heads, -1, 1)[taken]
 
     def _cache_rows(self, run: slice, positions: Tensor) -> Tensor:
         """Where `[sequences, keys]` positions of the first KV head are, among a cache's rows."""

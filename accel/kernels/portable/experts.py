@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from accel.kernels.ops.activation import activated
 from accel.kernels.portable.pieces import fits, row_spans, scratch_bytes, spans
 from accel.lowbit.convert import stack
 from accel.lowbit.formats import DENSE_DTYPES
@@ -20,18 +21,24 @@ _Expert = int | Tensor
 class _Bank:
     """One matrix of every expert. They are one tensor, if the device allows one that large."""
 
-    def __init__(self, weights: Sequence[Weight], device: Device) -> None:
+    def __init__(self, weights: Sequence[Weight], bias: Tensor | None, device: Device) -> None:
         first = weights[0]
         self._format, self._rows = first.format, first.rows
         self.joined = fits(len(weights) * first.format.bytes_for(first.rows, first.columns), device)
         held = [stack(weights)] if self.joined else weights
         self._parts = [weight.parts_on(device.torch_device) for weight in held]
+        self._bias = None if bias is None else bias.to(device.torch_device).view(len(weights), -1)
         most_rows = scratch_bytes(device) // (first.columns * DTYPE_BYTES["float32"])
         self._tiles = list(row_spans(first.rows, most_rows))
 
     def multiply(self, x: Tensor, expert: _Expert) -> Tensor:
         products = [functional.linear(x, self._tile(expert, rows, x)) for rows in self._tiles]
-        return torch.cat(products, dim=1)
+        result = torch.cat(products, dim=1)
+        if self._bias is None:
+            return result
+        if isinstance(expert, Tensor):  # an index would wait for the device
+            return result + self._bias.index_select(0, expert.view(1))
+        return result + self._bias[expert]
 
     def _tile(self, expert: _Expert, rows: slice, x: Tensor) -> Tensor:
         parts = self._parts[0]
@@ -48,14 +55,19 @@ class _Bank:
 
 
 def bind_experts(
-    problem: ExpertsProblem, device: Device, gate_up: Sequence[Weight], down: Sequence[Weight]
+    problem: ExpertsProblem,
+    device: Device,
+    gate_up: Sequence[Weight],
+    down: Sequence[Weight],
+    gate_up_bias: Tensor | None = None,
+    down_bias: Tensor | None = None,
 ) -> BoundOp:
-    widen, narrow = _Bank(gate_up, device), _Bank(down, device)
+    widen, narrow = _Bank(gate_up, gate_up_bias, device), _Bank(down, down_bias, device)
     token_bytes = max(2 * problem.inner, problem.width) * DTYPE_BYTES["float32"]
 
     def run(x: Tensor, expert: _Expert) -> Tensor:
-        gate, up = widen.multiply(x, expert).chunk(2, dim=1)
-        return narrow.multiply(functional.silu(gate) * up, expert)
+        hidden = activated(problem.activation, widen.multiply(x, expert))
+        return narrow.multiply(hidden.to(x.dtype), expert)
 
     def some_tokens(x: Tensor, expert_ids: Tensor, weights: Tensor) -> Tensor:
         total = weights.new_zeros(x.shape)

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from accel.kernels.ops.activation import bind_activation as reference_activation
 from accel.kernels.ops.embedding import bind_embedding as reference_embedding
+from accel.kernels.ops.gate import bind_gate
 from accel.kernels.ops.gather import bind_gather
 from accel.kernels.ops.norm import bind_norm as reference_norm
 from accel.kernels.ops.rotary import bind_rotary
@@ -31,6 +32,7 @@ from accel.spi import (
 __all__ = [
     "bind_activation",
     "bind_embedding",
+    "bind_gate",
     "bind_gather",
     "bind_norm",
     "bind_rotary",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from accel.kernels.portable import PORTABLE_LAYOUT, nothing_to_expand
+from accel.kernels.portable import ACTIVATIONS, PORTABLE_LAYOUT, nothing_to_expand
 from accel.kernels.triton.tunings import Tunings
 from accel.lowbit.formats import FORMATS as BUILT_IN_FORMATS
 from accel.spi import (
@@ -31,7 +31,7 @@ Objections = Callable[[Any, Device], Iterable[Reason]]
 PRIORITY = 50
 #: The formats that `readers.py` reads.
 FORMATS = tuple(BUILT_IN_FORMATS)
-MAX_HEAD_DIM = 256
+MAX_HEAD_DIM = 512
 MAX_LATENT_DIM = 512
 #: A program of the scan keeps this many rows of a state in registers.
 MAX_SCAN_KEY_DIM = 256
@@ -43,11 +43,12 @@ _FEATURES: Mapping[str, frozenset[str]] = {
     "convolution": frozenset({"gated"}),
     "scan": frozenset({"delta-rule"}),
     "norm": frozenset({"layer-norm", "grouped"}),
-    "activation": frozenset({"gelu", "gelu-tanh", "soft-cap", "ungated"}),
-    "route": frozenset({"sigmoid", "grouped"}),
-    "experts": frozenset(),
+    "activation": ACTIVATIONS | {"soft-cap"},
+    "gate": frozenset({"gelu-tanh"}),
+    "route": frozenset({"sigmoid", "grouped", "scaled"}),
+    "experts": ACTIVATIONS | {"bias", "two-formats"},
     "rotary": frozenset({"partial", "latent", "fp8-cache", "write-only", "rotate-only"}),
-    "attention": frozenset({"window", "soft-cap", "latent", "fp8-cache"}),
+    "attention": frozenset({"window", "soft-cap", "sinks", "latent", "fp8-cache"}),
 }
 
 
@@ -93,15 +94,19 @@ def triton_kernels(
         kernel("triton", "scan", "scan:bind", _key_too_large),
         kernel("triton", "route", "route:bind"),
         kernel("triton", "experts", "experts:ExpertsOp", _no_reader, _experts_too_large),
-        *(kernel("triton", op, f"fused:bind_{op}") for op in ("norm", "activation", "gather")),
+        *(
+            kernel("triton", op, f"fused:bind_{op}")
+            for op in ("norm", "activation", "gate", "gather")
+        ),
     ]
 
 
 def _no_reader(
     problem: LinearProblem | EmbeddingProblem | ExpertsProblem, device: Device
 ) -> Iterator[Reason]:
-    if problem.format not in FORMATS:
-        yield f"reads the built-in formats, and the weights are {problem.format}"
+    formats = problem.formats if isinstance(problem, ExpertsProblem) else (problem.format,)
+    for format in sorted(set(formats) - set(FORMATS)):
+        yield f"reads the built-in formats, and the weights are {format}"
 
 
 def _head_too_large(problem: AttentionProblem, device: Device) -> Iterator[Reason]:
@@ -117,9 +122,12 @@ def _key_too_large(problem: ScanProblem, device: Device) -> Iterator[Reason]:
 
 
 def _experts_too_large(problem: ExpertsProblem, device: Device) -> Iterator[Reason]:
-    if problem.format in FORMATS and device.max_allocation is not None:
-        rows = problem.experts * 2 * problem.inner
-        size = BUILT_IN_FORMATS[problem.format].bytes_for(rows, problem.width)
+    if set(problem.formats) <= set(FORMATS) and device.max_allocation is not None:
+        first, second = (BUILT_IN_FORMATS[format] for format in problem.formats)
+        size = problem.experts * max(
+            first.bytes_for(problem.gate_up_rows, problem.width),
+            second.bytes_for(problem.width, problem.inner),
+        )
         if size >= device.max_allocation:
             limit = size_text(device.max_allocation)
             yield f"needs one allocation of {size_text(size)}, and the limit is {limit}"

@@ -56,6 +56,7 @@ def _attend(
     block_tables: tl.tensor,
     out: tl.tensor,
     log_sums: tl.tensor,
+    sinks: tl.tensor,
     sequence_count: tl.int32,
     table_width: tl.int32,
     query_stride: tl.int32,
@@ -122,6 +123,10 @@ def _attend(
     table = block_tables + sequence.to(tl.int64) * table_width
     best = tl.full((QUERIES,), _NO_SCORE, tl.float32)
     total = tl.zeros((QUERIES,), tl.float32)
+    if sinks is not None:
+        # The first split begins as if it had seen one key, whose value is zero.
+        best = tl.where(split == 0, tl.load(sinks + heads, mask=used, other=0.0) * _LOG2_E, best)
+        total = tl.where(split == 0, 1.0, total)
     result = tl.zeros((QUERIES, PADDED_DIM), tl.float32)
     for turn in range(first_turn, tl.minimum(first_turn + turns, end_turn)):
         positions = turn * KEYS + tl.arange(0, KEYS)
@@ -200,7 +205,10 @@ def _merge(
     store(out + token * out_stride + head * VALUE_DIM + dims, merged, dims < VALUE_DIM)
 
 
-def bind(tunings: Tunings, problem: AttentionProblem, device: Device) -> BoundOp:
+def bind(
+    tunings: Tunings, problem: AttentionProblem, device: Device, sinks: Tensor | None = None
+) -> BoundOp:
+    sinks = None if sinks is None else sinks.to(device.torch_device)
     decode = _constants(problem, tunings.decode, decodes=True)
     prefill = _constants(problem, tunings.prefill, decodes=False)
 
@@ -232,6 +240,7 @@ def bind(tunings: Tunings, problem: AttentionProblem, device: Device) -> BoundOp
             batch.block_tables,
             target,
             log_sums,
+            sinks,
             sequences,
             table_width,
             query.stride(0),

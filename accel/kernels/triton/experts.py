@@ -19,7 +19,7 @@ from accel.kernels.triton.fused import bind_activation
 from accel.kernels.triton.products import StoredParts, times_matrix, times_vector
 from accel.kernels.triton.tunings import Tunings
 from accel.lowbit.convert import stack
-from accel.spi import DTYPE_BYTES, ActivationProblem, Device, ExpertsProblem, Weight
+from accel.spi import DTYPE_BYTES, Device, ExpertsProblem, Weight
 
 _LIST_STEP = 1024
 _COMBINE_WIDTH = 512
@@ -29,6 +29,7 @@ _COMBINE_WIDTH = 512
 def _pair_products(
     x: tl.tensor,
     parts: tl.tuple,
+    bias: tl.tensor,
     expert_ids: tl.tensor,
     out: tl.tensor,
     row_count: tl.int32,
@@ -49,6 +50,8 @@ def _pair_products(
     read_rows = expert * row_count + tl.minimum(rows, row_count - 1)
     own = x + pair // PAIRS_A_ROW * x_stride
     result = times_vector(parts, read_rows, own, FORMAT, COLUMNS, DEPTH, STAGES)
+    if bias is not None:
+        result += tl.load(bias + read_rows)
     store(out + pair * row_count + rows, result, rows < row_count)
 
 
@@ -79,6 +82,7 @@ def _list_pairs(
 def _tile_products(
     x: tl.tensor,
     parts: tl.tuple,
+    bias: tl.tensor,
     lists: tl.tensor,
     counts: tl.tensor,
     out: tl.tensor,
@@ -109,6 +113,8 @@ def _tile_products(
     x_rows = x + pairs // PAIRS_A_ROW * x_stride
     TURNS: tl.constexpr = (COLUMNS + DEPTH - 1) // DEPTH
     total = times_matrix(parts, read_rows, x_rows, 0, TURNS, FORMAT, COLUMNS, DEPTH)
+    if bias is not None:
+        total += tl.load(bias + read_rows)[:, None]
     inside = (rows[:, None] < row_count) & (places[None, :] < count)
     store(out + pairs[None, :] * row_count + rows[:, None], total, inside)
 
@@ -141,14 +147,19 @@ class ExpertsOp:
         device: Device,
         gate_up: Sequence[Weight],
         down: Sequence[Weight],
+        gate_up_bias: Tensor | None = None,
+        down_bias: Tensor | None = None,
     ) -> None:
         self._tunings, self._problem = tunings, problem
         self._gate_up, self._down = (
             StoredParts(stack(gate_up), device),
             StoredParts(stack(down), device),
         )
-        activation = ActivationProblem(dtype=problem.dtype, width=problem.inner)
-        self._activation = bind_activation(tunings, activation, device)
+        self._biases = {
+            weight: None if bias is None else bias.to(device.torch_device)
+            for weight, bias in ((self._gate_up, gate_up_bias), (self._down, down_bias))
+        }
+        self._activation = bind_activation(tunings, problem.activation, device)
         pair_bytes = max(2 * problem.inner, problem.width) * DTYPE_BYTES[problem.dtype]
         self._most_tokens = scratch_bytes(device) // (problem.top_k * pair_bytes)
 
@@ -198,6 +209,7 @@ class ExpertsOp:
             over(_pair_products, cdiv(rows, self._tunings.matvec.rows), pairs)(
                 x,
                 weight.parts,
+                self._biases[weight],
                 expert_ids,
                 out,
                 rows,
@@ -215,6 +227,7 @@ class ExpertsOp:
         over(_tile_products, most_tiles, cdiv(rows, tile.rows))(
             x,
             weight.parts,
+            self._biases[weight],
             *listed,
             out,
             len(expert_ids),

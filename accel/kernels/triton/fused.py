@@ -1,4 +1,4 @@
-"""Ops along a row, each in one launch: norm with residual, gated activation, and gather."""
+"""Ops along a row, each in one launch: norm with residual, activation, gate and gather."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from accel.kernels.triton.common import cdiv, over, power_of_two, soft_cap, store
 from accel.kernels.triton.tunings import Tunings
-from accel.spi import ActivationProblem, BoundOp, Device, GatherProblem, NormProblem
+from accel.spi import ActivationProblem, BoundOp, Device, GateProblem, GatherProblem, NormProblem
 
 #: A warp's share of a row: one 16-byte load for each thread.
 _WARP_VALUES = 256
@@ -92,6 +92,29 @@ def bind_norm(
 
 
 @triton.jit
+def _activate(
+    x: tl.tensor, FUNCTION: tl.constexpr, CAP: tl.constexpr, SLOPE: tl.constexpr
+) -> tl.tensor:
+    """Bounds go through `where`, since `minimum` and `maximum` would swallow NaN."""
+    if FUNCTION == "silu":
+        result = x * tl.sigmoid(x)
+    elif FUNCTION == "gelu":
+        result = 0.5 * x * (1.0 + tl.erf(x * _SQRT_HALF))
+    elif FUNCTION == "gelu-tanh":
+        result = x * tl.sigmoid((x + x * x * x * _GELU_CUBIC) * _GELU_SLOPE * 2.0)
+    elif FUNCTION == "squared-relu":
+        result = tl.where(x < 0.0, 0.0, x * x)
+    elif FUNCTION == "clamped-swiglu":
+        low = tl.where(x > CAP, CAP, x)
+        result = low * tl.sigmoid(low * SLOPE)
+    elif FUNCTION == "sigmoid":
+        result = tl.sigmoid(x)
+    else:
+        result = soft_cap(x, CAP)
+    return result
+
+
+@triton.jit
 def _activation(
     gate_up: tl.tensor,
     out: tl.tensor,
@@ -99,6 +122,7 @@ def _activation(
     out_stride: tl.int32,
     FUNCTION: tl.constexpr,
     CAP: tl.constexpr,
+    SLOPE: tl.constexpr,
     GATED: tl.constexpr,
     WIDTH: tl.constexpr,
     STEP: tl.constexpr,
@@ -108,16 +132,12 @@ def _activation(
     inside = columns < WIDTH
     gates = gate_up + token * gate_up_stride + columns
     gate = tl.load(gates, mask=inside, other=0.0).to(tl.float32)
-    if FUNCTION == "silu":
-        result = gate * tl.sigmoid(gate)
-    elif FUNCTION == "gelu":
-        result = 0.5 * gate * (1.0 + tl.erf(gate * _SQRT_HALF))
-    elif FUNCTION == "gelu-tanh":
-        result = gate * tl.sigmoid((gate + gate * gate * gate * _GELU_CUBIC) * _GELU_SLOPE * 2.0)
-    else:
-        result = soft_cap(gate, CAP)
+    result = _activate(gate, FUNCTION, CAP, SLOPE)
     if GATED:
-        result *= tl.load(gates + WIDTH, mask=inside, other=0.0).to(tl.float32)
+        up = tl.load(gates + WIDTH, mask=inside, other=0.0).to(tl.float32)
+        if FUNCTION == "clamped-swiglu":
+            up = tl.where(up > CAP, CAP, tl.where(up < -CAP, -CAP, up)) + 1.0
+        result *= up
     store(out + token * out_stride + columns, result, inside)
 
 
@@ -131,12 +151,63 @@ def bind_activation(tunings: Tunings, problem: ActivationProblem, device: Device
                 out.stride(0),
                 FUNCTION=problem.function,
                 CAP=problem.cap,
+                SLOPE=problem.slope,
                 GATED=problem.gated,
                 WIDTH=problem.width,
                 STEP=_STEP,
             )
 
     return activation
+
+
+@triton.jit(do_not_specialize_on_alignment=["gate"])
+def _gate(
+    x: tl.tensor,
+    gate: tl.tensor,
+    addend: tl.tensor,
+    out: tl.tensor,
+    scale: tl.float32,
+    x_stride: tl.int32,
+    gate_stride: tl.int32,
+    addend_stride: tl.int32,
+    out_stride: tl.int32,
+    FUNCTION: tl.constexpr,
+    GATES: tl.constexpr,
+    WIDTH: tl.constexpr,
+    STEP: tl.constexpr,
+) -> None:
+    token = tl.program_id(0).to(tl.int64)
+    columns = tl.program_id(1) * STEP + tl.arange(0, STEP)
+    inside = columns < WIDTH
+    result = tl.load(x + token * x_stride + columns, inside, other=0.0).to(tl.float32) * scale
+    if gate is not None:
+        gates = tl.load(gate + token * gate_stride + columns % GATES, inside, other=0.0)
+        result *= _activate(gates.to(tl.float32), FUNCTION, 0.0, 1.0)
+    if addend is not None:
+        added = tl.load(addend + token * addend_stride + columns, inside, other=0.0)
+        result += added.to(tl.float32)
+    store(out + token * out_stride + columns, result, inside)
+
+
+def bind_gate(
+    tunings: Tunings, problem: GateProblem, device: Device, scale: Tensor | None
+) -> BoundOp:
+    factor = 1.0 if scale is None else float(scale)
+
+    def gated(x: Tensor, gate: Tensor | None, addend: Tensor | None, out: Tensor) -> None:
+        if len(x):
+            tensors = x, gate, addend, out
+            over(_gate, len(x), cdiv(problem.width, _STEP))(
+                *tensors,
+                factor,
+                *(0 if tensor is None else tensor.stride(0) for tensor in tensors),
+                FUNCTION=problem.function,
+                GATES=problem.gates,
+                WIDTH=problem.width,
+                STEP=_STEP,
+            )
+
+    return gated
 
 
 @triton.jit

@@ -20,6 +20,7 @@ _WORST = tl.constexpr(-1e30)
 def _route(
     logits: tl.tensor,
     bias: tl.tensor,
+    scales: tl.tensor,
     expert_ids: tl.tensor,
     weights: tl.tensor,
     logits_stride: tl.int32,
@@ -70,12 +71,21 @@ def _route(
         merits = tl.where(experts == expert, -float("inf"), merits)
     if NORMALIZE:
         shares /= tl.maximum(tl.sum(shares), _TINY)
+    if scales is not None:
+        shares *= tl.load(scales + chosen)
     tl.store(expert_ids + token * ids_stride + places, chosen, mask=places < TOP_K)
     tl.store(weights + token * weights_stride + places, shares * SCALE, mask=places < TOP_K)
 
 
-def bind(tunings: Tunings, problem: RouteProblem, device: Device, bias: Tensor | None) -> BoundOp:
+def bind(
+    tunings: Tunings,
+    problem: RouteProblem,
+    device: Device,
+    bias: Tensor | None,
+    scales: Tensor | None = None,
+) -> BoundOp:
     bias = None if bias is None else bias.to(device.torch_device)
+    scales = None if scales is None else scales.to(device.torch_device)
     size = problem.experts // problem.groups
     constants = {
         "GROUPS": problem.groups,
@@ -95,6 +105,8 @@ def bind(tunings: Tunings, problem: RouteProblem, device: Device, bias: Tensor |
     def route(logits: Tensor, expert_ids: Tensor, weights: Tensor) -> None:
         if len(logits):
             strides = (tensor.stride(0) for tensor in (logits, expert_ids, weights))
-            over(_route, len(logits))(logits, bias, expert_ids, weights, *strides, **constants)
+            over(_route, len(logits))(
+                logits, bias, scales, expert_ids, weights, *strides, **constants
+            )
 
     return route

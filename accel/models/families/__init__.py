@@ -12,6 +12,7 @@ from accel.models.families import (
     falcon,
     gemma,
     glm,
+    gpt_oss,
     granite,
     llama,
     minimax,
@@ -44,6 +45,7 @@ FAMILIES: Mapping[str, Family] = {
     "mixtral": Family("MixtralForCausalLM", llama.mixtral),
     "phi3": Family("Phi3ForCausalLM", llama.phi3),
     "qwen2": Family("Qwen2ForCausalLM", qwen.qwen2),
+    "qwen2_moe": Family("Qwen2MoeForCausalLM", qwen.qwen2_moe),
     "qwen3": Family("Qwen3ForCausalLM", qwen.qwen3),
     "qwen3_moe": Family("Qwen3MoeForCausalLM", qwen.qwen3_moe),
     "gemma2": Family("Gemma2ForCausalLM", gemma.gemma2),
@@ -69,6 +71,11 @@ FAMILIES: Mapping[str, Family] = {
     "qwen3_vl": Family(
         "Qwen3VLForConditionalGeneration", Wrapper(qwen.qwen3_vl_text, INSIDE_MODEL, ("visual",))
     ),
+    "qwen3_vl_moe": Family(
+        "Qwen3VLMoeForConditionalGeneration",
+        Wrapper(qwen.qwen3_vl_moe_text, INSIDE_MODEL, ("visual",)),
+    ),
+    "gpt_oss": Family("GptOssForCausalLM", gpt_oss.gpt_oss),
     "mistral3": Family(
         "Mistral3ForConditionalGeneration", Wrapper(_any_text, BESIDE_TOWERS, _LLAVA_TOWERS)
     ),

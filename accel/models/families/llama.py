@@ -26,7 +26,6 @@ def mistral(config: Config) -> ModelSpec:
 
 def mixtral(config: Config) -> ModelSpec:
     config = config.with_defaults(num_key_value_heads=8, rms_norm_eps=1e-5, rope_theta=1e6)
-    config.require("hidden_act", "silu")
     moe = MoeSpec(
         module="block_sparse_moe",
         expert=common.mlp(config, module=EACH_EXPERT, gate_up=("w1", "w3"), down="w2"),

@@ -1,4 +1,4 @@
-"""Qwen2, Qwen3 and Qwen3-MoE, and the text models of their vision wrappers."""
+"""Qwen2 and Qwen3, dense or with experts, and the text models of their vision wrappers."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from accel.checkpoints.naming import USUAL_STACKS
 from accel.models.config import Config
 from accel.models.families import common
 from accel.models.layers.mlp import MlpSpec
 from accel.models.layers.moe import EACH_EXPERT, MoeSpec
-from accel.models.spec import Block, LayerSpec, ModelSpec
+from accel.models.spec import Block, LayerSpec, ModelSpec, Names
 from accel.values import Count, Several
 
 
@@ -47,23 +48,38 @@ def qwen3(config: Config) -> ModelSpec:
     return _qwen("qwen3", config, first, lambda layer: mlp, qk_norm=True, **bias)
 
 
+def qwen2_moe(config: Config) -> ModelSpec:
+    config.require("use_sliding_window", False)
+    bias = config.switch("qkv_bias", True)
+    return _qwen("qwen2_moe", config, 0, feed_forwards(config, shares=True), qkv_bias=bias)
+
+
 def qwen3_moe(config: Config) -> ModelSpec:
+    bias = common.attention_bias(config)
+    return _qwen("qwen3_moe", config, 0, feed_forwards(config), qk_norm=True, **bias)
+
+
+def feed_forwards(config: Config, shares: bool = False) -> Callable[[int], Block]:
+    """Each layer's experts, or its dense MLP. With `shares`, a gated shared expert joins them."""
     config = config.with_synonyms(num_experts="num_local_experts")
-    config.require("hidden_act", "silu")
     dense = config.get("mlp_only_layers", Several[Count], ())
-    step, mlp = config.size("decoder_sparse_step", 1), common.mlp(config)
+    step, activation = (
+        config.size("decoder_sparse_step", 1),
+        config.activation("hidden_act", "silu"),
+    )
+
+    def mlp(module: str, size: str) -> MlpSpec:
+        return MlpSpec(module=module, inner=config.size(size), activation=activation)
+
     moe = MoeSpec(
-        expert=MlpSpec(module=EACH_EXPERT, inner=config.size("moe_intermediate_size")),
+        expert=mlp(EACH_EXPERT, "moe_intermediate_size"),
+        shared=mlp("shared_expert", "shared_expert_intermediate_size") if shares else None,
+        shared_gate="shared_expert_gate" if shares else None,
         count=config.size("num_experts"),
         top_k=config.size("num_experts_per_tok"),
         normalize=config.switch("norm_topk_prob"),
     )
-
-    def feed_forward(layer: int) -> Block:
-        return mlp if layer in dense or (layer + 1) % step else moe
-
-    bias = common.attention_bias(config)
-    return _qwen("qwen3_moe", config, 0, feed_forward, qk_norm=True, **bias)
+    return lambda layer: common.mlp(config) if layer in dense or (layer + 1) % step else moe
 
 
 def qwen2_5_vl_text(config: Config) -> ModelSpec:
@@ -73,3 +89,16 @@ def qwen2_5_vl_text(config: Config) -> ModelSpec:
 def qwen3_vl_text(config: Config) -> ModelSpec:
     config.require("use_sliding_window", False)
     return qwen3(config.with_defaults(rope_theta=5e5))
+
+
+def qwen3_vl_moe_text(config: Config) -> ModelSpec:
+    config.require("use_sliding_window", False)
+    config.require("norm_topk_prob", True)
+    spec = qwen3_moe(config.with_defaults(rope_theta=5e5, norm_topk_prob=True))
+    # They were published transposed, and transformers 5 saves them as they are used.
+    gate_up, _, down = USUAL_STACKS
+    stacks = (
+        replace(gate_up, transposed=True, columns=spec.hidden_size),
+        replace(down, transposed=True, columns=config.size("moe_intermediate_size")),
+    )
+    return replace(spec, names=Names(stacks=stacks))

@@ -47,7 +47,8 @@ def placed(names: Names, place: tuple[str, str], towers: tuple[str, ...] = ()) -
 
     unread = [f"{outer}{tower}." for tower in towers for outer in ("", PLAIN[0])]
     places = INSIDE_MODEL, BESIDE_TOWERS, PLAIN
-    return Names(
+    return replace(
+        names,
         embedding=moved(names.embedding),
         layers=moved(names.layers),
         final_norm=moved(names.final_norm),

@@ -8,7 +8,7 @@ from typing import Literal
 from accel.models.caches import Cache, CacheGroup
 from accel.models.config import invalid_config
 from accel.models.layers.builder import Builder, span
-from accel.models.parts import RopeTable, VectorSlice, View, WeightSlice
+from accel.models.parts import RopeTable, Vector, VectorSlice, View, WeightSlice
 from accel.models.spec import Block, Rope
 from accel.spi import AttentionProblem, Format, NormProblem, PagedProblem, RotaryProblem
 
@@ -33,6 +33,14 @@ class AttentionSpec(Block):
     out_bias: bool = False
     #: Each head's query and key are normalised before they are rotated.
     qk_norm: bool = False
+    #: With `qk_norm`: each head's value is normalised too, without a scale.
+    value_norm: bool = False
+    #: With `value_norm`: it has no module for values, and takes the keys from before their norm.
+    values_from_keys: bool = False
+    #: The query's module gives each head a gate after its query, whose sigmoid weighs the result.
+    output_gate: bool = False
+    #: Each head has a learned score that takes part in its softmax.
+    sinks: bool = False
     soft_cap: float | None = None
     window: int | None = None
     #: It projects no keys and values, and reads those of this earlier layer of the same shape.
@@ -78,21 +86,34 @@ class AttentionSpec(Block):
     def lay_out(self, build: Builder, layer: int, module: str, x: View, out: View) -> None:
         size = self.head_dim
         heads, kv_heads = build.shard.heads(self.heads), build.shard.heads(self.kv_heads)
-        own = [heads] if self.kv_layer is not None else [heads, kv_heads, kv_heads]
+        own = [heads]
+        if self.kv_layer is None:
+            own += [kv_heads] * (1 if self.values_from_keys else 2)
         qkv = build.linear(x, self._qkv_slices(module, x.width, own), "qkv", self.qkv_bias)
-        parts = qkv.split(*(len(each) * size for each in own))
+        gates = len(heads) * size if self.output_gate else 0
+        gate, *parts = qkv.split(gates, *(len(each) * size for each in own))
         if self.qk_norm:
-            scales = (
+            scales = [
                 VectorSlice.whole(f"{module}.{name}.weight", size, repeats=len(each))
                 for name, each in zip(("q_norm", "k_norm"), own, strict=False)
-            )
-            groups = sum(map(len, own[:2]))
-            normed = qkv.columns(0, groups * size)
-            eps = build.spec.norm_eps
-            norm = NormProblem(dtype=build.dtype, width=size, eps=eps, groups=groups)
-            build.add(norm, normed, None, normed, constants=[build.norm_scale(*scales)])
-        by_head = (part.by_head(len(each)) for part, each in zip(parts, own, strict=True))
-        self.project_out(build, module, self.attend(build, layer, *by_head), out)
+            ]
+            unscaled = VectorSlice.neutral(len(kv_heads) * size)
+            if self.kv_layer is None and self.values_from_keys:
+                parts.append(View("values", unscaled.size))
+                self._norm_heads(build, parts[1], parts[2], [unscaled])
+            elif self.kv_layer is None and self.value_norm:
+                scales.append(unscaled)
+            normed = qkv.columns(gates, sum(part.width for part in parts[: len(scales)]))
+            self._norm_heads(build, normed, normed, scales)
+        attended = self.attend(build, layer, *(part.by_head(part.width // size) for part in parts))
+        if self.output_gate:
+            build.gate(attended, gate)
+        self.project_out(build, module, attended, out)
+
+    def _norm_heads(self, build: Builder, x: View, out: View, scales: list[VectorSlice]) -> None:
+        size, eps = self.head_dim, build.spec.norm_eps
+        norm = NormProblem(dtype=build.dtype, width=size, eps=eps, groups=x.width // size)
+        build.add(norm, x, None, out, constants=[build.norm_scale(*scales)])
 
     def attend(
         self,
@@ -131,10 +152,17 @@ class AttentionSpec(Block):
             build.add(rotary, query, key, value, *written, group, constants=table)
 
         problem = AttentionProblem(
-            **vars(paged), scale=self.scale, window=self.window, soft_cap=self.soft_cap
+            **vars(paged),
+            scale=self.scale,
+            window=self.window,
+            soft_cap=self.soft_cap,
+            sinks=self.sinks,
         )
         attended = View("attended", query.heads * problem.value_dim)
-        build.add(problem, query, keys, values, group, attended.by_head(query.heads))
+        name = f"{build.spec.names.layers}.{layer}.{self.module}.sinks"
+        own = VectorSlice(name, self.heads, (build.shard.heads(self.heads),))
+        arguments = query, keys, values, group, attended.by_head(query.heads)
+        build.add(problem, *arguments, constants=[Vector((own,))] if self.sinks else [])
         return attended
 
     def project_out(self, build: Builder, module: str, attended: View, out: View) -> None:
@@ -146,10 +174,16 @@ class AttentionSpec(Block):
         size = self.head_dim
         totals = self.heads * size, self.kv_heads * size, self.kv_heads * size
         if len(self.qkv) > 1:
-            return [
+            pieces = [
                 WeightSlice.whole(f"{module}.{name}", total, width).with_rows(span(share, size))
                 for name, total, share in zip(self.qkv, totals, own, strict=False)
             ]
+            if self.output_gate:
+                # The gates go first, so that queries and keys stay side by side.
+                halves = (2 * head + half for half in (1, 0) for head in own[0])
+                doubled = WeightSlice.whole(pieces[0].module, 2 * totals[0], width)
+                pieces[0] = doubled.with_rows(*(span(range(at, at + 1), size) for at in halves))
+            return pieces
 
         fused = WeightSlice.whole(f"{module}.{self.qkv[0]}", sum(totals), width)
         if self.fused_qkv == "stacked":

@@ -21,7 +21,7 @@ from accel.models.parts import (
 from accel.models.precision import Precision
 from accel.models.shard import Shard
 from accel.models.spec import ModelSpec
-from accel.spi import Format, GatherProblem, LinearProblem, NormProblem, Problem
+from accel.spi import Format, GateProblem, GatherProblem, LinearProblem, NormProblem, Problem
 
 
 class Builder:
@@ -126,6 +126,25 @@ class Builder:
             vectors.append(Vector((VectorSlice.whole(f"{module}.bias", x.width),)))
         self.add(problem, x, addend, out, constants=[replace(v, factor=factor) for v in vectors])
         return out
+
+    def gate(
+        self,
+        x: View,
+        gate: View | None = None,
+        addend: View | None = None,
+        function: str = GateProblem.function,
+        scale: Vector | None = None,
+    ) -> None:
+        """`x = x * scale * function(gate) + addend`."""
+        problem = GateProblem(
+            dtype=self.dtype,
+            width=x.width,
+            gates=gate.width if gate else 0,
+            function=function,
+            scaled=scale is not None,
+            adds=addend is not None,
+        )
+        self.add(problem, x, gate, addend, x, constants=[scale])
 
     def norm_scale(self, *slices: VectorSlice) -> Vector:
         return Vector(slices, offset=self.spec.norm_offset, neutral=1.0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from accel.models.layers.builder import Builder, span
 from accel.models.parts import View, WeightSlice
@@ -18,7 +19,10 @@ class MlpSpec(Block):
     down: str = "down_proj"
 
     inner: int
+    #: With its parameters, in the terms of `accel.spi.ActivationProblem`.
     activation: str = "silu"
+    cap: float = 0.0
+    slope: float = 1.0
     gated: bool = True
     bias: bool = False
 
@@ -33,18 +37,28 @@ class MlpSpec(Block):
         return None
 
     def lay_out(self, build: Builder, layer: int, module: str, x: View, out: View) -> None:
-        gate_up, down = self.slices(build, module)
+        gate_up, down = self.slices(build, module, x.width)
         widened = build.linear(x, gate_up, "gate_up", self.bias)
         activated = View("activated", len(down.columns))
-        problem = ActivationProblem(
-            dtype=build.dtype, width=activated.width, function=self.activation, gated=self.gated
-        )
+        problem = ActivationProblem(dtype=build.dtype, width=activated.width, **self.function)
         build.add(problem, widened, activated)
         build.partial_sum(activated, down, out, self.bias)
 
-    def slices(self, build: Builder, module: str) -> tuple[list[WeightSlice], WeightSlice]:
+    @property
+    def function(self) -> dict[str, Any]:
+        """The fields of a problem that name the activation."""
+        return {
+            "function": self.activation,
+            "cap": self.cap,
+            "slope": self.slope,
+            "gated": self.gated,
+        }
+
+    def slices(
+        self, build: Builder, module: str, width: int
+    ) -> tuple[list[WeightSlice], WeightSlice]:
         """This rank's part of the gate and up projections, and of the down projection."""
-        width, inner = build.spec.hidden_size, self.inner
+        inner = self.inner
         down = WeightSlice.whole(f"{module}.{self.down}", width, inner)
         share = build.shard.share(inner, build.format_of(down).block_size)
         parts_in_module = (2 if self.gated else 1) // len(self.gate_up)

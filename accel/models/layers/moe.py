@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from accel.lowbit.formats import SYM_INT8
 from accel.models.config import invalid_config
@@ -16,6 +18,12 @@ from accel.spi import ExpertsProblem, Format, RouteProblem
 EACH_EXPERT = f"experts.{EXPERT}"
 
 
+class Routing(NamedTuple):
+    ids: View
+    weights: View
+    shared_gate: View | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class MoeSpec(Block):
     """Its routing is in the terms of `accel.spi.RouteProblem`."""
@@ -24,6 +32,12 @@ class MoeSpec(Block):
     router: str = "gate"
     #: The bias of sigmoid routing, where it is not inside the router.
     choice_bias: str | None = None
+    #: The router's product has a bias.
+    router_bias: bool = False
+    #: The vector with a factor for each expert's weight, if there is one.
+    expert_scales: str | None = None
+    #: The module whose one output, through a sigmoid, weighs the shared MLP.
+    shared_gate: str | None = None
 
     expert: MlpSpec
     #: The MLP that every token also goes through.
@@ -53,33 +67,50 @@ class MoeSpec(Block):
         return self.expert.split_obstacle(ranks, format) or shared
 
     def lay_out(self, build: Builder, layer: int, module: str, x: View, out: View) -> None:
-        choice = self._route(build, module, x)
-        gate_up, down = self.expert.slices(build, f"{module}.{self.expert.module}")
-        formats = {build.format_of(each) for each in (*gate_up, down)}
-        # One op has one format. Where they differ, it is one that is finer than each.
-        dense = build.precision.dense
-        format = formats.pop() if len(formats) == 1 else dense if dense in formats else SYM_INT8
-        problem = ExpertsProblem(
-            dtype=build.dtype,
-            format=format.name,
-            experts=self.count,
-            top_k=self.top_k,
-            width=x.width,
-            inner=len(down.columns),
-        )
-        matrices = [build.matrix(slices, format, self.count) for slices in (gate_up, [down])]
-        build.add(problem, x, *choice, out, constants=matrices)
+        routing = self.route(build, module, x)
+        if self.shared and routing.shared_gate:
+            routed = build.hidden("routed")
+            self.run_experts(build, module, x, routing, routed)
+            self.shared.lay_out(build, layer, f"{module}.{self.shared.module}", x, out)
+            build.gate(out, routing.shared_gate, routed)
+            return
+        self.run_experts(build, module, x, routing, out)
         if self.shared:
             shared = build.hidden("shared")
             self.shared.lay_out(build, layer, f"{module}.{self.shared.module}", x, shared)
             build.add(Glue.ADD, out, shared)
 
-    def _route(self, build: Builder, module: str, x: View) -> tuple[View, View]:
+    def run_experts(
+        self, build: Builder, module: str, x: View, routing: Routing, out: View
+    ) -> None:
+        gate_up, down = self.expert.slices(build, f"{module}.{self.expert.module}", x.width)
+        first, second = (
+            build.matrix(pieces, _shared_format(build, pieces), self.count)
+            for pieces in (gate_up, [down])
+        )
+        problem = ExpertsProblem(
+            dtype=build.dtype,
+            format=first.format.name,
+            down_format=None if second.format == first.format else second.format.name,
+            experts=self.count,
+            top_k=self.top_k,
+            width=x.width,
+            inner=len(down.columns),
+            bias=self.expert.bias,
+            **self.expert.function,
+        )
+        # The ranks' results add up, so one has the bias of the second product.
+        biases = (_bias(first), _bias(second, build.shard.rank == 0)) if problem.bias else ()
+        build.add(problem, x, routing.ids, routing.weights, out, constants=(first, second, *biases))
+
+    def route(self, build: Builder, module: str, x: View) -> Routing:
         # The router is small, and a rounding there swaps a whole expert, so it stays dense.
-        whole = WeightSlice.whole(f"{module}.{self.router}", self.count, x.width)
-        router = Matrix((whole,), build.precision.dense)
-        logits = View("router_logits", self.count)
-        build.matmul(x, router, logits)
+        pieces = [WeightSlice.whole(f"{module}.{self.router}", self.count, x.width)]
+        if self.shared_gate:
+            pieces.append(WeightSlice.whole(f"{module}.{self.shared_gate}", 1, x.width))
+        router = Matrix(tuple(pieces), build.precision.dense)
+        scores = View("router_logits", router.rows)
+        build.matmul(x, router, scores, _bias(router) if self.router_bias else None)
         problem = RouteProblem(
             dtype=build.dtype,
             experts=self.count,
@@ -89,10 +120,27 @@ class MoeSpec(Block):
             sigmoid=self.sigmoid,
             groups=self.groups,
             top_groups=self.top_groups,
+            scaled=self.expert_scales is not None,
         )
         bias_name = self.choice_bias or f"{self.router}.e_score_correction_bias"
         bias = Vector((VectorSlice.whole(f"{module}.{bias_name}", self.count),))
         ids = View("expert_ids", self.top_k, dtype="int32")
         weights = View("expert_weights", self.top_k, dtype="float32")
-        build.add(problem, logits, ids, weights, constants=[bias if self.sigmoid else None])
-        return ids, weights
+        constants = [bias if self.sigmoid else None]
+        if self.expert_scales:
+            scales = VectorSlice.whole(f"{module}.{self.expert_scales}", self.count)
+            constants.append(Vector((scales,), neutral=1.0))
+        build.add(problem, scores.columns(0, self.count), ids, weights, constants=constants)
+        return Routing(ids, weights, scores.columns(self.count, 1) if self.shared_gate else None)
+
+
+def _shared_format(build: Builder, pieces: Sequence[WeightSlice]) -> Format:
+    """A matrix has one format. Where its pieces' differ, it is one that is finer than each."""
+    formats, dense = set(map(build.format_of, pieces)), build.precision.dense
+    return formats.pop() if len(formats) == 1 else dense if dense in formats else SYM_INT8
+
+
+def _bias(matrix: Matrix, counts: bool = True) -> Vector:
+    pieces = (piece for each in matrix.each() for piece in each.pieces)
+    slices = (VectorSlice(f"{p.module}.bias", p.shape[0], p.rows) for p in pieces)
+    return Vector(tuple(slices), factor=float(counts))

@@ -23,16 +23,19 @@ from accel.spi import (
 from accel_cpu import backend, library
 
 NAME = "native"
+_ACTIVATIONS = "gelu", "gelu-tanh", "squared-relu", "clamped-swiglu", "ungated"
 _FEATURES = {
     "embedding": {"scale"},
     "linear": {"bias", "grouped"},
     "norm": {"layer-norm", "grouped"},
-    "activation": {"gelu", "gelu-tanh", "soft-cap", "ungated"},
+    "activation": {*_ACTIVATIONS, "soft-cap"},
+    "gate": {"gelu-tanh"},
+    "experts": {*_ACTIVATIONS, "bias", "two-formats"},
+    "route": {"sigmoid", "grouped", "scaled"},
     "convolution": {"gated"},
     "scan": {"delta-rule"},
-    "route": {"sigmoid", "grouped"},
     "rotary": {"fp8-cache", "latent", "partial", "write-only", "rotate-only"},
-    "attention": {"fp8-cache", "latent", "window", "soft-cap"},
+    "attention": {"fp8-cache", "latent", "window", "soft-cap", "sinks"},
 }
 #: Where an op's class is, if not in `ops`.
 _MODULES = {"convolution": "recurrent", "scan": "recurrent"}
@@ -46,8 +49,9 @@ def objections(problem: Problem, device: Device) -> Iterator[Reason]:
     if problem.dtype != "float32":
         yield f"computes in float32, not {problem.dtype}"
     if isinstance(problem, EmbeddingProblem | LinearProblem | ExpertsProblem):
-        if problem.format not in library.FORMATS:
-            yield f"does not read {problem.format} weights"
+        formats = problem.formats if isinstance(problem, ExpertsProblem) else (problem.format,)
+        for format in sorted(set(formats) - library.FORMATS.keys()):
+            yield f"does not read {format} weights"
     elif isinstance(problem, PagedProblem):
         yield from _paged_objections(problem)
     if isinstance(problem, LinearProblem) and problem.groups > 1 and problem.bias:

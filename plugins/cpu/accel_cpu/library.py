@@ -23,11 +23,11 @@ BIAS_MULTIPLE = 32
 TAPS = range(2, 17)
 #: `accel_op` and `accel_function`, in order.
 OPS = (
-    *("embedding", "linear", "norm", "activation", "rotary", "attention", "sample"),
+    *("embedding", "linear", "norm", "activation", "gate", "rotary", "attention", "sample"),
     *("gather", "route", "experts"),
     *("convolution", "scan"),
 )
-FUNCTIONS = ("silu", "gelu", "gelu-tanh", "soft-cap")
+FUNCTIONS = ("silu", "gelu", "gelu-tanh", "soft-cap", "squared-relu", "clamped-swiglu", "sigmoid")
 #: The `accel_format` of each weight format and of each cache dtype.
 FORMATS = {
     "fp32": 0,

@@ -18,6 +18,7 @@ from accel.spi import (
     Device,
     EmbeddingProblem,
     ExpertsProblem,
+    GateProblem,
     GatherProblem,
     LinearProblem,
     NormProblem,
@@ -193,14 +194,17 @@ class Norm(NativeOp):
         )
 
 
+def _function(problem: ActivationProblem) -> tuple[float, ...]:
+    return problem.cap, problem.slope, library.FUNCTIONS.index(problem.function), problem.gated
+
+
 class Activation(NativeOp):
-    _LAYOUT = _layout("d8q")
+    _LAYOUT = _layout("2d8q")
 
     def __init__(self, problem: ActivationProblem, device: Device) -> None:
         super().__init__(problem, device)
         self._inputs, self._outputs = problem.width * (2 if problem.gated else 1), problem.width
-        function = library.FUNCTIONS.index(problem.function)
-        self._constants = (problem.cap, function, problem.gated, problem.width)
+        self._constants = (*_function(problem), problem.width)
 
     def _fields(self, gate_up: Tensor, out: Tensor) -> tuple[float, ...]:
         tokens = out.size(0)
@@ -212,15 +216,47 @@ class Activation(NativeOp):
         )
 
 
-class Route(NativeOp):
-    _LAYOUT = _layout("d14q")
+class Gate(NativeOp):
+    _LAYOUT = _layout("d12q")
 
-    def __init__(self, problem: RouteProblem, device: Device, bias: Tensor | None) -> None:
+    def __init__(self, problem: GateProblem, device: Device, scale: Tensor | None) -> None:
+        super().__init__(problem, device)
+        self._gates, self._width = problem.gates, problem.width
+        factor = 1.0 if scale is None else float(scale)
+        self._constants = (factor, library.FUNCTIONS.index(problem.function))
+
+    def _fields(
+        self, x: Tensor, gate: Tensor | None, addend: Tensor | None, out: Tensor
+    ) -> tuple[float, ...]:
+        tokens, width = x.size(0), self._width
+        return (
+            *self._constants,
+            0 if gate is None else self._gates,
+            width,
+            tokens,
+            *rows("x", x, tokens, width),
+            *(_NO_ROWS if gate is None else rows("gate", gate, tokens, self._gates)),
+            *(_NO_ROWS if addend is None else rows("addend", addend, tokens, width)),
+            *rows("out", out, tokens, width),
+        )
+
+
+class Route(NativeOp):
+    _LAYOUT = _layout("d15q")
+
+    def __init__(
+        self,
+        problem: RouteProblem,
+        device: Device,
+        bias: Tensor | None,
+        scales: Tensor | None = None,
+    ) -> None:
         super().__init__(problem, device)
         self._experts, self._top_k = problem.experts, problem.top_k
         self._constants = (
             problem.scale,
             self._keep("bias", bias, float32, problem.experts),
+            self._keep("scales", scales, float32, problem.experts),
             problem.experts,
             problem.top_k,
             problem.normalize,
@@ -241,7 +277,7 @@ class Route(NativeOp):
 
 
 class Experts(NativeOp):
-    _LAYOUT = _layout("13q")
+    _LAYOUT = _layout("2d19q")
 
     def __init__(
         self,
@@ -249,22 +285,37 @@ class Experts(NativeOp):
         device: Device,
         gate_up: Sequence[Weight],
         down: Sequence[Weight],
+        gate_up_bias: Tensor | None = None,
+        down_bias: Tensor | None = None,
     ) -> None:
         super().__init__(problem, device)
-        formats = [weight.format.name for weight in (*gate_up, *down)]
-        if len(gate_up) != len(down) or formats != [problem.format] * 2 * problem.experts:
-            raise unfit("weight", f"is not {problem.experts} pairs of {problem.format} matrices")
+        for weights, format in zip((gate_up, down), problem.formats, strict=True):
+            if [weight.format.name for weight in weights] != [format] * problem.experts:
+                raise unfit("weight", f"is not {problem.experts} pairs of {format} matrices")
         self._problem = problem
-        self._gate_up = self._pack(gate_up, 2 * problem.inner, problem.width)
+        self._gate_up = self._pack(gate_up, problem.gate_up_rows, problem.width)
         self._down = self._pack(down, problem.width, problem.inner)
+        self._constants = (
+            *_function(problem.activation),
+            self._gate_up.address,
+            self._down.address,
+            *self._bias("gate_up_bias", gate_up_bias, problem.gate_up_rows),
+            *self._bias("down_bias", down_bias, problem.width),
+        )
+
+    def _bias(self, name: str, bias: Tensor | None, size: int) -> tuple[int, int]:
+        if bias is None:
+            return _NO_ROWS
+        shape = self._problem.experts, size + -size % library.BIAS_MULTIPLE
+        padded = functional.pad(bias.view(shape[0], size), (0, shape[1] - size))
+        return self._keep(name, padded, float32, *shape), shape[1]
 
     def _fields(
         self, x: Tensor, expert_ids: Tensor, weights: Tensor, out: Tensor
     ) -> tuple[float, ...]:
         problem, tokens = self._problem, x.size(0)
         return (
-            self._gate_up.address,
-            self._down.address,
+            *self._constants,
             problem.experts,
             problem.top_k,
             tokens,
@@ -346,11 +397,18 @@ class Rotary(_PagedOp):
 
 
 class Attention(_PagedOp):
-    _LAYOUT = _layout("2d20q")
+    _LAYOUT = _layout("2d21q")
 
-    def __init__(self, problem: AttentionProblem, device: Device) -> None:
+    def __init__(
+        self, problem: AttentionProblem, device: Device, sinks: Tensor | None = None
+    ) -> None:
         super().__init__(problem, device)
-        self._constants = (problem.scale, problem.soft_cap or 0.0, problem.window or 0)
+        self._constants = (
+            problem.scale,
+            problem.soft_cap or 0.0,
+            problem.window or 0,
+            self._keep("sinks", sinks, float32, problem.heads),
+        )
         self._query_shape = (problem.heads, problem.head_dim)
         self._out_shape = (problem.heads, problem.value_dim)
 

@@ -37,6 +37,7 @@ typedef enum {
     ACCEL_LINEAR,
     ACCEL_NORM,
     ACCEL_ACTIVATION,
+    ACCEL_GATE,
     ACCEL_ROTARY,
     ACCEL_ATTENTION,
     ACCEL_SAMPLE,
@@ -61,7 +62,15 @@ typedef enum {
     ACCEL_SYM_INT8,
 } accel_format;
 
-typedef enum { ACCEL_SILU, ACCEL_GELU, ACCEL_GELU_TANH, ACCEL_SOFT_CAP } accel_function;
+typedef enum {
+    ACCEL_SILU,
+    ACCEL_GELU,
+    ACCEL_GELU_TANH,
+    ACCEL_SOFT_CAP,
+    ACCEL_SQUARED_RELU,
+    ACCEL_CLAMPED_SWIGLU,
+    ACCEL_SIGMOID,
+} accel_function;
 
 /* Rows of float32 values, `stride` values apart. */
 typedef struct {
@@ -112,10 +121,16 @@ typedef struct {
 } accel_norm;
 
 typedef struct {
-    double cap;
+    double cap, slope;
     int64_t function, gated, width, tokens;
     accel_rows gate_up, out;
 } accel_activation;
+
+typedef struct {
+    double scale;
+    int64_t function, gates /* 0, 1 or the width */, width, tokens;
+    accel_rows x, gate, addend /* its data may be NULL */, out;
+} accel_gate;
 
 /* Without the query's data it only writes, and `rotary_dim` is 0. Without the key's, it only
  * rotates. */
@@ -131,6 +146,7 @@ typedef struct {
 typedef struct {
     double scale, soft_cap /* or 0 */;
     int64_t window /* or 0 */;
+    const float *sinks; /* or NULL */
     accel_cache cache;
     int64_t tokens;
     accel_rows query, out;
@@ -161,7 +177,7 @@ typedef struct {
 
 typedef struct {
     double scale;
-    const float *bias; /* or NULL */
+    const float *bias, *scales; /* each may be NULL */
     int64_t experts, top_k, normalize, sigmoid, groups, top_groups, tokens;
     accel_rows logits;
     accel_id_rows expert_ids;
@@ -169,7 +185,10 @@ typedef struct {
 } accel_route;
 
 typedef struct {
+    double cap, slope;
+    int64_t function, gated;
     const accel_weight *gate_up, *down; /* one for each expert */
+    accel_rows gate_up_bias, down_bias; /* a row for each expert; their data may be NULL */
     int64_t experts, top_k, tokens;
     accel_rows x;
     accel_id_rows expert_ids;
@@ -206,6 +225,7 @@ typedef struct {
         accel_linear linear;
         accel_norm norm;
         accel_activation activation;
+        accel_gate gate;
         accel_rotary rotary;
         accel_attention attention;
         accel_sample sample;

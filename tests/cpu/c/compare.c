@@ -135,6 +135,7 @@ static void paged(accel_rotary *rotary, accel_attention *attention) {
                                    .context_lens = contexts,
                                    .block_tables = tables};
     attention->soft_cap = (double)PICK(0, 0, 3);
+    if (below(2)) attention->sinks = values(ACCEL_FP32, attention->cache.heads);
     attention->window = PICK(0, 0, 3, 140);
     attention->out =
         rows(tokens, cache.heads * (cache.latent_dim ? cache.latent_dim : cache.head_dim));
@@ -161,17 +162,23 @@ static void routed(int64_t set, int64_t tokens, accel_route *route, accel_expert
     route->sigmoid = below(2);
     route->groups = PICK(1, 2);
     route->bias = values(ACCEL_FP32, EXPERTS);
+    if (below(2)) route->scales = values(ACCEL_FP32, EXPERTS);
     route->logits = rows(tokens, EXPERTS);
     route->expert_ids = (accel_id_rows){integers(tokens * TOP_K, 1), TOP_K};
     route->weights = rows(tokens, TOP_K);
     const int64_t format = below(ACCEL_SYM_INT4), width = PICK(5, 40), inner = PICK(3, 37);
-    *experts = (accel_experts){.experts = EXPERTS,
+    *experts = (accel_experts){.gated = 1,
+                               .experts = EXPERTS,
                                .top_k = TOP_K,
                                .tokens = tokens,
                                .expert_ids = route->expert_ids,
                                .weights = route->weights};
     experts->gate_up = weights(set, EXPERTS, format, 2 * inner, width);
     experts->down = weights(set, EXPERTS, format, width, inner);
+    if (below(2)) {
+        experts->gate_up_bias = rows(EXPERTS, 3 * ACCEL_BIAS_MULTIPLE);
+        experts->down_bias = rows(EXPERTS, 2 * ACCEL_BIAS_MULTIPLE);
+    }
     experts->x = rows(tokens, width);
     experts->out = rows(tokens, width);
 }
@@ -268,9 +275,15 @@ static float *run(int64_t set, accel_op op, uint64_t seed, int64_t *count) {
         if (below(2)) calls->norm.shift = values(ACCEL_FP32, width);
         if (below(2)) calls->norm.addend = rows(tokens, width);
     } else if (op == ACCEL_ACTIVATION) {
-        const int64_t function = below(ACCEL_SOFT_CAP + 1), gated = below(2);
+        const int64_t function = below(ACCEL_CLAMPED_SWIGLU + 1), gated = below(2);
         calls->activation = (accel_activation){
-            2, function, gated, width, tokens, rows(tokens, width << gated), out};
+            2, 1.7, function, gated, width, tokens, rows(tokens, width << gated), out};
+    } else if (op == ACCEL_GATE) {
+        const int64_t gates = PICK(0, 1, width);
+        calls->gate = (accel_gate){0.5, ACCEL_SIGMOID, gates, width, tokens, .out = out};
+        calls->gate.x = rows(tokens, width);
+        calls->gate.gate = rows(tokens, width);
+        if (below(2)) calls->gate.addend = rows(tokens, width);
     } else if (op == ACCEL_ROTARY) {
         calls[1].op = ACCEL_ATTENTION;
         paged(&calls[0].rotary, &calls[1].attention);

@@ -92,7 +92,14 @@ static void merge(partial *total, const partial *next, int64_t size) {
 static void finish(const accel_attention *op, const piece *work, int64_t row,
                    const partial *total) {
     const int64_t size = value_dim(&op->cache);
-    const float inverse = 1 / total->sum;
+    float inverse = 1 / total->sum;
+    if (op->sinks) {
+        const int64_t group = group_size(op);
+        const float sink = op->sinks[work->kv_head * group + (work->first_row + row) % group];
+        const float max = total->max > sink ? total->max : sink;
+        const vfloat factors = exponential((vfloat){total->max - max, sink - max});
+        inverse = factors[0] / (total->sum * factors[0] + factors[1]);
+    }
     float *out = head_of(op, op->out, size, work, row);
     for (int64_t i = 0; i < size; i += LANES)
         store_some(out + i, load(total->values + i) * inverse, size - i);

@@ -62,8 +62,10 @@ static void route_token(const void *job, int64_t token, int64_t thread) {
         sum += scores[ids[k]];
     }
     const float divisor = op->normalize ? fmaxf(sum, FLT_MIN) : 1;
-    for (int64_t k = 0; k < op->top_k; k++)
+    for (int64_t k = 0; k < op->top_k; k++) {
         weights[k] = scores[ids[k]] / divisor * (float)op->scale;
+        if (op->scales) weights[k] *= op->scales[ids[k]];
+    }
 }
 
 accel_status PER_SET(route)(const accel_call *call) {
@@ -114,13 +116,14 @@ static void scatter_token(const void *job, int64_t t, int64_t thread) {
                row_of(op->x, work->first_token + t), (size_t)op->down->rows * sizeof(float));
 }
 
-static accel_status multiply_chosen(const dispatch *work, const accel_weight *weights, accel_rows x,
-                                    accel_rows out) {
+static accel_status multiply_chosen(const dispatch *work, const accel_weight *weights,
+                                    accel_rows bias, accel_rows x, accel_rows out) {
     int64_t count = 0;
     for (int64_t e = 0, start = 0; e < work->op->experts; start = work->expert_ends[e++]) {
         if (work->expert_ends[e] == start) continue;
         work->products[count++] = (product){
             .weight = &weights[e],
+            .bias = bias.data ? row_of(bias, e) : NULL,
             .tokens = work->expert_ends[e] - start,
             .x = {row_of(x, start), x.stride},
             .out = {row_of(out, start), out.stride},
@@ -148,18 +151,21 @@ static accel_status run_experts(const dispatch *work) {
     const accel_experts *op = work->op;
     sort_choices(work);
     for_each_row(work->tokens, op->down->rows, scatter_token, work);
-    accel_status status = multiply_chosen(work, op->gate_up, work->outer, work->inner);
+    accel_status status =
+        multiply_chosen(work, op->gate_up, op->gate_up_bias, work->outer, work->inner);
     if (status != ACCEL_OK) return status;
     const accel_activation gating = {
-        .function = ACCEL_SILU,
-        .gated = true,
+        .cap = op->cap,
+        .slope = op->slope,
+        .function = op->function,
+        .gated = op->gated,
         .width = op->down->columns,
         .tokens = work->tokens * op->top_k,
         .gate_up = work->inner,
         .out = work->inner,
     };
     PER_SET(activation)(&(accel_call){.activation = gating});
-    status = multiply_chosen(work, op->down, work->inner, work->outer);
+    status = multiply_chosen(work, op->down, op->down_bias, work->inner, work->outer);
     if (status == ACCEL_OK) for_each_row(work->tokens, op->down->rows, combine_token, work);
     return status;
 }

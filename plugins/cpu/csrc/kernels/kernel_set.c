@@ -9,6 +9,7 @@ const kernel_set PER_SET(kernels) = {
             [ACCEL_LINEAR] = PER_SET(linear),
             [ACCEL_NORM] = PER_SET(norm),
             [ACCEL_ACTIVATION] = PER_SET(activation),
+            [ACCEL_GATE] = PER_SET(gate),
             [ACCEL_ROTARY] = PER_SET(rotary),
             [ACCEL_ATTENTION] = PER_SET(attention),
             [ACCEL_SAMPLE] = PER_SET(sample),

@@ -22,6 +22,7 @@ accel_status PER_SET(embedding)(const accel_call *call);
 accel_status PER_SET(linear)(const accel_call *call);
 accel_status PER_SET(norm)(const accel_call *call);
 accel_status PER_SET(activation)(const accel_call *call);
+accel_status PER_SET(gate)(const accel_call *call);
 accel_status PER_SET(rotary)(const accel_call *call);
 accel_status PER_SET(attention)(const accel_call *call);
 accel_status PER_SET(sample)(const accel_call *call);

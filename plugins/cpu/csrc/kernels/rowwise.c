@@ -1,5 +1,5 @@
-/* The ops that treat each token by itself: gather, norm, activation, and rotary with the KV write.
- */
+/* The ops that treat each token by itself: gather, norm, activation, gate, and rotary with the KV
+ * write. */
 #include "kernels.h"
 
 enum {
@@ -65,13 +65,16 @@ accel_status PER_SET(norm)(const accel_call *call) {
     return ACCEL_OK;
 }
 
-INLINE vfloat activate(int64_t function, vfloat x, float cap) {
+INLINE vfloat activate(int64_t function, vfloat x, float cap, float slope) {
     /* (1 + tanh(y)) / 2 is sigmoid(2 y), and the factor is 2 sqrt(2 / pi). */
     const float factor = 1.5957691216f, cubic = 0.044715f;
     switch (function) {
     case ACCEL_SILU: return x * sigmoid(x);
     case ACCEL_GELU: return x * normal_cdf(x);
     case ACCEL_GELU_TANH: return x * sigmoid(factor * (x + cubic * x * x * x));
+    case ACCEL_SQUARED_RELU: return choose(x < 0, splat(0), x * x);
+    case ACCEL_CLAMPED_SWIGLU: x = choose(x > cap, splat(cap), x); return x * sigmoid(slope * x);
+    case ACCEL_SIGMOID: return sigmoid(x);
     default: return soft_cap(x, cap);
     }
 }
@@ -84,8 +87,11 @@ INLINE void activate_with(int64_t function, const accel_activation *op, int64_t 
     const float *ups = op->gated ? gates + width : NULL;
     float *out = row_of(op->out, index / stretches);
     for (int64_t i = first; i < end; i += LANES) {
-        vfloat values = activate(function, load_some(gates + i, end - i), cap);
-        if (ups) values *= load_some(ups + i, end - i);
+        vfloat values = activate(function, load_some(gates + i, end - i), cap, (float)op->slope);
+        if (ups) {
+            const vfloat up = load_some(ups + i, end - i);
+            values *= function == ACCEL_CLAMPED_SWIGLU ? clamp(up, cap) + 1 : up;
+        }
         store_some(out + i, values, end - i);
     }
 }
@@ -96,6 +102,8 @@ static void activate_stretch(const void *job, int64_t index, int64_t thread) {
     case ACCEL_GELU: activate_with(ACCEL_GELU, job, index); break;
     case ACCEL_GELU_TANH: activate_with(ACCEL_GELU_TANH, job, index); break;
     case ACCEL_SOFT_CAP: activate_with(ACCEL_SOFT_CAP, job, index); break;
+    case ACCEL_SQUARED_RELU: activate_with(ACCEL_SQUARED_RELU, job, index); break;
+    case ACCEL_CLAMPED_SWIGLU: activate_with(ACCEL_CLAMPED_SWIGLU, job, index); break;
     }
 }
 
@@ -103,6 +111,27 @@ accel_status PER_SET(activation)(const accel_call *call) {
     const accel_activation *op = &call->activation;
     const int64_t stretches = ceil_div(op->width, ACTIVATION_STRETCH);
     for_each_row(op->tokens * stretches, op->width / stretches, activate_stretch, op);
+    return ACCEL_OK;
+}
+
+static void gate_token(const void *job, int64_t token, int64_t thread) {
+    const accel_gate *op = job;
+    const int64_t width = op->width;
+    const float *x = row_of(op->x, token), *gates = op->gates ? row_of(op->gate, token) : NULL;
+    const float *addend = op->addend.data ? row_of(op->addend, token) : NULL;
+    float *out = row_of(op->out, token);
+    vfloat factor = splat((float)op->scale);
+    if (op->gates == 1) factor *= activate(op->function, splat(*gates), 0, 1);
+    for (int64_t i = 0; i < width; i += LANES) {
+        vfloat values = load_some(x + i, width - i) * factor;
+        if (op->gates > 1) values *= activate(op->function, load_some(gates + i, width - i), 0, 1);
+        if (addend) values += load_some(addend + i, width - i);
+        store_some(out + i, values, width - i);
+    }
+}
+
+accel_status PER_SET(gate)(const accel_call *call) {
+    for_each_row(call->gate.tokens, call->gate.width, gate_token, &call->gate);
     return ACCEL_OK;
 }
 
