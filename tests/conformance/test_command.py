@@ -25,13 +25,17 @@ def accel_kernels():
 MATRIX = """
 op          kernel     dtypes  formats and features
 activation  idle       fp32    FAILS: plain gelu
-                               refuses: gelu-tanh soft-cap ungated
-activation  shy        fp32    refuses: plain gelu gelu-tanh soft-cap ungated
+                               refuses: gelu-tanh squared-relu soft-cap
+                                 clamped-swiglu ungated
+activation  shy        fp32    refuses: plain gelu gelu-tanh squared-relu
+                                 soft-cap clamped-swiglu ungated
 activation  sound      fp32    runs: plain gelu
-                               refuses: gelu-tanh soft-cap ungated
-activation  reference  fp32    takes over: gelu-tanh soft-cap ungated
+                               refuses: gelu-tanh squared-relu soft-cap
+                                 clamped-swiglu ungated
+activation  reference  fp32    takes over: gelu-tanh squared-relu soft-cap
+                                 clamped-swiglu ungated
 
-2 passed, 2 failed, 14 skipped
+2 passed, 2 failed, 22 skipped
 """
 #: pytest as a project has it that has installed nothing else.
 PYTEST = "-m", "pytest", "-p", "accel.testing.pytest_plugin", "-q"

@@ -195,7 +195,7 @@ class TestEveryArchitecture:
     def test_attention(self, build, architecture, shape):
         problem = attention(dtype_of(architecture), **ATTENTION_SHAPES[shape])
         refusals = cuda_kernel("attention", "triton").refusals(problem, card(architecture))
-        assert bool(refusals) == ((architecture, shape) == (75, "deepseek"))
+        assert bool(refusals) == (architecture == 75 and shape in ("deepseek", "gemma-4"))
         if refusals:
             problem = replace(
                 problem, head_dim=64 + TURING_MAX_LATENT, latent_dim=TURING_MAX_LATENT

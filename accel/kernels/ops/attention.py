@@ -143,8 +143,9 @@ class AttentionDefinition(OpDefinition[AttentionProblem]):
             yield AttentionProblem(**heads, scale=heads["head_dim"] ** -0.5)
         gemma: dict[str, Any] = llama_heads(dtype) | {"head_dim": 256}
         yield AttentionProblem(**gemma, scale=1 / 16, window=200, soft_cap=2.0)
-        yield AttentionProblem(**gemma | {"head_dim": 512, "kv_heads": 4}, scale=1 / 24)
-        yield AttentionProblem(**gemma | {"head_dim": 64}, scale=1 / 8, window=128, sinks=True)
+        plain = AttentionProblem(**gemma, scale=1 / 24)
+        yield replace(plain, head_dim=512, kv_heads=4)
+        yield replace(plain, head_dim=64, window=128, sinks=True)
 
     def smaller(self, problem: AttentionProblem) -> AttentionProblem:
         window = problem.window and min(problem.window, _SMALL_WINDOW)

@@ -24,6 +24,8 @@ from accel.spi import AttentionProblem, Batch, BoundOp, Device
 #: The bytes of one head for which tiles are tuned: 128 values of 16 bits.
 _TUNED_HEAD_BYTES = 256
 _MOST_SPLITS = 32
+#: With more of a head for each warp, its keys and values no longer fit in registers.
+_DIMS_A_WARP = 64
 #: Below any real score, yet finite, so that a row which has seen no key makes no NaN.
 _NO_SCORE = tl.constexpr(-1e30)
 _LOG2_E = tl.constexpr(math.log2(math.e))
@@ -272,6 +274,7 @@ def _constants(problem: AttentionProblem, tile: AttentionTile, decodes: bool) ->
     excess = cdiv(padded(problem.value_dim) * value_bytes, _TUNED_HEAD_BYTES)
     queries, group = padded(tile.queries // excess), problem.heads // problem.kv_heads
     heads = min(group, queries)
+    least_warps = 1 if problem.latent_dim else padded(problem.head_dim) // _DIMS_A_WARP
     return {
         # The self-test changes these two, so as constants they would be compiled twice.
         "window": problem.window or None,
@@ -289,6 +292,6 @@ def _constants(problem: AttentionProblem, tile: AttentionTile, decodes: bool) ->
         "TOKENS": 1 if decodes else queries // heads,
         "HEADS": heads,
         "KEYS": padded(tile.keys // excess),
-        "num_warps": tile.warps,
+        "num_warps": max(tile.warps, least_warps),
         "num_stages": tile.stages,
     }

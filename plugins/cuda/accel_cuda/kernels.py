@@ -88,9 +88,9 @@ def _triton_objections(problem: Problem, device: Device) -> Iterator[Reason]:
         yield _too_old(device, "Triton", TRITON_NEEDS, "torch's slower kernels run in its place.")
     elif problem.dtype == "bfloat16" and _capability(device) < AMPERE:
         yield _too_old(device, "Triton in bfloat16", AMPERE, "Pass --dtype float16.")
-    latent = problem.latent_dim if isinstance(problem, AttentionProblem) else 0
-    if latent > TURING_MAX_LATENT and _capability(device) == TURING:
-        yield f"with a latent size of {latent}, {_shortfall(device, AMPERE)}"
+    size = problem.value_dim if isinstance(problem, AttentionProblem) else 0
+    if size > TURING_MAX_LATENT and _capability(device) == TURING:
+        yield f"with a head or latent size of {size}, {_shortfall(device, AMPERE)}"
 
 
 def _int4_objections(problem: LinearProblem, device: Device) -> Iterator[Reason]:
