@@ -75,11 +75,11 @@ python:
   accel.save_low_bit: (model, folder, *, tokenizer=None, overwrite=False)
   accel.spi.AccelError: (*findings)
   accel.spi.AccelError.exit_status:
-  accel.spi.ActivationProblem: (*, dtype, width, function='silu', cap=0.0, gated=True)
+  accel.spi.ActivationProblem: (*, dtype, width, function='silu', cap=0.0, slope=1.0, gated=True)
   accel.spi.ActivationProblem.features:
   accel.spi.ActivationProblem.op:
   accel.spi.AttentionProblem: (*, dtype, heads, kv_heads, head_dim, block_size, cache_dtype,
-    latent_dim=0, scale, window=None, soft_cap=None)
+    latent_dim=0, scale, window=None, soft_cap=None, sinks=False)
   accel.spi.AttentionProblem.features:
   accel.spi.AttentionProblem.op:
   accel.spi.AttentionProblem.value_dim:
@@ -119,8 +119,12 @@ python:
   accel.spi.Event: (*args, **kwargs)
   accel.spi.Event.query: ()
   accel.spi.Event.synchronize: ()
-  accel.spi.ExpertsProblem: (*, dtype, format, experts, top_k, width, inner)
+  accel.spi.ExpertsProblem: (*, dtype, format, experts, top_k, width, inner, function='silu',
+    cap=0.0, slope=1.0, gated=True, bias=False, down_format=None)
+  accel.spi.ExpertsProblem.activation:
   accel.spi.ExpertsProblem.features:
+  accel.spi.ExpertsProblem.formats:
+  accel.spi.ExpertsProblem.gate_up_rows:
   accel.spi.ExpertsProblem.op:
   accel.spi.FP8_CACHE:
   accel.spi.Facts:
@@ -134,6 +138,9 @@ python:
     encoding=None)
   accel.spi.Format.bytes_for: (rows, columns)
   accel.spi.Format.take_rows: (parts, rows)
+  accel.spi.GateProblem: (*, dtype, width, gates=0, function='sigmoid', scaled=False, adds=False)
+  accel.spi.GateProblem.features:
+  accel.spi.GateProblem.op:
   accel.spi.GatherProblem: (*, dtype, in_features, out_features)
   accel.spi.GatherProblem.features:
   accel.spi.GatherProblem.op:
@@ -171,7 +178,7 @@ python:
   accel.spi.RotaryProblem.op:
   accel.spi.RotaryProblem.rotary_dim:
   accel.spi.RouteProblem: (*, dtype, experts, top_k, normalize, scale=1.0, sigmoid=False, groups=1,
-    top_groups=1)
+    top_groups=1, scaled=False)
   accel.spi.RouteProblem.features:
   accel.spi.RouteProblem.op:
   accel.spi.SampleProblem: (*, dtype, vocab_size)

@@ -47,9 +47,9 @@ def test_a_refusal_gives_the_capability_found_and_the_one_needed(name):
 
 
 def test_a_head_too_large_for_triton_is_left_to_sdpa():
-    shape = {"heads": 1, "kv_heads": 1, "head_dim": 512, "block_size": 16, "scale": 1.0}
+    shape = {"heads": 1, "kv_heads": 1, "head_dim": 640, "block_size": 16, "scale": 1.0}
     problem = AttentionProblem(dtype="float16", cache_dtype="float16", **shape)
-    assert "at most 256" in cuda_kernel("attention", "triton").refusals(problem, card())[0]
+    assert "at most 512" in cuda_kernel("attention", "triton").refusals(problem, card())[0]
     assert not cuda_kernel("attention", "torch-sdpa").refusals(problem, card())
 
 
