@@ -545,6 +545,7 @@ codes:
   torch-missing:
   torch-xpu-unavailable:
   transformers-fallback:
+  transformers-forward-differs:
   triton-cache-unwritable:
   triton-helper-build-failed:
   triton-libcuda-not-found:

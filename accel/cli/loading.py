@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from accel.checkpoints.source import open_model
 from accel.cli.output import console, print_findings
 from accel.engine.executors.parallel import ParallelExecutor
 from accel.engine.executors.usage import peak_host_bytes
 from accel.settings import Settings
-from accel.spi import InputError
 from accel.spi.text import size_text
 
 if TYPE_CHECKING:
@@ -42,20 +40,6 @@ def load_model(settings: Settings) -> LLM:
         return LLM(settings, on_finding=lambda f: print_findings([f]), on_progress=on_progress)
     finally:
         bar.live.stop()
-
-
-def load_any_decoder(settings: Settings) -> LLM:
-    """Like `load_model`, but a family that the engine lacks runs through transformers."""
-    try:
-        return load_model(settings)
-    except InputError as error:
-        if error.findings[0].code != "architecture-unknown":
-            raise
-        from accel.integrations.foreign_model import ForeignLLM, is_foreign_decoder
-
-        if not is_foreign_decoder(open_model(settings.model, settings.revision)):
-            raise
-    return ForeignLLM(settings, on_finding=lambda finding: print_findings([finding]))
 
 
 def launch_json(llm: LLM) -> dict[str, Any]:

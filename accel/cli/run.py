@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from accel.cli.flags import JsonFlag
-from accel.cli.loading import launch_json, launch_text, load_any_decoder
+from accel.cli.loading import launch_json, launch_text, load_model
 from accel.cli.options import ModelArgument, PromptOptions, with_options
 from accel.cli.output import console, print_findings, print_json, printable
 from accel.engine.scheduling.request import Completion
@@ -49,7 +49,7 @@ def command(
         fix = "Give one after MODEL, or on stdin."
         raise InputError(Finding.error("prompt-invalid", "The prompt is empty.", fix))
 
-    llm = load_any_decoder(settings)
+    llm = load_model(settings)
     conversation = _Conversation(llm, prompting)
     print_findings(conversation.findings)
     if prompt is None:

@@ -12,7 +12,7 @@ from accel.models.families import describe
 from accel.models.generation_config import read_generation_config
 from accel.models.precision import plan_precision
 from accel.models.shard import require_splittable
-from accel.planning.launch import LaunchPlan, plan_launch
+from accel.planning.launch import LaunchPlan, describe_model, plan_launch
 from accel.planning.memory import memory_budget
 from accel.registry.devices import DeviceChoice
 from accel.registry.plugins import Registry
@@ -53,7 +53,7 @@ def fit_model(
     room = memory_budget(settings, choice.device) * intent.launch.world_size if choice else None
     try:
         source = open_model(settings.model, settings.revision, room)
-        spec = describe(source.read_json(CONFIG))
+        spec = describe_model(source, settings) if is_own else describe(source.read_json(CONFIG))
         precision = plan_precision(source, spec, settings, registry, boundless.device)
         read_generation_config(source, spec.vocab_size, spec.max_positions)
     except AccelError as error:

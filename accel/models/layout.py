@@ -13,6 +13,7 @@ from accel.models.parts import Glue, Matrix, Op, RopeTable, Vector, View
 from accel.models.precision import Precision
 from accel.models.shard import WHOLE, Shard, require_splittable
 from accel.models.spec import ModelSpec
+from accel.settings import Settings
 from accel.spi import DTYPE_BYTES, Finding, Problem, SampleProblem
 
 #: Endings of buffers that older checkpoints hold, and that are worked out anew.
@@ -71,6 +72,10 @@ class ModelLayout:
     @property
     def ops(self) -> list[Op]:
         return [*self._body, *self.head]
+
+    def limit(self, settings: Settings) -> Settings:
+        """The settings that this model runs with."""
+        return settings
 
     def problems(self) -> list[Problem]:
         """Every distinct problem that a step poses."""

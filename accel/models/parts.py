@@ -181,6 +181,8 @@ class Glue(Enum):
     CLEAR_OTHERS_TOKENS = auto()
     #: Not in `glue.py`: the ranks' links provide it.
     ALL_REDUCE = auto()
+    #: Nor this: it holds the place of what transformers computes, for the planner.
+    TRANSFORMERS = auto()
 
 
 Constant = Matrix | ColumnOrder | Vector | RopeTable | range | None

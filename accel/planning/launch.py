@@ -1,4 +1,7 @@
-"""Works out a launch before any weight is read and without torch, so that it fails early."""
+"""Works out a launch before any weight is read and without torch, so that it fails early.
+
+Only a model that is none of our families needs torch, for transformers to describe it.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +12,11 @@ from functools import cached_property
 from accel.checkpoints.source import CONFIG, ModelSource, open_model
 from accel.distributed.devices import local_devices
 from accel.models.families import describe
+from accel.models.foreign.layout import ForeignLayout, Survey, needs_own_family
 from accel.models.generation_config import GenerationConfig, read_generation_config
 from accel.models.layout import ModelLayout
 from accel.models.precision import plan_precision
+from accel.models.spec import ModelSpec
 from accel.planning.draft import DraftPlan, plan_draft, require_same_vocabulary
 from accel.planning.memory import MemoryPlan, memory_budget, summed
 from accel.planning.stages import Planner, RankPlan, require_parallel_sizes
@@ -46,7 +51,7 @@ class LaunchPlan:
 
     def for_rank(self, rank: int) -> LaunchPlan:
         own = self.ranks[rank]
-        layout = ModelLayout(self.layout.spec, self.layout.precision, own.shard)
+        layout = type(self.layout)(self.layout.spec, self.layout.precision, own.shard)
         return replace(self, device=own.device, layout=layout, memory=own.memory)
 
 
@@ -86,6 +91,7 @@ def plan_on(
 ) -> LaunchPlan:
     """The plan for one device a rank. `findings` are those of the checks of their machines."""
     layout = lay_out(source, settings, registry, devices)
+    settings = layout.limit(settings)
     require_known_ops(layout, settings)
     require_same_vocabulary(source, settings)
     generation = read_generation_config(source, layout.spec.vocab_size, layout.spec.max_positions)
@@ -104,19 +110,37 @@ def plan_on(
     )
 
 
+def describe_model(source: ModelSource, settings: Settings) -> ModelSpec:
+    """As one of our families, or else as a decoder that transformers has. That imports torch."""
+    try:
+        return describe(source.read_json(CONFIG))
+    except InputError as error:
+        if error.findings[0].code != "architecture-unknown":
+            raise
+        from accel.models.foreign.survey import describe_foreign
+
+        if (spec := describe_foreign(source)) is None:
+            raise
+    if settings.world_size > 1:
+        kind = "tensor" if settings.tensor_parallel_size > 1 else "pipeline"
+        raise needs_own_family(f"--{kind}-parallel-size", spec)
+    return spec
+
+
 def lay_out(
     source: ModelSource, settings: Settings, registry: Registry, devices: Sequence[Device]
 ) -> ModelLayout:
     """The whole model, in a dtype that every device computes in."""
     weakest = min(devices, key=lambda device: len(device.dtypes))
     common = tuple(dtype for dtype in weakest.dtypes if all(dtype in d.dtypes for d in devices))
-    spec = describe(source.read_json(CONFIG))
+    spec = describe_model(source, settings)
+    kind = ForeignLayout if isinstance(spec.blocks[0], Survey) else ModelLayout
     device = replace(weakest, dtypes=common or weakest.dtypes)
-    layout = ModelLayout(spec, plan_precision(source, spec, settings, registry, device))
+    layout = kind(spec, plan_precision(source, spec, settings, registry, device))
     picker = KernelPicker(registry, device, self_test=False, forced=settings.forced_kernels)
     cache = picker.choose_cache_layout(layout.problems())
     if cache and cache.block_size != layout.precision.kv_block_size:
-        layout = ModelLayout(spec, replace(layout.precision, kv_block_size=cache.block_size))
+        layout = kind(spec, replace(layout.precision, kv_block_size=cache.block_size))
     if draft := plan_draft(source, layout, settings, registry, device):
         layout.draft_bytes = draft.bytes
     return layout

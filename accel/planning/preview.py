@@ -39,7 +39,7 @@ class Preview:
 def preview(
     settings: Settings, described: Sequence[Device] = (), registry: Registry | None = None
 ) -> Preview:
-    """For this machine, or for the described devices. It reads no weights and imports no torch."""
+    """For this machine, or for the described devices. It reads no weights."""
     registry = registry or load_registry(settings.disable_plugin)
     if described:
         room = sum(memory_budget(settings, device) for device in described)
@@ -51,6 +51,7 @@ def preview(
     else:
         source, devices, findings = find_devices(settings, registry)
         layout = lay_out(source, settings, registry, devices)
+    settings = layout.limit(settings)
     require_known_ops(layout, settings)
     require_same_vocabulary(source, settings)
     generation = read_generation_config(source, layout.spec.vocab_size, layout.spec.max_positions)
@@ -97,6 +98,6 @@ def _kernels(
     )
     size = settings.tensor_parallel_size
     for rank in {0, size - 1}:  # the narrowest slice and the widest
-        own = ModelLayout(whole.spec, whole.precision, Shard(None, rank, size))
+        own = type(whole)(whole.spec, whole.precision, Shard(None, rank, size))
         picker.choose_all(own.problems())
     return picker

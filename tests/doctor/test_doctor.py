@@ -154,7 +154,7 @@ def test_every_blocker_comes_in_one_run_with_the_root_cause_first(doctor):
             ["gpu-arch-too-old-for-kernel", "bf16-unsupported"],
         ),
         (H100, LLAMA_8B, ["--low-bit", "int3"], 2, ["format-unknown"]),
-        (H100, {"model_type": "mamba"}, [], 2, ["architecture-unknown"]),
+        (H100, {"model_type": "bert-like"}, [], 2, ["architecture-unknown"]),
         (H100, {"model_type": "mamba"}, ["--engine", "vllm"], 0, ["model-not-checked"]),
     ],
 )

@@ -7,7 +7,6 @@ from safetensors.torch import load_file, save_file
 import accel
 from accel.conversion.options import Comparison
 from accel.conversion.verify import verify
-from accel.integrations.foreign_model import ForeignLLM
 from accel.kernels.portable import portable_kernels
 from accel.models.cache_range import bounds
 from accel.models.precision import choose_precision
@@ -126,9 +125,8 @@ def test_optimize_model_widens_gemma_on_a_gpu_without_bfloat16(tmp_path):
     assert (actual - expected).norm() < 1e-2 * expected.norm()
 
 
-def test_the_transformers_route_widens_gemma_too(tmp_path, monkeypatch):
-    monkeypatch.setattr("accel.api.accelerator.load_registry", lambda *disabled: gpu(OLD_GPU))
-    llm = ForeignLLM(accel.Settings(large_gemma(tmp_path, "gemma")))
+def test_the_transformers_route_widens_gemma_too(tmp_path):
+    llm = accel.LLM(large_gemma(tmp_path, "gemma"), registry=gpu(OLD_GPU), max_model_len=64)
     assert llm.precision.activations == "float32"
     (completion,) = llm.generate(prompts(30), max_tokens=4, ignore_eos=True)
     expected = oracle_logits(load_oracle(tmp_path), completion)

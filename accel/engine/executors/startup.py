@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from accel.checkpoints.source import CONFIG, open_model
+from accel.checkpoints.source import open_model
 from accel.distributed.place import Place
 from accel.engine.executors.launchers import follow, launcher_of, start_workers
 from accel.engine.executors.local import LocalExecutor
@@ -14,8 +14,7 @@ from accel.engine.executors.parallel import ParallelExecutor
 from accel.engine.step import Executor, Submit
 from accel.kernels.collector import collector_paused
 from accel.kernels.reference import NAME as REFERENCE
-from accel.models.families import describe
-from accel.planning.launch import LaunchPlan, plan_launch, plan_on
+from accel.planning.launch import LaunchPlan, describe_model, plan_launch, plan_on
 from accel.planning.memory import MemoryPlan, summed
 from accel.registry.autotuning import JOIN
 from accel.registry.plugins import Registry, load_registry
@@ -63,7 +62,7 @@ class Startup:
         if self._launcher == TORCHRUN and Place.from_environ().rank > 0:
             follow(settings)
         source = open_model(settings.model, settings.revision)
-        describe(source.read_json(CONFIG))  # a model that cannot run needs no workers to say so
+        describe_model(source, settings)  # a model that cannot run needs no workers to say so
         self._workers = ParallelExecutor(start_workers(settings), settings)
         devices, findings = self._workers.join()
         return plan_on(devices, source, settings, self._registry, findings)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -11,6 +12,8 @@ from accel.engine.runner.replay import Peers, start_replay
 from accel.engine.runner.runner import Runner, on_device
 from accel.models.cache_range import with_safe_cache
 from accel.models.decoder import Decoder, Progress
+from accel.models.foreign.layout import ForeignLayout
+from accel.models.protocol import Model, RankLinks
 from accel.models.weights import CheckpointWeights, DummyWeights, Weights, open_checkpoint
 from accel.planning.launch import LaunchPlan
 from accel.planning.memory import MemoryPlan, plan_again
@@ -19,6 +22,9 @@ from accel.settings import DUMMY
 from accel.spi import Finding, LaunchError
 from accel.spi.findings import unique
 from accel.spi.text import exception_text
+
+if TYPE_CHECKING:
+    from accel.models.foreign.model import ForeignModel
 
 
 @dataclass(frozen=True)
@@ -39,18 +45,14 @@ def load(
     plan: LaunchPlan,
     progress: Progress | None = None,
     peers: Peers | None = None,
-    drafts_for: Decoder | None = None,
+    drafts_for: Model | None = None,
 ) -> Loaded:
     layout, settings = plan.layout, plan.settings
     links = peers.links if peers else None
     try:
         with on_device(plan.backend, plan.device):
             picker = _choose_kernels(plan)
-            weights = _weights(plan)
-            layout, notes = with_safe_cache(layout, weights)
-            shared = drafts_for.vocabulary_ops if drafts_for and layout.spec.mtp_input else None
-            limits = plan.memory.max_model_len, plan.memory.max_num_batched_tokens
-            decoder = Decoder(layout, picker, weights, *limits, progress, links, shared)
+            decoder, notes = _model(plan, picker, progress, links, drafts_for)
             memory = (
                 plan.memory if drafts_for else _memory_after_weights(plan, decoder.buffer_bytes)
             )
@@ -61,7 +63,8 @@ def load(
             runner = Runner(
                 decoder, sample, memory, plan.backend, plan.device, links, picker.cache_layout
             )
-            wants_replay = plan.backend.replay is not None and not settings.enforce_eager
+            can_replay = plan.backend.replay is not None and isinstance(decoder, Decoder)
+            wants_replay = can_replay and not settings.enforce_eager
             obstacles = start_replay(plan, picker, runner, peers) if wants_replay else []
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise LaunchError(
@@ -77,7 +80,7 @@ def load(
     return _with_draft(loaded, plan, decoder) if samples and not drafts_for else loaded
 
 
-def _with_draft(loaded: Loaded, plan: LaunchPlan, decoder: Decoder) -> Loaded:
+def _with_draft(loaded: Loaded, plan: LaunchPlan, decoder: Model) -> Loaded:
     if plan.draft is None:
         return loaded
     own = replace(
@@ -99,6 +102,28 @@ def _choose_kernels(plan: LaunchPlan) -> KernelPicker:
     )
     picker.choose_all(problems)
     return picker
+
+
+def _model(
+    plan: LaunchPlan,
+    picker: KernelPicker,
+    progress: Progress | None,
+    links: RankLinks | None,
+    drafts_for: Model | None,
+) -> tuple[Decoder | ForeignModel, list[Finding]]:
+    context, tokens = plan.memory.max_model_len, plan.memory.max_num_batched_tokens
+    if isinstance(plan.layout, ForeignLayout):
+        from accel.models.foreign.model import ForeignModel  # transformers is slow to import
+
+        is_dummy = plan.settings.load_format == DUMMY
+        model = ForeignModel(plan.layout, picker, plan.source, tokens, is_dummy, progress)
+        return model, model.findings
+    weights = _weights(plan)
+    layout, notes = with_safe_cache(plan.layout, weights)
+    shared = None
+    if isinstance(drafts_for, Decoder) and layout.spec.mtp_input:
+        shared = drafts_for.vocabulary_ops
+    return Decoder(layout, picker, weights, context, tokens, progress, links, shared), notes
 
 
 def _weights(plan: LaunchPlan) -> Weights:
