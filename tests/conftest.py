@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import signal
@@ -21,6 +22,12 @@ settings.load_profile("seeded")
 def no_settings_from_the_shell(monkeypatch):
     for name in [name for name in os.environ if name.startswith("ACCEL_")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def no_timings_from_other_runs(monkeypatch, tmp_path_factory):
+    folder = functools.cache(lambda: tmp_path_factory.mktemp("timings"))
+    monkeypatch.setattr("accel.registry.timings.cache_folder", folder)
 
 
 @pytest.fixture(scope="session")

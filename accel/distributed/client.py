@@ -46,6 +46,9 @@ class CoordinatorClient:
         self.busy = False
         #: Whether it is inside a collective.
         self.is_waiting: Callable[[], bool] = lambda: False
+        #: Whether its device has work that it has not finished, and how many steps it has.
+        self.is_on_device: Callable[[], bool] = lambda: False
+        self.finished_steps = 0
         self._channel.send({"token": ticket["token"], "rank": rank, "host": host_name()})
         for task in (self._listen, self._beat):
             threading.Thread(target=task, daemon=True).start()
@@ -80,8 +83,14 @@ class CoordinatorClient:
 
     def _beat(self) -> None:
         while True:
-            cpu_seconds = self._cpu_seconds()
-            self.send("beat", busy=self.busy, waiting=self.is_waiting(), cpu_seconds=cpu_seconds)
+            self.send(
+                "beat",
+                busy=self.busy,
+                waiting=self.is_waiting(),
+                on_device=self.is_on_device(),
+                finished_steps=self.finished_steps,
+                cpu_seconds=self._cpu_seconds(),
+            )
             time.sleep(HEARTBEAT_SECONDS)
 
 

@@ -65,6 +65,9 @@ class _Worker:
     busy: bool = False
     #: It is inside a collective.
     waiting: bool = False
+    #: Its device has unfinished work, which may be a collective: the host cannot see that.
+    on_device: bool = False
+    finished_steps: int = 0
     cpu_seconds: float = 0.0
     failure: Envelope | None = None
 
@@ -166,10 +169,13 @@ class Coordinator:
         while message := channel.receive():
             worker.heard_at = self._clock
             if message["kind"] == "beat":
-                if message["cpu_seconds"] != worker.cpu_seconds:
+                # A host that waits for its device spins, so its processor time says nothing then.
+                computed = message["cpu_seconds"] != worker.cpu_seconds and not message["on_device"]
+                if computed or message["finished_steps"] != worker.finished_steps:
                     self._progress_at = self._clock
                 worker.busy, worker.waiting = message["busy"], message["waiting"]
-                worker.cpu_seconds = message["cpu_seconds"]
+                worker.on_device, worker.cpu_seconds = message["on_device"], message["cpu_seconds"]
+                worker.finished_steps = message["finished_steps"]
             elif message["kind"] == "failed":
                 worker.failure = message
             else:
@@ -246,9 +252,22 @@ class Coordinator:
         busy = {rank for rank, worker in workers.items() if worker.busy}
         if busy and self._progress_at < since:
             # Those inside a collective only wait for the one that is not.
-            stuck = {rank for rank in busy if not workers[rank].waiting} or busy
+            waiting = {rank for rank in busy if workers[rank].waiting or workers[rank].on_device}
+            if busy == waiting and len(busy) > 1:
+                return self._stalled_together(busy)
+            stuck = busy - waiting or busy
             return self._stalled(stuck, "has made no progress", "hangs in a kernel or a driver")
         return None
+
+    def _stalled_together(self, ranks: set[int]) -> Finding:
+        message = (
+            f"No step has ended for {self._stall_timeout:g} s. Ranks "
+            f"{', '.join(map(str, sorted(ranks)))} all wait for their devices or for each other, "
+            "so which device or link hangs cannot be told from here."
+        )
+        fix = "Read `dmesg` on their hosts. If the step is only slow, raise --stall-timeout."
+        hosts = sorted({self.hosts[rank] for rank in ranks})
+        return Finding.error("worker-stalled", message, fix, hosts=hosts)
 
     def _stalled(self, ranks: set[int], symptom: str, why: str) -> Finding:
         message = f"The worker {symptom} for {self._stall_timeout:g} s. It most likely {why}."

@@ -39,10 +39,13 @@ class BatchBuilder:
         self.slots += [NO_SLOT] * (stop - start - len(written)) + written
         self._add(range(start + rotary_offset, stop + rotary_offset), stop, [read])
 
-    def add_padding(self) -> None:
-        """A sequence of one token and no context."""
-        self.slots.append(NO_SLOT)
-        self._add(range(1), 0, ())
+    def add_padding(self, tokens: int = 1, empty: int = 0) -> None:
+        """A sequence with no context, and then `empty` more that have no tokens either."""
+        self.slots += [NO_SLOT] * tokens
+        self._add([0] * tokens, 0, ())
+        self.query_starts += [len(self.positions)] * empty
+        self.context_lens += [0] * empty
+        self.block_tables += [()] * empty
 
     def build(self, torch_device: str | torch.device, filler: int = 0, spare: int = 0) -> Batch:
         """In new tensors. Tables are `spare` wider than the longest, and end in block `filler`."""
@@ -62,7 +65,7 @@ class BatchBuilder:
             host_context_lens=self.context_lens,
         )
 
-    def _add(self, positions: range, context_len: int, blocks: Sequence[int]) -> None:
+    def _add(self, positions: Sequence[int], context_len: int, blocks: Sequence[int]) -> None:
         self.positions += positions
         self.query_starts.append(len(self.positions))
         self.context_lens.append(context_len)

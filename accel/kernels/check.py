@@ -38,14 +38,39 @@ def self_test(
     kernel: Kernel, problem: Problem, device: Device, formats: Mapping[str, Format]
 ) -> list[str]:
     """The load-time check. Returns what the kernel got wrong, and lets its exceptions through."""
-    small = smaller(problem)
-    if not kernel.refusals(small, device):
-        problem = small
-    for query_lens in SELF_TEST_STEPS:
-        case = make_case(problem, query_lens, formats=formats)
-        if faults := check_case(kernel, problem, device, case):
+    for posed, case in self_test_cases(kernel, problem, device, formats):
+        if faults := check_case(kernel, posed, device, case):
             return faults
     return []
+
+
+def self_test_cases(
+    kernel: Kernel, problem: Problem, device: Device, formats: Mapping[str, Format]
+) -> Iterator[tuple[Problem, Case]]:
+    small = smaller(problem)
+    if kernel.refusals(small, device):
+        small = problem
+    usual = ((small, query_lens) for query_lens in SELF_TEST_STEPS)
+    for posed, query_lens in kernel.self_tests(problem, device) if kernel.self_tests else usual:
+        yield posed, make_case(posed, query_lens, formats=formats)
+    if kernel.pads_prompts:
+        yield small, padded_prompt_case(small, formats)
+
+
+def padded_prompt_case(problem: Problem, formats: Mapping[str, Format]) -> Case:
+    """A step as a graph holds it: one padding sequence has the spare tokens, and the rest none."""
+    real, padding = (5, 1), 3
+    case = make_case(problem, (*real, *[0] * padding), formats=formats)
+    if batch := case.arguments.get("batch"):
+        batch.query_starts[-padding:] = sum(real) + padding
+        batch.host_query_starts = batch.query_starts.tolist()
+    return case
+
+
+def call_case(kernel: Kernel, problem: Problem, device: Device, case: Case) -> None:
+    """Make the call that `check_case` makes, and look at nothing."""
+    arguments, _ = _placed(kernel, device, in_layout(case.arguments, kernel.cache), True)
+    run_prepared(kernel.bind(problem, device, *case.constants), *arguments)
 
 
 def check_case(
@@ -66,20 +91,7 @@ def check_case(
     reference = reference_kernel(problem, _HOST.backend)
     reference.bind(problem, _HOST, *case.constants)(*expected.values())
 
-    buffers: dict[str, _Guarded] = {}
-
-    def place(name: str, value: Any) -> Any:
-        if isinstance(value, Tensor):
-            gaps = strided and name not in _CONTIGUOUS
-            transposed = name in KV_CACHES and bool(kernel.cache and kernel.cache.token_major)
-            buffers[name] = _Guarded(value, device.torch_device, gaps, transposed)
-            return buffers[name].tensor
-        if dataclasses.is_dataclass(value):
-            fields = {name: place(name, field) for name, field in vars(value).items()}
-            return dataclasses.replace(value, **fields)  # type: ignore[type-var]
-        return value
-
-    arguments = tuple(place(name, value) for name, value in given.items())
+    arguments, buffers = _placed(kernel, device, given, strided)
     run_prepared(kernel.bind(problem, device, *case.constants), *arguments)
 
     faults = []
@@ -101,6 +113,27 @@ def check_case(
                 f"(allowed: {case.outputs[name]:.2g})"
             )
     return faults
+
+
+def _placed(
+    kernel: Kernel, device: Device, given: Mapping[str, Any], strided: bool
+) -> tuple[tuple[Any, ...], dict[str, _Guarded]]:
+    """The arguments on the device, and the buffer behind each of their tensors."""
+    buffers: dict[str, _Guarded] = {}
+
+    def place(name: str, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            gaps = strided and name not in _CONTIGUOUS
+            transposed = name in KV_CACHES and bool(kernel.cache and kernel.cache.token_major)
+            buffers[name] = _Guarded(value, device.torch_device, gaps, transposed)
+            return buffers[name].tensor
+        if dataclasses.is_dataclass(value):
+            fields = {name: place(name, field) for name, field in vars(value).items()}
+            return dataclasses.replace(value, **fields)  # type: ignore[type-var]
+        return value
+
+    arguments = tuple(place(name, value) for name, value in given.items())
+    return arguments, buffers
 
 
 def row_error(actual: Tensor, expected: Tensor) -> float:

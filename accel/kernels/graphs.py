@@ -12,7 +12,8 @@ from weakref import WeakSet
 import torch
 
 from accel.kernels.collector import collector_paused
-from accel.spi import Call, Device, run_calls
+from accel.spi import Call, Device, Finding, LaunchError, run_calls
+from accel.spi.text import exception_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,14 +50,36 @@ def record_graph(
     # stream, so that the BLAS takes that stream's workspace from the graphs' pool: torch frees the
     # workspace when any graph is destroyed, and only the pool keeps it there for the others.
     run_calls(calls)
-    with (
-        # torch's capture does not go back to the usual stream when it fails, so this does.
-        runtime.stream(stream),
-        # Collecting an earlier model would destroy its graphs, which ends a capture.
-        collector_paused(),
-        runtime.graph(graph, pool=pool, stream=stream, **capture_options),
-    ):
-        run_calls(calls)
+    started, cause = False, None
+    try:
+        with (
+            # torch's capture does not go back to the usual stream when it fails, so this does.
+            runtime.stream(stream),
+            # Collecting an earlier model would destroy its graphs, which ends a capture.
+            collector_paused(),
+            runtime.graph(graph, pool=pool, stream=stream, **capture_options),
+        ):
+            started = True
+            try:
+                run_calls(calls)
+            except Exception as error:  # ending the capture would hide it behind its own
+                cause = error
+    except Exception as error:
+        if not started:
+            raise
+        # torch 2.11's allocator then takes the capture to be under way for good, and aborts later.
+        raise LaunchError(_broken_capture(device, cause or error)) from cause or error
+    if cause:
+        raise cause
     recording = _Recording(graph, tuple(calls))
     _recordings[device.torch_device].add(recording)
     return recording
+
+
+def _broken_capture(device: Device, cause: Exception) -> Finding:
+    return Finding.error(
+        "graph-capture-failed",
+        f"Recording a graph on {device.label} failed, and left torch unable to go on: "
+        f"{exception_text(cause).splitlines()[0].rstrip('.')}.",
+        "Pass --enforce-eager.",
+    )

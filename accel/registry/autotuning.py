@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from accel.registry.faults import raise_if_fatal
+from accel.registry.shape_classes import SHAPE_CLASSES, ShapeClass
+from accel.registry.timings import Seconds, TimingCache, timing_key
 from accel.spi import (
     Batch,
     BoundOp,
@@ -14,6 +17,7 @@ from accel.spi import (
     Device,
     Format,
     Kernel,
+    PagedProblem,
     Problem,
     Replay,
     prepare_calls,
@@ -21,81 +25,12 @@ from accel.spi import (
 )
 from accel.spi.text import exception_text
 
-if TYPE_CHECKING:
-    from accel.kernels.timing import KernelTimer
-
 #: Joins the names of kernels that share an op.
 JOIN = "+"
 #: A kernel has to beat one of higher priority by this factor, or noise would decide between them.
 _MARGIN = 1.05
 
-
-@dataclass(frozen=True, kw_only=True)
-class ShapeClass:
-    """Steps that one kernel serves."""
-
-    name: str
-    #: Whether a call with these arguments is of this class, if it is of no earlier one.
-    holds: Callable[..., bool]
-    #: The query lengths of the step that is timed, and the tokens before each.
-    timed: tuple[int, ...]
-    past_len: int = 0
-    #: Those of the smallest such step, on which the winner is held to the reference.
-    checked: tuple[int, ...]
-    #: Decode steps fall in it, and are recorded where the backend can do that.
-    decodes: bool = True
-
-
-def _tokens_from(least: int, most: int) -> ShapeClass:
-    return ShapeClass(
-        name="1 token" if most == 1 else f"up to {most} tokens",
-        holds=lambda x, out: len(x) <= most,
-        timed=(most,),
-        checked=(least,),
-    )
-
-
-#: By op. The last class of each holds whatever is left.
-SHAPE_CLASSES: Mapping[str, Sequence[ShapeClass]] = {
-    "linear": (
-        _tokens_from(1, 1),
-        _tokens_from(2, 16),
-        _tokens_from(17, 32),
-        _tokens_from(33, 64),
-        _tokens_from(65, 256),
-        ShapeClass(
-            name="more tokens",
-            holds=lambda x, out: True,
-            timed=(1024,),
-            checked=(257,),
-            decodes=False,
-        ),
-    ),
-    "attention": (
-        ShapeClass(
-            name="decode",
-            holds=lambda query, keys, values, batch, out: len(query) == len(batch.context_lens),
-            timed=(1,) * 8,
-            past_len=512,
-            checked=(1, 1),
-        ),
-        ShapeClass(
-            name="one prompt",
-            holds=lambda query, keys, values, batch, out: len(batch.context_lens) == 1,
-            timed=(1024,),
-            checked=(70,),
-            decodes=False,
-        ),
-        ShapeClass(
-            name="mixed",
-            holds=lambda *arguments: True,
-            timed=(1,) * 8 + (128,) * 4,
-            past_len=128,
-            checked=(1, 19, 2),
-            decodes=False,
-        ),
-    ),
-}
+_Assignment = list[tuple[ShapeClass, Kernel]]
 
 
 @dataclass
@@ -107,18 +42,22 @@ class Autotuner:
     formats: Mapping[str, Format]
     replay: Replay | None
     kernels: Sequence[Kernel]
-    #: By shape class and kernel.
-    seconds: dict[str, dict[str, float]] = field(default_factory=dict, init=False)
+    cache: TimingCache
+    seconds: Seconds = field(default_factory=dict, init=False)
     #: What each kernel that dropped out got wrong.
     faults: dict[str, str] = field(default_factory=dict, init=False)
+    #: Beyond this many tokens, a step with a prompt goes to a kernel that no graph can hold.
+    recordable_tokens: float = field(default=math.inf, init=False)
     #: Kernels that run, and that this device failed to record.
     _unrecorded: set[str] = field(default_factory=set, init=False)
 
     def run(self) -> Kernel | None:
         """A kernel that hands each step to its class's winner, or None if all dropped out."""
-        self._time()
+        self._find_seconds()
         while assignment := self._best_assignment():
             if all(self._passes(kernel, shapes) for shapes, kernel in assignment):
+                eager = [s.beyond for s, kernel in assignment if not self._holds_prompts(s, kernel)]
+                self.recordable_tokens = min(eager, default=math.inf)
                 return _combined(assignment)
         return None
 
@@ -131,40 +70,61 @@ class Autotuner:
         capturable = [k for k in running if k.capturable and k.name not in self._unrecorded]
         return capturable if capturable and self.replay and shapes.decodes else running
 
+    def _holds_prompts(self, shapes: ShapeClass, kernel: Kernel) -> bool:
+        if isinstance(self.problem, PagedProblem):
+            return shapes.decodes or (kernel.capturable and kernel.pads_prompts)
+        return kernel.capturable
+
+    def _find_seconds(self) -> None:
+        entries = {
+            repr((shapes.name, shapes.timed, bool(self.replay))): [k.name for k in self.kernels]
+            for shapes in SHAPE_CLASSES[self.problem.op]
+        }
+        key = timing_key(self.device, self.problem, entries)
+        if kept := self.cache.get(key):
+            self.seconds = kept
+            return
+        self._time()
+        if not (self.faults or self._unrecorded):  # a failure may not last
+            self.seconds = self.cache.add(key, self.seconds)
+
     def _time(self) -> None:
         from accel.kernels.timing import KernelTimer
 
         timer = KernelTimer(self.problem, self.device, self.formats, self.kernels[0].cache)
+
+        def time(kernel: Kernel, arguments: tuple[Any, ...], replay: Replay | None) -> float:
+            """A failed recording may be the driver's fault. The loader reports that."""
+            if replay and kernel.name not in self._unrecorded:
+                try:
+                    return timer.seconds(kernel, arguments, replay)
+                except Exception as error:
+                    raise_if_fatal(error, self.device, kernel)
+                    self._unrecorded.add(kernel.name)
+            return timer.seconds(kernel, arguments, None)
+
         for shapes in SHAPE_CLASSES[self.problem.op]:
             arguments = timer.arguments(shapes.timed, shapes.past_len)
-            replay = self.replay if shapes.decodes else None
             seconds = self.seconds[shapes.name] = {}
             for kernel in self._running():
+                replay = self.replay if shapes.decodes else None
                 try:
-                    seconds[kernel.name] = self._seconds(timer, kernel, arguments, replay)
+                    seconds[kernel.name] = time(kernel, arguments, replay)
                 except Exception as error:
                     self._drop(kernel, shapes, error)
 
-    def _seconds(
-        self, timer: KernelTimer, kernel: Kernel, arguments: tuple[Any, ...], replay: Replay | None
-    ) -> float:
-        """A failed recording may be the driver's fault. The loader reports it when it tries one."""
-        if replay and kernel.name not in self._unrecorded:
-            try:
-                return timer.seconds(kernel, arguments, replay)
-            except Exception:
-                self._unrecorded.add(kernel.name)
-        return timer.seconds(kernel, arguments, None)
-
-    def _best_assignment(self) -> list[tuple[ShapeClass, Kernel]]:
+    def _best_assignment(self) -> _Assignment:
         """Each class's winner within the layout that is fastest over all, by geometric mean."""
         classes = SHAPE_CLASSES[self.problem.op]
 
         def cost(shapes: ShapeClass, kernel: Kernel) -> float:
             if kernel not in self._candidates(shapes):
                 return math.inf
-            handicap = _MARGIN ** self.kernels.index(kernel)
-            return self.seconds[shapes.name][kernel.name] * handicap
+            seconds = self.seconds[shapes.name][kernel.name]
+            records = self.replay and self.replay.prompt_tokens(self.device) > shapes.beyond
+            if records and not self._holds_prompts(shapes, kernel):
+                seconds += shapes.eager_seconds
+            return seconds * _MARGIN ** self.kernels.index(kernel)
 
         by_layout: dict[str | None, list[Kernel]] = {}
         for kernel in self._running():
@@ -184,6 +144,8 @@ class Autotuner:
         from accel.kernels.check import check_case
         from accel.kernels.ops import make_case, smaller
 
+        if kernel.self_tests:  # those have taken every path
+            return True
         small = smaller(self.problem)
         problem = self.problem if kernel.refusals(small, self.device) else small
         case = make_case(problem, shapes.checked, formats=self.formats)
@@ -195,23 +157,27 @@ class Autotuner:
         return kernel.name not in self.faults
 
     def _drop(self, kernel: Kernel, shapes: ShapeClass, error: Exception) -> None:
+        raise_if_fatal(error, self.device, kernel)
         self.faults[kernel.name] = f"{shapes.name}: {exception_text(error)}"
 
 
-class _ByShape:
+class ByShape:
     """A bound op that hands each call to the kernel of its shape class."""
 
     def __init__(self, routes: Sequence[tuple[Callable[..., bool], BoundOp]]) -> None:
         self._routes = routes
 
     def __call__(self, *arguments: Any) -> None:
-        next(op for holds, op in self._routes if holds(*arguments))(*arguments)
+        self.op_for(*arguments)(*arguments)
+
+    def op_for(self, *arguments: Any) -> BoundOp:
+        return next(op for holds, op in self._routes if holds(*arguments))
 
     def prepare(self, batch: Batch) -> None:
         run_calls(prepare_calls(Call(op, (batch,)) for _, op in self._routes))
 
 
-def _combined(assignment: Sequence[tuple[ShapeClass, Kernel]]) -> Kernel:
+def _combined(assignment: _Assignment) -> Kernel:
     members = {kernel.name: kernel for _, kernel in assignment}
     first = assignment[0][1]
     if len(members) == 1:
@@ -219,8 +185,9 @@ def _combined(assignment: Sequence[tuple[ShapeClass, Kernel]]) -> Kernel:
 
     def bind(problem: Problem, device: Device, *constants: Any) -> BoundOp:
         ops = {name: kernel.bind(problem, device, *constants) for name, kernel in members.items()}
-        return _ByShape([(shapes.holds, ops[kernel.name]) for shapes, kernel in assignment])
+        return ByShape([(shapes.holds, ops[kernel.name]) for shapes, kernel in assignment])
 
-    # Graphs hold decode steps alone, so the other classes' kernels do not matter to them.
+    # Of steps with prompts, `recordable_tokens` says which ones a graph can hold.
     capturable = all(kernel.capturable for shapes, kernel in assignment if shapes.decodes)
-    return replace(first, name=JOIN.join(members), bind=bind, capturable=capturable)
+    name = JOIN.join(members)
+    return replace(first, name=name, bind=bind, capturable=capturable, pads_prompts=True)

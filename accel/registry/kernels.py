@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from accel.kernels.reference import NAME as REFERENCE
 from accel.kernels.reference import reference_kernel
-from accel.registry.autotuning import JOIN, SHAPE_CLASSES, Autotuner
+from accel.registry.autotuning import JOIN, Autotuner
+from accel.registry.faults import raise_if_fatal
 from accel.registry.plugins import Registry
+from accel.registry.shape_classes import SHAPE_CLASSES
+from accel.registry.timings import Seconds, TimingCache
 from accel.spi import (
     AttentionProblem,
     BoundOp,
@@ -40,6 +46,8 @@ class KernelChoice:
     refused: Mapping[str, tuple[Reason, ...]]
     #: Where kernels were autotuned: the time of a call, by shape class and kernel.
     seconds: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    #: Beyond this many tokens, a step with a prompt goes to a kernel that no graph can hold.
+    recordable_tokens: float = math.inf
 
 
 @dataclass
@@ -60,16 +68,43 @@ class KernelPicker:
     choices: dict[Problem, KernelChoice] = field(default_factory=dict, init=False)
     #: Where `choose_all` has taken a group of kernels with a cache of their own.
     cache_layout: CacheLayout | None = field(default=None, init=False)
+    timings: TimingCache = field(default_factory=TimingCache, init=False)
     #: Why each kernel of a group that would have been preferred was dropped, by op and name.
     _dropped_with_group: dict[str, dict[str, tuple[Reason, ...]]] = field(
         default_factory=dict, init=False
     )
 
-    def choose_all(self, problems: Sequence[Problem]) -> None:
-        """For a whole model, whose rotary and attention kernels have to agree on the cache."""
+    def choose_all(
+        self, problems: Sequence[Problem], richer: Mapping[Problem, Problem] | None = None
+    ) -> None:
+        """For a whole model, whose rotary and attention kernels have to agree on the cache.
+
+        `richer` maps some problems to forms with more features. Such a form is chosen instead,
+        but only if the kernel that would have had the plain one can run it in a graph.
+        """
+        offers = {plain: self._offer_for(plain, rich) for plain, rich in (richer or {}).items()}
+        taken = {plain: offer for plain, offer in offers.items() if offer}
+        if self.self_test:
+            self._compile_ahead([taken[p].problem if p in taken else p for p in problems])
         self.cache_layout = self.choose_cache_layout(problems, resize=False)
         for problem in problems:
+            offer = taken.get(problem)
+            reasons = self._reasons_against(offer.kernel, offer.problem) if offer else ()
+            if offer and not reasons:
+                self.choices[offer.problem] = offer
+                continue
+            if offer:
+                self._dropped_with_group[problem.op] = {offer.kernel.name: reasons}
             self.choose(problem)
+
+    def adopt_timings(self, others: Sequence[Mapping[str, Seconds]]) -> None:
+        """Choose by the first of these ranks' timings, so that equal ops round alike on all."""
+        first = {key: seconds for each in reversed(others) for key, seconds in each.items()}
+        for key, own in list(self.timings.used.items()):
+            if first.get(key, own) != own:
+                self.timings.replace(key, first[key])
+                for problem in [p for p, choice in self.choices.items() if choice.seconds is own]:
+                    self.choices[problem] = self._choose(problem)
 
     def choose_cache_layout(
         self, problems: Sequence[Problem], resize: bool = True
@@ -129,7 +164,37 @@ class KernelPicker:
                     **reasons,
                 )
             )
-        return unique(findings)
+        return unique([*findings, *self.timings.findings])
+
+    def _offer_for(self, plain: Problem, rich: Problem) -> KernelChoice | None:
+        able = (k for k in self._offered(plain) if not self._refuses(k, plain))
+        best = next(able, None)
+        if best and best.capturable and not self._refuses(best, rich):
+            return KernelChoice(rich, best, {})
+        return None
+
+    def _refuses(self, kernel: Kernel, problem: Problem) -> bool:
+        """An objection that raises is reported when the kernel's turn comes."""
+        with contextlib.suppress(Exception):
+            return bool(kernel.refusals(problem, self.device))
+        return True
+
+    def _compile_ahead(self, problems: Sequence[Problem]) -> None:
+        """Lets the kernels that compile do so side by side, for the calls of their self-tests."""
+        from accel.kernels.check import call_case, self_test_cases
+
+        def call(pairs: Sequence[tuple[Kernel, Problem]]) -> None:
+            for kernel, problem in pairs:
+                # The self-test meets the same error, and reports it.
+                with contextlib.suppress(Exception):
+                    cases = self_test_cases(kernel, problem, self.device, self.registry.formats)
+                    for posed, case in cases:
+                        call_case(kernel, posed, self.device, case)
+
+        pairs = [(kernel, problem) for problem in problems for kernel in self._offered(problem)]
+        able = [(k, p) for k, p in pairs if k.compile_ahead and not self._refuses(k, p)]
+        for compile_ahead in filter(None, {kernel.compile_ahead for kernel, _ in able}):
+            compile_ahead(partial(call, [e for e in able if e[0].compile_ahead == compile_ahead]))
 
     def _choose(self, problem: Problem) -> KernelChoice:
         refused = dict(self._dropped_with_group.get(problem.op, {}))
@@ -181,11 +246,13 @@ class KernelPicker:
         replay = backend.replay if backend and not self.eager else None
         if replay and replay.objection(self.device):
             replay = None
-        autotuner = Autotuner(problem, self.device, self.registry.formats, replay, kernels)
+        formats = self.registry.formats
+        autotuner = Autotuner(problem, self.device, formats, replay, kernels, self.timings)
         winner = autotuner.run()
         for name, faults in autotuner.faults.items():
             refused[name] = (self._dropped(name, problem, faults),)
-        return KernelChoice(problem, winner, refused, autotuner.seconds) if winner else None
+        found = autotuner.seconds, autotuner.recordable_tokens
+        return KernelChoice(problem, winner, refused, *found) if winner else None
 
     def _group_runs(self, layout: CacheLayout, problem: Problem) -> bool:
         refused = {}
@@ -221,6 +288,8 @@ class KernelPicker:
 
             faults = self_test(kernel, problem, self.device, self.registry.formats)
         except Exception as error:
+            if self.self_test:
+                raise_if_fatal(error, self.device, kernel)
             faults = [exception_text(error)]
         return (self._dropped(kernel.name, problem, "; ".join(faults)),) if faults else ()
 

@@ -26,6 +26,7 @@ from accel.spi.recurrent import L2_NORM_EPS, ConvolutionProblem, ScanProblem
 from accel.spi.steps import (
     MOST_DRAFTS,
     NO_SLOT,
+    Adjustments,
     Batch,
     BoundOp,
     Call,
@@ -58,6 +59,7 @@ __all__ = [
     "NO_SLOT",
     "AccelError",
     "ActivationProblem",
+    "Adjustments",
     "AttentionProblem",
     "Backend",
     "Batch",

@@ -28,6 +28,9 @@ class Replay:
     any_step: bool = False
     #: Why it cannot be used on a device, if it cannot.
     objection: Callable[[Device], str | None] = lambda device: None
+    #: Steps with prompts or drafts are recorded too, up to this many tokens. That pays while the
+    #: host would take longer to launch a step than the device to run it.
+    prompt_tokens: Callable[[Device], int] = lambda device: 0
 
 
 class Event(Protocol):

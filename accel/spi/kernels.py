@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,6 +71,15 @@ class Kernel:
     layout: str | None = None
     #: For rotary and attention kernels that cannot use the usual cache.
     cache: CacheLayout | None = None
+    #: For a `capturable` kernel that takes a `Batch`: a graph may also hold it in a step with
+    #: prompts. There a padding sequence has any number of tokens, or none.
+    pads_prompts: bool = False
+    #: For a problem and a device, smaller problems with the query lengths of a step, which between
+    #: them launch all the code that the problem will. They replace the usual self-test.
+    self_tests: Callable[[Any, Device], Iterable[tuple[Problem, Sequence[int]]]] | None = None
+    #: For a kernel that compiles at its first call. It receives a function that makes calls, and
+    #: may run that so that they compile side by side and launch nothing.
+    compile_ahead: Callable[[Callable[[], None]], None] | None = None
 
     def refusals(self, problem: Problem, device: Device) -> list[Reason]:
         """Every reason why this kernel cannot run the problem, unknown features included."""

@@ -370,3 +370,12 @@ class SampleProblem(Problem):
 
     op = "sample"
     vocab_size: int
+    #: Feature `adjustments`: the call is `logits`, `sampling`, `adjustments`, `out`, `finite`. In
+    #: float32, a logit is penalized, biased, held to the finite range and masked, in that order;
+    #: min-p comes after top-p. `finite`, int32 `[rows]`, becomes 1 where all the given logits are
+    #: finite, and else 0. The call is recorded with its step, so it reads no flag of `sampling`.
+    adjusts: bool = False
+
+    @property
+    def features(self) -> frozenset[str]:
+        return _named({"adjustments": self.adjusts})

@@ -64,6 +64,28 @@ class Sampling:
     any_truncated: bool
 
 
+@dataclass(kw_only=True, eq=False)
+class Adjustments:
+    """What changes each row's logits before a token is chosen. Tensors are on the device.
+
+    A set of tokens is uint8 `[rows, ceil(vocab_size / 8)]`, with token `t` in bit `t % 8` of byte
+    `t // 8`; both sets have the same strides. A row that is said to be unused may hold anything.
+    """
+
+    #: float32 `[rows]`: kept tokens that are under this share of the likeliest one are dropped.
+    min_p: Tensor
+    #: float32 `[rows]`: divides the logits of the `repeated` set, or multiplies negative ones.
+    #: Where it is 1, that set is unused.
+    repetition_penalty: Tensor
+    repeated: Tensor
+    #: int32 `[rows]`: where it is 0 the row of `bias`, float32 `[rows, vocab_size]`, is unused.
+    biased: Tensor
+    bias: Tensor
+    #: int32 `[rows]`: where it is not 0, only the `allowed` set can be chosen.
+    masked: Tensor
+    allowed: Tensor
+
+
 class Call(NamedTuple):
     """One bound op with its arguments. A step is a list of these, and nothing else."""
 

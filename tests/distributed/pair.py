@@ -61,11 +61,12 @@ def gpu_like(rank, failing_recording=None, small_rank=None):
         devices=[
             toy_device(index=index, total_memory=64 * MIB, free_memory=64 * MIB) for index in (0, 1)
         ],
-        replay=Replay(record=record),
+        replay=Replay(record=record, prompt_tokens=lambda device: 32),
         free_memory=lambda device: LITTLE_FREE if rank == small_rank else 64 * MIB,
         collective_plan=load_registry().backend("cpu").collective_plan,
     )
-    kernels = [replace(k, capturable=True, layout=None) for k in portable_kernels("toy")]
+    recordable = {"capturable": True, "pads_prompts": True, "layout": None}
+    kernels = [replace(kernel, **recordable) for kernel in portable_kernels("toy")]
     return registry_of(backends=[backend], kernels=kernels)
 
 

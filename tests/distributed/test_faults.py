@@ -5,10 +5,13 @@ import os
 import signal
 import socket
 import time
+from types import SimpleNamespace
 
 import pytest
 
 import accel
+from accel.distributed.coordinator import Coordinator
+from accel.distributed.wire import Channel
 from tests.distributed.processes import FAULT_SECONDS, free_port, python, rank_variables
 from tests.tiny import save_llama
 
@@ -104,6 +107,32 @@ except accel.AccelError as error:
 """
     out, err = python("-c", script, HANG_IF_EXISTS=str(flag)).communicate(timeout=120)
     assert out.startswith(f"worker-stalled Rank 1 on {HOST}: The worker has made no progress"), err
+
+
+@pytest.mark.parametrize(
+    ("on_device", "words"),
+    [
+        ([True, True], "No step has ended for 0.3 s. Ranks 0, 1 all wait"),
+        ([True, False], "Rank 1 on here: The worker has made no progress"),
+    ],
+)
+def test_a_rank_that_waits_for_its_device_is_not_blamed(on_device, words):
+    """A GPU's collectives return at once, and a host that waits for one uses its processor."""
+    coordinator = Coordinator(2, spans_hosts=False, join_timeout=30, stall_timeout=0.3)
+    coordinator.watch(SimpleNamespace(ended=dict, stopped=list, end=lambda patience: None))
+    address = "127.0.0.1", coordinator.ticket["port"]
+    channels = [Channel(socket.create_connection(address)) for _ in on_device]
+    for rank, channel in enumerate(channels):
+        channel.send({"token": coordinator.ticket["token"], "rank": rank, "host": "here"})
+    beat = {"kind": "beat", "busy": True, "waiting": False, "finished_steps": 7}
+    with pytest.raises(accel.AccelError, match=words):
+        for turn in range(1000):
+            for channel, spins in zip(channels, on_device, strict=True):
+                channel.send({**beat, "on_device": spins, "cpu_seconds": turn * spins})
+            time.sleep(0.02)
+            coordinator.check()
+    for channel in channels:
+        channel.close()
 
 
 def test_the_port_is_taken(tiny_llama, descendants):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import accel
-from accel.engine.runner.runner import batch_buckets
+from accel.engine.runner.graphs import batch_buckets
 from accel.spi import Replay, run_calls
 from tests import tiny
 from tests.plugins import registry_of, toy_backend

@@ -1,6 +1,8 @@
 """Penalties, bias and log-probabilities, against transformers and OpenAI's formula."""
 
 import json
+from functools import partial
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -9,7 +11,7 @@ from transformers import RepetitionPenaltyLogitsProcessor
 
 import accel
 from accel.engine.runner.readback import Readback
-from accel.engine.runner.sampler import SampledRows
+from accel.engine.runner.sampler import SampledRows, choose_tokens
 from accel.engine.step import Sampled, SamplingMetadata, Score
 from tests import tiny
 from tests.plugins import toy_device
@@ -82,7 +84,9 @@ def test_a_gpu_is_waited_for_once_and_half_precision_does_not_overflow():
         logits = host.to(TORCH_DEVICE)
         out = torch.empty(3, dtype=torch.int32, device=TORCH_DEVICE)
         gpu.syncs.clear()
-        rows = SampledRows(logits, [plain, plain, everything], greedy, None, out, readback)
+        metadata, flags = [plain, plain, everything], SimpleNamespace()
+        choose = partial(choose_tokens, logits, metadata, greedy, flags, out, readback)
+        rows = SampledRows(logits, metadata, choose, out, readback)
         readback.start()
         readback.wait()
         assert len(gpu.syncs) == 1

@@ -1,5 +1,6 @@
 """Autotuning, on a clock that only the kernels move."""
 
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from accel.kernels import timing
 from accel.kernels.ops import make_case
 from accel.kernels.reference import reference_kernel
+from accel.registry import timings
 from accel.registry.kernels import KernelPicker
 from accel.spi import AttentionProblem, Kernel, LinearProblem, Replay, run_calls
 from tests.gpu.cards import card, registry_of
@@ -127,8 +129,8 @@ def fails_on_prompts(out):
 @pytest.mark.parametrize(
     ("spoil", "fault"),
     [
-        (wrong_on_prompts, "up to 256 tokens: out differs"),
-        (fails_on_prompts, "up to 256 tokens: RuntimeError: out of shared memory"),
+        (wrong_on_prompts, "up to 128 tokens: out differs"),
+        (fails_on_prompts, "up to 128 tokens: RuntimeError: out of shared memory"),
         (torch.Tensor.zero_, "out differs"),
     ],
 )
@@ -185,3 +187,57 @@ def test_a_failed_recording_drops_no_kernel(gpu, field, unrecordable, decoder):
     picker = field.picker()
     assert field.serving(picker, LINEAR, [1], [300]) == [decoder, "quick"]
     assert picker.findings() == []
+
+
+@pytest.fixture
+def rivals(field):
+    """The seconds of two kernels, which a test may change."""
+    seconds = {"first": 1, "second": 2}
+    for name in seconds:
+        field.enter(name, lambda tokens, name=name: seconds[name])
+    return seconds
+
+
+def test_a_later_load_takes_the_same_kernels_unless_the_card_or_the_driver_differs(field, rivals):
+    def winner(**details):
+        device = replace(card(torch_device="cpu", **details), identity=details["uuid"])
+        return field.picker(device).choose(LINEAR).kernel.name
+
+    assert winner(uuid="a", driver="580") == "first"
+    rivals["first"] = 3
+    assert winner(uuid="b", driver="580") == "first"
+    assert winner(uuid="a", driver="590") == "second"
+    for file in timings.cache_folder().iterdir():
+        file.write_text('{"1 token": ')
+    assert winner(uuid="a", driver="580") == "second"
+
+
+def test_ranks_on_other_hosts_follow_the_first(field, rivals, monkeypatch, tmp_path):
+    pickers = []
+    for host in "ab":
+        monkeypatch.setattr(timings, "cache_folder", lambda host=host: tmp_path / host)
+        pickers.append(field.picker())
+        pickers[-1].choose(LINEAR)
+        rivals["first"] = 3
+    assert [picker.names()["linear"] for picker in pickers] == ["first", "second"]
+    shared = [dict(picker.timings.used) for picker in pickers]
+    for picker in pickers:
+        picker.adopt_timings(shared)
+    assert [picker.names()["linear"] for picker in pickers] == ["first", "first"]
+
+
+def test_timings_that_cannot_be_saved_are_a_warning(field, rivals, monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(timings, "cache_folder", lambda: tmp_path / "file" / "below")
+    picker = field.picker()
+    assert picker.choose(LINEAR).kernel.name == "first"
+    assert [finding.code for finding in picker.findings()] == ["autotuning-not-saved"]
+
+
+@pytest.mark.parametrize(("slower_by", "tokens"), [(1e-4, 512), (1e-2, 0)])
+def test_short_prompts_leave_their_graphs_only_for_a_large_gain(field, slower_by, tokens):
+    field.enter("recordable", lambda tokens: 1e-4 + slower_by, op="attention")
+    field.enter("quick", lambda tokens: 1e-4, op="attention", capturable=False)
+    field.kernels[0] = replace(field.kernels[0], pads_prompts=True)
+    field.gpu.replay = replace(field.gpu.replay, record=lambda calls, _: partial(run_calls, calls))
+    assert field.picker().choose(ATTENTION).recordable_tokens == tokens

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from accel.kernels import graphs
-from accel.spi import Call
+from accel.spi import Call, LaunchError
 from accel_cuda.runtime import REPLAY
 from tests.gpu.cards import card
 
@@ -18,7 +18,7 @@ DEVICE = card(torch_device="cuda:0")
 
 @pytest.fixture
 def runtime(monkeypatch):
-    state = SimpleNamespace(log=[], stream="usual", capturing=False, pools=[])
+    state = SimpleNamespace(log=[], stream="usual", capturing=False, pools=[], invalidated=False)
 
     @contextmanager
     def stream(entered):
@@ -36,6 +36,8 @@ def runtime(monkeypatch):
         state.capturing = True
         yield
         state.capturing = False
+        if state.invalidated:
+            raise RuntimeError("operation failed due to a previous error during capture")
 
     monkeypatch.setattr(torch.cuda, "Stream", lambda device: SimpleNamespace(name="side"))
     monkeypatch.setattr(torch.cuda, "stream", stream)
@@ -73,11 +75,18 @@ def test_a_graph_keeps_its_tensors_alive(runtime):
     assert alive() is None
 
 
-def test_a_failed_capture_leaves_the_usual_stream_and_the_collector_on(runtime):
+@pytest.mark.parametrize("invalidated", [False, True])
+def test_a_failed_capture_gives_its_true_cause(runtime, invalidated):
+    """Only one that torch has been able to end leaves the process fit to run eagerly."""
+
     def op():
         if runtime.capturing:
+            runtime.invalidated = invalidated
             raise RuntimeError("operation not permitted when stream is capturing")
 
-    with pytest.raises(RuntimeError, match="capturing"):
+    with pytest.raises(
+        LaunchError if invalidated else RuntimeError, match="not permitted"
+    ) as error:
         REPLAY.record([Call(op, ())], DEVICE)
+    assert ("--enforce-eager" in str(error.value)) == invalidated
     assert runtime.stream == "usual" and gc.isenabled()

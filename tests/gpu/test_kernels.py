@@ -92,7 +92,8 @@ def test_every_code_is_read_exactly_at_any_scale(gpu, format):
         (2, 1184, ["_matmul", "_sum_splits"]),
         (31, 1024, ["_matmul", "_sum_splits"]),
         (33, 96, ["_matmul"]),
-        (130, 1024, ["_matmul"]),
+        (130, 1024, ["_matmul", "_sum_splits"]),
+        (257, 512, ["_matmul"]),
     ],
 )
 def test_each_path_of_the_fused_product(gpu, launches, tokens, columns, kernels_run):

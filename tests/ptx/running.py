@@ -5,11 +5,13 @@ from dataclasses import replace
 from unittest import mock
 
 import pytest
+import torch
 
 from accel.kernels.check import check_case
 from accel.kernels.ops import make_case
 from accel.lowbit.formats import FORMATS
 from accel.settings import Settings
+from accel.spi import SampleProblem
 from accel.testing.conformance.subject import Subject
 from accel.testing.conformance.trials import Trials
 from accel_cuda.kernels import kernels
@@ -32,8 +34,9 @@ def on_card(architecture, gpu=None, executes=True):
 
 
 def triton_only():
-    """With no other candidate, autotuning has nothing to time."""
-    return [kernel for kernel in kernels() if kernel.name == "triton"]
+    """torch's kernels run only what Triton's refuse, and autotuning has nothing to time."""
+    offered = [kernel for kernel in kernels() if kernel.name != "triton-tiles"]
+    return [replace(kernel, layout=None) for kernel in offered]
 
 
 def kernel_faults(architecture, name, problem, steps, hostile=False, ignores_barriers=False):
@@ -54,14 +57,28 @@ def kernel_faults(architecture, name, problem, steps, hostile=False, ignores_bar
     return faults
 
 
+def sampled(logits, rules, draws):
+    """The sampler's tokens and finite flags, for each row's temperature, top-k, top-p and min-p."""
+    problem = SampleProblem(dtype="float32", vocab_size=logits.shape[1], adjusts=True)
+    _, sampling, adjustments, out, finite = make_case(problem, [len(logits)]).arguments.values()
+    fields = sampling.temperature, sampling.top_k, sampling.top_p, adjustments.min_p
+    for field, values in zip(fields, zip(*rules, strict=True), strict=True):
+        field[:] = torch.tensor(values)
+    sampling.uniform[:], adjustments.repetition_penalty[:] = draws, 1
+    adjustments.biased[:] = adjustments.masked[:] = 0
+    with on_card(90):
+        sample = cuda_kernel("sample", "triton").bind(problem, card(90, "cpu"))
+        sample(logits, sampling, adjustments, out, finite)
+    return out.tolist(), finite.tolist()
+
+
 def model_outcome(architecture, dtype, low_bit, family, self_tests):
     """A small model against transformers, in graphs on the strict device."""
     from accel.kernels import check
     from accel.testing.conformance.models import check_model
 
     gpu, device = StrictDevice(), card(architecture)
-    others = [replace(k, layout=None) for k in kernels() if not k.name.startswith("triton")]
-    registry = registry_of(gpu, device, [*triton_only(), *others])
+    registry = registry_of(gpu, device, triton_only())
     subject = Subject(Settings(strict=True), device, lambda: registry)
     self_test = check.self_test if self_tests else lambda *arguments: []
     with on_card(architecture, gpu) as driver, mock.patch.object(check, "self_test", self_test):

@@ -89,7 +89,7 @@ class StrictDevice(TorchDispatchMode):
         self.ops = dict(ops)
         #: The op behind each time that the host waited for the device.
         self.syncs = []
-        self.replay = Replay(record=self._record)
+        self.replay = Replay(record=self._record, prompt_tokens=lambda device: 2048)
         self.replayed = 0
         self._graph = None
         self.overlap = Overlap(pinned=self._pinned, record_event=lambda device: _Event(self))

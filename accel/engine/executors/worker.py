@@ -160,10 +160,13 @@ def _serve(
     from accel.engine.runner.bandwidth import device_bandwidth
 
     queued: deque[tuple[Envelope, QueuedStep]] = deque()
+    client.is_on_device = lambda: not all(step.ready() for _, step in tuple(queued))
 
     def answer() -> None:
-        order, step = queued.popleft()
+        order, step = queued[0]
         results = step.result()
+        queued.popleft()
+        client.finished_steps += 1
         if order["answers"] == joined.place.rank:
             client.send("step", step=order["step"], results=results)
 

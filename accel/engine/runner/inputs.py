@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,12 +19,23 @@ from accel.spi import Batch, Device, Event, Overlap, Sampling
 #: Each section starts on a 64-byte line, because kernels are specialised on alignment.
 _ALIGNMENT = 16
 _SAMPLING_SECTIONS = ("temperature", "top_p", "uniform", "top_k")
-_FLOAT_SECTIONS = _SAMPLING_SECTIONS[:-1]
+_ADJUSTMENT_SECTIONS = ("min_p", "repetition_penalty", "biased", "masked")
+_FLOAT_SECTIONS = (*_SAMPLING_SECTIONS[:3], *_ADJUSTMENT_SECTIONS[:2])
 #: The device may still be reading one pinned buffer while the host fills the next.
 _PINNED_BUFFERS = 2
 
 #: A name, or a group for its slots.
 _Section = str | CacheGroup
+
+
+#: Stands in for a row whose logits are computed along with the others' and not wanted.
+UNWANTED = SamplingMetadata(temperature=0.0, top_p=1.0, top_k=1, uniform=0.0)
+
+
+class StepShape(NamedTuple):
+    tokens: int
+    sequences: int
+    logit_rows: int
 
 
 class _HostBuffer:
@@ -68,16 +80,18 @@ class InputBuffers:
     """Its device tensors never move, so a recorded step always finds the current values."""
 
     def __init__(
-        self, plan: MemoryPlan, vocab_size: int, device: Device, overlap: Overlap | None
+        self, plan: MemoryPlan, device: Device, overlap: Overlap | None, adjusts: bool
     ) -> None:
-        self._vocab_size, self._target, self._overlap = vocab_size, device, overlap
-        tokens, sequences = plan.max_num_batched_tokens, plan.max_num_seqs
+        self._target, self._overlap, self._adjusts = device, overlap, adjusts
+        # A recorded step with prompts has one more sequence, for its padding.
+        tokens, sequences = plan.max_num_batched_tokens, plan.max_num_seqs + 1
         for_each_sequence = (
             "context_lens",
             "logit_rows",
             "pending",
             "sources",
             *_SAMPLING_SECTIONS,
+            *_ADJUSTMENT_SECTIONS,
         )
         sizes: dict[_Section, int] = {
             **dict.fromkeys(("token_ids", "positions", *plan.groups), tokens),
@@ -133,45 +147,52 @@ class InputBuffers:
             for group, tables in self._tables.items()
         }
 
-    def sampling(self, metadata: Sequence[SamplingMetadata]) -> Sampling:
-        """Views of the metadata that was sent last."""
-        rows = len(metadata)
+    def sampling(self, rows: int) -> Sampling:
+        """Views of the metadata that was sent last. Whoever relies on its flags sets them."""
         if rows not in self._samplings:
             tensors = {name: self._device[name][:rows] for name in _SAMPLING_SECTIONS}
-            self._samplings[rows] = Sampling(**tensors, all_greedy=True, any_truncated=False)
-        sampling = self._samplings[rows]
-        sampled = [each for each in metadata if each.temperature]
-        sampling.all_greedy = not sampled
-        sampling.any_truncated = any(m.top_p < 1 or m.top_k < self._vocab_size for m in sampled)
-        return sampling
+            self._samplings[rows] = Sampling(**tensors, all_greedy=False, any_truncated=True)
+        return self._samplings[rows]
+
+    def adjusted(self, rows: int) -> dict[str, Tensor]:
+        """The same of the fields of `Adjustments` that have one value a row."""
+        return {name: self._device[name][:rows] for name in _ADJUSTMENT_SECTIONS}
 
     def send(
         self,
         chunks: Sequence[Chunk],
-        padding: int,
+        shape: StepShape,
         metadata: Sequence[SamplingMetadata] = (),
         logit_rows: Sequence[int] = (),
         sources: Mapping[int, int] | None = None,
     ) -> None:
-        """Send a step, followed by `padding` empty sequences.
+        """Send a step, padded to a shape.
 
         `sources` maps each token that is still on the device to its row among the sampled ids.
         """
         builders = {
-            group: _build(group, index, chunks, padding) for index, group in enumerate(self._tables)
+            group: _build(group, index, chunks, shape) for index, group in enumerate(self._tables)
         }
         first = next(iter(builders.values()))
         self._query_starts[:], self._context_lens[:] = first.query_starts, first.context_lens
+        token_ids = [token for chunk in chunks for token in chunk.token_ids]
+        metadata = [*metadata, *[UNWANTED] * (shape.logit_rows - len(metadata))]
         sections: dict[_Section, Sequence[float]] = {
-            "token_ids": [token for chunk in chunks for token in chunk.token_ids] + [0] * padding,
+            "token_ids": token_ids + [0] * (shape.tokens - len(token_ids)),
             "positions": first.positions,
             "query_starts": first.query_starts,
             "context_lens": first.context_lens,
-            "logit_rows": logit_rows,
+            "logit_rows": [*logit_rows, *[0] * (shape.logit_rows - len(logit_rows))],
         }
         sections.update((group, builder.slots) for group, builder in builders.items())
         for name in _SAMPLING_SECTIONS:
             sections[name] = [getattr(each, name) for each in metadata]
+        if self._adjusts:
+            penalties = [each.repetition_penalty if each.repeated_ids else 1 for each in metadata]
+            sections["repetition_penalty"] = penalties
+            sections["min_p"] = [each.min_p for each in metadata]
+            sections["biased"] = [bool(each.bias_ids) for each in metadata]
+            sections["masked"] = [bool(each.banned_ids or each.allowed) for each in metadata]
         if sources:
             sections["pending"], sections["sources"] = list(sources), list(sources.values())
 
@@ -195,12 +216,18 @@ class InputBuffers:
         self._device["token_ids"].index_copy_(0, pending.long(), sampled.index_select(0, sources))
 
 
-def _build(group: CacheGroup, index: int, chunks: Sequence[Chunk], padding: int) -> BatchBuilder:
+def _build(
+    group: CacheGroup, index: int, chunks: Sequence[Chunk], shape: StepShape
+) -> BatchBuilder:
     builder = BatchBuilder(group.block_size)
     add = builder.add_recurrent if group.kind is CacheKind.RECURRENT else builder.add
     for chunk in chunks:
         start = chunk.first_position
         add(start, start + len(chunk.token_ids), chunk.tables[index], chunk.rotary_offset)
-    for _ in range(padding):
-        builder.add_padding()
+    padding = shape.sequences - len(chunks)
+    if shape.tokens == shape.sequences:
+        for _ in range(padding):
+            builder.add_padding()
+    elif padding:
+        builder.add_padding(shape.tokens - len(builder.positions), empty=padding - 1)
     return builder

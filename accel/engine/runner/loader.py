@@ -52,20 +52,20 @@ def load(
     try:
         with on_device(plan.backend, plan.device):
             picker = _choose_kernels(plan)
+            if peers:
+                picker.adopt_timings(peers.exchange(picker.timings.used))
             decoder, notes = _model(plan, picker, progress, links, drafts_for)
             memory = (
                 plan.memory if drafts_for else _memory_after_weights(plan, decoder.buffer_bytes)
             )
             if peers:
                 memory = memory.within(restore(peers.exchange(memory), list[MemoryPlan]))
-            samples = layout.is_last and layout.shard.rank == 0
-            sample = picker.bind(layout.sample) if samples else None
-            runner = Runner(
-                decoder, sample, memory, plan.backend, plan.device, links, picker.cache_layout
-            )
+            runner = _runner(decoder, plan, picker, memory, links)
             can_replay = plan.backend.replay is not None and isinstance(decoder, Decoder)
             wants_replay = can_replay and not settings.enforce_eager
             obstacles = start_replay(plan, picker, runner, peers) if wants_replay else []
+            if _has_own_memory(plan, peers):
+                runner.rehearse()
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise LaunchError(
             Finding.error(
@@ -77,6 +77,7 @@ def load(
         ) from error
     findings = (*notes, *memory.findings, *picker.findings(), *obstacles)
     loaded = Loaded(runner, memory, picker.names(), wants_replay and not obstacles, findings)
+    samples = layout.is_last and layout.shard.rank == 0
     return _with_draft(loaded, plan, decoder) if samples and not drafts_for else loaded
 
 
@@ -100,7 +101,7 @@ def _choose_kernels(plan: LaunchPlan) -> KernelPicker:
         forced=settings.forced_kernels,
         eager=settings.enforce_eager,
     )
-    picker.choose_all(problems)
+    picker.choose_all(problems, {plan.layout.sample: replace(plan.layout.sample, adjusts=True)})
     return picker
 
 
@@ -124,6 +125,27 @@ def _model(
     if isinstance(drafts_for, Decoder) and layout.spec.mtp_input:
         shared = drafts_for.vocabulary_ops
     return Decoder(layout, picker, weights, context, tokens, progress, links, shared), notes
+
+
+def _runner(
+    model: Model,
+    plan: LaunchPlan,
+    picker: KernelPicker,
+    memory: MemoryPlan,
+    links: RankLinks | None,
+) -> Runner:
+    layout, backend = plan.layout, plan.backend
+    adjusting = replace(layout.sample, adjusts=True)
+    problem = adjusting if adjusting in picker.choices else layout.sample
+    sample = picker.bind(problem) if layout.is_last and layout.shard.rank == 0 else None
+    device, cache_layout = picker.device, picker.cache_layout
+    return Runner(model, sample, memory, backend, device, links, cache_layout, problem.adjusts)
+
+
+def _has_own_memory(plan: LaunchPlan, peers: Peers | None) -> bool:
+    """Whether every rank has memory that a large step could exhaust."""
+    own = plan.backend.free_memory is not None and not plan.device.shares_host_memory
+    return all(peers.exchange(own)) if peers else own
 
 
 def _weights(plan: LaunchPlan) -> Weights:

@@ -7,10 +7,12 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from accel.engine.runner.runner import Runner
+from accel.models.caches import CacheGroup
 from accel.models.protocol import RankLinks
 from accel.planning.launch import LaunchPlan
+from accel.registry.faults import raise_if_fatal
 from accel.registry.kernels import KernelPicker
-from accel.spi import Call, Device, Finding, Replay
+from accel.spi import Call, Device, Finding, Problem, Replay
 from accel.spi.text import exception_text
 
 
@@ -36,8 +38,15 @@ def start_replay(
     assert replay is not None
     try:
         _agree(_objection(plan, picker, replay), peers)
-        runner.use_replay(replay if replay.any_step else _in_step(replay, plan, peers))
+        if replay.any_step:
+            runner.use_replay(replay)
+            return []
+        tokens = _prompt_tokens(plan, picker, replay)
+        tokens = min(peers.exchange(tokens)) if peers else tokens
+        runner.use_replay(_in_step(replay, plan, peers), tokens)
+        _agree(runner.replay_fault(), peers)
     except _Obstacle as obstacle:
+        runner.use_replay(None)
         message = f"Steps run eagerly, which is slower: {str(obstacle).rstrip('.')}."
         fix = "Pass --enforce-eager to ask for this."
         return [Finding.warning("replay-unavailable", message, fix)]
@@ -45,13 +54,24 @@ def start_replay(
 
 
 def _objection(plan: LaunchPlan, picker: KernelPicker, replay: Replay) -> str | None:
-    # Sampling runs after the recorded part.
+    # Plain sampling runs after the recorded part.
     kernels = [c.kernel for problem, c in picker.choices.items() if problem != plan.layout.sample]
     uncapturable = sorted({f"{k.name} ({k.op})" for k in kernels if not k.capturable})
     objection = replay.objection(plan.device)
     if objection is None and uncapturable and not replay.any_step:
         return f"these kernels cannot be recorded: {', '.join(uncapturable)}"
     return objection
+
+
+def _prompt_tokens(plan: LaunchPlan, picker: KernelPicker, replay: Replay) -> int:
+    """The most tokens of a step with prompts that a graph is to hold."""
+    limits = [choice.recordable_tokens for choice in picker.choices.values()]
+    for op in plan.layout.ops:
+        takes_batch = any(isinstance(argument, CacheGroup) for argument in op.arguments)
+        choice = picker.choices.get(op.what) if isinstance(op.what, Problem) else None
+        if takes_batch and not (choice and choice.kernel.pads_prompts):
+            return 0
+    return int(min([replay.prompt_tokens(plan.device), *limits]))
 
 
 def _in_step(replay: Replay, plan: LaunchPlan, peers: Peers | None) -> Replay:
@@ -62,6 +82,7 @@ def _in_step(replay: Replay, plan: LaunchPlan, peers: Peers | None) -> Replay:
         try:
             recording = replay.record(calls, device)
         except Exception as error:
+            raise_if_fatal(error, device)
             obstacle = f"recording failed with {exception_text(error)}"
         _agree(obstacle, peers)
         return recording

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import bisect
 import itertools
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from accel.engine.runner.inputs import InputBuffers
-from accel.engine.runner.readback import Readback
+from accel.engine.runner.adjustments import AdjustingSampler
+from accel.engine.runner.graphs import Rewrite, StepGraphs, trial_tables
+from accel.engine.runner.inputs import UNWANTED, InputBuffers, StepShape
+from accel.engine.runner.programs import StepCalls
+from accel.engine.runner.readback import Later, Readback
 from accel.engine.runner.results import QueuedStep
-from accel.engine.runner.sampler import SampledRows, ScoredRows, spreads
+from accel.engine.runner.sampler import SampledRows, ScoredRows, choose_tokens, spreads
 from accel.engine.step import Chunk, SamplingMetadata
 from accel.kernels.caches import new_cache
 from accel.models.caches import CacheKind
@@ -25,14 +26,6 @@ from accel.spi import Backend, BoundOp, CacheLayout, Call, Device, Replay, prepa
 
 #: Step shapes whose calls are kept. Decoding repeats a few; prompts rarely repeat theirs.
 _KEPT_SHAPES = 64
-#: Stands in for a row whose logits are computed along with the others' and not wanted.
-_UNWANTED = SamplingMetadata(temperature=0.0, top_p=1.0, top_k=1, uniform=0.0)
-
-
-class _Shape(NamedTuple):
-    tokens: int
-    sequences: int
-    logit_rows: int
 
 
 @contextmanager
@@ -42,19 +35,11 @@ def on_device(backend: Backend, device: Device) -> Iterator[None]:
         yield
 
 
-def batch_buckets(largest: int) -> list[int]:
-    """The decode batch sizes to record: 1, 2, 4, 8, then four in each doubling."""
-    buckets = [1]
-    while buckets[-1] < largest:
-        size = buckets[-1]
-        buckets.append(size + max(min(size, 8), 2 ** (size.bit_length() - 3)))
-    return [*buckets[:-1], largest]
-
-
 class Runner:
     """Owns the caches and the inputs of a step. Make it inside `on_device`.
 
-    Of a parallel launch's ranks, one has `sample`. `cache_layout` is that of the chosen kernels.
+    Of a parallel launch's ranks, one has `sample`; with `adjusts`, that kernel has the feature
+    `adjustments`. `cache_layout` is that of the chosen kernels.
     """
 
     def __init__(
@@ -66,10 +51,11 @@ class Runner:
         device: Device,
         links: RankLinks | None = None,
         cache_layout: CacheLayout | None = None,
+        adjusts: bool = False,
     ) -> None:
         self._model, self._sample, self._links = model, sample, links
         self._backend, self._device = backend, device
-        self._max_sequences = plan.max_num_seqs
+        self._plan = plan
         blocks = dict(zip(plan.groups, plan.blocks, strict=True))
         self._caches = {
             cache: new_cache(
@@ -83,49 +69,59 @@ class Runner:
         for cache, tensor in self._caches.items():
             if cache.group.null_blocks:
                 tensor[-1].view(torch.uint8).zero_()  # as bytes, since not every torch fills fp8
-        logit_rows = plan.max_num_seqs if model.is_last else 0
-        self._selected = model.hidden.new_empty(logit_rows, model.hidden.shape[1])
-        self._logits = model.hidden.new_empty(logit_rows, model.vocab_size)
-        #: The ids that the newest step has sampled, and the first row of each of its chunks.
-        self._sampled = model.hidden.new_zeros(plan.max_num_seqs, dtype=torch.int32)
+        rows, overlap = plan.max_num_seqs, backend.overlap
+        sampler = None
+        if sample and adjusts:
+            sampler = AdjustingSampler(sample, rows, model.vocab_size, device, overlap)
+        self._inputs = InputBuffers(plan, device, overlap, sampler is not None)
+        self._calls = StepCalls(model, self._caches, self._inputs, sampler, rows)
+        #: Among the ids that the newest step has sampled, the first row of each of its chunks.
         self._first_rows: Sequence[int] = ()
-        self._inputs = InputBuffers(plan, model.vocab_size, device, backend.overlap)
 
         self._record_any: Replay | None = None
-        self._recent: OrderedDict[_Shape, list[Call]] = OrderedDict()
-        self._graphs: dict[_Shape, list[Call]] = {}
-        self._buckets: list[int] = []
+        self._recent: OrderedDict[StepShape, list[Call]] = OrderedDict()
+        self._graphs: StepGraphs | None = None
 
-    def use_replay(self, replay: Replay) -> None:
-        """Replay steps from now on. If recording raises, the runner stays eager."""
-        if replay.any_step:
-            self._record_any = replay
-            return
-        buckets, graphs = batch_buckets(self._max_sequences), {}
-        # The largest first, so that the others can reuse its memory.
-        for size in reversed(buckets):
-            self._inputs.send((), size)
-            shape = _Shape(size, size, size)
-            graphs[shape] = self._recorded(self._calls(shape), replay)
-        self._buckets, self._graphs = buckets, graphs
+    def use_replay(
+        self, replay: Replay | None, prompt_tokens: int = 0, rewrite: Rewrite = list
+    ) -> None:
+        """Replay steps from now on, or with None stop. If recording raises, the runner stays eager.
+
+        Graphs hold the steps with prompts that have up to `prompt_tokens` tokens.
+        """
+        self._record_any = replay if replay and replay.any_step else None
+        self._graphs = None
+        if replay and not replay.any_step:
+            given = self._calls, self._plan, self._device, replay
+            self._graphs = StepGraphs(*given, prompt_tokens, rewrite)
+
+    def replay_fault(self) -> str | None:
+        """How a graph differs from its eager step, if one does. Ask before the first step."""
+        return self._graphs.fault() if self._graphs else None
+
+    def rehearse(self) -> None:
+        """Before the first step, run the largest, so that what it needs is there or fails now."""
+        plan = self._plan
+        length = min(plan.max_num_batched_tokens // plan.max_num_seqs, plan.max_model_len)
+        sample = SamplingMetadata(temperature=1.0, top_p=0.9, top_k=2, uniform=0.5)
+        chunk = Chunk([0] * length, 0, trial_tables(plan, 0, length), [sample])
+        self._model.hidden.zero_()  # a prediction head reads it
+        self.submit([chunk] * plan.max_num_seqs).result()
 
     def submit(self, chunks: Sequence[Chunk]) -> QueuedStep:
         """Queue a step. Where the backend has `overlap`, this does not wait for the device."""
         starts = [0, *itertools.accumulate(len(chunk.token_ids) for chunk in chunks)]
-        tokens, padding, rows = starts[-1], 0, list[int]()
+        tokens, rows = starts[-1], list[int]()
         if tokens == len(chunks):
             # A decode step: the head runs on every row, which keeps its shapes few.
-            if self._buckets:
-                padding = self._buckets[bisect.bisect_left(self._buckets, tokens)] - tokens
-            metadata = [chunk.samples[0] if chunk.samples else _UNWANTED for chunk in chunks]
-            shape, first_rows = _Shape(*[tokens + padding] * 3), starts[:-1]
+            metadata = [chunk.samples[0] if chunk.samples else UNWANTED for chunk in chunks]
+            first_rows = starts[:-1]
         else:
             metadata, first_rows = [], []
             for chunk, end in zip(chunks, starts[1:], strict=True):
                 first_rows.append(len(rows))
                 rows += range(end - len(chunk.samples), end)
                 metadata += chunk.samples
-            shape = _Shape(tokens, len(chunks), len(rows))
         sources = {
             start: self._first_rows[chunk.source]
             for chunk, start in zip(chunks, starts, strict=False)
@@ -135,18 +131,17 @@ class Runner:
         self._first_rows = first_rows
 
         with on_device(self._backend, self._device):
-            self._inputs.send(chunks, padding, metadata, rows, sources)
+            shape, program = self._program(StepShape(tokens, len(chunks), len(metadata)))
+            self._inputs.send(chunks, shape, metadata, rows, sources)
+            if self._calls.sampler:
+                self._calls.sampler.send(metadata)
             if sources:
                 self._fill_pending(len(sources))
             if chunks[0].input_hidden:
                 self._send_hidden(chunks)
-            self._run_stage(shape)
+            self._run_stage(shape.tokens, program)
             if self._sample and any(chunk.samples for chunk in chunks):
-                logits, out = self._logits[: len(metadata)], self._sampled[: len(metadata)]
-                sampling = self._inputs.sampling(metadata)
-                step.sampled = SampledRows(
-                    logits, metadata, self._sample, sampling, out, step.readback
-                )
+                step.sampled = self._sampled_rows(self._sample, metadata, step.readback)
             for index, chunk in enumerate(chunks):
                 if (chunk.score_ids or chunk.hidden_rows) and self._model.is_last:
                     hidden = self._model.hidden[starts[index] : starts[index + 1]]
@@ -161,8 +156,23 @@ class Runner:
             values.to(self._device.torch_device, non_blocking=True)
         )
 
+    def _sampled_rows(
+        self, sample: BoundOp, metadata: Sequence[SamplingMetadata], readback: Readback
+    ) -> SampledRows:
+        calls, rows = self._calls, len(metadata)
+        logits, out = calls.logits[:rows], calls.sampled[:rows]
+
+        def choose() -> Later:
+            if calls.sampler:  # the step's own calls have
+                return readback.add(calls.finite[:rows])
+            return choose_tokens(
+                logits, metadata, sample, self._inputs.sampling(rows), out, readback
+            )
+
+        return SampledRows(logits, metadata, choose, out, readback)
+
     def _fill_pending(self, count: int) -> None:
-        sampled = self._sampled
+        sampled = self._calls.sampled
         if self._links:
             # The other ranks' ids are zeros. float32 is exact, and every transport sums it.
             shared = sampled.float()
@@ -172,9 +182,9 @@ class Runner:
 
     def _read_rows(self, step: QueuedStep, index: int, chunk: Chunk, hidden: Tensor) -> None:
         """Every rank of the last stage runs the head, of which each has a part."""
-        for first in range(0, len(chunk.score_ids), len(self._logits)):
-            token_ids = chunk.score_ids[first : first + len(self._logits)]
-            logits = self._logits[: len(token_ids)]
+        for first in range(0, len(chunk.score_ids), len(self._calls.logits)):
+            token_ids = chunk.score_ids[first : first + len(self._calls.logits)]
+            logits = self._calls.logits[: len(token_ids)]
             run_calls(self._model.head_calls(hidden[first : first + len(token_ids)], logits))
             if self._sample:
                 scores = ScoredRows.of_logits(logits, token_ids, step.readback)
@@ -182,47 +192,25 @@ class Runner:
         if chunk.hidden_rows and self._sample:
             step.hidden[index] = step.readback.add(hidden[-chunk.hidden_rows :])
 
-    def _run_stage(self, shape: _Shape) -> None:
+    def _run_stage(self, tokens: int, program: list[Call]) -> None:
         model, links = self._model, self._links
         if links and not model.is_first:
             for buffer in model.carried:
-                links.receive(buffer[: shape.tokens])
-        run_calls(self._program(shape))
+                links.receive(buffer[:tokens])
+        run_calls(program)
         if links and not model.is_last:
             for buffer in model.carried:
-                links.send(buffer[: shape.tokens])
+                links.send(buffer[:tokens])
 
-    def _program(self, shape: _Shape) -> list[Call]:
-        if shape in self._graphs:
-            return self._graphs[shape]
+    def _program(self, shape: StepShape) -> tuple[StepShape, list[Call]]:
+        """The shape that a step is padded to, and its calls."""
+        if self._graphs and (padded := self._graphs.padded(shape)):
+            return padded
         if shape not in self._recent:
-            calls, replay = self._calls(shape), self._record_any
-            program = self._recorded(calls, replay) if replay else prepare_calls(calls) + calls
-            self._recent[shape] = program
+            calls, replay = self._calls.of(shape), self._record_any
+            body = [Call(replay.record(calls, self._device), ())] if replay else calls
+            self._recent[shape] = prepare_calls(calls) + body
             if len(self._recent) > _KEPT_SHAPES:
                 self._recent.popitem(last=False)
         self._recent.move_to_end(shape)
-        return self._recent[shape]
-
-    def _recorded(self, calls: list[Call], replay: Replay) -> list[Call]:
-        preparations = prepare_calls(calls)
-        if not replay.any_step:  # recording may run the calls
-            run_calls(preparations)
-        return [*preparations, Call(replay.record(calls, self._device), ())]
-
-    def _calls(self, shape: _Shape) -> list[Call]:
-        model, inputs = self._model, self._inputs
-        batches = inputs.batches(shape.tokens, shape.sequences)
-        calls = model.forward_calls(inputs.token_ids(shape.tokens), batches, self._caches)
-        if not shape.logit_rows or not model.is_last:
-            return calls
-        hidden = model.hidden[: shape.tokens]
-        if shape.logit_rows < shape.tokens:
-            selected = self._selected[: shape.logit_rows]
-            calls.append(Call(_select_rows, (hidden, inputs.logit_rows(len(selected)), selected)))
-            hidden = selected
-        return calls + model.head_calls(hidden, self._logits[: shape.logit_rows])
-
-
-def _select_rows(source: Tensor, rows: Tensor, out: Tensor) -> None:
-    out.copy_(source.index_select(0, rows))
+        return shape, self._recent[shape]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -19,39 +18,37 @@ _LEAST_LOGPROB = -9999.0
 
 
 class SampledRows:
-    """Queues the choice of a token for each row of logits, into `out`. It changes the logits."""
+    """Queues what a step returns of each row of logits.
+
+    `choose` leaves the tokens in `out`, and gives for each row whether its logits are finite. It
+    may change the logits.
+    """
 
     def __init__(
         self,
         logits: Tensor,
         metadata: Sequence[SamplingMetadata],
-        sample: BoundOp,
-        sampling: Sampling,
+        choose: Callable[[], Later],
         out: Tensor,
         readback: Readback,
     ) -> None:
         rows = dict(enumerate(metadata))
         self._metadata = metadata
-        self._spreads = spreads(logits, readback)
         self._logits = {row: readback.add(logits[row]) for row in rows if rows[row].keep_logits}
         scored = [row for row, each in rows.items() if each.logprobs is not None]
         self._scored = {row: index for index, row in enumerate(scored)}
         if scored:
             index = _send(scored, np.int64, logits)
             logprobs = logits.index_select(0, index).float().log_softmax(-1)
-        _penalize(logits, rows)
-        for row, each in rows.items():
-            if each.min_p and each.temperature:
-                _apply_min_p(logits[row], each, sampling.top_p[row])
-        sample(logits, sampling, out)
+        self._finite = choose()
         self._token_ids = readback.add(out)
         if scored:
             self._scores = ScoredRows(logprobs, out.index_select(0, index), readback)
 
     def read(self) -> list[Sampled | None]:
         """None for a row whose logits are not finite."""
-        pairs = zip(self._token_ids().tolist(), self._spreads().tolist(), strict=True)
-        rows = [Sampled(int(token)) if math.isfinite(spread) else None for token, spread in pairs]
+        pairs = zip(self._token_ids().tolist(), self._finite().tolist(), strict=True)
+        rows = [Sampled(int(token)) if finite else None for token, finite in pairs]
         for row in (*self._logits, *self._scored):
             if sampled := rows[row]:
                 if row in self._logits:
@@ -78,6 +75,27 @@ class ScoredRows:
     def read(self, row: int, top: int) -> Score:
         own, *others = self._values()[row, : 1 + top].tolist()
         return Score(own, self._top_ids()[row, :top].astype(int).tolist(), others)
+
+
+def choose_tokens(
+    logits: Tensor,
+    metadata: Sequence[SamplingMetadata],
+    sample: BoundOp,
+    sampling: Sampling,
+    out: Tensor,
+    readback: Readback,
+) -> Later:
+    """For a kernel without the feature `adjustments`, which are made here, in the logits."""
+    rows, sizes = dict(enumerate(metadata)), spreads(logits, readback)
+    _penalize(logits, rows)
+    for row, each in rows.items():
+        if each.min_p and each.temperature:
+            _apply_min_p(logits[row], each, sampling.top_p[row])
+    sampled = [each for each in metadata if each.temperature]
+    sampling.all_greedy = not sampled
+    sampling.any_truncated = any(m.top_p < 1 or m.top_k < logits.shape[1] for m in sampled)
+    sample(logits, sampling, out)
+    return lambda: np.isfinite(sizes()).astype(np.float32)
 
 
 def spreads(rows: Tensor, readback: Readback) -> Later:

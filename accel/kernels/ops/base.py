@@ -68,8 +68,6 @@ class OpDefinition(ABC, Generic[P]):
     takes_floats: ClassVar[bool] = True
     #: Its first output holds column numbers of its first argument.
     chooses_columns: ClassVar[bool] = False
-    #: It is in the part of a step that is recorded for replay.
-    recorded: ClassVar[bool] = True
     #: What a token's input is multiplied by, to overflow a naive square or exponential.
     large_input: ClassVar[float] = 1
     #: The steps on which the GPU check runs `model_sized`.
@@ -94,6 +92,10 @@ class OpDefinition(ABC, Generic[P]):
     def smaller(self, problem: P) -> P:
         """The form of a problem on which the load-time self-test runs."""
         return problem
+
+    def is_recorded(self, problem: P) -> bool:
+        """Whether it is in the part of a step that is recorded for replay."""
+        return True
 
     def works_in_place(self, problem: P) -> bool:
         """Whether the contract lets `out` be the first argument."""

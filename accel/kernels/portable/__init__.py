@@ -43,6 +43,7 @@ def portable_kernels(backend: str) -> list[Kernel]:
             backend=backend,
             bind=lazy(f"{__name__}.{target}"),
             priority=PRIORITY,
+            pads_prompts=op == "rotary",
             **{"features": FEATURES[op], "capturable": True, **more},
         )
 

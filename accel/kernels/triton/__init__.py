@@ -49,7 +49,12 @@ _FEATURES: Mapping[str, frozenset[str]] = {
     "experts": ACTIVATIONS | {"bias", "two-formats"},
     "rotary": frozenset({"partial", "latent", "fp8-cache", "write-only", "rotate-only"}),
     "attention": frozenset({"window", "soft-cap", "sinks", "latent", "fp8-cache"}),
+    "sample": frozenset({"adjustments"}),
 }
+_PADS_PROMPTS = ("rotary", "attention", "convolution", "scan")
+#: The ops whose binaries the usual self-test would not all reach. `self_tests.py` has theirs.
+_OWN_SELF_TESTS = ("linear", "experts", "sample")
+_COMPILE_AHEAD = lazy(f"{__name__}.common:compile_ahead")
 
 
 def triton_kernels(
@@ -59,10 +64,16 @@ def triton_kernels(
 ) -> list[Kernel]:
     """The kernels under a backend's name. Its `objections` are added to each kernel's own."""
 
+    def tiles_for(problem: Problem, device: Device) -> Tunings:
+        # The larger tiles are for tensor cores, which have no exact float32 product.
+        return Tunings() if problem.dtype == "float32" else tunings(device)
+
+    def self_tests(problem: Problem, device: Device) -> Any:
+        return lazy(f"{__name__}.self_tests:{problem.op}")(tiles_for(problem, device), problem)
+
     def kernel(name: str, op: str, target: str, *own: Objections, **more: Any) -> Kernel:
         def bind(problem: Problem, device: Device, *constants: Any) -> BoundOp:
-            # The larger tiles are for tensor cores, which have no exact float32 product.
-            tiles = Tunings() if problem.dtype == "float32" else tunings(device)
+            tiles = tiles_for(problem, device)
             bound: BoundOp = lazy(f"{__name__}.{target}")(tiles, problem, device, *constants)
             return bound
 
@@ -77,6 +88,9 @@ def triton_kernels(
             objections=every_objection,
             priority=PRIORITY,
             capturable=True,
+            pads_prompts=op in _PADS_PROMPTS,
+            self_tests=self_tests if name == "triton" and op in _OWN_SELF_TESTS else None,
+            compile_ahead=_COMPILE_AHEAD,
             **{"features": _FEATURES[op], **more},
         )
 
@@ -93,6 +107,7 @@ def triton_kernels(
         kernel("triton", "convolution", "convolution:bind"),
         kernel("triton", "scan", "scan:bind", _key_too_large),
         kernel("triton", "route", "route:bind"),
+        kernel("triton", "sample", "sample:bind"),
         kernel("triton", "experts", "experts:ExpertsOp", _no_reader, _experts_too_large),
         *(
             kernel("triton", op, f"fused:bind_{op}")

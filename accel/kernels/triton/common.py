@@ -10,7 +10,11 @@ and `max` of two constants are no constants.
 
 from __future__ import annotations
 
+import contextlib
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import partial
 
 import triton
@@ -18,6 +22,9 @@ import triton.language as tl
 
 #: `tl.dot` takes nothing narrower.
 MIN_DOT_SIZE = 16
+
+_MOST_COMPILERS = 16
+_compiles_only = ContextVar("compiles_only", default=False)
 
 _SERIES_REACH = tl.constexpr(0.125)
 _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
@@ -50,7 +57,26 @@ def soft_cap(values: tl.tensor, cap: tl.tensor) -> tl.tensor:
 def over(kernel: triton.JITFunction, *grid: int) -> Callable[..., object]:
     """The kernel, ready to launch on a grid. Only the first dimension may exceed 65,535."""
     # Triton's default for fusing a product with a sum differs between its versions.
+    if _compiles_only.get():
+        return partial(kernel.run, grid=grid, warmup=True, enable_fp_fusion=True)
     return partial(kernel[grid], enable_fp_fusion=True)
+
+
+def compile_ahead(make_calls: Callable[[], None]) -> None:
+    """A `Kernel.compile_ahead`. Triton 3.4 compiles one kernel at a time, at its first launch."""
+    if triton.knobs.runtime.interpret or not hasattr(triton, "AsyncCompileMode"):
+        return
+    token = _compiles_only.set(True)
+    try:
+        # A kernel that does not compile fails again in its self-test, which reports it.
+        with (
+            ThreadPoolExecutor(min(_MOST_COMPILERS, len(os.sched_getaffinity(0)))) as threads,
+            contextlib.suppress(Exception),
+            triton.AsyncCompileMode(threads, ignore_errors=True),
+        ):
+            make_calls()
+    finally:
+        _compiles_only.reset(token)
 
 
 def cdiv(length: int, step: int) -> int:

@@ -23,6 +23,8 @@ from accel.spi import DTYPE_BYTES, Device, ExpertsProblem, Weight
 
 _LIST_STEP = 1024
 _COMBINE_WIDTH = 512
+#: Up to this many experts take one binary, so that a self-test on a few of them checks it.
+_USUAL_EXPERTS = 512
 
 
 @triton.jit(do_not_specialize_on_alignment=["expert_ids"])
@@ -234,7 +236,7 @@ class ExpertsOp:
             experts,
             rows,
             x.stride(0),
-            PADDED_EXPERTS=power_of_two(experts),
+            PADDED_EXPERTS=max(_USUAL_EXPERTS, power_of_two(experts)),
             PAIRS_A_ROW=pairs_a_row,
             **weight.matmul_constants(tile),
         )

@@ -18,6 +18,8 @@ from accel.spi import DTYPE_BYTES, BoundOp, Device, LinearProblem, Weight
 #: A split has at least this many turns, or its pipeline would never fill.
 _LEAST_TURNS = 4
 _MOST_SPLITS = 8
+#: Beyond this many, writing and reading the splits costs more than idle processors do.
+_MOST_SPLIT_TOKENS = 256
 #: Tiles of tokens that run side by side, and so find each tile of the weight in the cache.
 _TOKEN_TILES_TOGETHER = tl.constexpr(8)
 _SUM_WIDTH = 256
@@ -52,6 +54,7 @@ def _matmul(
     parts: tl.tuple,
     bias: tl.tensor,
     out: tl.tensor,
+    partials: tl.tensor,
     token_count: tl.int32,
     turns: tl.int32,
     row_count: tl.int32,
@@ -63,7 +66,8 @@ def _matmul(
     ROWS: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> None:
-    """Split `s` sums `turns` tiles of columns into `out[s]`, of `[splits, tokens, rows]`."""
+    """Split `s` sums `turns` tiles of columns into `partials[s]`, of `[splits, tokens, rows]`,
+    or into `out` if it is the only one. One binary does both, so a small weight can test it."""
     program, split, group = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     band_programs = _TOKEN_TILES_TOGETHER * tl.cdiv(row_count, ROWS)
     band_start = program // band_programs * _TOKEN_TILES_TOGETHER
@@ -75,11 +79,15 @@ def _matmul(
     x_rows = x + tl.minimum(tokens, token_count - 1).to(tl.int64) * x_stride + group * COLUMNS
     end_turn = tl.minimum((split + 1) * turns, tl.cdiv(COLUMNS, DEPTH))
     total = times_matrix(parts, read_rows, x_rows, split * turns, end_turn, FORMAT, COLUMNS, DEPTH)
-    if bias is not None:
-        total += tl.load(bias + read_rows)[:, None]
-    out_rows = out + (split * token_count + tokens).to(tl.int64) * out_stride + group * row_count
     inside = (rows[:, None] < row_count) & (tokens[None, :] < token_count)
-    store(out_rows[None, :] + rows[:, None], total, inside)
+    places, tokens = (group * row_count + rows)[:, None], tokens.to(tl.int64)[None, :]
+    if tl.num_programs(1) > 1:
+        width = tl.num_programs(2) * row_count
+        store(partials + (split * token_count + tokens) * width + places, total, inside)
+    else:
+        if bias is not None:
+            total += tl.load(bias + read_rows)[:, None]
+        store(out + tokens * out_stride + places, total, inside)
 
 
 @triton.jit(do_not_specialize=["splits"])
@@ -148,25 +156,25 @@ class _Fused:
             cdiv(self._tunings.programs, programs * self._groups),
             all_turns // _LEAST_TURNS,
             self._most_partials // out.numel(),
-            # The largest tile serves every long prompt, so it has just one form to compile.
-            1 if tile is self._tunings.matmul[-1] else _MOST_SPLITS,
+            _MOST_SPLITS if tokens <= _MOST_SPLIT_TOKENS else 1,
         )
         turns = cdiv(all_turns, max(1, wanted))
         splits = cdiv(all_turns, turns)
-        target = out.new_empty(splits * tokens, width, dtype=torch.float32) if splits > 1 else out
+        partials = out.new_empty(splits * tokens if splits > 1 else 1, width, dtype=torch.float32)
         over(_matmul, programs, splits, self._groups)(
             x,
             self._weight.parts,
-            None if splits > 1 else self._bias,
-            target,
+            self._bias,
+            out,
+            partials,
             tokens,
             turns,
             self._rows,
             x.stride(0),
-            target.stride(0),
+            out.stride(0),
             **constants,
         )
         if splits > 1:
             over(_sum_splits, tokens, cdiv(width, _SUM_WIDTH))(
-                target, self._bias, out, splits, width, out.stride(0), _MOST_SPLITS, _SUM_WIDTH
+                partials, self._bias, out, splits, width, out.stride(0), _MOST_SPLITS, _SUM_WIDTH
             )

@@ -60,6 +60,9 @@ class Tunings:
     #: Programs that keep the device busy. Work that would make fewer is split further.
     programs: int = 128
     matvec: MatvecTile = MatvecTile(rows=4, row_bytes=512)
+    #: The most tokens, from 1 to 4, that take that product. More than 1 suits a GPU on which
+    #: Triton uses no tensor cores.
+    matvec_tokens: int = 1
     #: By rising `tokens`. A step takes the first that holds its tokens, or else the last.
     matmul: tuple[MatmulTile, ...] = (
         MatmulTile(tokens=16, rows=32, depth=32),

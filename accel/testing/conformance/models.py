@@ -66,7 +66,8 @@ def check_replay(subject: Subject, dtype: str) -> Outcome:
     if not replayed.replays:
         why = " ".join(f.message for f in replayed.findings if f.severity is Severity.WARNING)
         # The loader survives a capture that raises, but here that is what is being checked.
-        status = Status.FAILED if "recording failed" in why else Status.SKIPPED
+        broken = "recording failed" in why or "differs from the eager step" in why
+        status = Status.FAILED if broken else Status.SKIPPED
         return Outcome(status, why)
     error, steps = 0.0, 0
     for ours, theirs in zip(_generate(replayed), _generate(eager), strict=True):

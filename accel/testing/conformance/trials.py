@@ -13,7 +13,7 @@ from torch import Tensor
 
 from accel.kernels.batches import run_prepared
 from accel.kernels.caches import in_layout
-from accel.kernels.check import check_case, named_tensors
+from accel.kernels.check import check_case, named_tensors, padded_prompt_case
 from accel.kernels.ops import definition_of, make_case
 from accel.kernels.ops.base import Case, OpDefinition, StepShape
 from accel.lowbit.formats import FORMATS
@@ -72,6 +72,8 @@ class Trials:
     def _hostile(self, replay: Replay | None) -> Iterator[tuple[str, Trial]]:
         yield "a padded decode step", partial(self._check, _DECODE)
         yield "a long step in contiguous rows", partial(self._check, _LONG, strided=False)
+        if self.kernel.pads_prompts:
+            yield "a padded step with prompts", self._padded_prompts
         yield "no tokens", partial(self._check, ((), ()))
         yield "a second call", self._second_call
         yield "extreme values", self._extremes
@@ -80,7 +82,7 @@ class Trials:
         if self._definition.works_in_place(self.problem):
             yield "a call in place", self._in_place
         recorded = replay and (replay.any_step or self.kernel.capturable)
-        if replay and recorded and self._definition.recorded:
+        if replay and recorded and self._definition.is_recorded(self.problem):
             yield "a replay on new inputs", partial(self._replayed, replay)
 
     def _case(self, step: StepShape, seed: int = 0) -> Case:
@@ -105,6 +107,9 @@ class Trials:
 
         case = case if isinstance(case, Case) else self._case(case)
         return check_case(replace(self.kernel, bind=bind), self.problem, self.device, case, **how)
+
+    def _padded_prompts(self) -> list[str]:
+        return self._check(padded_prompt_case(self.problem, self.formats))
 
     def _second_call(self) -> list[str]:
         """A kernel that keeps scratch memory, or a pointer, from one call to the next."""

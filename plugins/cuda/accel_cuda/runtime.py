@@ -25,11 +25,18 @@ def free_memory(device: Device) -> int:
     return free
 
 
+def prompt_tokens(device: Device) -> int:
+    """A slower card hides the host's time in shorter steps, and takes longer to record each."""
+    major, _minor = device.details["capability"]
+    return 2048 if major >= 9 else 512 if major == 8 else 128
+
+
 REPLAY = Replay(
+    prompt_tokens=prompt_tokens,
     record=partial(
         lazy("accel.kernels.graphs:record_graph"),
         graph_class="CUDAGraph",
         # By default a CUDA call in any other thread, such as NCCL's watchdog, ends the capture.
         capture_error_mode="thread_local",
-    )
+    ),
 )
