@@ -78,6 +78,7 @@ python:
   accel.spi.ActivationProblem: (*, dtype, width, function='silu', cap=0.0, slope=1.0, gated=True)
   accel.spi.ActivationProblem.features:
   accel.spi.ActivationProblem.op:
+  accel.spi.Adjustments: (*, min_p, repetition_penalty, repeated, biased, bias, masked, allowed)
   accel.spi.AttentionProblem: (*, dtype, heads, kv_heads, head_dim, block_size, cache_dtype,
     latent_dim=0, scale, window=None, soft_cap=None, sinks=False)
   accel.spi.AttentionProblem.features:
@@ -147,7 +148,7 @@ python:
   accel.spi.InputError: (*findings)
   accel.spi.InputError.exit_status:
   accel.spi.Kernel: (*, name, op, backend, bind, objections=..., features=..., priority=0, capturable=False,
-    layout=None, cache=None)
+    layout=None, cache=None, pads_prompts=False, self_tests=None, compile_ahead=None)
   accel.spi.L2_NORM_EPS:
   accel.spi.LaunchError: (*findings)
   accel.spi.LaunchError.exit_status:
@@ -171,7 +172,7 @@ python:
   accel.spi.Rank: (*, rank, world_size, local_rank, local_world_size, environ=...)
   accel.spi.Rank.spans_hosts:
   accel.spi.Reason:
-  accel.spi.Replay: (*, record, any_step=False, objection=...)
+  accel.spi.Replay: (*, record, any_step=False, objection=..., prompt_tokens=...)
   accel.spi.RotaryProblem: (*, dtype, heads, kv_heads, head_dim, block_size, cache_dtype, latent_dim=0,
     unrotated=0, rotates=True, writes=True)
   accel.spi.RotaryProblem.features:
@@ -181,7 +182,7 @@ python:
     top_groups=1, scaled=False)
   accel.spi.RouteProblem.features:
   accel.spi.RouteProblem.op:
-  accel.spi.SampleProblem: (*, dtype, vocab_size)
+  accel.spi.SampleProblem: (*, dtype, vocab_size, adjusts=False)
   accel.spi.SampleProblem.features:
   accel.spi.SampleProblem.op:
   accel.spi.Sampling: (*, temperature, top_p, top_k, uniform, all_greedy, any_truncated)
@@ -302,6 +303,7 @@ codes:
   attention-kernel-missing:
   attention-kernel-unavailable:
   attention-not-replaced:
+  autotuning-not-saved:
   backend-autoload-failed:
   bf16-unsupported:
   bitsandbytes-without-gpu:
@@ -357,6 +359,7 @@ codes:
   device-absent:
   device-chosen:
   device-index-out-of-range:
+  device-lost:
   device-out-of-memory:
   device-unknown:
   devices-left-over:
@@ -406,6 +409,7 @@ codes:
   gpu-permission-denied:
   gpu-unused:
   grammar-invalid:
+  graph-capture-failed:
   heads-not-divisible-by-tp:
   host-invalid:
   host-memory-exhausted:
