@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 
-from accel.kernels.check import check_case
+from accel.kernels.check import check_case, padded_prompt_case
 from accel.kernels.ops import make_case
 from accel.lowbit.formats import FORMATS
 from accel.settings import Settings
@@ -55,6 +55,12 @@ def kernel_faults(architecture, name, problem, steps, hostile=False, ignores_bar
             faults += [f"{fault}, {where}" for fault in trial()]
     assert driver.launches
     return faults
+
+
+def padded_faults(problem):
+    case, kernel = padded_prompt_case(problem, FORMATS), cuda_kernel(problem.op, "triton")
+    with on_card(90):
+        return check_case(kernel, problem, card(90, "cpu"), case)
 
 
 def sampled(logits, rules, draws):
