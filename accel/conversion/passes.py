@@ -111,28 +111,40 @@ def in_format(op: Op, format: Format) -> Op:
 class LayerPass:
     """The buffers of some texts, and the caches of the layer that is being run.
 
-    With `after`, it is one decoding step: the last token of that pass's first text again, over the
-    caches that that pass has just filled.
+    With `after`, it is one decoding step: the last token of that pass's first text, over the caches
+    that that pass has just filled. `but_last` leaves out each text's last token, but not its room.
     """
 
     def __init__(
-        self, layout: ModelLayout, device: Device, texts: Texts, after: LayerPass | None = None
+        self,
+        layout: ModelLayout,
+        device: Device,
+        texts: Texts,
+        after: LayerPass | None = None,
+        but_last: bool = False,
     ) -> None:
         self._layout, self._device = layout, device
         texts = texts[:1] if after else texts
-        skipped = len(texts[0]) - 1 if after else 0
-        token_ids = [token for text in texts for token in text[skipped:]]
+        part = slice(-1 if after else 0, -1 if but_last else None)
+        token_ids = [token for text in texts for token in text[part]]
         self.buffers = new_buffers(layout, len(token_ids), device, torch.zeros)
         lengths = [len(text) for text in texts]
-        self._batches = {
-            group: self._batch(group, lengths, skipped) for group in layout.cache_groups
-        }
+        self._batches = {group: self._batch(group, lengths, part) for group in layout.cache_groups}
         self._caches: dict[Cache, Tensor] = after._caches if after else {}
         self._last_reader = {
             cache: index for index, layer in enumerate(layout.layers) for cache in caches_of(layer)
         }
         ids = torch.tensor(token_ids, dtype=torch.int32).to(device.torch_device)
         self.values = Values(self.buffers, [(Input.TOKEN_IDS, ids), *self._batches.items()])
+
+    def decoding_passes(self, texts: Texts) -> list[LayerPass]:
+        """What has to run after this pass, in each layer, to decode its first text's last token."""
+        layout, device = self._layout, self._device
+        if not any(group.kind is CacheKind.RECURRENT for group in layout.cache_groups):
+            return [LayerPass(layout, device, texts, after=self)]
+        # Keys can be written twice, but a state that has a token cannot give it back.
+        before = LayerPass(layout, device, texts[:1], but_last=True)
+        return [before, LayerPass(layout, device, texts, after=before)]
 
     def run(self, ops: Sequence[Bound]) -> None:
         for cache in (each for op in ops for each in op.arguments if isinstance(each, Cache)):
@@ -157,13 +169,14 @@ class LayerPass:
         blocks = self._batches[cache.group].block_tables.numel()
         self._caches[cache] = self._zeros(cache.dtype, blocks, *cache.block_shape)
 
-    def _batch(self, group: CacheGroup, lengths: list[int], skipped: int) -> Batch:
+    def _batch(self, group: CacheGroup, lengths: list[int], part: slice) -> Batch:
         builder, width = BatchBuilder(group.block_size), group.blocks_for(max(lengths))
         for text, length in enumerate(lengths):
+            start, stop, _ = part.indices(length)
             if group.kind is CacheKind.RECURRENT:
-                builder.add_recurrent(skipped, length, [text, text])
+                builder.add_recurrent(start, stop, [text, text])
             else:
-                builder.add(skipped, length, range(text * width, (text + 1) * width))
+                builder.add(start, stop, range(text * width, (text + 1) * width))
         return builder.build(self._device.torch_device)
 
     def _zeros(self, dtype: str, *shape: int) -> Tensor:

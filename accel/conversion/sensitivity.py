@@ -21,6 +21,7 @@ from accel.checkpoints.base import Checkpoint
 from accel.conversion.passes import HOST, LayerPass, Model, Texts
 from accel.kernels.ops.activation import activated
 from accel.kernels.ops.experts import by_expert
+from accel.kernels.portable.recurrent import TorchScan
 from accel.lowbit.convert import quantize
 from accel.lowbit.formats import DENSE_FORMATS
 from accel.models.decoder import Bound
@@ -29,7 +30,7 @@ from accel.models.parts import Matrix, Op, Vector
 from accel.models.weights import CheckpointWeights
 from accel.registry.kernels import KernelPicker
 from accel.registry.plugins import Registry
-from accel.spi import BoundOp, ExpertsProblem, Format, LinearProblem
+from accel.spi import BoundOp, ExpertsProblem, Format, LinearProblem, ScanProblem
 
 #: For each module, with `EXPERT` for all experts, the KL that each format would add.
 Costs = dict[str, dict[str, float]]
@@ -73,6 +74,12 @@ def measure_costs(
     products: list[_Product] = []
 
     def bind_measured(op: Op) -> Bound:
+        if isinstance(op.what, ScanProblem):
+            # By chunks. The reference would keep a state for each token, for the gradient.
+            vectors = (weights.vector(c) if isinstance(c, Vector) else None for c in op.constants)
+            log_rate, step_bias, skip = vectors
+            assert log_rate is not None and step_bias is not None
+            return Bound(TorchScan(op.what, HOST, log_rate, step_bias, skip), op.arguments)
         measured = _measured(op, weights, products)
         return Bound(measured, op.arguments) if measured else bind([op])[0]
 

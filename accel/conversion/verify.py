@@ -158,7 +158,7 @@ class _Pass:
         self._stream = LayerPass(layout, picker.device, texts)
         streams = [self._stream]
         if isinstance(picker, CheckingPicker):
-            streams.append(LayerPass(layout, picker.device, texts, after=self._stream))
+            streams += self._stream.decoding_passes(texts)
         self.drift: Drift | None = None
         stages: list[tuple[int | str, list[Op]]] = [
             ("embedding", layout.entry),
@@ -172,8 +172,8 @@ class _Pass:
                 stream.run(bound)
             self._note_drift(place, ops, bound)
         self._head = bind(layout.head)
-        for stream in streams[1:]:
-            stream.logits(self._head, stream.buffers[NORMED])
+        if len(streams) > 1:
+            streams[-1].logits(self._head, streams[-1].buffers[NORMED])
 
     def logits(self) -> Iterator[Tensor]:
         for hidden in self._stream.buffers[NORMED].split(_LOGIT_ROWS):

@@ -18,6 +18,8 @@ _ACTIVATIONS = {
     "relu2": "squared-relu",
 }
 WINDOWED, UNWINDOWED = "sliding_attention", "full_attention"
+#: A layer with recurrent state.
+LINEAR = "linear_attention"
 
 
 class Config:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -96,6 +97,8 @@ class VectorSlice(NamedTuple):
     name: str
     size: int
     elements: tuple[range, ...]
+    #: Where each element is itself an array, which is flattened.
+    element_shape: tuple[int, ...] = ()
 
     @classmethod
     def whole(cls, name: str, size: int, repeats: int = 1) -> VectorSlice:
@@ -120,14 +123,14 @@ class Vector:
 
     @property
     def size(self) -> int:
-        return sum(len(elements) for part in self.slices for elements in part.elements)
+        return sum(sum(map(len, s.elements)) * math.prod(s.element_shape) for s in self.slices)
 
     @property
     def bytes(self) -> int:
         return self.size * DTYPE_BYTES["float32"]
 
     def shapes(self) -> TensorShapes:
-        return ((part.name, (part.size,)) for part in self.slices if part.name)
+        return ((part.name, (part.size, *part.element_shape)) for part in self.slices if part.name)
 
 
 class ColumnOrder(NamedTuple):

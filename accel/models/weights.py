@@ -62,10 +62,10 @@ class CheckpointWeights:
 
     def vector(self, vector: Vector) -> Tensor:
         slices = []
-        for name, size, elements in vector.slices:
+        for name, size, elements, _ in vector.slices:
             neutral = vector.neutral - vector.offset
             whole = self._checkpoint.tensor(name) if name else torch.full((size,), neutral)
-            slices.append(take(whole, elements).float())
+            slices.append(take(whole, elements).flatten().float())
             require_finite(slices[-1], name)
         return (torch.cat(slices) + vector.offset) * vector.factor
 

@@ -60,6 +60,33 @@ GLM_FLASH = {
 }
 MROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [16, 24, 24]}
 QWEN_EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 96}
+DELTA_NET = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "head_dim": 256,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+QWEN_EXPERTS = {
+    "num_experts": 6,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 64,
+    "shared_expert_intermediate_size": 96,
+}
+NEMOTRON = {
+    "num_hidden_layers": ...,
+    "hybrid_override_pattern": "ME*-",
+    "mamba_num_heads": 4,
+    "n_groups": 2,
+    "n_routed_experts": 6,
+    "moe_intermediate_size": 64,
+    "moe_shared_expert_intermediate_size": 96,
+    "routed_scaling_factor": 2.5,
+    "rescale_prenorm_residual": False,
+    "initializer_range": 0.07,
+}
+LFM = {"layer_types": ["conv", "full_attention"], "num_attention_heads": 2, "conv_bias": True}
 
 _TOWER = {"hidden_size": 16, "intermediate_size": 16}
 QWEN_TOWER = {**_TOWER, "depth": 1, "num_heads": 2, "patch_size": 2, "out_hidden_size": 128}
@@ -68,6 +95,8 @@ LLAVA_TOWER = {**_TOWER, "num_hidden_layers": 1, "num_attention_heads": 2, "imag
 WRAPPERS: dict[str, dict[str, Any]] = {
     "gemma3": {"vision_config": {**LLAVA_TOWER, "patch_size": 14}, "mm_tokens_per_image": 4},
     "mistral3": {"vision_config": {**LLAVA_TOWER, "head_dim": 8}, "tie_word_embeddings": False},
+    "qwen3_5": {"vision_config": QWEN_TOWER},
+    "qwen3_5_moe": {"vision_config": QWEN_TOWER},
     "qwen2_5_vl": {"vision_config": QWEN_TOWER},
     "qwen3_vl": {"vision_config": {**QWEN_TOWER, "deepstack_visual_indexes": [0]}},
     "qwen3_vl_moe": {"vision_config": {**QWEN_TOWER, "deepstack_visual_indexes": [0]}},
@@ -161,6 +190,31 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "deepseek-v3": ("deepseek_v3", DEEPSEEK),
     "glm-4.7-flash": ("glm4_moe_lite", GLM_FLASH),
+    "qwen3.5": ("qwen3_5", {**DELTA_NET, "tie_word_embeddings": True}),
+    "qwen3.5-moe": ("qwen3_5_moe", {**DELTA_NET, **QWEN_EXPERTS, "intermediate_size": ...}),
+    "qwen3-next": ("qwen3_next", {**DELTA_NET, **QWEN_EXPERTS, "mlp_only_layers": [1]}),
+    "nemotron-3": ("nemotron_h", NEMOTRON),
+    "granite-4.0-h": (
+        "granitemoehybrid",
+        {
+            "layer_types": ["linear_attention", "full_attention"],
+            "mamba_n_heads": 4,
+            "mamba_d_state": 128,
+            "intermediate_size": 64,
+            "shared_intermediate_size": 96,
+            "num_local_experts": 6,
+            "position_embedding_type": "nope",
+            "attention_multiplier": 0.1,
+            "embedding_multiplier": 1.5,
+            "residual_multiplier": 0.22,
+            "logits_scaling": 2.5,
+        },
+    ),
+    "lfm2.5": ("lfm2", {**LFM, "block_multiple_of": 96}),
+    "lfm2.5-moe": (
+        "lfm2_moe",
+        {**LFM, "num_dense_layers": 1, "num_experts": 6, "moe_intermediate_size": 64},
+    ),
     "gemma3-vision": ("gemma3", {**GEMMA, "head_dim": 128, "rope_parameters": GEMMA3_ROPES}),
     "mistral-small-3": ("mistral3", {"model_type": "mistral", "head_dim": 128}),
     "qwen2.5-vl": (
@@ -215,6 +269,10 @@ def seeded_model(model_type: str, /, seed: int = 0, **overrides: Any) -> Any:
         transformers.AutoConfig.for_model(model_type, **config), attn_implementation="eager"
     )
     for name, tensor in model.state_dict().items():
+        if name.endswith(".A_log"):  # at the usual start, a state is forgotten within a token
+            tensor.copy_(torch.linspace(-5, 0, len(tensor)))
+        elif name.endswith(".dt_bias"):
+            tensor.fill_(-1)
         if tensor.dim() == 1 or name.endswith(
             "_proj_bias"
         ):  # norms start as ones and biases as zeros

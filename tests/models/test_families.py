@@ -113,6 +113,9 @@ def test_low_bit_is_the_model_with_rounded_weights(tmp_path, family):
             if name not in stored:  # one tensor holds all experts
                 name = re.sub(r"\.\d+\.(\w+)\.weight$", r".\1", name)
                 name = re.sub("(gate|up)_proj", "gate_up_proj", name)
+            if name not in stored:  # as Granite names them
+                name = name.replace("experts.gate_up_proj", "input_linear.weight")
+                name = name.replace("experts.down_proj", "output_linear.weight")
             rows = stored[name].mT if family == "gpt-oss" and matrix.experts else stored[name]
             values = quantize(rows.flatten(0, -2), matrix.format).dequantize().view(rows.shape)
             tensors[name] = values if rows is stored[name] else values.mT.contiguous()

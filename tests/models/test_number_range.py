@@ -75,8 +75,13 @@ def test_verify_uses_the_cache_that_the_engine_would(tmp_path):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_has_a_bound_that_float16_holds(tmp_path, family):
     plan = plan_launch(accel.Settings(save_family(tmp_path, family), device="cpu"))
-    weights, ops = CheckpointWeights(plan.source.checkpoint()), plan.layout.layers[0]
-    index = next(at for at, op in enumerate(ops) if isinstance(op.what, RotaryProblem))
+    weights, layers = CheckpointWeights(plan.source.checkpoint()), plan.layout.layers
+    ops, index = next(
+        (ops, at)
+        for ops in layers
+        for at, op in enumerate(ops)
+        if isinstance(op.what, RotaryProblem)
+    )
     for view in filter(None, ops[index].arguments[1:3]):
         assert bounds(view, ops[:index], weights).max() < 1000
 

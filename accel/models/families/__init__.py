@@ -14,10 +14,13 @@ from accel.models.families import (
     glm,
     gpt_oss,
     granite,
+    lfm,
     llama,
+    mamba,
     minimax,
     ministral,
     qwen,
+    qwen_hybrid,
     smollm,
 )
 from accel.models.families.wrapper import BESIDE_TOWERS, INSIDE_MODEL, PLAIN, Wrapper
@@ -76,6 +79,21 @@ FAMILIES: Mapping[str, Family] = {
         Wrapper(qwen.qwen3_vl_moe_text, INSIDE_MODEL, ("visual",)),
     ),
     "gpt_oss": Family("GptOssForCausalLM", gpt_oss.gpt_oss),
+    "qwen3_next": Family("Qwen3NextForCausalLM", qwen_hybrid.qwen3_next),
+    "qwen3_5_text": Family("Qwen3_5ForCausalLM", qwen_hybrid.qwen3_5_text),
+    "qwen3_5": Family(
+        "Qwen3_5ForConditionalGeneration",
+        Wrapper(qwen_hybrid.qwen3_5_text, INSIDE_MODEL, ("visual",)),
+    ),
+    "qwen3_5_moe_text": Family("Qwen3_5MoeForCausalLM", qwen_hybrid.qwen3_5_moe_text),
+    "qwen3_5_moe": Family(
+        "Qwen3_5MoeForConditionalGeneration",
+        Wrapper(qwen_hybrid.qwen3_5_moe_text, INSIDE_MODEL, ("visual",)),
+    ),
+    "nemotron_h": Family("NemotronHForCausalLM", mamba.nemotron_h),
+    "granitemoehybrid": Family("GraniteMoeHybridForCausalLM", mamba.granite_hybrid),
+    "lfm2": Family("Lfm2ForCausalLM", lfm.lfm2),
+    "lfm2_moe": Family("Lfm2MoeForCausalLM", lfm.lfm2_moe),
     "mistral3": Family(
         "Mistral3ForConditionalGeneration", Wrapper(_any_text, BESIDE_TOWERS, _LLAVA_TOWERS)
     ),

@@ -33,6 +33,7 @@ class AttentionSpec(Block):
     out_bias: bool = False
     #: Each head's query and key are normalised before they are rotated.
     qk_norm: bool = False
+    head_norms: tuple[str, str] = ("q_norm", "k_norm")
     #: With `qk_norm`: each head's value is normalised too, without a scale.
     value_norm: bool = False
     #: With `value_norm`: it has no module for values, and takes the keys from before their norm.
@@ -95,7 +96,7 @@ class AttentionSpec(Block):
         if self.qk_norm:
             scales = [
                 VectorSlice.whole(f"{module}.{name}.weight", size, repeats=len(each))
-                for name, each in zip(("q_norm", "k_norm"), own, strict=False)
+                for name, each in zip(self.head_norms, own, strict=False)
             ]
             unscaled = VectorSlice.neutral(len(kv_heads) * size)
             if self.kv_layer is None and self.values_from_keys:
