@@ -58,11 +58,7 @@ def answer(llm: accel.LLM, prompt: list[int], steps: int = 0) -> tuple[float, li
     return first, others
 
 
-def measure(llm: accel.LLM) -> None:
-    tokens = random.Random(0).choices(range(llm.engine.vocab_size), k=LONG)
-    short = tokens[::-1][:SHORT]
-    answer(llm, short, steps=1)  # touches every weight
-
+def time_history(llm: accel.LLM, tokens: list[int]) -> None:
     cold, _ = answer(llm, tokens[:HISTORY])
     warm, _ = answer(llm, tokens[: HISTORY + TURN])
     print(
@@ -71,13 +67,16 @@ def measure(llm: accel.LLM) -> None:
         flush=True,
     )
 
-    answer(llm, tokens)
-    # Both prompts are cached by now. They take turns, so that a change of load meets both.
-    steps: dict[int, list[float]] = {SHORT: [], LONG: []}
+
+def time_decoding(llm: accel.LLM, prompts: list[list[int]]) -> None:
+    """The prompts are cached and then take turns, so that a change of load meets them all."""
+    for prompt in prompts:
+        answer(llm, prompt)
+    steps: dict[int, list[float]] = {len(prompt): [] for prompt in prompts}
     bandwidths = []
     for _ in range(ROUNDS):
         bandwidths.append(device_bandwidth(llm.plan))
-        for prompt in (short, tokens):
+        for prompt in prompts:
             steps[len(prompt)] += answer(llm, prompt, DECODE_STEPS)[1]
     bandwidth = statistics.median(bandwidths)
     speeds = {length: 1 / statistics.median(times) for length, times in steps.items()}
@@ -87,18 +86,27 @@ def measure(llm: accel.LLM) -> None:
             f"Decoding after {length} tokens: {speed:.2f} tokens/s, {share:.0%} of "
             f"{bandwidth / GIGA:.1f} GB/s, {speed / speeds[SHORT]:.0%} of the speed after {SHORT}"
         )
-    print(f"Peak memory: {peak_bytes() / GIGA:.2f} GB")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layers", type=int, default=QWEN3_5_4B["num_hidden_layers"])
-    config = {**QWEN3_5_4B, "num_hidden_layers": parser.parse_args().layers}
+    shrink = "divide the layers and the vocabulary by this, which keeps a step's proportions"
+    parser.add_argument("--shrink", type=int, choices=(1, 2, 4, 8), default=1, help=shrink)
+    parser.add_argument("--short", action="store_true", help="only decode after the short prompt")
+    args = parser.parse_args()
+    sizes = {key: QWEN3_5_4B[key] // args.shrink for key in ("num_hidden_layers", "vocab_size")}
+    config = {**QWEN3_5_4B, **sizes}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(json.dumps(config))
         settings = {"device": "cpu", "strict": True, "max_model_len": LONG + 2 * DECODE_STEPS}
         with accel.LLM(folder, load_format="dummy", low_bit="sym_int4", **settings) as llm:
-            measure(llm)
+            tokens = random.Random(0).choices(range(llm.engine.vocab_size), k=SHORT + LONG)
+            short, long = tokens[:SHORT], tokens[SHORT:]
+            answer(llm, short, steps=1)  # touches every weight
+            if not args.short:
+                time_history(llm, long)
+            time_decoding(llm, [short] if args.short else [short, long])
+    print(f"Peak memory: {peak_bytes() / GIGA:.2f} GB")
 
 
 if __name__ == "__main__":
