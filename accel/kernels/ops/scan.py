@@ -111,7 +111,7 @@ class ReferenceScan:
         problem = self.problem
 
         def for_each_head(shared: Tensor) -> Tensor:
-            heads = shared.float().unflatten(1, (problem.key_heads, 1, problem.key_dim))
+            heads = torch.unflatten(shared.float(), 1, (problem.key_heads, 1, problem.key_dim))
             if problem.delta_rule:
                 heads = heads * torch.rsqrt(heads.square().sum(-1, keepdim=True) + L2_NORM_EPS)
             return heads.expand(-1, -1, problem.heads // problem.key_heads, -1).flatten(1, 2)

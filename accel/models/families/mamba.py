@@ -77,7 +77,7 @@ def nemotron_h(config: Config) -> ModelSpec:
         embedding="backbone.embeddings",
         layers="backbone.layers",
         final_norm="backbone.norm_f",
-        unused=("mtp.",),
+        unused=("mtp.layers.",),
         spellings=(("model.", "backbone."),),
     )
     eps = config.number("layer_norm_epsilon", 1e-5)
@@ -86,6 +86,7 @@ def nemotron_h(config: Config) -> ModelSpec:
 
 def _nemotron_kinds(config: Config) -> tuple[str, ...]:
     key = next((key for key in ("layers_block_type", "layer_types") if config.has(key)), None)
+    known: tuple[str, ...]
     if key:
         kinds, known = config.get(key, Several[Text]), (*_MAMBA, *_ATTENTION, "moe", "mlp")
     else:
