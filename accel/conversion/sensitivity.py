@@ -72,6 +72,9 @@ def measure_costs(
     layout, weights = model.layout, CheckpointWeights(checkpoint)
     bind = model.binder(KernelPicker(registry, HOST), weights, texts).bind
     products: list[_Product] = []
+    # What the entry leaves for every layer, beside the residual.
+    beside = [view.buffer for view in layout.carried if view.buffer != RESIDUAL]
+    from_entry: dict[tuple[tuple[int, ...], str], Tensor] = {}
 
     def bind_measured(op: Op) -> Bound:
         if isinstance(op.what, ScanProblem):
@@ -87,8 +90,12 @@ def measure_costs(
         stream = LayerPass(layout, HOST, [text])
         if state is not None:
             stream.buffers[RESIDUAL].copy_(state)
+            for name in beside:
+                stream.buffers[name].copy_(from_entry[tuple(text), name])
         with _saving_copies():
             stream.run(ops)
+        if state is None:
+            from_entry.update({(tuple(text), name): stream.buffers[name] for name in beside})
         return stream
 
     def forward(ops: Sequence[Bound], text: Sequence[int], state: Tensor | None) -> Tensor:

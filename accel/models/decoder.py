@@ -11,7 +11,7 @@ from torch import Tensor
 
 from accel.models import glue
 from accel.models.caches import Cache, CacheGroup
-from accel.models.layers.layer import NORMED, RESIDUAL
+from accel.models.layers.layer import NORMED
 from accel.models.layers.vocabulary import LAST_HIDDEN, LOGITS
 from accel.models.layout import ModelLayout
 from accel.models.parts import (
@@ -74,7 +74,7 @@ class Decoder:
         self._buffers = new_buffers(layout, max_tokens, picker.device, torch.empty)
         self.hidden = self._buffers[NORMED][:, : layout.spec.hidden_size]
         self.buffer_bytes = sum(buffer.nbytes for buffer in self._buffers.values())
-        self.carried = [self._buffers[RESIDUAL]]
+        self.carried = [self._buffers[view.buffer] for view in layout.carried]
 
     def forward_calls(
         self, token_ids: Tensor, batches: Mapping[CacheGroup, Batch], caches: Mapping[Cache, Tensor]

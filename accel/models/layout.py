@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from accel.models.caches import VALUE_BYTES, Cache, CacheGroup
-from accel.models.layers import vocabulary
+from accel.models.layers import layer_inputs, vocabulary
 from accel.models.layers.builder import Builder
 from accel.models.layers.layer import NORMED, RESIDUAL, UPDATE, decoder_layer, mtp_input
 from accel.models.parts import Glue, Matrix, Op, RopeTable, Vector, View
@@ -37,6 +37,10 @@ class ModelLayout:
         self.is_first, self.is_last = own.start == 0, own.stop == len(spec.layers)
         build = Builder(spec, precision, shard)
         residual, update = build.hidden(RESIDUAL), build.hidden(UPDATE)
+        #: What passes from the entry to every layer, and so from one stage to the next.
+        self.carried = [residual]
+        if spec.layer_input_width:
+            self.carried.append(layer_inputs.every_input(spec))
 
         def built() -> list[Op]:
             ops, build.ops = build.ops, []
@@ -44,6 +48,8 @@ class ModelLayout:
 
         if self.is_first:
             vocabulary.embedding(build, residual)
+            if spec.layer_input_width:
+                layer_inputs.prepare(build, residual)
         if spec.mtp_input:
             mtp_input(build, spec.mtp_input)
         self.entry = built()
@@ -116,7 +122,8 @@ class ModelLayout:
     def buffers(self) -> dict[str, tuple[int, str]]:
         """The width and dtype of each buffer that has a row for every token of a step."""
         buffers: dict[str, tuple[int, str]] = {}
-        for view in (view for op in self._body for view in op.arguments if isinstance(view, View)):
+        views = (view for op in self._body for view in op.arguments if isinstance(view, View))
+        for view in (*self.carried, *views):
             width = max(view.start + view.width, buffers.get(view.buffer, (0,))[0])
             buffers[view.buffer] = width, view.dtype or self.precision.activations
         return buffers

@@ -55,7 +55,8 @@ class Precision:
         """The format for a checkpoint module's matrix: as stored, unless another is asked for."""
         if module in self.picked:
             return self.picked[module]
-        stored, is_head = self.stored(module), module in (names.embedding, names.head)
+        stored = self.stored(module)
+        is_head = module in (names.embedding, names.layer_embedding, names.head)
         if stored is None or not self._keeps(stored, is_head):
             return self.head if is_head else self.asked or self.dense
         # Only a layer's plain products can have their input reordered.

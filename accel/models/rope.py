@@ -24,6 +24,7 @@ def rotary_table(rope: Rope | QueryGain, rotary_dim: int, positions: int) -> Ten
         return torch.cat((cosines, torch.zeros_like(cosines)), dim=-1)
     # In float32, as the models were trained: more precise angles would be different ones.
     frequencies = 1.0 / rope.theta ** (torch.arange(0, rotary_dim, 2).float() / rotary_dim)
+    frequencies[int(rope.turning * rotary_dim // 2) :] = 0
     if rope.scaling == "longrope":
         short = frequencies / torch.tensor(rope.short_factors)
         sections = [(short, min(positions, rope.original_positions))]

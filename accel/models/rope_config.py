@@ -9,7 +9,7 @@ from dataclasses import replace
 from accel.models.config import Config, invalid_config, unsupported
 from accel.models.spec import Rope
 
-_SCALINGS = ("default", "linear", "llama3", "yarn", "longrope")
+_SCALINGS = ("default", "linear", "llama3", "yarn", "longrope", "proportional")
 _DEFAULT_THETA = 10_000.0
 _ORIGINAL = "original_max_position_embeddings"
 
@@ -36,6 +36,9 @@ def read_rope(settings: Config, renamed: Mapping[str, str] | None = None) -> Rop
         return rope
     if scaling == "linear":
         return replace(rope, factor=settings.number("factor"))
+    if scaling == "proportional":
+        turning = settings.number("partial_rotary_factor", 1.0)
+        return replace(rope, factor=settings.number("factor", 1.0), turning=turning)
 
     positions = settings.size("max_position_embeddings")
     original = settings.size(_ORIGINAL, positions)

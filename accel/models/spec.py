@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from accel.checkpoints.naming import USUAL_STACKS, Naming, Stack
 
@@ -32,6 +32,8 @@ class Rope:
     #: longrope: each frequency's factor within the original context, and beyond it.
     short_factors: tuple[float, ...] = ()
     long_factors: tuple[float, ...] = ()
+    #: proportional: this share of the frequencies turns, and the lowest are 0.
+    turning: float = 1.0
     #: Multiplies the cosines and sines.
     magnitude: float = 1.0
 
@@ -50,6 +52,8 @@ class Block(ABC):
 
     #: Its name in the checkpoint, within the layer.
     module: str
+    #: It leaves the sum over all ranks in `out`, and not this rank's part.
+    sums_ranks: ClassVar[bool] = False
 
     @abstractmethod
     def lay_out(self, build: Builder, layer: int, module: str, x: View, out: View) -> None:
@@ -83,6 +87,8 @@ class LayerSpec:
     output_norms: tuple[str, str] | None = None
     #: Both blocks read the layer's input.
     parallel: bool = False
+    #: The tensor of one number by which the layer's result, residual and all, is multiplied.
+    output_scale: str | None = None
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -105,6 +111,11 @@ class Names:
     spellings: tuple[tuple[str, str], ...] = ()
     #: Where a checkpoint may hold all of a layer's experts in one tensor.
     stacks: tuple[Stack, ...] = USUAL_STACKS
+
+    @property
+    def layer_embedding(self) -> str:
+        """The table of per-layer inputs, in a model that has one."""
+        return f"{self.embedding}_per_layer"
 
     @property
     def naming(self) -> Naming:
@@ -144,6 +155,8 @@ class ModelSpec:
     #: Multiplies the logits, by way of the final norm's scale.
     logit_scale: float = 1.0
     logit_cap: float | None = None
+    #: Not 0 where each token brings a vector of this width to every layer.
+    layer_input_width: int = 0
 
     @property
     def residual_norm_eps(self) -> float:

@@ -59,7 +59,8 @@ GLM_FLASH = {
     "initializer_range": 0.06,
 }
 MROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [16, 24, 24]}
-QWEN_EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 96}
+#: No matrix of these experts is square, which would hide a transposition.
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 96}
 DELTA_NET = {
     "layer_types": ["linear_attention", "full_attention"],
     "head_dim": 256,
@@ -87,6 +88,16 @@ NEMOTRON = {
     "initializer_range": 0.07,
 }
 LFM = {"layer_types": ["conv", "full_attention"], "num_attention_heads": 2, "conv_bias": True}
+GEMMA4: dict[str, Any] = {
+    "head_dim": 256,
+    "sliding_window": WINDOW,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "final_logit_softcapping": 5.0,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "hidden_size_per_layer_input": 0,
+    "pad_token_id": 0,
+}
 
 _TOWER = {"hidden_size": 16, "intermediate_size": 16}
 QWEN_TOWER = {**_TOWER, "depth": 1, "num_heads": 2, "patch_size": 2, "out_hidden_size": 128}
@@ -97,6 +108,15 @@ WRAPPERS: dict[str, dict[str, Any]] = {
     "mistral3": {"vision_config": {**LLAVA_TOWER, "head_dim": 8}, "tie_word_embeddings": False},
     "qwen3_5": {"vision_config": QWEN_TOWER},
     "qwen3_5_moe": {"vision_config": QWEN_TOWER},
+    "gemma4": {
+        "vision_config": {
+            **LLAVA_TOWER,
+            "num_key_value_heads": 2,
+            "head_dim": 8,
+            "position_embedding_size": 4,
+        }
+    },
+    "gemma4_unified": {"vision_config": None, "audio_config": None},
     "qwen2_5_vl": {"vision_config": QWEN_TOWER},
     "qwen3_vl": {"vision_config": {**QWEN_TOWER, "deepstack_visual_indexes": [0]}},
     "qwen3_vl_moe": {"vision_config": {**QWEN_TOWER, "deepstack_visual_indexes": [0]}},
@@ -222,8 +242,28 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
         {"hidden_size": 256, "num_attention_heads": 2, "rope_parameters": MROPE},
     ),
     "qwen3-vl": ("qwen3_vl", {"head_dim": 128, "rope_parameters": MROPE}),
-    "qwen3-vl-moe": ("qwen3_vl_moe", {**QWEN_EXPERTS, "head_dim": 128, "rope_parameters": MROPE}),
+    "qwen3-vl-moe": ("qwen3_vl_moe", {**EXPERTS, "head_dim": 128, "rope_parameters": MROPE}),
     "qwen2-moe": ("qwen2_moe", {**QWEN_EXPERTS, "shared_expert_intermediate_size": 96}),
+    "gemma4-12b": ("gemma4_unified", GEMMA4),
+    "gemma4-26b-a4b": (
+        "gemma4",
+        {**GEMMA4, **EXPERTS, "enable_moe_block": True, "top_k_experts": 2},
+    ),
+    "gemma4-e2b": (
+        "gemma4",
+        {
+            **GEMMA4,
+            "num_hidden_layers": 5,
+            "num_attention_heads": 2,
+            "num_key_value_heads": 1,
+            "layer_types": ["sliding_attention", *GEMMA4["layer_types"] * 2],
+            "num_kv_shared_layers": 2,
+            "use_double_wide_mlp": True,
+            "attention_k_eq_v": False,
+            "hidden_size_per_layer_input": 32,
+            "vocab_size_per_layer_input": VOCAB_SIZE,
+        },
+    ),
     "gpt-oss": (
         "gpt_oss",
         {
@@ -277,6 +317,9 @@ def seeded_model(model_type: str, /, seed: int = 0, **overrides: Any) -> Any:
             "_proj_bias"
         ):  # norms start as ones and biases as zeros
             tensor += 0.2 * torch.randn_like(tensor)
+        if name.endswith("q_norm.weight") and model_type.startswith("gemma4"):
+            # Its scores have no scale but this, and with ones a softmax would be all or nothing.
+            tensor *= 2 * len(tensor) ** -0.5
     if model.get_input_embeddings().weight is model.get_output_embeddings().weight:
         # A tied head would repeat its input. A final scale that is 0 on average prevents that.
         for scale in model.get_decoder().children():

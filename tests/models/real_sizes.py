@@ -65,6 +65,12 @@ def _sizes(model_type, vocab, hidden, inner, layers, heads, kv_heads, positions,
     }
 
 
+def _gemma4(*sizes, **more):
+    usual = {"attention_k_eq_v": True, "hidden_size_per_layer_input": 0}
+    text = _sizes("gemma4_text", 2**18, *sizes, 2**17, **{**usual, **more})
+    return {"model_type": "gemma4", "dtype": "bfloat16", "text_config": text}
+
+
 def _longrope(spelling):
     """The factors are made up; only their number is the models' own."""
     short, long = ([1 + wave * step for wave in range(48)] for step in (0.03, 1.3))
@@ -166,6 +172,21 @@ PUBLISHED = {
         **_sizes("gpt_oss", 201_088, 2880, 2880, 24, 64, 8, 2**17, num_local_experts=32),
         "rope_scaling": {"rope_type": "yarn", "factor": 32.0, "truncate": False, _ORIGINAL: 4096},
     },
+    "gemma-4-31b": _gemma4(5376, 21_504, 60, 32, 16, num_global_key_value_heads=4),
+    "gemma-4-26b-a4b": _gemma4(
+        *(2816, 2112, 30, 16, 8),
+        num_global_key_value_heads=2,
+        enable_moe_block=True,
+        num_experts=128,
+        top_k_experts=8,
+        moe_intermediate_size=704,
+    ),
+    "gemma-4-e4b": _gemma4(
+        *(2560, 10_240, 42, 8, 2),
+        attention_k_eq_v=False,
+        hidden_size_per_layer_input=256,
+        num_kv_shared_layers=18,
+    ),
     "phi-3-mini-4k": {**_PHI3, "max_position_embeddings": 4096, "sliding_window": 2047},
     "phi-3-mini-128k": {**_PHI3, "rope_scaling": _longrope("su")},
     "phi-4-mini": {

@@ -166,6 +166,11 @@ def flat_qwen_vl(config):
     config["rope_scaling"] = {"type": "mrope", "mrope_section": rope["mrope_section"]}
 
 
+def first_gemma4(config):
+    del config["text_config"]["per_layer_config"]
+    config["text_config"].update(global_head_dim=512, num_global_key_value_heads=1)
+
+
 def old_gemma3(config):
     del config["rope_parameters"], config["layer_types"]
     scaling = {"rope_type": "linear", "factor": 8.0}
@@ -181,6 +186,7 @@ def old_gemma3(config):
         ("falcon-40b", first_falcon_saved_again),
         ("gemma3", old_gemma3),
         ("qwen2.5-vl", flat_qwen_vl),
+        ("gemma4-26b-a4b", first_gemma4),
         ("deepseek-v3", lambda config: config.update(model_type="kimi_k2")),
         ("glm-4.7-flash", lambda config: config.pop("mlp_layer_types")),
     ],
@@ -284,6 +290,9 @@ def test_the_latent_cache_is_the_compressed_one(tmp_path):
         ("deepseek-v3", "topk_method", "greedy"),
         ("mixtral", "hidden_act", "mish"),
         ("gpt-oss", "hidden_act", "gelu"),
+        ("gemma4-12b", "use_bidirectional_attention", "all"),
+        ("gemma4-12b", "per_layer_config", {"1": {"sliding_window": 4}}),
+        ("gemma4-e2b", "vocab_size_per_layer_input", 100),
         ("minimax-m2", "qk_norm_type", "per_head"),
         ("minimax-m2", "attn_type_list", [0, 1]),
         ("ministral3", "layer_types", ["sliding_attention", "full_attention"]),
@@ -295,7 +304,9 @@ def test_the_latent_cache_is_the_compressed_one(tmp_path):
 def test_an_option_that_is_not_implemented_is_refused_by_name(tmp_path, family, key, value):
     folder = save_family(tmp_path / "known", family)
     changed = copy_with_config(
-        folder, tmp_path / "other", lambda config: config.update({key: value})
+        folder,
+        tmp_path / "other",
+        lambda config: config.get("text_config", config).update({key: value}),
     )
     with pytest.raises(accel.InputError, match=f"{key}.*does not implement"):
         accel.LLM(changed, device="cpu")

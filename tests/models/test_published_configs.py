@@ -48,20 +48,18 @@ def assert_read_as_transformers_does(config):
     assert windows == [getattr(each, "sliding_window", window) for each in attentions]
 
     rotary = type(model.rotary_emb)(text)
-    ropes = {(): mixers[0].rope}
+    ropes = {(): mixers[0]}
     if len({mixer.rope for mixer in mixers} - {None}) > 1:
-        ropes = {(kind,): mixer.rope for kind, mixer in zip(text.layer_types, mixers, strict=True)}
-    for kind, rope in ropes.items():
+        ropes = {(kind,): mixer for kind, mixer in zip(text.layer_types, mixers, strict=True)}
+    for kind, mixer in ropes.items():
         for last in (99, 4999):  # within longrope's original context, and beyond it
             position = torch.tensor([[last]])
             if "mrope_section" in text.rope_parameters:
                 position = position.expand(3, 1, 1)
             cos, sin = rotary(torch.zeros(1), position, *kind)
-            expected = torch.cat(
-                [each.flatten()[: mixers[0].rotary_dim // 2] for each in (cos, sin)]
-            )
+            expected = torch.cat([each.flatten()[: mixer.rotary_dim // 2] for each in (cos, sin)])
             # A frequency may differ in its last bit, and the position multiplies that.
-            actual = rotary_table(rope, mixers[0].rotary_dim, last + 1)[-1]
+            actual = rotary_table(mixer.rope, mixer.rotary_dim, last + 1)[-1]
             torch.testing.assert_close(actual, expected, atol=last * 2**-22, rtol=0)
 
 

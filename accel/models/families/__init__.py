@@ -11,6 +11,7 @@ from accel.models.families import (
     deepseek,
     falcon,
     gemma,
+    gemma4,
     glm,
     gpt_oss,
     granite,
@@ -40,6 +41,7 @@ def _any_text(config: Config) -> ModelSpec:
 
 
 _LLAVA_TOWERS = "vision_tower", "multi_modal_projector"
+_GEMMA4_TOWERS = "vision_tower", "audio_tower", "vision_embedder", "embed_vision", "embed_audio"
 
 #: Each family under its `model_type`.
 FAMILIES: Mapping[str, Family] = {
@@ -55,6 +57,15 @@ FAMILIES: Mapping[str, Family] = {
     "gemma3_text": Family("Gemma3ForCausalLM", gemma.gemma3_text),
     "gemma3": Family(
         "Gemma3ForConditionalGeneration", Wrapper(gemma.gemma3_text, BESIDE_TOWERS, _LLAVA_TOWERS)
+    ),
+    "gemma4_text": Family("Gemma4ForCausalLM", gemma4.gemma4_text),
+    "gemma4": Family(
+        "Gemma4ForConditionalGeneration", Wrapper(gemma4.gemma4_text, INSIDE_MODEL, _GEMMA4_TOWERS)
+    ),
+    "gemma4_unified_text": Family("Gemma4UnifiedForCausalLM", gemma4.gemma4_unified_text),
+    "gemma4_unified": Family(
+        "Gemma4UnifiedForConditionalGeneration",
+        Wrapper(gemma4.gemma4_unified_text, INSIDE_MODEL, _GEMMA4_TOWERS),
     ),
     "granite": Family("GraniteForCausalLM", granite.granite),
     "smollm3": Family("SmolLM3ForCausalLM", smollm.smollm3),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from accel.models.config import Config
+from accel.models.config import Config, unsupported
 from accel.models.layers.attention import AttentionSpec
 from accel.models.layers.mlp import MlpSpec
 from accel.models.rope_config import read_rope, rope_settings
@@ -47,6 +47,8 @@ def whole_head_rope(config: Config) -> Rope:
 def partial_rope(config: Config) -> dict[str, Any]:
     """The fields of an attention that rotates `partial_rotary_factor` of each head."""
     settings, size = rope_settings(config), head_dim(config)
+    if read_rope(settings).turning != 1:
+        raise unsupported("proportional rope in this family")
     rotated = int(size * settings.number("partial_rotary_factor", 1.0))
     return {"rope": read_rope(settings), "unrotated": size - rotated}
 

@@ -38,6 +38,7 @@ def mixtral(config: Config) -> ModelSpec:
 def phi3(config: Config) -> ModelSpec:
     config = config.with_defaults(rms_norm_eps=1e-5)
     settings, head_dim = rope_settings(config), common.head_dim(config)
+    settings.require("rope_type", "default", "linear", "llama3", "longrope", "su", "yarn")
     attention = common.attention(
         config,
         qkv=("qkv_proj",),

@@ -134,8 +134,9 @@ class Builder:
         addend: View | None = None,
         function: str = GateProblem.function,
         scale: Vector | None = None,
+        out: View | None = None,
     ) -> None:
-        """`x = x * scale * function(gate) + addend`."""
+        """`x * scale * function(gate) + addend`, in place unless there is an `out`."""
         problem = GateProblem(
             dtype=self.dtype,
             width=x.width,
@@ -144,7 +145,7 @@ class Builder:
             scaled=scale is not None,
             adds=addend is not None,
         )
-        self.add(problem, x, gate, addend, x, constants=[scale])
+        self.add(problem, x, gate, addend, out or x, constants=[scale])
 
     def norm_scale(self, *slices: VectorSlice) -> Vector:
         return Vector(slices, offset=self.spec.norm_offset, neutral=1.0)

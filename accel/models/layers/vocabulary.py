@@ -13,13 +13,18 @@ LOGITS = "logits"
 
 def embedding(build: Builder, out: View) -> None:
     spec = build.spec
-    table = _own_rows(build, spec.names.embedding)
+    look_up(build, spec.names.embedding, out, spec.embedding_scale / spec.update_scale)
+
+
+def look_up(build: Builder, module: str, out: View, scale: float) -> None:
+    spec = build.spec
+    table = _own_rows(build, module, out.width)
     problem = EmbeddingProblem(
         dtype=build.dtype,
         format=table.format.name,
         vocab_size=table.rows,
-        width=spec.hidden_size,
-        scale=spec.embedding_scale / spec.update_scale,
+        width=out.width,
+        scale=scale,
     )
     if build.shard.size == 1:
         build.add(problem, Input.TOKEN_IDS, out, constants=[table])
@@ -33,7 +38,8 @@ def embedding(build: Builder, out: View) -> None:
 
 def head(build: Builder) -> None:
     spec = build.spec
-    matrix = _own_rows(build, spec.names.embedding if spec.tied_embeddings else spec.names.head)
+    module = spec.names.embedding if spec.tied_embeddings else spec.names.head
+    matrix = _own_rows(build, module, spec.hidden_size)
     logits, own = View(LOGITS, spec.vocab_size), build.shard.share(spec.vocab_size)
     own_logits = logits.columns(own.start, len(own))
     if build.shard.size > 1:
@@ -47,8 +53,8 @@ def head(build: Builder) -> None:
     build.all_reduce(logits)
 
 
-def _own_rows(build: Builder, module: str) -> Matrix:
+def _own_rows(build: Builder, module: str, width: int) -> Matrix:
     spec = build.spec
-    whole = WeightSlice.whole(module, spec.vocab_size, spec.hidden_size)
+    whole = WeightSlice.whole(module, spec.vocab_size, width)
     piece = whole.with_rows(build.shard.share(spec.vocab_size))
     return build.matrix([piece], build.format_of(piece))
