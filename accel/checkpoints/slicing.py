@@ -9,6 +9,7 @@ from torch import Tensor
 
 from accel.checkpoints.base import Reordered
 from accel.lowbit.convert import quantize, require_finite
+from accel.lowbit.deferred import DeferredWeight, FileRows
 from accel.lowbit.encoded import pack_codes, unpack_codes
 from accel.spi import Format, Weight
 
@@ -24,7 +25,10 @@ def cut(
     if isinstance(stored, Reordered):
         stored = stored.weight.dequantize().index_select(1, stored.order.argsort())
     if isinstance(stored, Weight) and stored.format.name == format.name:
-        weight = _weight_columns(_weight_rows(stored, rows), columns)
+        weight = _weight_rows(stored, rows)
+        if isinstance(weight, DeferredWeight):
+            return weight.take_columns(columns, name)
+        weight = _weight_columns(weight, columns)
         require_finite(weight, name)
         return weight
     # Scales that reach across the cut have to see both sides of it.
@@ -35,7 +39,10 @@ def cut(
     if format.row_bytes:
         return _weight_columns(quantize(take(stored, rows), format, name), columns)
     # These are views of the mapped file, so only the pages of the slice are read.
-    return quantize(take(stored[:, _as_slice(columns)], rows), format, name)
+    values = take(stored[:, _as_slice(columns)], rows)
+    if format.encoding and len(columns) % format.block_size == 0:
+        return DeferredWeight.of(format, len(columns), [FileRows(name, values)], quantize)
+    return quantize(values, format, name)
 
 
 def cut_reordered(

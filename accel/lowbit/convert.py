@@ -8,6 +8,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from accel.lowbit.deferred import joined
 from accel.lowbit.encoded import has_nan_scales
 from accel.lowbit.formats import FP8_BLOCK_SIZE, FP8_DTYPES
 from accel.spi import Finding, Format, InputError, Weight
@@ -95,6 +96,8 @@ def stack(weights: Sequence[Weight]) -> Weight:
     first = weights[0]
     if len(weights) == 1:
         return first
+    if deferred := joined(weights):
+        return deferred
     parts = {name: torch.cat([weight.parts[name] for weight in weights]) for name in first.parts}
     for table, index in first.format.tables.items():
         starts = accumulate((len(weight.parts[table]) for weight in weights[:-1]), initial=0)

@@ -17,6 +17,7 @@ from accel.lowbit.formats import INT4_OFFSET, NF4_LEVELS
 
 NIBBLE_BITS = 4
 NIBBLE_MAX = 15
+_SUM_GRID = 2.0**15
 
 
 class Fit(NamedTuple):
@@ -68,7 +69,7 @@ class _ScaledGrid(Grid):
         extreme = torch.where(high > -low, high, low)
         unit = blocks * inverse(extreme)
         levels, products = torch.empty_like(unit), torch.empty_like(unit)
-        weighted = unit if importance is None else unit * importance
+        weighted = _on_sum_grid(unit) if importance is None else unit * importance
         best_gain, best_scale = torch.zeros_like(extreme), torch.zeros_like(extreme)
         for target in self.quick if importance is None else self.thorough:
             levels = self.nearest(torch.mul(unit, target, out=levels))
@@ -181,6 +182,14 @@ def inverse(scales: Tensor) -> Tensor:
 
 def _block_sums(values: Tensor) -> Tensor:
     return values.sum(-1, keepdim=True)
+
+
+def _on_sum_grid(unit: Tensor) -> Tensor:
+    """Values up to 1, rounded so that a block's sum with integer levels is exact in any order.
+
+    Every device, and a backend's own quantizer, then finds the same scales.
+    """
+    return (unit * _SUM_GRID).round_().mul_(1 / _SUM_GRID)
 
 
 def _as_half(values: Tensor) -> Tensor:

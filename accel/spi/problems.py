@@ -81,6 +81,8 @@ class LinearProblem(Problem):
     #: The weight is `[groups * out_features, in_features]`, and `x` and `out` are `groups` times
     #: as wide; each stretch of `x` meets its own rows of the weight.
     groups: int = 1
+    #: With `bf16` weights, a kernel may round a float32 `x` to bfloat16. It need not.
+    may_round_x: bool = False
 
     @property
     def features(self) -> frozenset[str]:

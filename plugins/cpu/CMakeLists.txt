@@ -33,15 +33,21 @@ function(add_instruction_set name header)
   endif()
   add_library(kernels_${name} OBJECT
     csrc/kernels/attention.c
+    csrc/kernels/embedding.c
     csrc/kernels/experts.c
+    csrc/kernels/ggml.c
     csrc/kernels/kernel_set.c
     csrc/kernels/linear.c
-    csrc/kernels/panels.c
+    csrc/kernels/packing.c
+    csrc/kernels/quantize.c
     csrc/kernels/recurrent.c
+    csrc/kernels/rounding.c
     csrc/kernels/rowwise.c
     csrc/kernels/sample.c
     csrc/kernels/spans.c
-    csrc/kernels/tiles.c)
+    csrc/kernels/streams.c
+    csrc/kernels/tiles.c
+    csrc/kernels/widening.c)
   target_compile_options(kernels_${name} PRIVATE ${ARGN})
   target_compile_definitions(kernels_${name} PRIVATE INSTRUCTION_SET=${name} SIMD_HEADER="${header}")
   target_compile_definitions(accel_cpu PRIVATE HAVE_${name})

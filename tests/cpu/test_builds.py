@@ -15,6 +15,8 @@ from accel_cpu import library
 ROOT = Path(__file__).parents[2]
 SOURCES = ROOT / "plugins/cpu/csrc"
 HARNESS = Path(__file__).with_name("c") / "compare.c"
+#: The harness takes one format in each round.
+ROUNDS = len(set(library.FORMATS.values()))
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")
 
 
@@ -43,7 +45,7 @@ def test_address_and_undefined_behaviour_sanitizers(tmp_path):
     # Instruction sets that this CPU cannot run need not be compiled.
     native = library.load()
     absent = [f"-Dcompiles_{name}=0" for name in native.built if name not in native.usable]
-    assert run(build(tmp_path, "gcc", flags, absent), 20).split() == native.usable
+    assert run(build(tmp_path, "gcc", flags, absent), ROUNDS).split() == native.usable
 
 
 @pytest.mark.full
@@ -78,7 +80,7 @@ def test_arm_under_emulation(tmp_path):
     options = [*target, "-DCMAKE_BUILD_TYPE=Release"]
     harness = build(tmp_path, "aarch64-linux-gnu-gcc", options=options)
     qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu"]
-    assert run(*qemu, "neoverse-n1", harness, 20).split() == ["portable", "neon_dot"]
+    assert run(*qemu, "neoverse-n1", harness, ROUNDS).split() == ["portable", "neon_dot"]
     assert run(*qemu, "cortex-a53", harness, 2).split() == ["portable"]
 
 
@@ -99,7 +101,7 @@ def test_vnni_under_emulation(tmp_path):
     parts = [*SOURCES.glob("*.c"), *tmp_path.glob("*/*.o"), HARNESS, "-lm", "-pthread"]
     present = [f"-DHAVE_{name}" for name in sets]
     run("gcc", *emulated, f"-I{SOURCES}", *present, *parts, cwd=tmp_path)
-    assert run(tmp_path / "a.out", 20).split() == list(sets)
+    assert run(tmp_path / "a.out", ROUNDS).split() == list(sets)
 
 
 @pytest.mark.full

@@ -48,9 +48,10 @@ def same_bits(a, b):
     "problem",
     [
         *(
-            LinearProblem(**F32, format=format, in_features=1408, out_features=75, bias=True)
+            LinearProblem(**F32, format=format, in_features=1280, out_features=75, bias=True)
             for format in library.FORMATS
         ),
+        LinearProblem(**F32, format="bf16", in_features=1410, out_features=75, may_round_x=True),
         NormProblem(**F32, width=333, eps=1e-5, centered=True, groups=2),
         ActivationProblem(**F32, width=333),
         RouteProblem(**F32, experts=21, top_k=4, normalize=True),
@@ -119,7 +120,7 @@ def test_integer_sums_do_not_overflow_at_the_extreme_codes(format, pattern):
 
 @pytest.mark.parametrize("format", library.FORMATS)
 def test_a_value_that_is_not_finite_spoils_its_own_row_and_no_other(format):
-    problem = LinearProblem(**F32, format=format, in_features=128, out_features=20)
+    problem = LinearProblem(**F32, format=format, in_features=256, out_features=20)
     case = make_case(problem, [5])
     x, out = case.arguments.values()
     x[0, 3], x[1, 40], x[2], x[3] = torch.nan, torch.inf, 0.0, 1e-42

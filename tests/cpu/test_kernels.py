@@ -33,7 +33,7 @@ def draws(count):
 
 def width_for(format, draw):
     block = FORMATS[format].block_size
-    return block * draw.randint(1, draw.choice([130, 300, 1400]) // block)
+    return block * draw.randint(1, -(-draw.choice([130, 300, 1400]) // block))
 
 
 def paged(draw, cache_dtype, head_dims):
@@ -63,6 +63,7 @@ def test_linear(format):
             out_features=draw.choice([3, 7, 16, 33, 64, 100, 259]),
             bias=groups == 1 and draw.random() < 0.5,
             groups=groups,
+            may_round_x=format == "bf16" and how["seed"] % 2 == 1,
         )
         tokens = draw.choice([1, 1, 1, 2, 3, 4, 5, 6, 7, 8, 13, 16, 31, 70, 300])
         assert faults(problem, [tokens], **how) == [], (problem, tokens)

@@ -75,6 +75,9 @@ def test_each_architecture_gives_transformers_logits(family):
     [
         (Type.Q4_0, "sym_int4"),
         (Type.Q4_1, "asym_int4"),
+        (Type.Q5_0, "sym_int5"),
+        (Type.Q5_1, "asym_int5"),
+        (Type.MXFP4, "mxfp4"),
         (Type.Q8_0, "sym_int8"),
         (Type.F16, "fp16"),
         (Type.BF16, "bf16"),
@@ -91,14 +94,16 @@ def test_these_types_keep_their_values_exactly(type, format, tmp_path):
     assert torch.equal(found["model.layers.1.self_attn.k_proj"][1], halves)
 
 
-@pytest.mark.parametrize("asked, format, share", [(None, "sym_int8", 0.005), ("nf4", "nf4", 0.2)])
-def test_other_types_are_converted_and_their_size_is_stated(asked, format, share, tmp_path):
+@pytest.mark.parametrize(
+    "asked, format, share", [("sym_int8", "sym_int8", 0.005), ("nf4", "nf4", 0.2)]
+)
+def test_another_format_can_be_asked_for_and_its_size_is_stated(asked, format, share, tmp_path):
     path = rewritten(tmp_path / "model.gguf", Type.Q5_1)
     name, values = modules_of(path, low_bit=asked)["model.layers.0.mlp.up_proj"]
     assert name == format
     assert_near(values, as_the_package_reads(path, "blk.0.ffn_up.weight"), share)
     (finding,) = on_host(path, low_bit=asked)[0].findings()
-    assert "stored as Q5_1" in finding.message and "KiB" in finding.message
+    assert "stored as asym_int5" in finding.message and "KiB" in finding.message
 
 
 def test_a_file_in_several_parts(tmp_path):

@@ -10,16 +10,12 @@ from typing import TYPE_CHECKING, Any
 from accel.checkpoints import base
 from accel.checkpoints.base import Shapes, Stored
 from accel.checkpoints.gguf.config import ROPE_TENSORS
+from accel.checkpoints.gguf.ggml_types import stored_as
 from accel.checkpoints.gguf.header import Header, TensorInfo
-from accel.lowbit.formats import ASYM_INT4, SYM_INT4, SYM_INT8
 from accel.spi import Weight, lazy
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-#: The types whose values a format holds exactly.
-EXACT_TYPES = {"Q4_0": SYM_INT4, "Q4_1": ASYM_INT4, "Q8_0": SYM_INT8}
-FLOAT_TYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
 _OUTER = {"model.embed_tokens": "token_embd", "model.norm": "output_norm", "lm_head": "output"}
 _IN_LAYER = {
@@ -64,11 +60,11 @@ class GgufCheckpoint:
         self._is_gemma = self._architecture.startswith("gemma")
         self._in_layer = _IN_LAYER | (_GEMMA_NORMS if self._is_gemma else {})
         matrices = (info for info in header.tensors.values() if len(info.shape) > 1)
-        self.usual = _stored(Counter(info.type for info in matrices).most_common(1)[0][0])
+        self.usual = stored_as(Counter(info.type for info in matrices).most_common(1)[0][0])
 
     def stored(self, module: str) -> Stored | None:
         info = self._find(f"{module}.weight")
-        return info and _stored(info.type)
+        return info and stored_as(info.type)
 
     def tie(self, embedding: str, head: str) -> None:
         """Nothing to do: a file's config ties them only where it has no head."""
@@ -124,11 +120,3 @@ class GgufCheckpoint:
         expert, inner = _EXPERT.search(layer[2]), _EXPERT.sub("", layer[2])
         own_name = f"blk.{layer[1]}.{self._in_layer.get(inner, inner)}.{kind}"
         return own_name, int(expert[1]) if expert else None
-
-
-def _stored(type: str) -> Stored | None:
-    if type in FLOAT_TYPES:
-        return None
-    if type in EXACT_TYPES:
-        return Stored(EXACT_TYPES[type].name)
-    return Stored(SYM_INT8.name, foreign=type)

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from accel.checkpoints.base import unsupported
-from accel.checkpoints.gguf.checkpoint import EXACT_TYPES, FLOAT_TYPES
+from accel.checkpoints.gguf.ggml_types import EXACT_TYPES, FLOAT_TYPES
 from accel.checkpoints.gguf.header import TensorInfo
-from accel.lowbit.formats import ASYM_INT4, BLOCK_SIZE, SYM_INT8
-from accel.lowbit.grids import NIBBLE_BITS, NIBBLE_MAX, pack_nibbles
+from accel.lowbit.deferred import DeferredWeight, FileRows
+from accel.lowbit.ggml import read_blocks
 from accel.spi import Format, Weight
 
 
@@ -24,21 +24,13 @@ def decode(info: TensorInfo, interleaved_head_dim: int) -> Tensor | Weight:
     data, columns = _in_halves(data, interleaved_head_dim), info.shape[-1]
     if info.type not in EXACT_TYPES:
         return Weight(_foreign_format(info.type), info.rows, columns, {"blocks": data})
-    format = EXACT_TYPES[info.type]
-    # A block is one or two float16 numbers and then its codes, which are copied two at a time.
-    blocks = data.view(torch.int16).unflatten(1, (columns // BLOCK_SIZE, -1))
-    names = ("scales", "minimums") if format is ASYM_INT4 else ("scales",)
-    parts = {name: blocks[..., i].contiguous().view(torch.float16) for i, name in enumerate(names)}
-    codes = blocks[..., len(names) :].contiguous().view(torch.uint8)
-    if format is SYM_INT8:
-        parts["codes"] = codes.view(torch.int8).flatten(1)
-    else:
-        # There the low nibbles are a block's first half, and the high ones its second.
-        halves = [pack_nibbles(half) for half in (codes & NIBBLE_MAX, codes >> NIBBLE_BITS)]
-        parts["codes"] = (
-            torch.stack([h.view(torch.int64) for h in halves], -2).view(torch.uint8).flatten(1)
-        )
-    return Weight(format, info.rows, columns, parts)
+    format, name = (
+        EXACT_TYPES[info.type],
+        f"A {info.type} tensor at byte {info.offset} of {info.path}",
+    )
+    if format.row_bytes:  # its blocks are not the format's, so they cannot be cut as they are
+        return read_blocks(data, format, name)
+    return DeferredWeight.of(format, columns, [FileRows(name, data)], read_blocks)
 
 
 def _in_halves(rows: Tensor, head_dim: int) -> Tensor:

@@ -31,6 +31,8 @@ from accel.spi import BoundOp, Device, Format, LinearProblem, Weight
 
 #: Weights that are expanded at once, so that a low-bit model never exists at full size.
 _TILE_VALUES = 2**20
+#: Rounding x to bfloat16 costs about 0.0017, and more in a short row.
+_ROUNDED_X_TOLERANCE = 5e-3
 
 
 def bind_linear(
@@ -63,10 +65,11 @@ class LinearDefinition(OpDefinition[LinearProblem]):
             problem.groups * problem.out_features,
         )
         weight = seeded.weight(problem.format, outputs, problem.in_features)
+        tolerance = max(seeded.tolerance, _ROUNDED_X_TOLERANCE * problem.may_round_x)
         return Case(
             (weight, seeded.normal(outputs) if problem.bias else None),
             {"x": seeded.activations(inputs), "out": seeded.blank(outputs)},
-            {"out": seeded.tolerance if problem.format in DENSE_DTYPES else LOW_BIT_TOLERANCE},
+            {"out": tolerance if problem.format in DENSE_DTYPES else LOW_BIT_TOLERANCE},
         )
 
     def variants(self, dtype: str, formats: Formats) -> Variants:
@@ -78,7 +81,8 @@ class LinearDefinition(OpDefinition[LinearProblem]):
             ]
 
         for name, format in formats.items():
-            yield name, shapes(format)
+            rounding = shapes(format, may_round_x=True) if name == "bf16" else []
+            yield name, shapes(format) + rounding
         yield "bias", [p for format in formats.values() for p in shapes(format, bias=True)[:2]]
         yield (
             "grouped",

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
+from accel.lowbit.formats import DENSE_FORMATS
 from accel.models.parts import (
     Argument,
     ColumnOrder,
@@ -69,7 +70,7 @@ class Builder:
                 self.add(gather, x, source, constants=[ColumnOrder(matrix)])
             biases = (VectorSlice(f"{p.module}.bias", p.shape[0], p.rows) for p in matrix.pieces)
             vector = Vector(tuple(biases)) if bias else None
-            self.matmul(source, matrix, out.columns(start, matrix.rows), vector)
+            self.matmul(source, matrix, out.columns(start, matrix.rows), vector, exact=False)
             start += matrix.rows
         return out
 
@@ -88,8 +89,16 @@ class Builder:
         return min(whole, (len(piece.columns) + padding) // block_size * block_size)
 
     def matmul(
-        self, x: View, matrix: Matrix, out: View, bias: Vector | None = None, groups: int = 1
+        self,
+        x: View,
+        matrix: Matrix,
+        out: View,
+        bias: Vector | None = None,
+        groups: int = 1,
+        exact: bool = True,
     ) -> None:
+        """Unless it is `exact`, a bfloat16 model's product may take its input in bfloat16."""
+        narrow = matrix.format == self.precision.dense == DENSE_FORMATS["bfloat16"]
         problem = LinearProblem(
             dtype=self.dtype,
             format=matrix.format.name,
@@ -97,6 +106,7 @@ class Builder:
             out_features=matrix.rows // groups,
             bias=bias is not None,
             groups=groups,
+            may_round_x=narrow and not exact and self.dtype == "float32",
         )
         self.add(problem, x, out, constants=(matrix, bias))
 

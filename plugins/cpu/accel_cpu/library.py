@@ -6,7 +6,7 @@ import ctypes
 import functools
 import itertools
 import os
-from ctypes import c_char_p, c_int64
+from ctypes import POINTER, c_char_p, c_int64
 from pathlib import Path
 
 import accel_cpu
@@ -40,6 +40,22 @@ FORMATS = {
     "asym_int4": 6,
     "nf4": 7,
     "sym_int8": 8,
+    "q2_k": 9,
+    "q3_k": 10,
+    "q4_k": 11,
+    "q5_k": 12,
+    "q6_k": 13,
+    "iq4_xs": 14,
+    "iq4_nl": 15,
+    "sym_int5": 16,
+    "asym_int5": 17,
+    "mxfp4": 18,
+    "nvfp4": 19,
+    "sym_int4_g128": 20,
+    "asym_int4_g128": 21,
+    "sym_int8_g128": 22,
+    "asym_int8_g128": 23,
+    "int8_row": 24,
 }
 CACHE_DTYPES = {"float32": 0, "float16": 1, "bfloat16": 2, FP8_CACHE: 3}
 
@@ -81,6 +97,7 @@ class Library:
         c.accel_instruction_set_name.argtypes = c.accel_instruction_set_usable.argtypes = [c_int64]
         c.accel_packed_bytes.argtypes = [c_int64, c_char_p]
         c.accel_pack.argtypes = [c_int64, c_char_p, c_char_p, c_int64, c_int64]
+        c.accel_pack_source.argtypes = [c_int64, c_char_p, c_char_p, POINTER(c_int64), c_int64]
         c.accel_run.argtypes = [c_char_p, c_int64, c_int64]
 
         names = map(c.accel_instruction_set_name, itertools.count())
@@ -107,6 +124,12 @@ class Library:
         self, instruction_set: int, weight: bytes, parts: bytes, undo: bool, threads: int
     ) -> None:
         _check(self._c.accel_pack(instruction_set, weight, parts, undo, threads))
+
+    def pack_source(self, instruction_set: int, weight: bytes, source: bytes, threads: int) -> bool:
+        """Returns whether every value could be held."""
+        held = c_int64()
+        _check(self._c.accel_pack_source(instruction_set, weight, source, held, threads))
+        return bool(held.value)
 
     def run(self, calls: bytes, threads: int) -> None:
         _check(self._c.accel_run(calls, len(calls) // CALL_BYTES, threads))

@@ -67,7 +67,7 @@ class NativeOp(ABC):
     def _fields(self, *arguments: Any, **named: Any) -> tuple[float, ...]:
         """The op's struct in csrc/accel_cpu.h, field by field."""
 
-    def _pack(self, weights: Sequence[Weight], *shape: int) -> PanelArray:
+    def _pack(self, weights: Sequence[Weight], *shape: int, rounds_x: bool = False) -> PanelArray:
         def repack(weight: Weight) -> Panels:
             return Panels(weight, self.library, self._instruction_set, self._threads)
 
@@ -75,7 +75,7 @@ class NativeOp(ABC):
             if weight.shape != shape:
                 raise unfit("weight", f"is {list(weight.shape)}, not {list(shape)}")
         layout = ("cpu panels", self._instruction_set)
-        return PanelArray([weight.packed(layout, repack) for weight in weights])
+        return PanelArray([weight.packed(layout, repack) for weight in weights], rounds_x)
 
     def _keep(self, name: str, constant: Tensor | None, dtype: torch.dtype, *shape: int) -> int:
         """The address of a constant, which then lives as long as the op."""
@@ -115,7 +115,7 @@ class Linear(NativeOp):
         self._inputs, self._outputs = groups * problem.in_features, groups * size
         stretches = (slice(group * size, (group + 1) * size) for group in range(groups))
         weights = [weight] if groups == 1 else [weight.take_rows(part) for part in stretches]
-        self._weights = self._pack(weights, size, problem.in_features)
+        self._weights = self._pack(weights, size, problem.in_features, rounds_x=problem.may_round_x)
         padding = -size % library.BIAS_MULTIPLE
         padded = None if bias is None else functional.pad(bias, (0, padding))
         bias_address = self._keep("bias", padded, float32, size + padding)

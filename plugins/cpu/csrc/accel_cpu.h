@@ -60,6 +60,23 @@ typedef enum {
     ACCEL_ASYM_INT4,
     ACCEL_NF4,
     ACCEL_SYM_INT8,
+    ACCEL_Q2_K,
+    ACCEL_Q3_K,
+    ACCEL_Q4_K,
+    ACCEL_Q5_K,
+    ACCEL_Q6_K,
+    ACCEL_IQ4_XS,
+    ACCEL_IQ4_NL,
+    ACCEL_SYM_INT5,
+    ACCEL_ASYM_INT5,
+    ACCEL_MXFP4,
+    ACCEL_NVFP4,
+    ACCEL_SYM_INT4_G128,
+    ACCEL_ASYM_INT4_G128,
+    ACCEL_SYM_INT8_G128,
+    ACCEL_ASYM_INT8_G128,
+    ACCEL_INT8_ROW,
+    ACCEL_FORMAT_COUNT,
 } accel_format;
 
 typedef enum {
@@ -85,12 +102,22 @@ typedef struct {
     /* For fp8: a scale for each row; or, with `bands`, the table of fp8_block. */
     const float *scales;
     const int32_t *bands;
+    /* For bf16: whether a product may round x to bfloat16. The layout does not depend on it. */
+    int64_t rounds_x;
 } accel_weight;
 
 /* A matrix's contiguous portable parts, as far as its format has them. Dense values are `codes`. */
 typedef struct {
-    uint8_t *codes, *scales, *minimums;
+    uint8_t *codes, *scales, *minimums, *high_codes, *zeros, *super_scales, *super_minimums,
+        *row_scales;
 } accel_parts;
+
+/* A matrix's rows as a file has them. `format` is a dense one, whose values are rounded to sym_int4
+ * or sym_int8; or the weight's own, in ggml's blocks. */
+typedef struct {
+    int64_t format;
+    const uint8_t *const *rows;
+} accel_source;
 
 typedef struct {
     int64_t heads, kv_heads, head_dim, latent_dim, block_size, format, blocks;
@@ -254,6 +281,11 @@ ACCEL_EXPORT int64_t accel_packed_bytes(int64_t instruction_set, const accel_wei
  * parts from it. Returns a status. */
 ACCEL_EXPORT int64_t accel_pack(int64_t instruction_set, const accel_weight *weight,
                                 const accel_parts *parts, int64_t undo, int64_t threads);
+
+/* Fill `weight->data` from a source. `held` becomes 0 if a value is not finite or is out of the
+ * format's range, and else 1. Returns a status. */
+ACCEL_EXPORT int64_t accel_pack_source(int64_t instruction_set, const accel_weight *weight,
+                                       const accel_source *source, int64_t *held, int64_t threads);
 
 /* Run calls in order on one team of threads, up to the first that fails. Returns a status. */
 ACCEL_EXPORT int64_t accel_run(const accel_call *calls, int64_t count, int64_t threads);

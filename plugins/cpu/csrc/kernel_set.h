@@ -10,4 +10,5 @@ typedef struct {
     accel_status (*ops[ACCEL_OP_COUNT])(const accel_call *call);
     int64_t (*packed_bytes)(const accel_weight *weight);
     void (*pack)(const accel_weight *weight, const accel_parts *parts, bool undo);
+    bool (*pack_source)(const accel_weight *weight, const accel_source *source);
 } kernel_set;

@@ -95,6 +95,15 @@ int64_t accel_pack(int64_t instruction_set, const accel_weight *weight, const ac
     return status;
 }
 
+int64_t accel_pack_source(int64_t instruction_set, const accel_weight *weight,
+                          const accel_source *source, int64_t *held, int64_t threads) {
+    const accel_status status = pool_acquire(threads);
+    if (status == ACCEL_OK)
+        *held = instruction_sets[instruction_set].kernels->pack_source(weight, source);
+    pool_release();
+    return status;
+}
+
 int64_t accel_run(const accel_call *calls, int64_t count, int64_t threads) {
     accel_status status = pool_acquire(threads);
     for (const accel_call *call = calls; status == ACCEL_OK && call < calls + count; call++)

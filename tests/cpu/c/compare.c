@@ -2,15 +2,16 @@
  * which test_kernels.py holds to the reference. Each buffer is an allocation of exactly its size,
  * so that AddressSanitizer sees any overrun. Usage: compare ROUNDS. Prints the sets that passed. */
 #include <math.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "accel_cpu.h"
 
-enum { MAX_BUFFERS = 64, SEQUENCES = 3, EXPERTS = 4, TOP_K = 2 };
+enum { MAX_BUFFERS = 128, SEQUENCES = 3, EXPERTS = 4, TOP_K = 2 };
 
-static uint64_t state;
+static uint64_t state, round_number;
 static void *buffers[MAX_BUFFERS];
 static int buffer_count;
 
@@ -58,21 +59,67 @@ static int32_t *integers(int64_t count, int64_t limit) {
     return all;
 }
 
+/* Bytes that make a finite, moderate number as a scale of any type, or as either half of one. */
+static uint8_t *scale_bytes(int64_t format, int64_t count) {
+    uint8_t *bytes = allocate(count);
+    const int64_t lowest = format == ACCEL_MXFP4 ? 120 : 0x30;
+    for (int64_t i = 0; i < count; i++) bytes[i] = (uint8_t)(lowest + below(8));
+    return bytes;
+}
+
+/* For each integer format from ACCEL_SYM_INT4 on, the bytes in 256 columns: of the codes, the high
+ * codes, the scales or minimums, and ggml's blocks where the library reads those. */
+static const struct {
+    int64_t codes, high_codes, scales, ggml;
+} SIZES[] = {
+    {128, 0, 16, 144}, {128, 0, 16, 160},  {128, 0, 16, 0},    {256, 0, 16, 272},  {64, 0, 8, 84},
+    {64, 32, 16, 110}, {128, 0, 8, 144},   {128, 32, 8, 176},  {128, 64, 16, 210}, {128, 0, 8, 136},
+    {128, 0, 16, 144}, {128, 32, 16, 176}, {128, 32, 16, 192}, {128, 0, 8, 136},   {128, 0, 16, 0},
+    {128, 0, 4, 0},    {128, 0, 4, 0},     {256, 0, 4, 0},     {256, 0, 4, 0},     {256, 0, 0, 0},
+};
+_Static_assert(sizeof SIZES / sizeof *SIZES == ACCEL_FORMAT_COUNT - ACCEL_SYM_INT4, "add a format");
+
+static uint8_t *any_bytes(int64_t count) {
+    uint8_t *bytes = allocate(count);
+    for (int64_t i = 0; i < count; i++) bytes[i] = (uint8_t)below(256);
+    return bytes;
+}
+
+static void pack_source(int64_t set, const accel_weight *w, int64_t format, int64_t row_bytes,
+                        const uint8_t *data) {
+    const uint8_t **starts = allocate(w->rows * (int64_t)sizeof *starts);
+    for (int64_t row = 0; row < w->rows; row++) starts[row] = data + row * row_bytes;
+    int64_t held;
+    if (accel_pack_source(set, w, &(accel_source){format, starts}, &held, 2) || !held) abort();
+}
+
 static accel_weight weight(int64_t set, int64_t format, int64_t height, int64_t width) {
     accel_weight w = {.format = format, .rows = height, .columns = width};
+    w.data = allocate(accel_packed_bytes(set, &w));
     accel_parts parts = {0};
+    const int64_t count = height * width;
     if (format < ACCEL_SYM_INT4) {
-        parts.codes = values(format, height * width);
+        parts.codes = values(format, count);
         w.bands = width % 128 ? NULL : integers(height, 3);
         w.scales = values(ACCEL_FP32, w.bands ? 3 * width / 128 : height);
+    } else if ((format == ACCEL_SYM_INT4 || format == ACCEL_SYM_INT8) && below(2)) {
+        const int64_t type = below(ACCEL_BF16 + 1);
+        pack_source(set, &w, type, width * (type == ACCEL_FP32 ? 4 : 2), values(type, count));
+        return w;
+    } else if (SIZES[format - ACCEL_SYM_INT4].ggml && below(2)) {
+        const int64_t row_bytes = width * SIZES[format - ACCEL_SYM_INT4].ggml / 256;
+        pack_source(set, &w, format, row_bytes, scale_bytes(format, height * row_bytes));
+        return w;
     } else {
-        const int64_t count = height * width / (format == ACCEL_SYM_INT8 ? 1 : 2);
-        parts.codes = allocate(count);
-        for (int64_t i = 0; i < count; i++) parts.codes[i] = (uint8_t)(below(255) - 127);
-        parts.scales = values(ACCEL_FP16, height * width / 32);
-        parts.minimums = values(ACCEL_FP16, height * width / 32);
+        parts.codes = any_bytes(count * SIZES[format - ACCEL_SYM_INT4].codes / 256);
+        parts.high_codes = any_bytes(count * SIZES[format - ACCEL_SYM_INT4].high_codes / 256);
+        parts.scales = scale_bytes(format, count * SIZES[format - ACCEL_SYM_INT4].scales / 256);
+        parts.minimums = parts.scales;
+        parts.zeros = any_bytes(count / 128);
+        parts.super_scales = values(ACCEL_FP16, count / 256);
+        parts.super_minimums = values(ACCEL_FP16, count / 256);
+        parts.row_scales = values(ACCEL_FP32, height);
     }
-    w.data = allocate(accel_packed_bytes(set, &w));
     if (accel_pack(set, &w, &parts, 0, 2) || accel_pack(set, &w, &parts, 1, 2)) abort();
     return w;
 }
@@ -84,9 +131,16 @@ static accel_weight *weights(int64_t set, int64_t count, int64_t format, int64_t
     return all;
 }
 
+/* Each format takes its turn. */
 static accel_weight *any_weights(int64_t set, int64_t count) {
-    const int64_t format = below(ACCEL_SYM_INT8 + 1), height = PICK(1, 15, 32, 45, 70);
-    const int64_t width = format < ACCEL_SYM_INT4 ? PICK(1, 19, 333, 384) : 32 * PICK(1, 3, 37);
+    const int64_t format = (int64_t)(round_number % ACCEL_FORMAT_COUNT);
+    const int64_t height = PICK(1, 15, 32, 45, 70);
+    const bool super_blocks = format >= ACCEL_Q2_K && format <= ACCEL_IQ4_XS;
+    const bool wide_groups = format >= ACCEL_SYM_INT4_G128 && format < ACCEL_INT8_ROW;
+    const int64_t width = format < ACCEL_SYM_INT4 ? PICK(1, 19, 333, 384)
+                          : super_blocks          ? 256 * PICK(1, 3)
+                          : wide_groups           ? 128 * PICK(1, 5)
+                                                  : 32 * PICK(1, 3, 37);
     return weights(set, count, format, height, width);
 }
 
@@ -250,6 +304,7 @@ static int is_follower(accel_op op) { return op == ACCEL_ATTENTION || op == ACCE
 
 /* Runs the op on the seed's inputs. Returns its output, which the caller frees. */
 static float *run(int64_t set, accel_op op, uint64_t seed, int64_t *count) {
+    round_number = seed;
     state = seed * ACCEL_OP_COUNT + op;
     accel_call calls[2] = {{.op = op, .instruction_set = set}, {.instruction_set = set}};
     int64_t tokens = PICK(1, 1, 2, 5, 11, 49);

@@ -21,4 +21,5 @@ const kernel_set PER_SET(kernels) = {
         },
     .packed_bytes = PER_SET(packed_bytes),
     .pack = PER_SET(pack),
+    .pack_source = PER_SET(pack_source),
 };

@@ -33,6 +33,7 @@ accel_status PER_SET(convolution)(const accel_call *call);
 accel_status PER_SET(scan)(const accel_call *call);
 int64_t PER_SET(packed_bytes)(const accel_weight *weight);
 void PER_SET(pack)(const accel_weight *weight, const accel_parts *parts, bool undo);
+bool PER_SET(pack_source)(const accel_weight *weight, const accel_source *source);
 
 enum { FLOAT_BYTES = sizeof(float) };
 

@@ -18,29 +18,36 @@ typedef struct {
 /* One panel against a group of tokens, a slice at a time. `out` carries the sums between slices. */
 static void multiply_group(const product *p, int64_t panel, int64_t first, int64_t tokens,
                            accel_rows out) {
-    const int64_t stored = p->weight->format, blocks = panel_blocks(p->weight);
+    const int64_t stored = form_of(p->weight), blocks = panel_blocks(p->weight);
     const int64_t step = tile_tokens(stored), tiles = ceil_div(tokens, step);
-    const int64_t format = tiles >= WIDENING_TILES || is_fp8(stored) ? widened(stored) : stored;
-    const int64_t slice = ceil_div(blocks, ceil_div(blocks, SLICE_BYTES / block_bytes(format)));
-    const accel_rows bias = {(float *)panel_bias(p, panel), 0};
+    const int64_t format = tiles < WIDENING_TILES && has_tiles(stored) ? stored : widened(stored);
+    const int64_t spread = block_columns(stored) / block_columns(format);
+    const int64_t slice =
+        ceil_div(blocks, ceil_div(blocks, SLICE_BYTES / (spread * block_bytes(format))));
+    const accel_rows bias = {(float *)panel_bias(p, panel), 0}, x = dense_x(p);
+    const uint8_t *weights = panel_at(p->weight, panel);
+    /* Each pass over a slice fetches a part of the next. */
+    const int64_t passes = tiles * spread + (format != stored);
+    const int64_t fetched = ceil_div(panel_bytes(p->weight), blocks * passes);
     _Alignas(CACHE_LINE) uint8_t wide[SLICE_BYTES];
 
     for (int64_t b = 0; b < blocks; b += slice) {
-        const uint8_t *weights = panel_at(p->weight, panel) + b * block_bytes(stored);
-        tile work = {.weights = format == stored ? weights : wide,
-                     .blocks = least(slice, blocks - b)};
-        if (format != stored) PER_SET(widen)(p->weight, panel, b, work.blocks, wide);
-        /* The tiles fetch the next slice, each a part of it. */
-        work.upcoming = weights + work.blocks * block_bytes(stored);
-        work.upcoming_step = ceil_div(block_bytes(stored), tiles);
+        tile work = {weights, b, least(slice, blocks - b), .upcoming_step = fetched};
+        work.upcoming = weights + bytes_before(stored, b + work.blocks);
+        if (format != stored) {
+            PER_SET(widen)(p->weight, panel, &work, wide);
+            work.upcoming += work.blocks * fetched;
+            work.panel = wide, work.first = 0, work.blocks *= spread;
+        }
         for (int64_t t = 0; t < tokens; t += step) {
             const int64_t count = least(step, tokens - t);
-            if (is_dense(format)) work.x = (accel_rows){row_of(p->x, first + t) + b, p->x.stride};
-            else work.rounded = p->rounded + (first + t) * blocks + b * count;
+            if (is_dense(format))
+                work.x = (accel_rows){row_of(x, first + t) + b * spread, x.stride};
+            else work.rounded = (rounded_block *)p->rounded + (first + t) * blocks + b * count;
             work.out = (accel_rows){row_of(out, t), out.stride};
             work.start = b ? work.out : bias;
             PER_SET(multiply_tile)(format, count, &work);
-            work.upcoming += work.blocks * work.upcoming_step;
+            work.upcoming += work.blocks * fetched;
         }
     }
 }
@@ -86,8 +93,9 @@ static void multiply_task(const void *job, int64_t index, int64_t thread) {
 
 /* The bytes of one token's x, in the form that the tiles read. */
 static int64_t token_bytes(const accel_weight *weight) {
-    return panel_blocks(weight) *
-           (is_dense(weight->format) ? FLOAT_BYTES : (int64_t)sizeof(rounded_block));
+    if (form_of(weight) == BF16_DOTS) return pair_stride(weight) * WORD_BYTES;
+    if (is_dense(weight->format)) return weight->columns * FLOAT_BYTES;
+    return panel_blocks(weight) * (int64_t)sizeof(rounded_block);
 }
 
 /* Sets the size of the product's groups, and returns its number of items. */
@@ -111,12 +119,12 @@ accel_status PER_SET(multiply_all)(product *products, int64_t count) {
         bytes += p->tokens * token_bytes(p->weight);
     }
     const product_list list = {products, count};
-    if (!is_dense(products->weight->format)) {
-        rounded_block *rounded = pool_scratch(PRODUCT_SCRATCH, bytes);
+    if (!is_dense(products->weight->format) || form_of(products->weight) == BF16_DOTS) {
+        uint8_t *rounded = pool_scratch(PRODUCT_SCRATCH, bytes);
         if (!rounded) return ACCEL_NO_MEMORY;
         for (product *p = products; p < products + count; p++) {
             p->rounded = rounded;
-            rounded += p->tokens * panel_blocks(p->weight);
+            rounded += p->tokens * token_bytes(p->weight);
         }
         pool_for_each(tiles, round_task, &list);
     }

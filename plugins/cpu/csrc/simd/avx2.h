@@ -33,6 +33,12 @@ INLINE vhalves load_i8(const void *from) {
     return (vhalves)_mm_cvtepi8_epi16(_mm_cvtsi64_si128(bytes));
 }
 
+INLINE vint load_bytes(const void *from) {
+    int64_t bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    return (vint)_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(bytes));
+}
+
 INLINE void store_i8(void *to, vint values) {
     const __m256i all = (__m256i)values;
     const __m128i words =
@@ -88,7 +94,7 @@ INLINE vint pair_sums(vint words) {
 
 #include "short_sums.h"
 
-INLINE vint int4_dot(vint sums, vint codes, vint x) {
+INLINE vint small_dot(vint sums, vint codes, vint x) {
     const __m256i products = _mm256_maddubs_epi16((__m256i)codes, (__m256i)x);
     return pinned(_mm256_add_epi16((__m256i)sums, products));
 }

@@ -1,4 +1,4 @@
-/* AVX-512 with VNNI. */
+/* AVX-512 with VNNI, and with the bfloat16 dot product where the CPU has it. */
 #pragma once
 
 #include <immintrin.h>
@@ -29,6 +29,10 @@ INLINE vhalves load_i8(const void *from) {
     return (vhalves)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
 }
 
+INLINE vint load_bytes(const void *from) {
+    return (vint)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));
+}
+
 INLINE void store_i8(void *to, vint values) {
     _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)values));
 }
@@ -55,3 +59,15 @@ INLINE vint unsigned_dot(vint sums, vint codes, vint x) {
 }
 
 #include "vnni.h"
+
+#ifdef __AVX512F__ /* as opposed to an emulation of it */
+#define HAS_PAIR_DOT
+
+INLINE bool pair_dot_usable(void) { return __builtin_cpu_supports("avx512bf16"); }
+
+/* In assembly, because the intrinsic would take another copy of every kernel. */
+INLINE vfloat pair_dot(vfloat sums, vint a, vint b) {
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+}
+#endif

@@ -29,6 +29,8 @@ INLINE vhalves load_i8(const void *from) {
     return vreinterpret_u16_s16(vget_low_s16(vmovl_s8(vcreate_s8(bytes))));
 }
 
+INLINE vint load_bytes(const void *from) { return vmovl_s16(vreinterpret_s16_u16(load_i8(from))); }
+
 INLINE void store_i8(void *to, vint values) {
     const int16x4_t words = vmovn_s32(values);
     const int8x8_t bytes = vmovn_s16(vcombine_s16(words, words));
@@ -52,6 +54,9 @@ INLINE vint int8_dot(vint sums, vint codes, vint x) {
     return vdotq_s32(sums, vreinterpretq_s8_s32(codes), vreinterpretq_s8_s32(x));
 }
 
-INLINE int32_t int4_start(int32_t x_sum) { return -8 * x_sum; }
-INLINE vint int4_dot(vint sums, vint codes, vint x) { return int8_dot(sums, codes, x); }
-INLINE vint int4_end(vint sums) { return sums; }
+INLINE int32_t small_start(int32_t centre, int32_t first, int32_t last) {
+    return -centre * (first + last);
+}
+
+INLINE vint small_dot(vint sums, vint codes, vint x) { return int8_dot(sums, codes, x); }
+INLINE vint small_end(vint sums) { return sums; }

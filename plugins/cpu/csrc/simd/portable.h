@@ -3,7 +3,7 @@
 
 DEFINE_VECTORS(4);
 enum { INTEGER_TILE_TOKENS = 3, DENSE_TILE_TOKENS = 5, ATTENTION_TILE_ROWS = 2 };
-enum { STREAMS = 4, STREAM_PREFETCH_BYTES = 512, PREFETCH_LOCALITY = INTO_L1 };
+enum { STREAMS = 1, STREAM_PREFETCH_BYTES = 512, PREFETCH_LOCALITY = INTO_L1 };
 
 typedef int8_t four_i8 __attribute__((vector_size(4)));
 typedef int16_t vshort __attribute__((vector_size(16)));
@@ -32,6 +32,12 @@ INLINE vhalves load_i8(const void *from) {
     four_i8 narrow;
     memcpy(&narrow, from, sizeof narrow);
     return __builtin_convertvector(narrow, vhalves);
+}
+
+INLINE vint load_bytes(const void *from) {
+    four_i8 narrow;
+    memcpy(&narrow, from, sizeof narrow);
+    return __builtin_convertvector(narrow, vint);
 }
 
 INLINE void store_i8(void *to, vint values) {
@@ -71,7 +77,8 @@ INLINE void store_fp16(void *to, vfloat values) {
     store_u16(to, half | ((vbits)values >> 16 & FP16_SIGN));
 }
 
-static inline vint look_up(const int8_t table[16], vint indices) {
+/* Inlined into the unrolled kernels, this would take minutes to compile. */
+static __attribute__((noinline, unused)) vint look_up(const int8_t table[16], vint indices) {
     int8_t bytes[sizeof indices];
     memcpy(bytes, &indices, sizeof bytes);
     for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = table[bytes[i]];
@@ -102,7 +109,7 @@ INLINE vint pair_sums(vint words) { return ((vint)((vbits)words << 16) >> 16) + 
 
 #include "short_sums.h"
 
-INLINE vint int4_dot(vint sums, vint codes, vint x) {
+INLINE vint small_dot(vint sums, vint codes, vint x) {
     return (vint)((vushort)sums + (vushort)pair_products(codes, x));
 }
 

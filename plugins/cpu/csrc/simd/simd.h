@@ -12,11 +12,16 @@
  *   load_fp16, store_fp16           rounding to nearest even
  *   load_u16, store_u16             widening, and narrowing of integers that fit
  *   load_i8, store_i8               the same for signed bytes, which are loaded as 16 bits
+ *   load_bytes                      signed bytes as 32 bits
  *   look_up(table, indices)         each byte, from 0 to 15, picks one of the table's
  *   lane_sum, lane_max, lane_sums   reductions in a fixed order; the last does four vectors
- *   int4_start, int4_dot, int4_end  for each lane, the sum over a block of (code - 8) * x, four
- *                                   bytes at a time; int4_start takes the sum of the block's x
- *   int8_start, int8_dot            the same for signed codes
+ *   small_start, small_dot,         for each lane, the sum of (code - centre) * x, four bytes at a
+ *   small_end                       time: over 32 unsigned codes within 16 of the centre, or 16
+ *                                   within 32. small_start takes the sums of x's first and last
+ *                                   two bytes of every four
+ *   int8_start, int8_dot            the same for signed codes and the whole sum of x
+ *   HAS_PAIR_DOT, pair_dot          optional: adds the products of two bfloat16 pairs to each lane,
+ *                                   on a CPU where pair_dot_usable()
  */
 #pragma once
 

@@ -22,6 +22,7 @@
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
 #undef _mm512_cvtepu16_epi32
+#undef _mm512_cvtepi8_epi32
 #undef _mm512_cvtepi32_epi16
 #undef _mm512_cvtepi32_epi8
 #undef _mm512_reduce_add_ps
@@ -29,6 +30,7 @@
 CONVERSION(_mm512_cvtph_ps, __m512, float, __m256i, _Float16)
 CONVERSION(_mm512_cvtps_ph, __m256i, _Float16, __m512, float, int rounding)
 CONVERSION(_mm512_cvtepu16_epi32, __m512i, uint32_t, __m256i, uint16_t)
+CONVERSION(_mm512_cvtepi8_epi32, __m512i, int32_t, __m128i, int8_t)
 CONVERSION(_mm512_cvtepi32_epi16, __m256i, uint16_t, __m512i, uint32_t)
 CONVERSION(_mm512_cvtepi32_epi8, __m128i, uint8_t, __m512i, uint32_t)
 
