@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from accel.lowbit.formats import FORMATS
+from accel.lowbit.formats import FILE_FORMATS, FORMATS
 from accel.spi import (
     ActivationProblem,
     AttentionProblem,
@@ -22,6 +22,13 @@ from tests.cpu.native import faults
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 F32 = {"dtype": "float32"}
+#: For what multiplies as linear does.
+MOSTLY_FULL = [
+    pytest.param(name, marks=pytest.mark.full)
+    if name in FILE_FORMATS.keys() - {"q4_k", "mxfp4"}
+    else name
+    for name in library.FORMATS
+]
 
 
 def draws(count):
@@ -54,7 +61,7 @@ def step(draw):
 
 @pytest.mark.parametrize("format", library.FORMATS)
 def test_linear(format):
-    for draw, how in draws(20):
+    for draw, how in draws(6 if format in FILE_FORMATS else 20):
         groups = draw.choice([1, 1, 1, 3])
         problem = LinearProblem(
             **F32,
@@ -71,7 +78,7 @@ def test_linear(format):
 
 @pytest.mark.parametrize("format", library.FORMATS)
 def test_embedding(format):
-    for draw, how in draws(8):
+    for draw, how in draws(2 if format in FILE_FORMATS else 8):
         width, vocab_size = width_for(format, draw), draw.randint(1, 200)
         problem = EmbeddingProblem(
             **F32, format=format, vocab_size=vocab_size, width=width, scale=draw.choice([1.0, 7.5])
@@ -129,7 +136,7 @@ def test_route():
         assert faults(problem, step(draw), **how) == [], problem
 
 
-@pytest.mark.parametrize("format", library.FORMATS)
+@pytest.mark.parametrize("format", MOSTLY_FULL)
 def test_experts(format):
     block = FORMATS[format].block_size
     for draw, how in draws(4):

@@ -81,7 +81,7 @@ class Panels:
         self._fields = (FORMATS[weight.format.name], *weight.shape, *self._scales_and_bands())
         size = native.packed_bytes(instruction_set, _WEIGHT.pack(0, *self._fields, False))
         self._region, self._start = memory.allocator.take(size)
-        # Where the library cannot hold a value, asking for the parts raises the error that says why.
+        # If the library cannot hold a value, asking for the parts raises an error that says why.
         if not (isinstance(weight, DeferredWeight) and self._pack_from_file(weight)):
             parts = {name: weight.parts[name].contiguous() for name in self._layout}
             self._transfer(parts, undo=False)
