@@ -102,13 +102,14 @@ static const encoding ENCODINGS[FORM_COUNT] = {
 };
 
 /* For a `switch` whose cases are specialised for their format. */
+/* clang-format off */
 #define INTEGER_FORMATS(each)                                                                      \
     each(ACCEL_SYM_INT4) each(ACCEL_ASYM_INT4) each(ACCEL_NF4) each(ACCEL_SYM_INT8)                \
-        each(ACCEL_Q2_K) each(ACCEL_Q3_K) each(ACCEL_Q4_K) each(ACCEL_Q5_K) each(ACCEL_Q6_K)       \
-            each(ACCEL_IQ4_XS) each(ACCEL_IQ4_NL) each(ACCEL_SYM_INT5) each(ACCEL_ASYM_INT5)       \
-                each(ACCEL_MXFP4) each(ACCEL_NVFP4) each(ACCEL_SYM_INT4_G128)                      \
-                    each(ACCEL_ASYM_INT4_G128) each(ACCEL_SYM_INT8_G128)                           \
-                        each(ACCEL_ASYM_INT8_G128) each(ACCEL_INT8_ROW)
+    each(ACCEL_Q2_K) each(ACCEL_Q3_K) each(ACCEL_Q4_K) each(ACCEL_Q5_K) each(ACCEL_Q6_K)           \
+    each(ACCEL_IQ4_XS) each(ACCEL_IQ4_NL) each(ACCEL_SYM_INT5) each(ACCEL_ASYM_INT5)               \
+    each(ACCEL_MXFP4) each(ACCEL_NVFP4) each(ACCEL_SYM_INT4_G128) each(ACCEL_ASYM_INT4_G128)       \
+    each(ACCEL_SYM_INT8_G128) each(ACCEL_ASYM_INT8_G128) each(ACCEL_INT8_ROW)
+/* clang-format on */
 
 #define EACH_NF4_LEVEL(each)                                                                       \
     each(-1.0f), each(-0.6961928009986877f), each(-0.5250730514526367f),                           \

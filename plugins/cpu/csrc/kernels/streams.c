@@ -64,10 +64,11 @@ INLINE void multiply_streams_of(int64_t format, const product *p, int64_t index)
         memcpy(p->out.data + row, results[s], (size_t)least(PANEL_ROWS, rows - row) * FLOAT_BYTES);
 }
 
+/* clang-format off */
 #define STREAMED_FORMATS(each)                                                                     \
     each(ACCEL_FP32) each(ACCEL_FP16) each(ACCEL_BF16) each(ACCEL_FP8_E4M3) each(ACCEL_FP8_E5M2)   \
-        WITH_PAIR_DOT(each(BF16_PAIRS) each(BF16_DOTS))                                            \
-    INTEGER_FORMATS(each)
+    WITH_PAIR_DOT(each(BF16_PAIRS) each(BF16_DOTS)) INTEGER_FORMATS(each)
+/* clang-format on */
 
 /* A function for each format, since compilers take much longer over one large one. */
 #define DEFINE(format)                                                                             \

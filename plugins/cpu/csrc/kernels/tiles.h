@@ -57,11 +57,13 @@ INLINE int tile_tokens(int64_t format) {
 #endif
 
 /* The forms that have tiles of their own. Any other is widened first, however few the tokens. */
+/* clang-format off */
 #define TILED_FORMATS(each)                                                                        \
     each(ACCEL_FP32) each(ACCEL_FP16) each(ACCEL_BF16) WITH_PAIR_DOT(each(BF16_DOTS))              \
-    each(ACCEL_SYM_INT4) each(ACCEL_NF4) each(ACCEL_SYM_INT8) each(ACCEL_Q4_K) each(WIDE_SMALL)    \
-        each(WIDE_SMALL_SHIFTED) each(WIDE_HALVES) each(WIDE_HALVES_SHIFTED) each(WIDE_BYTES)      \
-            each(WIDE_BYTES_SHIFTED)
+    each(ACCEL_SYM_INT4) each(ACCEL_NF4) each(ACCEL_SYM_INT8) each(ACCEL_Q4_K)                     \
+    each(WIDE_SMALL) each(WIDE_SMALL_SHIFTED) each(WIDE_HALVES) each(WIDE_HALVES_SHIFTED)          \
+    each(WIDE_BYTES) each(WIDE_BYTES_SHIFTED)
+/* clang-format on */
 
 INLINE bool has_tiles(int64_t format) {
 #define IS(tiled) || format == tiled
