@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cpu_report import ACCEL, BANDWIDTH_SHARE, Results, chart, table
-from harness import accel, run
+from harness import run
 
 
 class Workload(NamedTuple):
@@ -30,43 +30,52 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "decode": Workload("decode 128", 0, 128),
-    "prefill": Workload("prefill 512", 512),
+    "decode": Workload("decode 32", 0, 32),
+    "prefill": Workload("prefill 256", 256),
     "batch": Workload("16 sequences", 16, 32, 16),
     "long": Workload("decode after 4,096", 4096, 32),
 }
+BENCH_RESULT = re.compile(r'"n_prompt": (\d+),\s*"n_gen": (\d+),.*?"avg_ts": ([0-9.]+)', re.DOTALL)
 BATCHED_BENCH = "llama-batched-bench"
 #: A row of llama-batched-bench's table, up to the speed of decoding.
 BATCHED_ROW = re.compile(r"^(?:\| *[0-9.]+ ){7}\| *([0-9.]+) ", re.MULTILINE)
 
 
-def measure_accel(gguf: Path, work: Workload, threads: int) -> dict[str, float]:
-    result = accel(
-        *("bench", gguf, "--threads", threads, "--batch-size", work.sequences, "--runs", 1),
-        *("--prompt-tokens", max(1, work.prompt), "--output-tokens", max(1, work.output)),
-    )
-    if not work.output:
-        return {ACCEL: result["prefill_tokens_per_s"]}
-    return {ACCEL: result["decode_tokens_per_s"], BANDWIDTH_SHARE: result["roofline_share"]}
+#: For each workload, an engine's figures.
+Figures = dict[Workload, dict[str, float]]
 
 
-def measure_peer(peer: list[str], gguf: Path, work: Workload, threads: int) -> dict[str, float]:
+def measure_accel(gguf: Path, works: list[Workload], threads: int) -> Figures:
+    sizes = json.dumps([work[1:] for work in works])
+    output = run(sys.executable, Path(__file__).with_name("cpu_engine.py"), gguf, threads, sizes)
+    return {
+        work: {ACCEL: speed} | ({BANDWIDTH_SHARE: share} if share else {})
+        for work, (speed, share) in zip(works, json.loads(output.stdout), strict=True)
+    }
+
+
+def measure_peer(peer: list[str], gguf: Path, works: list[Workload], threads: int) -> Figures:
     name, bench = peer[0], shlex.split(peer[1])
     batched = shlex.split(peer[2]) if peer[2:] else [Path(bench[0]).with_name(BATCHED_BENCH)]
     common = ("-m", gguf, "-t", threads, "-ngl", 0)
-    if work.prompt and work.output:
-        output = run(
+    figures: Figures = {}
+    plain = {work[1:3]: work for work in works if not (work.prompt and work.output)}
+    if plain:
+        prompt, steps = map(max, zip(*plain, strict=True))
+        output = run(*bench, *common, "-p", prompt, "-n", steps, "-r", 1, "-o", "json").stdout
+        for prompt, steps, speed in BENCH_RESULT.findall(output):
+            figures[plain[int(prompt), int(steps)]] = {name: float(speed)}
+    for work in (work for work in works if work.prompt and work.output):
+        done = run(
             *batched,
             *(*common, "-tb", threads, "-c", work.sequences * (work.prompt + work.output) + 256),
             *("-npp", work.prompt, "-ntg", work.output, "-npl", work.sequences),
         )
-        row = BATCHED_ROW.search(output.stdout + output.stderr)
+        row = BATCHED_ROW.search(done.stdout + done.stderr)
         if row is None:
-            sys.exit(f"{name}'s llama-batched-bench printed no result:\n{output.stderr}")
-        return {name: float(row[1])}
-    sizes = ("-p", work.prompt, "-n", work.output)
-    output = run(*bench, *common, *sizes, "-r", 1, "-o", "json")
-    return {name: float(re.findall(r'"avg_ts": ([0-9.]+)', output.stdout)[0])}
+            sys.exit(f"{name}'s llama-batched-bench printed no result:\n{done.stderr}")
+        figures[work] = {name: float(row[1])}
+    return figures
 
 
 def parse_options() -> argparse.Namespace:
@@ -79,7 +88,8 @@ def parse_options() -> argparse.Namespace:
         required=True,
         help="A name, a llama-bench with its flags, and optionally a llama-batched-bench with its.",
     )
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["decode", "prefill"])
+    parser.add_argument("--suffix", default="", help="Added to each file's name in the table.")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5, help="Run until each row has this many.")
     parser.add_argument("--results", type=Path, default=Path("build/cpu-speed.json"))
@@ -95,21 +105,26 @@ def main() -> None:
     saved: Path = options.results
     results: Results = json.loads(saved.read_text()) if saved.exists() else {}
     saved.parent.mkdir(parents=True, exist_ok=True)
-    engines: list[Callable[[Path, Workload, int], dict[str, float]]] = [
+    engines: list[Callable[[Path, list[Workload], int], Figures]] = [
         measure_accel,
         *(partial(measure_peer, peer) for peer in options.peer),
     ]
     for gguf in options.ggufs:
-        for work in map(WORKLOADS.__getitem__, options.workloads):
-            row = f"{gguf.stem}, {work.label}"
-            while (done := len(results.get(row, []))) < options.rounds:
-                # Each round starts with another engine, in case going first matters.
-                first, figures = done % len(engines), {}
-                for measure in engines[first:] + engines[:first]:
-                    figures |= measure(gguf, work, options.threads)
-                print(f"{row}: {figures}", file=sys.stderr)
-                results.setdefault(row, []).append(figures)
-                saved.write_text(json.dumps(results, indent=1))
+        works = map(WORKLOADS.__getitem__, options.workloads)
+        rows = {work: f"{gguf.stem}{options.suffix}, {work.label}" for work in works}
+        rounds = {work: results.setdefault(row, []) for work, row in rows.items()}
+        while short := [work for work in rows if len(rounds[work]) < options.rounds]:
+            # Each round starts with another engine, in case going first matters.
+            first = len(rounds[short[0]]) % len(engines)
+            turns = [
+                turn(gguf, short, options.threads) for turn in engines[first:] + engines[:first]
+            ]
+            for work in short:
+                rounds[work].append(
+                    {key: each for turn in turns for key, each in turn[work].items()}
+                )
+                print(f"{rows[work]}: {rounds[work][-1]}", file=sys.stderr)
+            saved.write_text(json.dumps(results, indent=1))
     peers = [peer[0] for peer in options.peer]
     print(table(results, peers))
     if options.chart:

@@ -265,8 +265,8 @@ static accel_states states(int64_t size) {
     for (int32_t s = 0; s < SEQUENCES; s++)
         for (int32_t t = starts[s]; t < starts[s + 1]; t++) slots[t] = below(3) ? ACCEL_NO_SLOT : s;
     float *data = values(ACCEL_FP32, SEQUENCES * size);
-    return (accel_states){data,   SEQUENCES, starts[SEQUENCES], SEQUENCES, 1,
-                          starts, contexts,  tables,            slots};
+    return (accel_states){data,   SEQUENCES, starts[SEQUENCES], SEQUENCES, 1, starts, contexts,
+                          tables, slots};
 }
 
 static accel_convolution convolution(int64_t width) {
