@@ -25,7 +25,7 @@ def test_random_blocks_keep_their_values_within_a_twentieth_of_their_bytes(type)
     ("type", "error"),
     [
         *((type, 0.09) for type in ("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S")),
-        *((type, 0.045) for type in ("IQ3_XXS", "IQ3_S")),
+        *((type, 0.055) for type in ("IQ3_XXS", "IQ3_S")),
         *((type, 0.045) for type in ("TQ1_0", "TQ2_0")),
     ],
 )

@@ -58,7 +58,11 @@ def error_of(llm, folder):
         ("v_proj", "o_proj", 2.0**-26, "bfloat16", 1e-2),
     ],
 )
-def test_the_default_cache_holds_a_bfloat16_model(tmp_path, first, second, factor, cache, allowed):
+def test_the_default_cache_holds_a_bfloat16_model(
+    tmp_path, monkeypatch, first, second, factor, cache, allowed
+):
+    # This instruction set never rounds a product's input, so all of the error is the cache's.
+    monkeypatch.setenv("ACCEL_CPU_ISA", "portable")
     folder = llama(tmp_path, first, second, factor)
     with accel.LLM(folder, device="cpu", threads=1) as llm:
         assert llm.precision.cache == cache
