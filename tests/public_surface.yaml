@@ -152,7 +152,8 @@ python:
   accel.spi.L2_NORM_EPS:
   accel.spi.LaunchError: (*findings)
   accel.spi.LaunchError.exit_status:
-  accel.spi.LinearProblem: (*, dtype, format, in_features, out_features, bias=False, groups=1)
+  accel.spi.LinearProblem: (*, dtype, format, in_features, out_features, bias=False, groups=1,
+    may_round_x=False)
   accel.spi.LinearProblem.features:
   accel.spi.LinearProblem.op:
   accel.spi.MOST_DRAFTS:
