@@ -179,7 +179,16 @@ def guesses_of(model, head, token_ids, count):
     return guesses
 
 
-@pytest.mark.parametrize("family, style", [("deepseek-v3", "appended")])
+@pytest.mark.parametrize(
+    "family, style",
+    [
+        ("qwen3.5", "apart"),
+        pytest.param("qwen3.5-moe", "apart", marks=pytest.mark.full),
+        pytest.param("qwen3-next", "apart", marks=pytest.mark.full),
+        pytest.param("deepseek-v3", "appended", marks=pytest.mark.full),
+        pytest.param("glm-4.7", "appended", marks=pytest.mark.full),
+    ],
+)
 def test_a_prediction_head_guesses_as_transformers_does(tmp_path, eager_drafts, family, style):
     folder = save_family(tmp_path, family)
     model, head = add_head(folder, style)
