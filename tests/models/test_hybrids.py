@@ -139,6 +139,7 @@ def test_ranks_share_the_states_and_a_size_that_cannot_is_refused():
         ModelLayout(layout.spec, layout.precision, Shard(size=3))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "family, options",
     [

@@ -173,10 +173,10 @@ class ScanDefinition(OpDefinition[ScanProblem]):
         yield "delta-rule", changed(plain, delta_rule=True)
 
     def model_sized(self, dtype: str) -> Iterator[ScanProblem]:
-        """Nemotron 3 Nano's, and Qwen3.5-4B's."""
+        """Qwen3.5-4B's, and Nemotron 3 Nano's."""
         mamba = ScanProblem(dtype=dtype, heads=64, key_heads=8, key_dim=128, value_dim=64)
-        yield mamba
         yield replace(mamba, heads=32, key_heads=16, value_dim=128, delta_rule=True)
+        yield mamba
 
     def smaller(self, problem: ScanProblem) -> ScanProblem:
         key_heads = min(problem.key_heads, 2)
