@@ -56,3 +56,5 @@
   tiles:
     <<: *small
     matmul: [*shallow16, *small64, *small128]
+    # With 4 warps the delta rule spills.
+    scan: {tokens: 16, columns: 32, warps: 8, stages: 2}
