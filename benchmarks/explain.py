@@ -21,8 +21,8 @@ TARGET_S_PER_100_MB = 10.0
 MEMORY_TARGET_MB = 200
 MB = 10**6
 
-CAUSE = "UserWarning: Error 804: forward compatibility was attempted on non supported HW\n"
-CAUSE_CODE = "forward-compat-804"
+CAUSE = "UserWarning: Error 802: system not yet initialized\n"
+CAUSE_CODE = "fabric-manager-802"
 HEALTHY = (
     "INFO 03-01 09:00:{n:02} [loggers.py:87] Avg throughput: {n}.4 tokens/s, Running: 3 reqs\n"
     'INFO:     10.0.0.{n}:4410 - "POST /v1/chat/completions HTTP/1.1" 200 OK\n'

@@ -106,6 +106,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader has gone. Python flushes stdout once more on exit, which must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
+    if argv is None and sys.argv[1:2] == ["explain"]:
+        gc.freeze()  # it holds nothing to close, and collecting at exit is a tenth of its time
     return status
 
 

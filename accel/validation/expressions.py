@@ -86,6 +86,10 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
 }
 
 
+class Undecided(Exception):
+    """Raised by a scope for a fact that is not known. `and` and `or` may do without it."""
+
+
 class Expression:
     """A parsed expression. What is missing is null, which is neither above nor below anything."""
 
@@ -133,15 +137,26 @@ def _value(node: ast.expr, scope: Mapping[str, Any]) -> Any:
             operands = _value(left, scope), _value(right, scope)
             return None if None in operands else _ARITHMETIC[type(op)](*operands)
         case ast.BoolOp(op=op, values=terms):
-            for term in terms:
-                result = _value(term, scope)
-                if bool(result) == isinstance(op, ast.Or):
-                    break
-            return result
+            return _either(terms, scope, ends_on=isinstance(op, ast.Or))
         case ast.Compare(left=first, ops=tests, comparators=others):
             values = [_value(operand, scope) for operand in (first, *others)]
             return all(map(_compare, tests, values, values[1:]))
     raise AssertionError(f"{type(node).__name__} passed the check on nodes")
+
+
+def _either(terms: list[ast.expr], scope: Mapping[str, Any], ends_on: bool) -> Any:
+    undecided = None
+    for term in terms:
+        try:
+            result = _value(term, scope)
+        except Undecided as error:
+            undecided = error
+            continue
+        if bool(result) == ends_on:
+            return result
+    if undecided:
+        raise undecided
+    return result
 
 
 def _item(owner: Any, key: Any) -> Any:

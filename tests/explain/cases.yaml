@@ -30,6 +30,7 @@ activations-do-not-fit:
   not: 'File "gpu_model_runner.py", line 1441, in _dummy_run'
 gpu-memory-in-use:
   found:
+    - "cudaErrorDevicesUnavailable"
     - |
       File "worker.py", line 183, in load_model
       CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacty of 79.15 GiB of which 1.02 GiB is free. Process 77 has 60.00 GiB memory in use. Of the allocated memory 17.50 GiB is allocated by PyTorch, and 9.00 MiB is reserved by PyTorch but unallocated.
@@ -43,12 +44,16 @@ kv-cache-too-small:
   not: "INFO Available KV cache memory: 22.5 GiB"
 device-out-of-memory:
   found:
+    - "vk::Device::allocateMemory: ErrorOutOfDeviceMemory"
+    - "CUDA error 2 at a.cu:7"
     - "allocating 390.00 MiB on device 0: cudaMalloc failed: out of memory"
     - "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"
     - "RuntimeError: UR backend failed. UR backend returns:39 (UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY)"
   not: If you run out of memory, lower the batch size.
 host-memory-exhausted:
-  found: ["Error: model requires more system memory (40.1 GiB) than is available (12.0 GiB)"]
+  found:
+    - "Error: model requires more system memory (40.1 GiB) than is available (12.0 GiB)"
+    - "terminate called after throwing an instance of 'std::bad_alloc'"
   not: system memory total="61.8 GiB"
 process-killed:
   found: ["Loading shards: 40%\nKilled\n", "start.sh: line 9:  4411 Killed   python serve.py", "  exitcode  : -9 (pid: 12)"]
@@ -84,7 +89,12 @@ weights-not-divisible-by-tp:
   found: ["AssertionError: 32001 is not divisible by 2"]
   not: "note: 50 is not divisible by 8, padding"
 too-few-devices:
-  found: ["ValueError: The number of required GPUs exceeds the total number of available GPUs in the placement group.", "RuntimeError: CUDA error: invalid device ordinal"]
+  found:
+    - "AssertionError: Each process is one gpu"
+    - "ValueError: The number of required GPUs exceeds the total number of available GPUs in the placement group."
+    - "RuntimeError: CUDA error: invalid device ordinal"
+    - "Cuda failure 101"
+    - "pynvml.NVMLError_InvalidArgument: Invalid Argument"
   not: WARNING 05-01 ray_utils.py:320] The number of required GPUs exceeds the total number of available GPUs in the placement group.
 context-too-long:
   found: ["ValueError: User-specified max_model_len (65536) is greater than the derived max_model_len (max_position_embeddings=8192"]
@@ -102,7 +112,9 @@ main-guard-missing:
   found: ["An attempt has been made to start a new process before the\n        current process has finished its bootstrapping phase."]
   not: bootstrapping phase finished
 flag-unknown:
-  found: ["api_server.py: error: unrecognized arguments: --load-in-low-bit fp8"]
+  found:
+    - "api_server.py: error: unrecognized arguments: --load-in-low-bit fp8"
+    - "serve: error: argument --dtype: invalid choice: 'fp4'"
   not: "WARNING unrecognized arguments are ignored"
 script-windows-text:
   found: ["start.sh: line 2: $'\\r': command not found"]
@@ -111,19 +123,27 @@ model-access-denied:
   found: ["OSError: You are trying to access a gated repo."]
   not: Using a gated linear unit
 model-not-found:
-  found: ["OSError: org/absent is not a local folder and is not a valid model identifier listed on the hub"]
+  found:
+    - "OSError: org/absent is not a local folder and is not a valid model identifier listed on the hub"
+    - "OSError: Error no file named model.safetensors found in directory /m"
   not: No model.safetensors.index.json found in remote.
 hub-unreachable:
-  found: ["OSError: We couldn't connect to 'https://hub.example' to load the files"]
+  found:
+    - "OSError: We couldn't connect to 'https://hub.example' to load the files"
+    - "HTTPSConnectionPool(host='huggingface.co', port=443): Max retries exceeded"
   not: Retrying to connect to the hub
 architecture-unknown:
-  found: ["ValueError: Model architectures ['NewForCausalLM'] are not supported for now."]
+  found:
+    - "ValueError: Model architectures ['NewForCausalLM'] are not supported for now."
+    - "error loading model vocabulary: unknown pre-tokenizer type: 'new'"
   not: "Resolved architecture: LlamaForCausalLM"
 remote-code-required:
   found: ["ValueError: The repository org/m contains custom code which must be executed to correctly load the model."]
   not: trust_remote_code=True
 model-file-damaged:
-  found: ["safetensors_rust.SafetensorError: Error while deserializing header: HeaderTooLarge"]
+  found:
+    - "safetensors_rust.SafetensorError: Error while deserializing header: HeaderTooLarge"
+    - "Error: digest mismatch, file must be downloaded again"
   not: "llama_model_loader: loaded meta data with 29 key-value pairs"
 torch-build-lacks-accelerator:
   found: ["AssertionError: Torch not compiled with XPU enabled"]
@@ -140,10 +160,16 @@ backend-autoload-failed:
   found: ["RuntimeError: Failed to load the backend extension: torch_npu."]
   not: Loaded the backend extension
 package-missing:
-  found: ["ModuleNotFoundError: No module named 'flashinfer'"]
+  found:
+    - "RuntimeError: Cannot find a working triton installation."
+    - "ModuleNotFoundError: No module named 'flashinfer'"
+    - "importlib.metadata.PackageNotFoundError: bitsandbytes"
   not: "WARNING 05-01 importing.py:29] ModuleNotFoundError: No module named 'triton'"
 package-version-conflict:
-  found: ["ImportError: cannot import name 'shard_checkpoint' from 'transformers.modeling_utils'"]
+  found:
+    - "ERROR: ResolutionImpossible: for help visit the docs"
+    - "ImportError: cannot import name 'shard_checkpoint' from 'transformers.modeling_utils'"
+    - "A module that was compiled using NumPy 1.x cannot be run in NumPy 2"
   not: "Ignore import error when loading a model: cannot import name 'X'"
 system-library-too-old:
   found: ["ImportError: /lib/libstdc++.so.6: version `GLIBCXX_3.4.30' not found (required by x.so)"]
@@ -167,7 +193,9 @@ cache-unwritable:
   found: ["OSError: [Errno 30] Read-only file system: '/.cache'"]
   not: "Ignored error while writing commit hash: [Errno 30] Read-only file system: '/data/cache/refs/main'"
 kernel-needs-more-shared-memory:
-  found: ["triton.runtime.errors.OutOfResources: out of resource: shared memory, Required: 131072, Hardware limit: 101376."]
+  found:
+    - "triton.runtime.errors.OutOfResources: out of resource: shared memory, Required: 131072, Hardware limit: 101376."
+    - "ptxas error : Entry function 'k' uses too much shared data"
   not: "Runtime error during autotuning: OutOfResources: out of resource: shared memory. Ignoring this choice."
 triton-helper-build-failed:
   found: ["CalledProcessError: Command '['/usr/bin/gcc', '/tmp/tmpab/cuda_utils.c', '-O3', '-shared']' returned non-zero exit status 1."]
@@ -202,40 +230,48 @@ no-device-detected:
   found: ["RuntimeError: Failed to infer device type"]
   not: "device type: cuda"
 crashed:
-  found: [Segmentation fault (core dumped)]
+  found:
+    - "Segmentation fault (core dumped)"
+    - "found 1 ROCm devices\nSegmentation fault"
   not: Loading the segmentation model
 accel-refused:
   found: ["error [model-too-large] It does not fit."]
   not: "warning [kernel-dropped] A kernel was left out."
 error-unrecognised:
-  found: ["KeyError: 'lm_head.weight'"]
+  found:
+    - "KeyError: 'lm_head.weight'"
+    - "ZE_RESULT_ERROR_OVERLAPPING_REGIONS"
+    - "AssertionError\n"
   not: "mean absolute error: 0.02"
 worker-failed:
   found: ["RuntimeError: Engine core initialization failed. See root cause above."]
   not: Engine core initialization finished
 
-forward-compat-804:
-  found: ["ggml_cuda_init: failed to initialize CUDA: forward compatibility was attempted on non supported HW", "cuInit err: 804"]
-  not: "Error 8041 while parsing; CUDA Forward Compatibility mode ENABLED."
-compat-lib-shadows-driver-803:
-  found: ["Error 803: system has unsupported display driver / cuda driver combination"]
-  not: "gpu.go:803 display driver found"
 fabric-manager-802:
-  found: ["Error 802: system not yet initialized"]
+  found:
+    - "Error 802: system not yet initialized"
+    - "cuInit err: 802"
   not: system initialized in 802 ms
 driver-too-old:
   found:
+    - "cudaErrorUnsupportedPtxVersion"
+    - "pynvml.NVMLError_FunctionNotFound: Function Not Found"
+    - "NCCL WARN CUDA Driver version found is 11020. Minimum requirement is 11030"
     - "nvidia-container-cli: requirement error: unsatisfied condition: cuda>=12.8, please update your driver"
     - "ImportError: ops.abi3.so: undefined symbol: cuTensorMapEncodeTiled"
   not: NVIDIA_REQUIRE_CUDA=cuda>=12.8
 driver-insufficient:
-  found: ["Cuda failure 'CUDA driver version is insufficient for CUDA runtime version'"]
+  found:
+    - "Cuda failure 'CUDA driver version is insufficient for CUDA runtime version'"
+    - "cudart init failure: 35"
   not: "CUDA driver version: 12.5"
 driver-library-mismatch:
   found: ["nvidia-container-cli: initialization error: nvml error: driver/library version mismatch"]
   not: "NVML library version: 550.90"
 libcuda-stub-loaded:
-  found: ["Error 34: CUDA driver is a stub library"]
+  found:
+    - "Error 34: CUDA driver is a stub library"
+    - "cuInit err: 34"
   not: -L/usr/local/cuda/lib64/stubs
 container-without-gpu:
   found:
@@ -243,7 +279,9 @@ container-without-gpu:
     - "WARNING: The NVIDIA Driver was not detected.\nRuntimeError: Found no NVIDIA driver on your system."
   not: "NVIDIA Driver 550.90 detected"
 driver-missing:
-  found: ["NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."]
+  found:
+    - "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."
+    - "pynvml.NVMLError_DriverNotLoaded: Driver Not Loaded"
   not: NVIDIA-SMI 550.90
 driver-not-found:
   found: ["ImportError: libcuda.so.1: cannot open shared object file: No such file or directory"]
@@ -258,16 +296,22 @@ driver-state-broken:
   found: ["Failed to initialize NVML: Unknown Error"]
   not: "UserWarning: Can't initialize NVML"
 mps-unreachable:
-  found: ["Unexpected error from cudaGetDeviceCount(). Error 805: MPS client failed to connect to the MPS control daemon or the MPS server"]
+  found:
+    - "Unexpected error from cudaGetDeviceCount(). Error 805: MPS client failed to connect to the MPS control daemon or the MPS server"
+    - "CUDA_ERROR_MPS_SERVER_NOT_READY"
   not: MPS server started
 gpu-lost:
-  found: ["NVRM: Xid (PCI:0000:41:00): 79, GPU has fallen off the bus."]
+  found:
+    - "NVRM: Xid (PCI:0000:41:00): 79, GPU has fallen off the bus."
+    - "NVMLError_ResetRequired"
   not: GPU is loaded
 triton-libcuda-not-found:
   found: ["AssertionError: libcuda.so cannot found!", "/usr/bin/ld: cannot find -lcuda: No such file or directory"]
   not: "/usr/bin/ld: cannot find -lcudart"
 cuda-init-failed:
-  found: ["RuntimeError: CUDA error: initialization error"]
+  found:
+    - "RuntimeError: CUDA error: initialization error"
+    - "cuInit err: 999"
   not: CUDA initialization finished
 gpu-arch-too-new-for-wheel:
   found:
@@ -283,10 +327,13 @@ gpu-arch-too-old-for-wheel:
     - "Found GPU0 Tesla P40 which is of cuda capability 6.1.\nMinimum and Maximum cuda capability supported by this version of PyTorch is\n(7.0) - (12.0)"
   not: "A100 with CUDA capability sm_80 is not compatible with the current PyTorch installation.\nThe current PyTorch install supports CUDA capabilities sm_37 sm_50 sm_70."
 no-kernel-image:
-  found: ["RuntimeError: RMSNorm failed with error code no kernel image is available for execution on the device"]
+  found:
+    - "RuntimeError: RMSNorm failed with error code no kernel image is available for execution on the device"
+    - "CUDA error: invalid device function"
   not: kernel image loaded
 gpu-arch-too-old-for-kernel:
   found:
+    - "RuntimeError: FlashInfer requires GPUs with sm75 or higher"
     - "RuntimeError: Unable to load inference_core_ops op due to no compute capabilities remaining after filtering"
     - "ValueError: The quantization method awq is not supported for the current GPU. Minimum capability: 75. Current capability: 70."
     - "WARN Could not import Flash Attention enabled models: GPU with CUDA capability 7 0 is not supported\nNotImplementedError: Mistral requires Flash Attention enabled models."
@@ -311,16 +358,24 @@ nvcc-torch-mismatch:
     - "torch cuda version ...... 12.1\nnvcc version ...... 11.5"
   not: "torch cuda version ...... 12.1\nnvcc version ...... 12.4"
 nvcc-too-old-for-gpu:
-  found: ["nvcc fatal   : Unsupported gpu architecture 'compute_120'"]
+  found:
+    - "nvcc fatal   : Unsupported gpu architecture 'compute_120'"
+    - "ptxas fatal : Unsupported .version 8.7; current version is '8.4'"
   not: "nvcc fatal   : Unsupported gpu architecture 'compute_35'"
 nvcc-too-new-for-gpu:
   found: ["nvcc fatal   : Unsupported gpu architecture 'compute_70'"]
   not: "nvcc fatal   : Unsupported gpu architecture 'compute_120'"
 cuda-toolkit-missing:
-  found: ["/bin/sh: 1: nvcc: not found\nninja: build stopped: subcommand failed.", "/usr/bin/ld: cannot find -lcurand: No such file or directory", "a.h:7:10: fatal error: cuda_runtime.h: No such file or directory"]
+  found:
+    - "/bin/sh: 1: nvcc: not found\nninja: build stopped: subcommand failed."
+    - "/usr/bin/ld: cannot find -lcurand: No such file or directory"
+    - "a.h:7:10: fatal error: cuda_runtime.h: No such file or directory"
+    - "CMake Error: No CUDA toolset found."
   not: "/usr/bin/ld: cannot find -laio: No such file or directory"
 cuda-library-mismatch:
-  found: ["ImportError: libcudart.so.11.0: cannot open shared object file: No such file or directory"]
+  found:
+    - "ImportError: libcudart.so.11.0: cannot open shared object file: No such file or directory"
+    - "nvrtc: error: failed to open libnvrtc-builtins.so.12.1."
   not: "Plugin load returned 2 : libnccl-net.so: cannot open shared object file"
 bitsandbytes-without-gpu:
   found: ["RuntimeError:\n CUDA Setup failed despite GPU being available."]
@@ -356,7 +411,9 @@ nccl-invalid-usage:
   found: ["RuntimeError: NCCL error: invalid usage (run with NCCL_DEBUG=WARN for details)"]
   not: "usage: vllm serve [-h]"
 kernel-fault:
-  found: ["Triton Error [CUDA]: an illegal memory access was encountered"]
+  found:
+    - "Triton Error [CUDA]: an illegal memory access was encountered"
+    - "CUDA error: misaligned address"
   not: Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.
 
 ofi-provider-unavailable:
@@ -393,7 +450,9 @@ ccl-topology-unavailable:
   found: ["|CCL_WARN| failed to get PCI device: [0:3:0:0]\nSegmentation fault"]
   not: "|CCL_WARN| topology recognition shows PCIe connection between devices."
 ccl-ipc-failed:
-  found: ["oneCCL: ze_call.cpp:28 do_call: EXCEPTION: ze error at zeMemOpenIpcHandle, code: ZE_RESULT_ERROR_INVALID_ARGUMENT"]
+  found:
+    - "oneCCL: ze_call.cpp:28 do_call: EXCEPTION: ze error at zeMemOpenIpcHandle, code: ZE_RESULT_ERROR_INVALID_ARGUMENT"
+    - "oneCCL: mem_to_ipc_handle: EXCEPTION: device_fd is invalid value"
   not: "|CCL_DEBUG| call zeMemOpenIpcHandle"
 ccl-failed:
   found: ["|CCL_ERROR| sched.cpp:12 something else"]
@@ -402,7 +461,9 @@ oneapi-setvars-shadows-pip-runtime:
   found: ["ImportError: /env/lib/libsycl.so.8: undefined symbol: urBindlessImagesImportExternalMemoryExp, version LIBUR_LOADER_0.10"]
   not: ":: oneAPI environment initialized ::"
 oneapi-version-mismatch:
-  found: ["OSError: libmkl_intel_lp64.so.2: cannot open shared object file: No such file or directory"]
+  found:
+    - "OSError: libmkl_intel_lp64.so.2: cannot open shared object file: No such file or directory"
+    - "UR_RESULT_ERROR_UNSUPPORTED_VERSION"
   not: "OSError: libGL.so.1: cannot open shared object file: No such file or directory"
 ipex-torch-mismatch:
   found: ["ERROR! Intel® Extension for PyTorch* needs to work with PyTorch 2.8.*, but PyTorch 2.13.0+cpu is found."]
@@ -411,10 +472,15 @@ level-zero-missing:
   found: ["OSError: libze_loader.so.1: cannot open shared object file: No such file or directory"]
   not: "ZE_LOADER_DEBUG_TRACE:Load Library of libze_intel_vpu.so.1 failed with libze_intel_vpu.so.1: cannot open shared object file"
 render-group-missing:
-  found: ["failed to open /dev/dri/renderD128: Permission denied"]
+  found:
+    - "failed to open /dev/dri/renderD128: Permission denied"
+    - "ZE_RESULT_ERROR_INSUFFICIENT_PERMISSIONS"
   not: crw-rw---- 1 root render /dev/dri/renderD128
 xpu-not-found:
-  found: ["RuntimeError: No XPU devices are available."]
+  found:
+    - "UserWarning: XPU device count is zero!\nRuntimeError: Failed to infer device type"
+    - "RuntimeError: No XPU devices are available."
+    - "zeInit: ZE_RESULT_ERROR_UNINITIALIZED"
   not: xpu device_count 2
 oneapi-device-selector-invalid:
   found: ["what():  Incomplete selector!  Try 'level_zero:*' if all devices under the backend was original intention."]
@@ -423,10 +489,14 @@ igpu-dgpu-mix:
   found: ["| 0| Intel Arc A750 Graphics|\n| 1| Intel UHD Graphics 730|\nRuntimeError: could not create a primitive"]
   not: "| 0| Intel Arc A750 Graphics|\nRuntimeError: could not create a primitive"
 xpu-kernel-build-failed:
-  found: ["Native API returns: -11 (PI_ERROR_BUILD_PROGRAM_FAILURE)"]
+  found:
+    - "Native API returns: -11 (PI_ERROR_BUILD_PROGRAM_FAILURE)"
+    - "ZE_RESULT_ERROR_MODULE_BUILD_FAILURE"
+    - "IGC: Internal Compiler Error: Segmentation violation"
   not: "RuntimeError: could not create a primitive descriptor for a matmul primitive"
 arc-4gb-allocation-limit:
   found:
+    - "ZE_RESULT_ERROR_UNSUPPORTED_SIZE"
     - "RuntimeError: Current platform can NOT allocate memory block with size larger than 4GB! Tried to allocate 5.00 GiB"
     - "XPU out of memory. Tried to allocate 4.50 GiB. GPU 0 has a total capacity of 15.11 GiB of which 12.00 GiB is free."
   not: "XPU out of memory. Tried to allocate 4.50 GiB. GPU 0 has a total capacity of 15.11 GiB of which 15.11 GiB is free. Of the allocated memory 13.00 GiB is allocated by PyTorch"
@@ -434,7 +504,9 @@ fp64-unsupported:
   found: ["RuntimeError: Required aspect fp64 is not supported on the device"]
   not: "Warning: Native FP64 type not supported on this platform"
 xpu-device-lost:
-  found: ["RuntimeError: Native API failed. Native API returns: 20 (UR_RESULT_ERROR_DEVICE_LOST)"]
+  found:
+    - "RuntimeError: Native API failed. Native API returns: 20 (UR_RESULT_ERROR_DEVICE_LOST)"
+    - "ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET"
   not: UR_RESULT_SUCCESS
 
 cpu-instruction-missing:
@@ -452,3 +524,202 @@ thread-limit-reached:
 numa-call-denied:
   found: ["get_mempolicy: Operation not permitted"]
   not: "chown: Operation not permitted"
+
+uva-unavailable:
+  found: ["RuntimeError: UVA is not available"]
+  not: "INFO UVA is available"
+filesystem-denied:
+  found: ["PermissionError: [Errno 13] Permission denied: '/srv/out'"]
+  not: "PermissionError: [Errno 13] Permission denied: '/.triton'"
+weights-mismatch:
+  found: ["error loading model: done_getting_tensors: wrong number of tensors; expected 12, got 11"]
+  not: "WARNING size mismatch for lm_head.weight, which is left out"
+quantization-unsupported:
+  found: ["ValueError: Unknown quantization method: q9."]
+  not: "WARNING awq quantization is not fully optimized yet"
+chat-template-missing:
+  found: ["ValueError: Cannot use chat template functions because tokenizer.chat_template is not set"]
+  not: "INFO Detected the chat template content format"
+prompt-too-long:
+  found: ["ValueError: This model's maximum context length is 2048 tokens."]
+  not: "INFO Using max model len 2048"
+tensors-on-two-devices:
+  found: ["RuntimeError: Expected all tensors to be on the same device, but found at least two"]
+  not: "INFO moved all tensors to the same device"
+library-missing:
+  found: ["ImportError: libGL.so.1: cannot open shared object file: No such file or directory"]
+  not: "WARNING libGL.so.1: cannot open shared object file"
+symbol-missing:
+  found: ["a.out: symbol lookup error: libx.so: undefined symbol: x_init"]
+  not: "UserWarning: libx.so: undefined symbol: x_init"
+package-interface-changed:
+  found: ["TypeError: run() got an unexpected keyword argument 'proxies'"]
+  not: "AttributeError: 'NoneType' object has no attribute 'shape'"
+wrong-machine-type:
+  found: ["exec /usr/bin/python3: exec format error"]
+  not: "INFO exec format is ELF"
+ray-node-address-mismatch:
+  found: ["Error: No available node types can fulfill resource request {'node:192.0.2.1': 0.001, 'GPU': 1.0}"]
+  not: "Error: No available node types can fulfill resource request {'GPU': 1.0}"
+ray-placement-waits:
+  found: ["INFO Waiting for creating a placement group of specs for 30 seconds."]
+  not: "INFO Using the existing placement group"
+ray-unreachable:
+  found: ["ConnectionError: Could not find any running Ray instance."]
+  not: "INFO Connected to Ray cluster."
+host-name-unresolved:
+  found: ["DistNetworkError: The IPv4 network addresses of (head, 29500) cannot be retrieved (gai error: -2)"]
+  not: "[W socket.cpp:1] The IPv6 network addresses of (head, 29500) cannot be retrieved"
+hip-target-not-built:
+  found:
+    - "rocBLAS error: Cannot read /opt/rocm/lib/rocblas/library/TensileLibrary.dat"
+    - "RuntimeError: HIP error: invalid device function"
+    - 'level=WARN msg="amdgpu is not supported" gpu_type=gfx803'
+  not: "RuntimeError: CUDA error: invalid device function"
+kfd-access-denied:
+  found: ["Unable to open /dev/kfd read-write: Permission denied"]
+  not: "opened /dev/kfd read-write"
+kfd-missing:
+  found: ["Unable to open /dev/kfd read-write: No such file or directory"]
+  not: ROCk module is loaded
+hip-gpu-not-found:
+  found: ["RuntimeError: No HIP GPUs are available"]
+  not: "RuntimeError: No CUDA GPUs are available"
+hip-ipc-failed:
+  found: ["NCCL WARN hipIpcGetMemHandle failed : invalid argument"]
+  not: "hipIpcGetMemHandle: Returned hipSuccess"
+hip-call-failed:
+  found: ["Memory access fault by GPU node-1 on address 0x7f00", "RuntimeError: HIP error: invalid argument"]
+  not: "RuntimeError: HIP error: out of memory"
+rocm-library-missing:
+  found: ["ImportError: libamdhip64.so.6: cannot open shared object file"]
+  not: "ImportError: libGL.so.1: cannot open shared object file"
+cuda-error-804:
+  found: ["ggml_cuda_init: failed to initialize CUDA: forward compatibility was attempted on non supported HW", "cuInit err: 804"]
+  not: "cuInit err: 8040"
+cuda-error-803:
+  found: ["Error 803: system has unsupported display driver / cuda driver combination", "cuInit err: 803"]
+  not: "cuInit err: 80"
+gpu-hardware-fault:
+  found: ["RuntimeError: CUDA error: uncorrectable ECC error encountered"]
+  not: "Error 214 from the proxy"
+vgpu-feature-missing:
+  found: ["CUDA_ERROR_DEVICE_NOT_LICENSED"]
+  not: "Error 102 from the proxy"
+cuda-feature-unsupported:
+  found: ["RuntimeError: CUDA driver error: operation not supported"]
+  not: "OSError: [Errno 95] Operation not supported"
+kernel-image-refused:
+  found: ["RuntimeError: Triton Error [CUDA]: device kernel image is invalid"]
+  not: "RuntimeError: HIP error: device kernel image is invalid"
+container-toolkit-old:
+  found: ["Unexpected error from cudaGetDeviceCount(). Error 500: named symbol not found"]
+  not: "Error 500: Internal Server Error"
+display-watchdog:
+  found: ["CUDA error: the launch timed out and was terminated"]
+  not: "the launch timed out after 600 s"
+graph-capture-failed:
+  found: ["CUDA error: operation not permitted when stream is capturing"]
+  not: "CUDA error: operation failed due to a previous error during capture"
+gpu-permission-denied:
+  found: ["Failed to initialize NVML: Insufficient Permissions"]
+  not: "Failed to initialize NVML: Unknown Error"
+math-library-failed:
+  found: ["RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`"]
+  not: CUBLAS_STATUS_SUCCESS
+kernel-lacks-this-gpu:
+  found: ["ptxas x.ptx, line 3; error : Instruction 'wgmma' not supported on .target 'sm_120'"]
+  not: ".target sm_120"
+nccl-version-mismatch:
+  found: ["NCCL WARN Mismatched NCCL version detected : rank 1 version 22705 rank 0 version 22803"]
+  not: NCCL version 2.27.5
+nccl-network-plugin-missing:
+  found: ["NCCL WARN Error: network gIB not found."]
+  not: "NCCL INFO Failed to initialize any NET plugin"
+nccl-internal-error:
+  found: ["ncclInternalError: Internal check failed."]
+  not: "ncclSystemError: System call failed"
+xpu-call-failed:
+  found: ["level_zero backend failed with error: 2147483646 (UR_RESULT_ERROR_UNKNOWN)"]
+  not: UR_RESULT_SUCCESS
+xpu-operation-unsupported:
+  found: ["RuntimeError: could not create a primitive descriptor for a matmul primitive"]
+  not: "RuntimeError: could not create a primitive"
+xpu-free-memory-query-unsupported:
+  found: ["RuntimeError: The device (Intel(R) Graphics) doesn't support querying the available free memory."]
+  not: "INFO querying the available free memory"
+xpu-driver-fault:
+  found: ["Abort was called at 62 line in file:"]
+  not: Abort was called by the user
+model-format-wrong:
+  found: ["gguf_init_from_file: invalid magic characters 'tjgg'"]
+  not: "invalid magic characters 'vers'"
+model-load-failed:
+  found: ["ValueError: Failed to load model from file: a.gguf"]
+  not: "loading model from a.gguf"
+settings-conflict:
+  found: ["ValueError: max_num_batched_tokens (8) is smaller than max_model_len (64)."]
+  not: "WARNING 8 is smaller than max_model_len"
+values-not-finite:
+  found: ["RuntimeError: probability tensor contains either `inf`, `nan` or element < 0"]
+  not: "probability tensor is fine"
+index-out-of-range:
+  found: ["Assertion `srcIndex < srcSelectDimSize` failed."]
+  not: "IndexError: list index out of range"
+load-timed-out:
+  found: ["Error: timed out waiting for llama runner to start - progress 0.10"]
+  not: "waiting for llama runner to start responding"
+certificate-untrusted:
+  found: ["[SSL: CERTIFICATE_VERIFY_FAILED] certificate verify failed"]
+  not: "certificate verified"
+module-shadowed:
+  found: ["ModuleNotFoundError: No module named 'vllm.engine'; 'vllm' is not a package"]
+  not: "ModuleNotFoundError: No module named 'vllm'"
+submodule-missing:
+  found: ["ModuleNotFoundError: No module named 'vllm._C'"]
+  not: "ModuleNotFoundError: No module named 'vllm'"
+install-incomplete:
+  found:
+    - "Error: no suitable llama servers found"
+    - "ImportError: cannot import name 'LLM' from 'vllm' (unknown location)"
+    - "WARNING Failed to import from vllm._C with ModuleNotFoundError('x')\nValueError: Model architectures ['A'] are not supported for now."
+  not: "found suitable llama servers"
+operator-not-registered:
+  found: ["NotImplementedError: Could not run 'x::y' with arguments from the 'CUDA' backend."]
+  not: "Could not run the tests"
+python-version-unsuitable:
+  found: ["TypeError: unsupported operand type(s) for |: 'type' and 'NoneType'"]
+  not: "TypeError: unsupported operand type(s) for +: 'int' and 'str'"
+library-not-mappable:
+  found: ["ImportError: a.so: failed to map segment from shared object"]
+  not: "mapped segment from shared object"
+user-unknown:
+  found: ["KeyError: 'getpwuid(): uid not found: 1000'"]
+  not: "KeyError: 'uid'"
+program-missing:
+  found: ["exec: \"serve\": executable file not found in $PATH"]
+  not: "a.sh: line 2: nvcc: command not found"
+could-not-start:
+  found: ["llama runner process has terminated: exit status 127"]
+  not: "exit status 1270"
+container-hook-failed:
+  found: ["nvidia-container-cli: initialization error: load library failed: libnvidia-ml.so.1"]
+  not: "nvidia-container-cli info"
+model-import-failed:
+  found: ["ValueError: Model architectures ['A'] failed to be inspected."]
+  not: "INFO inspecting model architecture"
+context-failed:
+  found: ["ValueError: Failed to create llama_context"]
+  not: "constructing llama_context"
+cuda-call-failed:
+  found: ["RuntimeError: CUDA driver error: invalid argument"]
+  not: "CUDA error: unknown error"
+nvml-query-failed:
+  found: ["pynvml.NVMLError_NotSupported: Not Supported"]
+  not: "WARNING NVMLError_NotSupported"
+ptx-build-failed:
+  found: ["RuntimeError: PassManager::run failed"]
+  not: "ptxas info : Used 14 registers"
+runner-died:
+  found: ["Error: Post \"http://127.0.0.1:11434/api/chat\": EOF"]
+  not: "POST \"/api/chat\" 200"

@@ -4,11 +4,9 @@ from pathlib import Path
 
 import yaml
 
-from accel.doctor.logs.explain import explain_stream
-from accel.doctor.logs.matching import sightings
+from accel.doctor.logs.explain import explain_stream, read_log
 from accel.doctor.logs.reader import LogReader
-from accel.doctor.logs.scanner import scan
-from accel.doctor.logs.signatures import load_signatures
+from accel.doctor.logs.signatures import load_signature_files, load_signatures
 from accel.registry.plugins import load_registry
 
 HERE = Path(__file__).parent
@@ -45,5 +43,5 @@ def cases():
 
 
 def seen_in(log):
-    patterns = (pattern for signature in signatures() for pattern in signature.patterns)
-    return sightings(signatures(), scan(LogReader(io.BytesIO(log.encode()), "log"), patterns))
+    files, _ = load_signature_files(load_registry())
+    return read_log(LogReader(io.BytesIO(log.encode()), "log"), files)[2]

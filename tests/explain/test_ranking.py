@@ -5,7 +5,7 @@ import pytest
 from tests.explain.support import codes, explain, quoted_numbers, saved_log
 
 READY = "INFO:     Application startup complete.\n"
-ERROR_804 = "UserWarning: Error 804: forward compatibility was attempted on non supported HW\n"
+ERROR_804 = "/opt/conda/lib/a.py: UserWarning: ...already set an error? Error 804: forward compat\n"
 
 
 @pytest.mark.parametrize(

@@ -31,8 +31,9 @@ def test_every_signature_has_a_case():
 def test_every_code_that_a_signature_names_exists():
     known = {signature.code for signature in signatures()}
     assert {code for signature in signatures() for code in signature.explains} <= known
-    offered = {code for signature in signatures() for code in signature.candidates}
-    assert {signature.code for signature in signatures() if not signature.match} <= offered
+    offered = {each.code for signature in signatures() for each in signature.candidates}
+    assert known - {signature.code for signature in signatures() if signature.match} <= offered
+    assert offered - {signature.code for signature in signatures() if signature.check} == set()
     assert not offered & {s.code for s in signatures() if s.kind is Kind.SYMPTOM}
 
 

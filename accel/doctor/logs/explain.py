@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from accel.doctor.logs.matching import sightings
+from accel.doctor.logs.facts import Judged, LogFacts, gather_facts
+from accel.doctor.logs.matching import Sighting, sightings
 from accel.doctor.logs.patterns import spellings
 from accel.doctor.logs.ranking import Verdict, rank
 from accel.doctor.logs.reader import LogReader, unreadable
-from accel.doctor.logs.scanner import scan
-from accel.doctor.logs.signatures import load_signatures
+from accel.doctor.logs.scanner import Scan, scan
+from accel.doctor.logs.signatures import SignatureFile, load_signature_files
+from accel.doctor.logs.wording import Wording
 from accel.registry.plugins import Registry, load_registry
 from accel.spi import Finding
 
@@ -25,6 +28,9 @@ _READY = tuple(
     )
 )
 
+#: Judges the machine that failed, for the launch that the log shows.
+MachineJudge = Callable[[LogFacts], Judged]
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -34,27 +40,40 @@ class Explanation:
     lines: int
 
 
-def explain_file(path: str | os.PathLike[str], registry: Registry | None = None) -> Explanation:
+def explain_file(
+    path: str | os.PathLike[str],
+    registry: Registry | None = None,
+    machine: MachineJudge | None = None,
+) -> Explanation:
     """Raises InputError if the file cannot be read."""
     try:
         # Without a name, the content says how it is compressed: browsers unpack a .gz as they save.
         with Path(path).open("rb") as file, open(file.fileno(), "rb", closefd=False) as stream:
-            return explain_stream(stream, os.fspath(path), registry)
+            return explain_stream(stream, os.fspath(path), registry, machine)
     except OSError as error:
         fix = "Give the path of a log file, or - to read standard input."
         raise unreadable(f"Cannot read {path}: {error.strerror}.", fix) from error
 
 
 def explain_stream(
-    stream: BinaryIO, name: str = "the log", registry: Registry | None = None
+    stream: BinaryIO,
+    name: str = "the log",
+    registry: Registry | None = None,
+    machine: MachineJudge | None = None,
 ) -> Explanation:
     registry = registry or load_registry()
-    signatures, refusals = load_signatures(registry)
+    files, refusals = load_signature_files(registry)
     reader = LogReader(stream, name)
-    scanned = scan(reader, [*_READY, *(p for signature in signatures for p in signature.patterns)])
-    starts = scanned.of(_READY)
-    seen = sightings(signatures, scanned)
-    verdict, findings = rank(seen, signatures, starts[-1] if starts else None)
+    scanned, facts, seen = read_log(reader, files)
+    ready = next(reversed(scanned.of(_READY)), None)
+    signatures = [signature for file in files for signature in file.signatures]
+    verdict, findings = rank(seen, ready, Wording(signatures, facts.engine, Judged()))
+    is_open = verdict in (Verdict.CANDIDATES, Verdict.CANNOT_TELL)
+    if (machine and verdict is not Verdict.NO_FAILURE) or (is_open and facts.shows_machine):
+        from accel.doctor.logs.judging import judge_log  # most logs need no rule
+
+        judged = machine(facts) if machine else judge_log(registry, facts)
+        verdict, findings = rank(seen, ready, Wording(signatures, facts.engine, judged))
     if reader.damage:
         message = f"{name} breaks off at line {scanned.lines}: {reader.damage}."
         fix = "Copy or download it again: the cause may be in the missing part."
@@ -64,3 +83,14 @@ def explain_stream(
         verdict = Verdict.CANNOT_TELL
         findings = [Finding.warning("log-empty", f"Nothing is in {name}.", fix)]
     return Explanation(verdict, (*findings, *registry.findings, *refusals), scanned.lines)
+
+
+def read_log(
+    blocks: Iterable[bytes], files: Sequence[SignatureFile]
+) -> tuple[Scan, LogFacts, list[Sighting]]:
+    signatures = [signature for file in files for signature in file.signatures]
+    sources = (source for file in files for fact in file.facts.values() for source in fact)
+    patterns = [*_READY, *(pattern for signature in signatures for pattern in signature.patterns)]
+    scanned = scan(blocks, [*patterns, *(p for source in sources for p in source.match)])
+    facts = gather_facts(files, scanned)
+    return scanned, facts, sightings(signatures, scanned, facts)

@@ -3,18 +3,36 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from accel.doctor.logs.facts import LogFacts, hit_scope
 from accel.doctor.logs.scanner import MOST_HITS, Hit, Scan
-from accel.doctor.logs.signatures import CONTEXT_NAMES, Kind, Signature
-from accel.validation.expressions import Template
+from accel.doctor.logs.signatures import Kind, Signature, names_in
+from accel.validation.expressions import Expression, Template
 
 #: How many different sets of values are tried for one clue, and how many combinations of clues.
 _MOST_VARIANTS = 16
 _MOST_COMBINATIONS = 64
 _LINE = "line"
+_EXCEPTION = re.compile(r"\w(Error|Exception): ")
+_NOT_IN_A_NAME = re.compile(r"[\W_]+")
+_NUMBER = re.compile(r"[^\w-]*(-?\d{1,18})\b")
+
+_Clues = dict[str, Hit | None]
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A symptom's candidate, as the rest of the log bears on it."""
+
+    code: str
+    is_likely: bool = False
+    is_sure: bool = False
+    #: The lines that make it so.
+    clues: tuple[Hit, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -28,6 +46,7 @@ class Match:
     clues: tuple[Hit, ...]
     detail: str
     advice: str
+    leads: tuple[Lead, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -49,6 +68,10 @@ class Sighting:
         return [hits for match in self.matches for hits in match.hits]
 
     @property
+    def hits(self) -> list[Hit]:
+        return [hit for hits in self._hits for hit in hits]
+
+    @property
     def first(self) -> Hit:
         return min((hits[0] for hits in self._hits), key=lambda hit: hit.offset)
 
@@ -66,17 +89,34 @@ class Sighting:
         """The first line of each message, however many ranks printed it."""
         return [hits[0] for hits in self._hits] + [hit for m in self.matches for hit in m.clues]
 
+    @property
+    def leads(self) -> list[Lead]:
+        """The candidates, the likeliest first. A plugin knows its own messages best."""
+        matches = sorted(self.matches, key=lambda match: not match.signature.backend)
+        leads = (lead for match in matches for lead in match.leads)
+        by_code: dict[str, Lead] = {}
+        for lead in sorted(leads, key=lambda lead: (not lead.is_sure, not lead.is_likely)):
+            by_code.setdefault(lead.code, lead)
+        return list(by_code.values())
+
     def explains(self, other: Sighting) -> bool:
-        return other is not self and (
-            any(other.code in match.signature.explains for match in self.matches)
-            or self.code in other.signature.candidates
+        if other is self or (other.signature.kind is Kind.CAUSE and self._is_raised_after(other)):
+            return False
+        return any(other.code in match.signature.explains for match in self.matches) or any(
+            self.code == lead.code for match in other.matches for lead in match.leads
         )
 
+    def _is_raised_after(self, other: Sighting) -> bool:
+        """An exception that comes after a failure is another run's, such as one in a comment."""
+        first = self.first
+        is_raised = not first.in_warning and bool(_EXCEPTION.search(first.before + first.text))
+        return is_raised and first.line > other.last.line
 
-def sightings(signatures: Iterable[Signature], scan: Scan) -> list[Sighting]:
+
+def sightings(signatures: Iterable[Signature], scan: Scan, facts: LogFacts) -> list[Sighting]:
     by_code: dict[str, list[Match]] = {}
     for signature in signatures:
-        if match := _match(signature, scan):
+        if match := _match(signature, scan, facts):
             by_code.setdefault(signature.code, []).append(match)
     kinds = list(Kind)
     return [
@@ -85,7 +125,7 @@ def sightings(signatures: Iterable[Signature], scan: Scan) -> list[Sighting]:
     ]
 
 
-def _match(signature: Signature, scan: Scan) -> Match | None:
+def _match(signature: Signature, scan: Scan, facts: LogFacts) -> Match | None:
     if not any(scan.hits.get(pattern) for pattern in signature.match):
         return None
     blanks = dict.fromkeys(name for pattern in signature.match for name in pattern.names)
@@ -93,8 +133,8 @@ def _match(signature: Signature, scan: Scan) -> Match | None:
     groups, scopes = [], []
     for pattern in signature.match:
         accepted = []
-        for hit in scan.hits.get(pattern, ()):
-            own = blanks | hit.values | {name: getattr(hit, name) for name in CONTEXT_NAMES}
+        for hit in _with_status(scan.hits.get(pattern, ()), signature.status):
+            own = facts.tree | blanks | hit_scope(hit)
             for clues in combinations:
                 scope = own | {name: _clue_values(clue) for name, clue in clues.items()}
                 if not signature.when or signature.when(scope):
@@ -105,15 +145,48 @@ def _match(signature: Signature, scan: Scan) -> Match | None:
             groups.append(tuple(accepted))
     if not groups:
         return None
-    clue_hits = tuple(clue for clue in scopes[0][1].values() if clue)
+    shown = names_in([signature.when, signature.detail, signature.advice])
     detail, advice = (
         _filled(template, [scope for scope, _ in scopes])
         for template in (signature.detail, signature.advice)
     )
-    return Match(signature, tuple(groups), clue_hits, detail, advice)
+    leads = tuple(_leads(signature, scopes, facts))
+    return Match(signature, tuple(groups), _lines(shown, scopes[0][1]), detail, advice, leads)
 
 
-def _combinations(signature: Signature, scan: Scan) -> Iterator[dict[str, Hit | None]]:
+def _with_status(hits: Iterable[Hit], members: Sequence[int | str]) -> Iterator[Hit]:
+    """IllegalAddress, ILLEGAL_ADDRESS and "illegal address" are one name."""
+    names = tuple(_as_name(member) for member in members if isinstance(member, str))
+    for hit in hits:
+        number = _NUMBER.match(hit.after)
+        is_numbered = number and int(number[1]) in members
+        if not members or is_numbered or _as_name(hit.after).startswith(names):
+            yield hit
+
+
+def _as_name(text: str) -> str:
+    return _NOT_IN_A_NAME.sub("", text).lower()
+
+
+def _lines(names: set[str], clues: _Clues) -> tuple[Hit, ...]:
+    return tuple(clue for name, clue in clues.items() if clue and name in names)
+
+
+def _leads(
+    signature: Signature, scopes: Sequence[tuple[Mapping[str, Any], _Clues]], facts: LogFacts
+) -> Iterator[Lead]:
+    def holds(condition: Expression | None) -> bool:
+        return bool(condition and any(condition(scope) for scope, _ in scopes))
+
+    for candidate in signature.candidates:
+        if not candidate.when or holds(candidate.when):
+            is_likely, is_sure = holds(candidate.likely), holds(candidate.sure)
+            names = names_in([candidate.sure if is_sure else candidate.likely])
+            clues = (*_lines(names, scopes[0][1]), *facts.lines_of(names))
+            yield Lead(candidate.code, is_likely, is_sure, clues if is_likely or is_sure else ())
+
+
+def _combinations(signature: Signature, scan: Scan) -> Iterator[_Clues]:
     """Each way to pick one line for every clue. A clue that the log lacks is None."""
     choices: list[Sequence[Hit | None]] = []
     for patterns in signature.clues.values():

@@ -10,8 +10,7 @@ import functools
 import itertools
 import re
 import string
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 
 Value = str | int
 
@@ -53,39 +52,28 @@ def squeezed(text: bytes) -> bytes:
     return text.lower().translate(None, NOISE)
 
 
-@dataclass(frozen=True)
 class Pattern:
-    text: str
+    """`spellings` gives one object for each text, so patterns are compared by identity."""
 
-    def __post_init__(self) -> None:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        #: Plain text at the even places, and holes and marks at the odd ones.
+        self._parts = _PART.split(text)
+        self._holes = [_hole(part) for part in self._parts[1::2] if part not in _MARKS]
+        self.names = [name for name, _ in self._holes if name]
+        runs = [squeezed(part.encode()) for part in self._parts[::2]]
+        #: Text that is all there, once squeezed, wherever the pattern matches; longest first.
+        self.anchors = [run for run in runs if len(run) >= SHORTEST_ANCHOR]
+        self.anchors.sort(key=len, reverse=True)
         if not self.anchors:
-            raise ValueError(f"{self.text!r} needs {SHORTEST_ANCHOR} plain characters in a row")
-        if self.text.startswith("^") and not self.text[1].isalnum():
-            raise ValueError(f"{self.text!r}: a letter or a digit has to follow ^")
+            raise ValueError(f"{text!r} needs {SHORTEST_ANCHOR} plain characters in a row")
+        if text.startswith("^") and not text[1].isalnum():
+            raise ValueError(f"{text!r}: a letter or a digit has to follow ^")
         for name, kind in self._holes:
             if kind not in _HOLES:
-                raise ValueError(f"{self.text!r}: a hole is one of {', '.join(_HOLES)}, not {kind}")
+                raise ValueError(f"{text!r}: a hole is one of {', '.join(_HOLES)}, not {kind}")
             if name and not name.isidentifier():
-                raise ValueError(f"{self.text!r}: {name} is not a name")
-
-    @functools.cached_property
-    def _parts(self) -> list[str]:
-        """Plain text at the even places, and holes and marks at the odd ones."""
-        return _PART.split(self.text)
-
-    @functools.cached_property
-    def _holes(self) -> list[tuple[str, str]]:
-        return [_hole(part) for part in self._parts[1::2] if part not in _MARKS]
-
-    @property
-    def names(self) -> set[str]:
-        return {name for name, _ in self._holes if name}
-
-    @functools.cached_property
-    def anchors(self) -> tuple[bytes, ...]:
-        """Text that is all there, once squeezed, wherever the pattern matches; longest first."""
-        runs = (squeezed(part.encode()) for part in self._parts[::2])
-        return tuple(sorted((r for r in runs if len(r) >= SHORTEST_ANCHOR), key=len, reverse=True))
+                raise ValueError(f"{text!r}: {name} is not a name")
 
     @functools.cached_property
     def regex(self) -> re.Pattern[bytes]:
@@ -121,9 +109,9 @@ def _hole(part: str) -> tuple[str, str]:
     return name, kind or "word"
 
 
-def spellings(text: str) -> Iterator[Pattern]:
+@functools.cache
+def spellings(text: str) -> tuple[Pattern, ...]:
     """One pattern for each way to choose among the `<this|that>` in the text."""
     parts = _CHOICE.split(text)
     choices = [part.split("|") if place % 2 else [part] for place, part in enumerate(parts)]
-    for chosen in itertools.product(*choices):
-        yield Pattern("".join(chosen))
+    return tuple([Pattern("".join(chosen)) for chosen in itertools.product(*choices)])

@@ -1,20 +1,20 @@
-"""Log signatures, and the schema of the YAML files that hold them."""
+"""Log signatures and facts, and the schema of the YAML files that hold them."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from accel.doctor.logs.patterns import Pattern, spellings
 from accel.registry.plugins import Registry
 from accel.spi import Finding
-from accel.validation.expressions import version_bounds
+from accel.validation.expressions import Expression, Template, version_bounds
 from accel.validation.schema import (
     ExpressionField,
     Record,
@@ -24,7 +24,11 @@ from accel.validation.schema import (
 )
 from accel.values import Several
 
-CORE_FILE = Path(__file__).with_name("signatures.yaml")
+#: Each file builds on those before it.
+CORE_FILES = tuple(
+    Path(__file__).with_name("tables") / f"{name}.yaml"
+    for name in ("facts", "memory", "model", "software", "cluster", "hip", "failures")
+)
 #: What a signature's expressions see of the matching line, beside the pattern's holes.
 CONTEXT_NAMES = ("before", "text", "after", "in_warning")
 
@@ -53,23 +57,53 @@ def _versions(text: str) -> str:
     return text
 
 
+def _as_candidate(value: Any) -> Any:
+    return {"code": value} if isinstance(value, str) else value
+
+
 _Patterns = Annotated[tuple[Pattern, ...], read_as(Several[str], _patterns)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Entry(Record):
-    """A signature as its file has it."""
+@dataclass(kw_only=True, eq=False, repr=False)
+class PossibleCause(Record):
+    """One of a symptom's candidates."""
 
     code: str
+    #: It is offered only where this holds.
+    when: ExpressionField | None = None
+    #: Where this holds it goes before the others.
+    likely: ExpressionField | None = None
+    #: The second clue, which makes it the cause.
+    sure: ExpressionField | None = None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class FactSource(Record):
+    """One way to learn a fact: from a message, or from the facts before it."""
+
+    match: _Patterns = ()
+    when: ExpressionField | None = None
+    value: ExpressionField
+
+
+@dataclass(kw_only=True, eq=False)
+class Signature(Record):
+    code: str
     kind: Kind = Kind.CAUSE
-    #: A code's first signature gives these two, and its later ones may leave them out.
+    #: A code's first signature gives these four, and its later ones may leave them out.
     summary: str = ""
     fix: str = ""
+    #: In the place of `fix`, by the engine that wrote the log.
+    fix_for: Mapping[str, str] = field(default_factory=dict)
+    #: What tells this cause from a symptom's other candidates.
+    check: str = ""
     source: str
     #: The versions of the source that print the message.
-    versions: Annotated[str, AfterValidator(_versions)]
+    versions: Annotated[str, AfterValidator(_versions)] = "any"
     #: Empty for a cause that no message names, which can only be a symptom's candidate.
     match: _Patterns = ()
+    #: Members of an error enumeration, by number, name or text. One has to follow the match.
+    status: tuple[int | str, ...] = ()
     when: ExpressionField | None = None
     #: These follow the summary and precede the fix, if the log gives every value in them.
     detail: TemplateField | None = None
@@ -77,21 +111,13 @@ class _Entry(Record):
     #: The codes that follow from this one.
     explains: tuple[str, ...] = ()
     #: A symptom's possible causes, the likeliest first.
-    candidates: tuple[str, ...] = ()
+    candidates: tuple[Annotated[PossibleCause, BeforeValidator(_as_candidate)], ...] = ()
 
-
-@dataclass(frozen=True)
-class _StoredSignatures(Record):
-    signatures: tuple[_Entry, ...]
-    clues: Mapping[str, _Patterns] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Signature(_Entry):
-    #: Empty for the core's own.
-    backend: str
-    #: The other messages that its expressions look for, by name.
-    clues: Clues = field(default_factory=dict)
+    def __post_init__(self) -> None:
+        #: Empty for the core's own.
+        self.backend = ""
+        #: The other messages that its expressions look for, by name.
+        self.clues: Clues = {}
 
     @property
     def patterns(self) -> Iterator[Pattern]:
@@ -100,72 +126,96 @@ class Signature(_Entry):
             yield from patterns
 
 
-@dataclass(frozen=True)
-class SignatureFile:
+@dataclass(eq=False, repr=False)
+class SignatureFile(Record):
     signatures: tuple[Signature, ...] = ()
-    clues: Clues = field(default_factory=dict)
+    clues: Mapping[str, _Patterns] = field(default_factory=dict)
+    #: By the path under which rules read the fact, such as `torch.cuda`.
+    facts: Mapping[str, tuple[FactSource, ...]] = field(default_factory=dict)
 
 
-def load_signatures(registry: Registry) -> tuple[list[Signature], list[Finding]]:
-    """The core's signatures and every plugin's, with a finding for each file that is left out."""
-    signatures, findings = list(read_signatures(CORE_FILE).signatures), []
+def load_signature_files(registry: Registry) -> tuple[list[SignatureFile], list[Finding]]:
+    """The core's files and every plugin's, with a finding for each one that is left out."""
+    core: tuple[SignatureFile, ...] = ()
+    for path in CORE_FILES:
+        core += (_read(path, "", core),)
+    files, findings = list(core), []
     for checks in registry.checks:
+        earlier = core
         for path in checks.signature_files:
             try:
-                signatures += read_signatures(path, checks.backend).signatures
+                earlier += (_read(path, checks.backend, earlier),)
             except ValueError as error:
                 message = f"The log signatures for {checks.backend} were left out: {error}"
                 fix = "Correct the file, or upgrade the plugin that it came with."
                 findings.append(Finding.warning("signatures-invalid", message, fix, file=str(path)))
-    return signatures, findings
+        files += earlier[len(core) :]
+    return files, findings
+
+
+def load_signatures(registry: Registry) -> tuple[list[Signature], list[Finding]]:
+    files, findings = load_signature_files(registry)
+    return [signature for file in files for signature in file.signatures], findings
+
+
+def names_in(parts: Iterable[Expression | Template | None]) -> set[str]:
+    return {name for part in parts if part for name in part.names}
 
 
 @functools.cache
-def read_signatures(path: Path, backend: str = "") -> SignatureFile:
+def _read(path: Path, backend: str, earlier: tuple[SignatureFile, ...]) -> SignatureFile:
     """Raises ValueError, naming the place, where the file does not follow the schema."""
-    core = SignatureFile() if path == CORE_FILE else read_signatures(CORE_FILE)
     try:
-        stored = read_yaml_record(_StoredSignatures, path)
-        clues = {**core.clues, **stored.clues}
-        known = list(core.signatures)
-        for entry in stored.signatures:
-            known.append(_signature(entry, backend, clues, known))
-        own = known[len(core.signatures) :]
-        _check_candidates(own, known)
+        own = read_yaml_record(SignatureFile, path)
+        files = (*earlier, own)
+        clues = {name: clue for file in files for name, clue in file.clues.items()}
+        facts = {name.partition(".")[0] for file in files for name in file.facts}
+        first = {s.code: s for file in reversed(files) for s in reversed(file.signatures)}
+        for signature in own.signatures:
+            signature.backend = backend
+            _inherit(signature, first[signature.code])
+            signature.clues = {name: clues[name] for name in _clue_names(signature, clues, facts)}
+            # The core's files name each other's codes in both directions, which a test checks.
+            for candidate in signature.candidates if backend else ():
+                if candidate.code not in first:
+                    fault = f"the candidate {candidate.code} has no signature"
+                    raise ValueError(f"{signature.code}: {fault}")
+        for name, sources in own.facts.items():
+            for source in sources:
+                used = names_in([source.when, source.value]) - _own_names(source.match)
+                if strangers := sorted(used - facts):
+                    raise ValueError(f"{name}: {strangers[0]} is neither a hole nor a fact")
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    return SignatureFile(tuple(own), clues)
+    return own
 
 
-def _signature(
-    entry: _Entry, backend: str, clues: Clues, earlier: Sequence[Signature]
-) -> Signature:
-    code = entry.code
-    if first := next((signature for signature in earlier if signature.code == code), None):
-        entry = replace(
-            entry,
-            summary=entry.summary or first.summary,
-            fix=entry.fix or first.fix,
-            explains=(*first.explains, *entry.explains),
-        )
-    if not entry.summary or not entry.fix:
-        raise ValueError(f"{code}: {'fix' if entry.summary else 'summary'} is missing")
-    if entry.candidates and entry.kind is not Kind.SYMPTOM:
-        raise ValueError(f"{code}: only a symptom has candidates")
-    used = {
-        name for part in (entry.when, entry.detail, entry.advice) if part for name in part.names
-    }
-    holes = {name for pattern in entry.match for name in pattern.names}
-    used -= {*holes, *CONTEXT_NAMES}
-    if strangers := sorted(used - clues.keys()):
-        raise ValueError(f"{code}: {strangers[0]} is neither a hole in its patterns nor a clue")
-    own_clues = {name: clues[name] for name in sorted(used)}
-    return Signature(backend=backend, clues=own_clues, **vars(entry))
+def _inherit(signature: Signature, first: Signature) -> None:
+    if signature is not first:
+        signature.fix_for = signature.fix_for or ({} if signature.fix else first.fix_for)
+        signature.summary = signature.summary or first.summary
+        signature.fix = signature.fix or first.fix
+        signature.check = signature.check or first.check
+        signature.explains = (*first.explains, *signature.explains)
+        if signature.kind is Kind.SYMPTOM:
+            signature.candidates = signature.candidates or first.candidates
+    if not signature.summary or not signature.fix:
+        missing = "fix" if signature.summary else "summary"
+        raise ValueError(f"{signature.code}: {missing} is missing")
+    if signature.candidates and signature.kind is not Kind.SYMPTOM:
+        raise ValueError(f"{signature.code}: only a symptom has candidates")
 
 
-def _check_candidates(own: Sequence[Signature], known: Sequence[Signature]) -> None:
-    codes = {signature.code for signature in known}
-    for signature in own:
-        for code in signature.candidates:
-            if code not in codes:
-                raise ValueError(f"{signature.code}: the candidate {code} has no signature")
+def _own_names(patterns: Iterable[Pattern]) -> set[str]:
+    return {*CONTEXT_NAMES, *(name for pattern in patterns for name in pattern.names)}
+
+
+def _clue_names(signature: Signature, clues: Clues, facts: set[str]) -> list[str]:
+    used = names_in([signature.when, signature.detail, signature.advice])
+    used |= names_in(part for c in signature.candidates for part in (c.when, c.likely, c.sure))
+    if used:
+        used -= _own_names(signature.match)
+    if strangers := sorted(used - clues.keys() - facts):
+        fault = f"{strangers[0]} is neither a hole in its patterns, a clue nor a fact"
+        raise ValueError(f"{signature.code}: {fault}")
+    return sorted(used & clues.keys())

@@ -7,11 +7,12 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
-from accel.doctor.logs.signatures import read_signatures
+from accel.doctor.logs.signatures import load_signature_files
 from accel.kernels.ops import OPS, variants
 from accel.kernels.reference import NAME as REFERENCE
 from accel.registry.autotuning import JOIN
 from accel.registry.devices import discover
+from accel.registry.plugins import Registry
 from accel.spi import DTYPE_BYTES, Device, Finding, Kernel, Problem, Severity
 from accel.spi.text import choices_text, size_text
 from accel.testing.conformance.subject import Subject
@@ -116,11 +117,8 @@ def check_rules(subject: Subject) -> Outcome:
             except Exception as error:
                 reason = getattr(error, "reason", error)
                 faults.append(f"The probe {probe.name} gave no JSON: {reason}")
-        for path in checks.signature_files:
-            try:
-                read_signatures(path, name)
-            except ValueError as error:
-                faults.append(str(error))
+        _, refusals = load_signature_files(Registry(checks=[checks]))
+        faults += [refusal.message for refusal in refusals]
     probes = sum(len(checks.probes) for checks in own)
     files = sum(len(checks.rule_files) + len(checks.signature_files) for checks in own)
     return verdict(faults, f"probes: {probes}, files: {files}")

@@ -2,7 +2,6 @@
 signatures:
   - code: cpu-instruction-missing
     source: Linux, shells, Python, Go, torchrun and TGI, on SIGILL
-    versions: any
     match:
       - "<Illegal instruction (core dumped)|signal: illegal instruction|Python error: Illegal instruction>"
       - ^Illegal instruction$
@@ -18,7 +17,6 @@ signatures:
       this machine. In a virtual machine, set the CPU type to the host's.
   - code: cpu-half-unsupported
     source: torch
-    versions: any
     match: <_cpu_|_cpu|KernelImpl> not implemented for Half
     summary: >-
       A float16 operation ran on the CPU, where this torch lacks it. The model may have missed its
@@ -28,13 +26,11 @@ signatures:
       none.
   - code: openmp-loaded-twice
     source: the Intel and LLVM OpenMP runtimes, and MKL
-    versions: any
     match: ["OMP: Error #15", MKL_THREADING_LAYER=INTEL is incompatible with libgomp]
     summary: Two OpenMP runtimes are loaded in one process.
     fix: Install torch and NumPy from one source, pip or conda; or set MKL_THREADING_LAYER=GNU.
   - code: thread-limit-reached
     source: libgomp, OpenBLAS and Python
-    versions: any
     match:
       - "libgomp: Thread creation failed"
       - "blas_thread_init: pthread_create failed"
@@ -44,7 +40,6 @@ signatures:
   - code: numa-call-denied
     kind: hint
     source: libnuma, under Docker's default seccomp profile
-    versions: any
     match: "<get_mempolicy|set_mempolicy|mbind>: Operation not permitted"
     summary: The container may not bind memory to NUMA nodes, which costs speed.
     fix: Start it with `--cap-add SYS_NICE`.

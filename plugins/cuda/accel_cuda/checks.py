@@ -94,7 +94,10 @@ CHECKS = (
             Path(triton.__file__).with_name("rules.yaml"),
             _RULES / "toolchain.yaml",
         ),
-        signature_files=(_HERE / "signatures.yaml",),
+        signature_files=tuple(
+            _HERE / "signatures" / f"{name}.yaml"
+            for name in ("facts", "driver", "builds", "nccl", "statuses")
+        ),
     ),
     Checks(backend=EVERY_BACKEND, rule_files=(_RULES / "coexistence.yaml",)),
 )

@@ -147,5 +147,7 @@ CHECKS = Checks(
         Path(triton.__file__).with_name("rules.yaml"),
         _HERE / "rules" / "toolchain.yaml",
     ),
-    signature_files=(_HERE / "signatures.yaml",),
+    signature_files=tuple(
+        _HERE / "signatures" / f"{name}.yaml" for name in ("messages", "statuses")
+    ),
 )

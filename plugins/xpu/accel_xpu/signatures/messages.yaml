@@ -9,7 +9,6 @@ signatures:
   # oneCCL and libfabric.
   - code: shm-too-small
     source: oneCCL's OFI transport, with Ray's warning about /dev/shm
-    versions: any
     match: &no-provider
       - "fi_getinfo error: ret -61"
       - can't create providers for name
@@ -31,39 +30,35 @@ signatures:
     explains: [ccl-transport-failed]
   - code: ofi-provider-unavailable
     source: oneCCL's OFI transport
-    versions: any
     match: can't create providers for name {name}
     when: not shm_provider
     summary: libfabric cannot supply the provider that oneCCL asked for.
     detail: The provider is {name}.
+    check: "`fi_info -l` does not list the provider."
     fix: >-
       Point FI_PROVIDER_PATH at the folder that holds libtcp-fi.so, and set FI_PROVIDER=tcp or unset
       it (empty is not unset). `accel doctor` lists the providers that load.
   - code: ccl-transport-failed
     kind: symptom
     source: oneCCL's OFI transport
-    versions: any
     match: *no-provider
     summary: oneCCL got no provider from libfabric.
     candidates: [ofi-provider-unavailable, shm-too-small]
     fix: With FI_PROVIDER=shm, check `df -h /dev/shm` first.
   - code: ccl-shm-not-enabled
     source: oneCCL's OFI transport
-    versions: any
     match: shm provider is requested through FI_PROVIDER but not requested
     summary: FI_PROVIDER=shm needs CCL_ATL_SHM=1.
     fix: Run `export CCL_ATL_SHM=1`.
     explains: [ccl-transport-failed, shm-too-small]
   - code: ccl-shm-across-hosts
     source: oneCCL's OFI transport
-    versions: any
     match: shm provider is requested as primary provider but
     summary: FI_PROVIDER=shm needs every rank on one host.
     fix: Run `export FI_PROVIDER=tcp` on every host.
     explains: [ccl-transport-failed, shm-too-small]
   - code: env-value-invalid
     source: oneCCL's environment parser
-    versions: any
     match:
       - "{name}: unexpected value: {value}, expected values"
       - "EXCEPTION: incorrect {name} {value}"
@@ -73,7 +68,6 @@ signatures:
     fix: Give it one of the values that the message lists, or unset it. Switches take 0 or 1 only.
   - code: ccl-iface-unusable
     source: oneCCL's key-value store
-    versions: any
     match: can't find interface ... to get host IP
     summary: >-
       oneCCL found no network interface for its rendezvous. It skips loopback unless told to use it.
@@ -81,9 +75,9 @@ signatures:
     explains: [ccl-transport-failed]
   - code: ccl-dri-by-path-missing
     source: oneCCL's ze_fd_manager
-    versions: any
     match: "opendir failed: could not open device directory"
     summary: oneCCL reads /dev/dri/by-path, which `--device /dev/dri` does not put in a container.
+    check: "`ls /dev/dri/by-path` where the job runs."
     fix: Start the container with `-v /dev/dri/by-path:/dev/dri/by-path`.
     explains: [ccl-device-node-missing]
   - code: ccl-pidfd-unavailable
@@ -94,23 +88,21 @@ signatures:
     summary: >-
       oneCCL may not use pidfd here. Its fallback, drmfd, hangs or fails unless every rank sees every
       GPU's device node.
+    check: Start the container with `--cap-add SYS_PTRACE`. If that works, this is it.
     fix: Start the container with `--cap-add SYS_PTRACE`.
     explains: [collective-timeout, crashed, ccl-failed]
   - code: ccl-pidfd-unavailable
     source: oneCCL
-    versions: any
     match: [pidfd_getfd failed, pidfd_open failed]
   - code: ccl-device-node-missing
     kind: symptom
     source: oneCCL's ze_fd_manager
-    versions: any
     match: "fill_device_fds: <condition|EXCEPTION>"
     summary: oneCCL could not open a GPU's device node.
     candidates: [ccl-pidfd-unavailable, ccl-dri-by-path-missing, render-group-missing]
     fix: Compare `ls -l /dev/dri /dev/dri/by-path` inside and outside the container.
   - code: ccl-worker-affinity
     source: oneCCL's executor
-    versions: any
     match:
       - "failed to start worker #"
       - pthread_create returns 22
@@ -122,25 +114,29 @@ signatures:
   - code: ccl-topology-unavailable
     kind: hint
     source: oneCCL's topology discovery
-    versions: any
     match: failed to get PCI device
     summary: oneCCL cannot read the GPU's place on the PCI bus, as under WSL2.
     fix: >-
       With one GPU, use a version of the engine that starts no collective. For more, use Linux
       itself.
     explains: [crashed, ccl-failed]
+  - code: xpu-peer-transfer-fails
+    source: oneCCL and Level Zero, between cards that have only PCIe
+    summary: Transfers between the cards fail, with this oneCCL, driver and PCIe layout.
+    check: Run a small model on each card alone. If that works, this is it.
+    fix: >-
+      Set CCL_TOPO_P2P_ACCESS=0 to send the data through the host, or use pipeline stages in the
+      place of tensor parallelism. An image with another oneCCL release may cure it.
   - code: ccl-ipc-failed
     kind: symptom
     source: oneCCL's calls to Level Zero
-    versions: any
     match: ze error at zeMem<Open|Get>IpcHandle
     summary: One rank could not map another's GPU memory.
-    candidates: [xpu-driver-fault, ccl-pidfd-unavailable]
+    candidates: [xpu-peer-transfer-fails, xpu-driver-fault, ccl-pidfd-unavailable]
     fix: CCL_TOPO_P2P_ACCESS=0 sends the data through the host instead.
   - code: ccl-failed
     kind: symptom
     source: oneCCL
-    versions: any
     match:
       - "|CCL_ERROR|"
       - "Error: oneCCL:"
@@ -152,7 +148,6 @@ signatures:
   # The runtime and its packages.
   - code: oneapi-setvars-shadows-pip-runtime
     source: the dynamic loader
-    versions: any
     match:
       - "libur_loader.so{}: version LIBUR_LOADER_{:version} not found"
       - "libsycl.so{}: undefined symbol: ur"
@@ -161,10 +156,9 @@ signatures:
       A system oneAPI library was loaded in the place of the one that came with the pip packages.
     fix: >-
       Launch from a shell that has not sourced setvars.sh, with no oneAPI folder in LD_LIBRARY_PATH.
-    explains: [oneapi-version-mismatch]
+    explains: [oneapi-version-mismatch, symbol-missing]
   - code: oneapi-version-mismatch
     source: the dynamic loader
-    versions: any
     match:
       - "<libmkl_|libsycl|libsvml|libimf|libdnnl|libccl|libintlc|libpti_|libur_loader>{}: cannot open shared object"
       - "undefined symbol: <_ZN4sycl|_ZNK4sycl|iJIT_NotifyEvent>"
@@ -173,12 +167,13 @@ signatures:
     summary: >-
       The package needs libraries of a oneAPI release that is not installed, or not on the library
       path.
+    check: Compare `pip list | grep -i intel` and /opt/intel/oneapi with the release that the package names.
     fix: >-
       Install the oneAPI release that this package names, and source its setvars.sh; or move to
       torch's own XPU build, which brings its runtime.
+    explains: [library-missing, symbol-missing]
   - code: ipex-torch-mismatch
     source: intel_extension_for_pytorch
-    versions: any
     match: needs to work with PyTorch {needed:version}..., but PyTorch {found:version}
     summary: intel-extension-for-pytorch and torch are of different releases.
     detail: It needs torch {needed}, and {found} is installed.
@@ -188,41 +183,45 @@ signatures:
     explains: [extension-abi-mismatch, torch-build-lacks-accelerator]
   - code: level-zero-missing
     source: the Level Zero loader and the dynamic loader
-    versions: any
     match:
       - "libze_intel_gpu.so.1: cannot open shared object"
       - "libze_loader.so<|.1>: cannot open shared object"
     summary: Level Zero's loader or GPU driver is not installed. OpenCL alone is not enough.
+    check: "`ldconfig -p | grep libze` lacks the loader or libze_intel_gpu."
     fix: Run `apt-get install libze1 libze-intel-gpu1`.
-    explains: [no-device-detected]
+    explains: [no-device-detected, library-missing]
   - code: render-group-missing
     source: open(2)
-    versions: any
     match: ["/dev/dri/renderD{:int}: Permission denied", "Permission denied: /dev/dri/"]
     summary: The user may not open the GPU's device node.
+    check: "`test -w /dev/dri/renderD128` fails for the job's user."
     fix: Run `sudo usermod -aG render,video $USER` and log in again. In Docker, use `--group-add`.
     explains: [no-device-detected]
   - code: container-without-gpu
     source: Docker
-    versions: any
     summary: The container has no /dev/dri.
+    check: "`ls /dev/dri` where the job runs."
     fix: Start it with `--device /dev/dri`.
   - code: xpu-not-found
     kind: symptom
     source: torch.xpu, IPEX and the SYCL runtime
-    versions: any
     match:
       - No XPU devices are available
       - Number of dpcpp devices should be greater than zero
       - No device of requested type ... available
+      - main_gpu_id<g_all_sycl_device_count
       - <xpu device_count|xpu device_count:|xpu.device_count():> 0
       - "dpcppSetDevice: device_id is out of range"
     summary: The runtime sees no Intel GPU.
-    candidates: [render-group-missing, level-zero-missing, container-without-gpu]
+    candidates:
+      - {code: render-group-missing, when: not system.windows and not system.wsl}
+      - level-zero-missing
+      - {code: container-without-gpu, likely: system.container}
+      - oneapi-version-mismatch
+      - {code: opencl-driver-hidden, when: system.windows, likely: "true"}
     fix: Run `accel doctor` where the job runs.
   - code: oneapi-device-selector-invalid
     source: the SYCL runtime
-    versions: any
     match:
       - "<Error parsing selector string|Incomplete selector!|error parsing device number:>"
       - ONEAPI_DEVICE_SELECTOR parsing error
@@ -236,7 +235,6 @@ signatures:
   # The GPU at work.
   - code: igpu-dgpu-mix
     source: oneDNN and the SYCL runtime, with a list of devices
-    versions: any
     match: &build-failed
       - could not create <a primitive|an engine>
       - _ERROR_<BUILD_PROGRAM_FAILURE|PROGRAM_BUILD_FAILURE>
@@ -244,30 +242,39 @@ signatures:
     when: integrated and discrete
     summary: >-
       An integrated GPU is visible beside the discrete one, and kernels are built for the wrong one.
+    check: "`sycl-ls` lists an integrated GPU beside the card."
     fix: >-
       Expose only the discrete card, with ZE_AFFINITY_MASK or ONEAPI_DEVICE_SELECTOR=level_zero:N.
       If that is not enough, disable the integrated GPU.
   - code: xpu-driver-fault
     source: Intel's compute runtime
-    versions: any
     summary: The GPU driver is too old for this card or runtime, or has a fault.
+    check: "`sudo dmesg | grep -E 'xe |i915'` shows a reset, or another compute runtime release works."
     fix: >-
       Install the current compute runtime, and clear ~/.cache/neo_compiler_cache. `dmesg` shows GPU
       resets.
+  - code: opencl-driver-hidden
+    source: oneDNN, which builds its kernels through OpenCL
+    summary: oneDNN cannot reach the GPU's OpenCL driver, which is missing or which OCL_ICD_VENDORS hides.
+    check: "`clinfo -l` does not list the GPU."
+    fix: Run `unset OCL_ICD_VENDORS`, and install intel-opencl-icd. On Windows, remove Microsoft's OpenCL Compatibility Pack.
   - code: xpu-kernel-build-failed
     kind: symptom
     source: oneDNN and the SYCL runtime
-    versions: any
     match: *build-failed
     when: not matches(after, '^ descriptor')
     summary: A kernel could not be built for the GPU.
-    candidates: [igpu-dgpu-mix, xpu-driver-fault, oneapi-version-mismatch]
+    candidates:
+      - {code: opencl-driver-hidden, when: "matches(text, 'an engine')"}
+      - xpu-driver-fault
+      - {code: igpu-dgpu-mix, likely: "matches(text, 'a primitive')"}
+      - oneapi-version-mismatch
     fix: "`sycl-ls` shows which GPUs are visible."
   - code: arc-4gb-allocation-limit
     source: IPEX
-    versions: any
     match: allocate memory block with size larger than 4GB
     summary: This GPU refuses a single allocation of 4 GiB or more, however much is free.
+    check: It fails on one tensor of 4 GiB or more, with memory to spare.
     fix: >-
       Keep each tensor smaller, with a shorter context or smaller batch; or try
       UR_L0_ENABLE_RELAXED_ALLOCATION_LIMITS=1.
@@ -281,7 +288,6 @@ signatures:
     detail: It was asked for {size(asked)} with {size(free)} free.
   - code: fp64-unsupported
     source: the SYCL runtime, Intel's graphics compiler and IPEX
-    versions: any
     match:
       - aspect fp64 is not supported
       - Double type is not supported on this platform
@@ -294,18 +300,23 @@ signatures:
   - code: device-out-of-memory
     kind: symptom
     source: the SYCL runtime, Level Zero and IPEX
-    versions: any
     match:
       - _ERROR_OUT_OF_<DEVICE_MEMORY|RESOURCES|HOST_MEMORY>
       - Allocation is out of device memory
-    candidates: [weights-do-not-fit, activations-do-not-fit, arc-4gb-allocation-limit]
+    candidates:
+      - {code: weights-do-not-fit, when: not (tensors_loaded or loaded) or loading, likely: loading}
+      - {code: activations-do-not-fit, likely: running or tensors_loaded or loaded}
+      - arc-4gb-allocation-limit
+      - {code: xpu-peer-transfer-fails, when: launch.has_peers}
   - code: xpu-device-lost
     kind: symptom
     source: the SYCL runtime and Level Zero
-    versions: any
     match:
       - _ERROR_DEVICE_<LOST|NOT_AVAILABLE>
       - "Native API returns: -999"
     summary: The runtime lost the GPU.
-    candidates: [xpu-driver-fault, activations-do-not-fit]
-    fix: Try a shorter prompt, to tell the two apart.
+    candidates:
+      - xpu-driver-fault
+      - {code: xpu-peer-transfer-fails, when: launch.has_peers != false, likely: launch.has_peers}
+      - activations-do-not-fit
+    fix: A reset GPU fails every later call, so only the first error counts.
