@@ -92,7 +92,7 @@ python:
   accel.spi.CacheLayout: (*, name, block_size=32, token_major=False, finite=False)
   accel.spi.Call: (op, args)
   accel.spi.Checks: (*, backend, probes=(), derived=(), variables=(), packages=(), rule_files=(),
-    signature_files=())
+    signature_files=(), is_wanted=...)
   accel.spi.CollectivePlan: (*, transport, settings=(), imports=(), shared_variables=(), per_rank_variables=(),
     shares_devices=False, findings=())
   accel.spi.ConvolutionProblem: (*, dtype, width, taps, gated=False)
@@ -276,7 +276,7 @@ flags:
     --snapshot, --speculative-config, --stall-timeout, --stop, --stop-token-ids, --strict, --suppress-tokens,
     --system, --temperature, --tensor-parallel-size, --threads, --top-k, --top-p, --trust-remote-code,
     --trust-script, -pp, -tp]
-  accel explain: [LOG, --disable-plugin, --json]
+  accel explain: [LOG, --disable-plugin, --here, --json, --snapshot]
   accel convert: [MODEL, OUT, --calibration, --calibration-tokens, --config, --device, --disable-plugin,
     --distributed-executor-backend, --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization,
     --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
@@ -330,10 +330,12 @@ codes:
   ccl-topology-unavailable:
   ccl-transport-failed:
   ccl-worker-affinity:
+  certificate-untrusted:
   chat-template-failed:
   chat-template-missing:
   check-skipped:
   checkpoint-format-unsupported:
+  checkpoint-layout-unknown:
   checkpoint-version-unsupported:
   collective-backend-missing:
   collective-init-failed:
@@ -343,13 +345,22 @@ codes:
   compat-lib-shadows-driver-803:
   config-invalid:
   conformance-failed:
+  container-hook-failed:
   container-not-inspected:
+  container-runtime-broken:
+  container-toolkit-old:
   container-without-gpu:
+  context-failed:
   context-shortened:
   context-too-long:
+  could-not-start:
   cpu-half-unsupported:
   cpu-instruction-missing:
   crashed:
+  cuda-call-failed:
+  cuda-error-803:
+  cuda-error-804:
+  cuda-feature-unsupported:
   cuda-init-failed:
   cuda-launch-blocking:
   cuda-library-mismatch:
@@ -361,11 +372,14 @@ codes:
   device-chosen:
   device-index-out-of-range:
   device-lost:
+  device-node-missing:
+  device-not-checked:
   device-out-of-memory:
   device-unknown:
   devices-left-over:
   discovery-failed:
   disk-full:
+  display-watchdog:
   draft-vocabulary-differs:
   driver-insufficient:
   driver-library-mismatch:
@@ -388,6 +402,7 @@ codes:
   extension-cache-unwritable:
   extension-op-missing:
   fabric-manager-802:
+  filesystem-denied:
   flag-unknown:
   float16-overflows:
   fork-after-device-init:
@@ -404,31 +419,48 @@ codes:
   gpu-arch-too-old-for-kernel:
   gpu-arch-too-old-for-wheel:
   gpu-arch-unchecked:
+  gpu-hardware-fault:
   gpu-lost:
   gpu-memory-in-use:
   gpu-not-found:
   gpu-permission-denied:
+  gpu-required:
   gpu-unused:
   grammar-invalid:
   graph-capture-failed:
   heads-not-divisible-by-tp:
+  hip-call-failed:
+  hip-gpu-not-found:
+  hip-ipc-failed:
+  hip-ipc-legacy-mode:
+  hip-peer-access-broken:
+  hip-stack-fault:
+  hip-target-not-built:
   host-invalid:
   host-memory-exhausted:
+  host-name-unresolved:
   hub-cache-unwritable:
   hub-unreachable:
   igpu-dgpu-mix:
   igpu-passed-over:
+  index-out-of-range:
+  install-incomplete:
   instruction-set-unknown:
   ipex-import-failed:
   ipex-torch-mismatch:
   kernel-argument-invalid:
+  kernel-bug:
   kernel-drift:
   kernel-fault:
+  kernel-image-refused:
+  kernel-lacks-this-gpu:
   kernel-needs-more-shared-memory:
   kernel-self-test-failed:
   kernel-unavailable:
   kernel-unknown:
   kernel-untested:
+  kfd-access-denied:
+  kfd-missing:
   killed-from-outside:
   kv-cache-bfloat16:
   kv-cache-too-small:
@@ -436,23 +468,33 @@ codes:
   level-zero-no-device:
   level-zero-too-old:
   libcuda-stub-loaded:
+  library-missing:
+  library-not-mappable:
+  library-version-mismatch:
+  load-timed-out:
   log-damaged:
   log-empty:
   log-unreadable:
   logits-not-finite:
   main-guard-missing:
   mapped-file-changed:
+  math-library-failed:
   max-size-too-small:
   memlock-too-low:
   mig-without-instance:
+  mmap-unsupported:
   model-access-denied:
   model-ambiguous:
   model-config-invalid:
   model-file-damaged:
+  model-format-wrong:
+  model-import-failed:
+  model-load-failed:
   model-not-checked:
   model-not-found:
   model-option-unsupported:
   module-not-converted:
+  module-shadowed:
   mps-unreachable:
   multiple-platforms-detected:
   native-kernels-missing:
@@ -461,10 +503,13 @@ codes:
   nccl-gid-index-set:
   nccl-ifname-matches-nothing:
   nccl-infiniband-misconfigured:
+  nccl-internal-error:
   nccl-invalid-usage:
+  nccl-network-plugin-missing:
   nccl-nvls-unavailable:
   nccl-system-error:
   nccl-transport-disabled:
+  nccl-version-mismatch:
   nccl-wrong-interface:
   ninja-missing:
   no-device-detected:
@@ -475,6 +520,7 @@ codes:
   nvcc-too-new-for-gpu:
   nvcc-too-old-for-gpu:
   nvcc-torch-mismatch:
+  nvml-query-failed:
   nvml-unavailable:
   ofi-provider-unavailable:
   oneapi-device-selector-hides-gpu:
@@ -482,17 +528,21 @@ codes:
   oneapi-setvars-shadows-pip-runtime:
   oneapi-version-mismatch:
   open-file-limit:
+  opencl-driver-hidden:
   openmp-loaded-twice:
+  operator-not-registered:
   out-of-memory:
   output-exists:
   output-format-unsupported:
   output-is-input:
   output-unwritable:
   p2p-unsupported:
+  package-interface-changed:
   package-missing:
   package-version-conflict:
   peer-lost:
   peer-unreachable:
+  pinned-memory-unavailable:
   pipeline-stage-imbalance:
   plugin-load-failed:
   plugin-unknown:
@@ -500,16 +550,23 @@ codes:
   port-in-use:
   prediction-head-missing:
   process-killed:
+  program-missing:
   prompt-invalid:
   prompt-too-long:
+  ptx-build-failed:
   python-differs:
   python-headers-missing:
+  python-version-unsuitable:
+  quantization-unsupported:
   queue-full:
   rank-failed-elsewhere:
   rank-missing:
   rank-variables-invalid:
   ranks-disagree:
+  ray-node-address-mismatch:
+  ray-placement-waits:
   ray-unavailable:
+  ray-unreachable:
   reference-fallback:
   reference-mismatch:
   reference-quantized:
@@ -519,7 +576,9 @@ codes:
   rendezvous-unreachable:
   replay-unavailable:
   resizable-bar-off:
+  rocm-library-missing:
   rule-failed:
+  runner-died:
   script-empty:
   script-not-followed:
   script-paths-not-tried:
@@ -529,14 +588,18 @@ codes:
   server-unprotected:
   setting-invalid:
   setting-not-checked:
+  settings-conflict:
   shm-too-small:
   signatures-invalid:
   snapshot-invalid:
   snapshot-unwritable:
   step-failed:
   step-invalid:
+  submodule-missing:
   sycl-cache-persistent:
+  symbol-missing:
   system-library-too-old:
+  tensors-on-two-devices:
   text-too-short:
   text-unreadable:
   thread-limit-reached:
@@ -559,21 +622,33 @@ codes:
   unexpected-error:
   usage:
   used-after-fork:
+  user-unknown:
+  uva-unavailable:
+  values-not-finite:
+  vgpu-feature-missing:
   weight-expanded:
   weights-do-not-fit:
+  weights-mismatch:
   weights-mismatch-config:
   weights-missing:
   weights-not-divisible-by-tp:
   weights-not-finite:
   weights-out-of-range:
   weights-requantized:
+  wheel-build-failed:
   width-unsuited-to-format:
   worker-failed:
   worker-stalled:
   world-size-mismatch:
+  wrong-machine-type:
+  wsl-pinned-memory-off:
+  xpu-call-failed:
   xpu-device-lost:
   xpu-driver-fault:
+  xpu-free-memory-query-unsupported:
   xpu-kernel-build-failed:
   xpu-kernel-driver-missing:
   xpu-not-found:
+  xpu-operation-unsupported:
+  xpu-peer-transfer-fails:
   ze-affinity-mask-hides-gpu:

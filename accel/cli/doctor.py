@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,14 +13,16 @@ import typer
 from accel.cli.flags import JsonFlag
 from accel.cli.options import ModelArgument, PromptOptions, with_options
 from accel.cli.output import console, print_findings, print_json, print_wrapped, printable
+from accel.cli.own_launch import overlaid, parsed_options, port_findings
 from accel.doctor.diagnosis import Diagnosis, as_launched, diagnose, observe
 from accel.doctor.intent import resolve_intent
 from accel.doctor.scripts import read_script
 from accel.engine.scheduling.sampling_params import SamplingParams
+from accel.options import options_of
 from accel.registry.plugins import load_registry
 from accel.serve.options import ServerOptions
 from accel.settings import Settings
-from accel.spi import Finding, InputError, LaunchError, Severity
+from accel.spi import AccelError, Finding, InputError, LaunchError, Severity
 from accel.spi.text import size_text
 from accel.validation.launch import ENGINES, OWN_ENGINE
 from accel.validation.snapshot import Snapshot, load_snapshot, save_snapshot
@@ -46,7 +49,7 @@ def command(
     _prompting: PromptOptions,
     model_name: ModelArgument = None,
     script_file: Annotated[
-        Path | None, _file("--script", "Read exports and flags from a script or .env file.")
+        Path | None, _file("--script", "A script, .env file, compose file, manifest or Dockerfile.")
     ] = None,
     trust_script: Annotated[
         bool,
@@ -89,16 +92,39 @@ def command(
         raise InputError(Finding.error("output-is-input", message, "Name another file."))
     inherited = saved.env if saved else os.environ
     script = read_script(script_file, inherited) if script_file else None
+    given = [name for name, value in context.params.items() if value not in (None, (), [])]
+    server, is_server = _server, bool(options_of(ServerOptions).keys() & given)
+    refusals: tuple[Finding, ...] = ()
+    if script and script.own_arguments:
+        try:
+            scripted = parsed_options(script.own_arguments, script.environment(inherited))
+        except AccelError as error:
+            # A flag may name a file, which only this machine and no container has.
+            is_here = not saved and not script.container
+            refusals = tuple(found for found in error.findings if is_here or found.code == "usage")
+        else:
+            is_server = is_server or script.own_arguments[0] == "serve"
+            server = overlaid(server, scripted, given)
+            is_named = settings.model is not None
+            settings = overlaid(settings, scripted, given)
+            # A relative path depends on where the script is run from.
+            is_found = not (saved or script.container) and Path(settings.model or "").is_absolute()
+            if not is_named and not is_found:
+                settings = replace(settings, model=None)
     intent = resolve_intent(
         registry,
         settings,
-        given=[name for name, value in context.params.items() if value is not None],
+        given=given,
         script=script,
         saved=saved.launch if saved else None,
         engine=engine,
         nodes=nodes,
         rehearse=rehearse,
     )
+    is_own_and_here = intent.launch.engine == OWN_ENGINE and not (saved or intent.launch.container)
+    if is_own_and_here and (is_server or (settings.model and not script)):
+        refusals += port_findings(server, is_server)
+    intent = replace(intent, findings=(*refusals, *intent.findings))
     seen = saved or observe(registry, intent, probe_timeout, trust_script)
     snapshot = as_launched(registry, seen, intent, inherited)
     if save_to:

@@ -31,6 +31,11 @@ COMMANDS = (
     "verify",
     "conform",
 )
+CONTEXT_SETTINGS = {
+    "help_option_names": ["-h", "--help"],
+    # vLLM takes `--max_model_len` too, so launch lines are copied with it.
+    "token_normalize_func": lambda name: name.replace("_", "-"),
+}
 #: These load a model, which several ranks can share.
 _PARALLEL_COMMANDS = ("run", "serve", "bench")
 
@@ -67,11 +72,7 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
-        context_settings={
-            "help_option_names": ["-h", "--help"],
-            # vLLM takes `--max_model_len` too, so launch lines are copied with it.
-            "token_normalize_func": lambda name: name.replace("_", "-"),
-        },
+        context_settings=CONTEXT_SETTINGS,
     )
     app.callback()(_root)
     # Only the command that was asked for is imported, which keeps the quick ones quick.
@@ -125,7 +126,7 @@ def _run(arguments: list[str]) -> int:
     except Exception as error:
         if "--debug" in flags:
             traceback.print_exc()
-        failure = _explained(error, arguments[0])
+        failure = explained(error, arguments[0])
     if _is_rank(arguments[0]) and isinstance(failure, InputError):
         from accel.cli.ranks import tell_leader
 
@@ -136,7 +137,7 @@ def _run(arguments: list[str]) -> int:
     return failure.exit_status
 
 
-def _explained(error: Exception, command: str) -> AccelError:
+def explained(error: Exception, command: str) -> AccelError:
     if isinstance(error, AccelError):
         return error
     if isinstance(error, _UsageError):

@@ -24,6 +24,14 @@ from accel.validation.snapshot import SavedFacts, Snapshot, take_snapshot
 
 #: Engines that move to the CPU when the GPU is unusable, as `--device auto` does.
 _FALL_BACK = (OWN_ENGINE, "llama.cpp", "ollama")
+#: Engines whose usual builds do not run without a GPU.
+_GPU_FIRST = ("vllm", "sglang", "tgi", "mii")
+_NO_GPU_FOUND = Finding(
+    "device-not-checked",
+    Severity.SKIPPED,
+    "The launch seems meant for a GPU, and none of Accel's backends finds one here.",
+    fix="For a CPU build, add `--device cpu`. Other vendors' GPUs are not checked.",
+)
 #: The facts that a container brings with its image.
 _IN_THE_IMAGE = ("python", "packages", "torch", "torch_import", "extensions", "compiler", "caches")
 _CONTAINER_INTERFACE = {"name": "eth0", "up": True, "loopback": False, "ipv4": True, "ipv6": False}
@@ -86,7 +94,8 @@ def _inside(container: Container, host: Mapping[str, Any]) -> dict[str, Any]:
             f"cap_{name.lower()}": container.privileged or name in container.capabilities
             for name in ("SYS_PTRACE", "SYS_NICE")
         }
-        facts["system"] = facts["system"] | granted | {"container": "docker"}
+        runtime = "kubernetes" if container.kind == "kubernetes" else "docker"
+        facts["system"] = facts["system"] | granted | {"container": runtime}
     if container.shm_size is not None:
         facts["shm"] = dict.fromkeys(("total", "free"), container.shm_size)
     if isinstance(facts.get("interfaces"), list) and not container.host_network:
@@ -99,16 +108,45 @@ def _inside(container: Container, host: Mapping[str, Any]) -> dict[str, Any]:
 def diagnose(registry: Registry, snapshot: Snapshot, intent: Intent) -> Diagnosis:
     """Judge a snapshot. Beside it, only the model's config is read."""
     facts = SavedFacts(registry.checks, snapshot)
-    if snapshot.launch.device == AUTO and snapshot.launch.engine not in _FALL_BACK:
-        launch = replace(snapshot.launch, device=_expected_backend(registry, facts))
+    wanted = _wanted_backend(registry, intent)
+    if snapshot.launch.device == AUTO and (wanted or snapshot.launch.engine not in _FALL_BACK):
+        launch = replace(snapshot.launch, device=wanted or _expected_backend(registry, facts))
         facts = SavedFacts(registry.checks, replace(snapshot, launch=launch))
     choice, findings = examine(registry, facts)
     findings = tuple(qualified(findings, snapshot.launch.withheld))
+    if choice and choice.device.is_cpu and _needs_a_gpu(intent):
+        choice, findings = None, (*findings, _NO_GPU_FOUND)
     model = fit_model(registry, intent, snapshot, choice)
     findings = (*findings, *(model.findings if model else ()), *intent.findings)
     if intent.script:
         findings = tuple(_with_line(finding, intent.script) for finding in findings)
     return Diagnosis(choice, model, by_severity(map(_about_the_image, findings)))
+
+
+def _wanted_backend(registry: Registry, intent: Intent) -> str | None:
+    """The backend that a script asks for. Its container says more than its variables do."""
+    if intent.script is None:
+        return None
+    exports = {} if intent.launch.engine in _FALL_BACK else intent.script.exports
+    for env in ({}, exports):
+        facts = {"launch": intent.launch.to_fact(), "env": env}
+        for checks in registry.checks:
+            if checks.backend in registry.backends and checks.is_wanted(facts):
+                return checks.backend
+    return None
+
+
+def _needs_a_gpu(intent: Intent) -> bool:
+    """Whether a script's launch is for a GPU, even one of a vendor that has no backend."""
+    script = intent.script
+    if script is None or intent.launch.device != AUTO:
+        return False
+    container = script.container
+    if "cpu" in (
+        script.exports.get("VLLM_TARGET_DEVICE", "") + (container.image if container else "")
+    ):
+        return False
+    return script.engine in _GPU_FIRST or bool(container and (container.gpus or container.devices))
 
 
 def _expected_backend(registry: Registry, facts: SavedFacts) -> str:

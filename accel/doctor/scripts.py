@@ -1,4 +1,4 @@
-"""What a launch script or a .env file would set and start, learnt without running it."""
+"""What a launch file would set and start, learnt without running it."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
+from accel.doctor.manifests.kinds import FileKind, file_kind, manifest_launches
 from accel.doctor.shell import engines, files
 from accel.doctor.shell.budget import WorkBudget
 from accel.doctor.shell.containers import Container
@@ -21,15 +22,18 @@ from accel.doctor.shell.launches import LaunchCommand, LaunchFinder
 from accel.doctor.shell.walk import Invocation, ShellArgument, Walker
 from accel.doctor.shell.words import ShellVariable, why_unknown
 from accel.spi import Finding, InputError, Severity
+from accel.validation.launch import OWN_ENGINE
 from accel.validation.privacy import without_tokens
 
+_OWN_COMMANDS = ("run", "serve")
 _LONGEST_QUOTE = 200
 #: A token that starts inside a quote is looked for this far into the line.
 _TOKEN_REACH = 4096
 _READS = re.compile(r"\$\{?[#!]?\w+|\(\(.*")
 #: Findings get posted, so a line is quoted without the value of a token, key or password.
 _SECRET = re.compile(
-    r"""(?i)((?:token|key|secret|passw(?:or)?d|bearer)\b[= ]+)(?!["']?\$)("[^"]*"|'[^']*'|\S+)"""
+    r"""(?i)((?:token|key|secret|passw(?:or)?d|bearer)\b["']?[=: ]+)"""
+    r"""(?!["']?\$)("[^"]*"|'[^']*'|\S+)"""
 )
 
 
@@ -57,6 +61,8 @@ class Script:
     #: The ranks may be spread over more hosts than the script shows.
     hosts_unknown: bool
     container: Container | None
+    #: For `accel run` or `accel serve`, all that follows `accel`, if every word is known.
+    own_arguments: tuple[str, ...] | None
     #: The line of each variable, setting and sourced file.
     lines: Mapping[str, int]
     unfollowed: tuple[Unfollowed, ...]
@@ -73,10 +79,12 @@ class Script:
 
 
 def read_script(path: str | os.PathLike[str], environ: Mapping[str, str] | None = None) -> Script:
-    """Read a shell script or a .env file. `environ` holds the variables that it would inherit."""
+    """Read a launch file of any kind. `environ` holds the variables that it would inherit."""
     path = Path(path)
     saved = files.read_text(path)
-    is_env_file = files.is_env_file(path, saved.text)
+    kind = file_kind(path, saved.text)
+    is_shell = kind is FileKind.SHELL
+    is_env_file = is_shell and files.is_env_file(path, saved.text)
     budget = WorkBudget()
     budget.earn(saved.text)
     folder = _Folder(path.parent, budget)
@@ -85,7 +93,12 @@ def read_script(path: str | os.PathLike[str], environ: Mapping[str, str] | None 
     }
     walker = Walker(Journal(inherited), folder.sourced_text, budget)
     with budget.limiting(walker.gaps):
-        walker.walk(files.env_file_as_script(saved.text) if is_env_file else saved.text)
+        if is_shell:
+            walker.walk(files.env_file_as_script(saved.text) if is_env_file else saved.text)
+        else:
+            filled = folder.defaults(inherited) if kind is FileKind.COMPOSE else {}
+            for started in manifest_launches(kind, path, saved.text, filled, budget, walker.gaps):
+                walker.invocations.append(started)
     gaps = walker.gaps
     if is_env_file:
         gaps += [(i.arguments[0].line, "it is not NAME=value") for i in walker.invocations]
@@ -100,7 +113,7 @@ def read_script(path: str | os.PathLike[str], environ: Mapping[str, str] | None 
     setting_lines = {name: given[name].line for name in settings}
     on_cluster = "nodes" in given or engines.uses_cluster(arguments, given)
     unfollowed = _quoted(gaps, saved.text)
-    warnings = [] if is_env_file else _warnings(path, saved, launch)
+    warnings = _warnings(path, saved, launch) if is_shell and not is_env_file else []
     if not (variables or arguments or unfollowed):
         warnings = [*warnings, _nothing_in(path)]
     lines = {name: v.line for name, v in variables.items() if v.exported or v.value is None}
@@ -113,7 +126,8 @@ def read_script(path: str | os.PathLike[str], environ: Mapping[str, str] | None 
         engine=launch.engine,
         settings=MappingProxyType(settings),
         hosts_unknown=on_cluster and "nodes" not in settings,
-        container=launch.container,
+        container=launch.container and replace(launch.container, kind=kind.value),
+        own_arguments=_own_arguments(launch),
         lines=MappingProxyType({**lines, **launch.invocation.sourced, **setting_lines}),
         unfollowed=unfollowed,
         findings=(*warnings, *(_skipped(path, item) for item in unfollowed)),
@@ -148,6 +162,12 @@ class _Folder:
         is_toolkit = Path(name).is_absolute() or re.search(r"(vars\.sh|activate|conda\.sh)$", name)
         return None if is_toolkit else self.text(name)
 
+    def defaults(self, inherited: Mapping[str, ShellVariable]) -> dict[str, ShellVariable]:
+        """The variables that compose fills in: the environment's, or else the .env file's."""
+        walker = Walker(Journal(inherited), lambda name: None, self.budget)
+        walker.walk(files.env_file_as_script(self.text(".env") or ""))
+        return {**walker.variables, **inherited}
+
     def variables(self, name: str) -> dict[str, str] | None:
         """A `--env-file`, in which Docker takes everything after the = as it stands."""
         text = self.text(name)
@@ -173,6 +193,19 @@ def _main_launch(walker: Walker, folder: _Folder) -> LaunchCommand:
         reason = f"it is not known whether this leads to the launch at line {line}"
         walker.gaps.append((main.invocation.depends_on, reason))
     return main
+
+
+def _own_arguments(launch: LaunchCommand) -> tuple[str, ...] | None:
+    words = [argument.text for argument in launch.invocation.arguments]
+    starts = (
+        place
+        for place, (program, word) in enumerate(pairwise(launch.invocation.arguments), start=1)
+        if word.text in _OWN_COMMANDS and engines.program_name(program) == OWN_ENGINE
+    )
+    if launch.engine != OWN_ENGINE or (start := next(starts, None)) is None:
+        return None
+    is_known = not any(why_unknown(word) or word.startswith("--config") for word in words[start:])
+    return tuple(words[start:]) if is_known else None
 
 
 def _settings(

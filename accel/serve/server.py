@@ -28,7 +28,7 @@ class HttpServer:
     """
 
     def __init__(self, app: ASGIApp, options: ServerOptions) -> None:
-        self._socket = _listen(options.host, options.port)
+        self._socket = listen(options.host, options.port)
         host, port = self._socket.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self.is_local = ipaddress.ip_address(host).is_loopback
@@ -66,7 +66,7 @@ class HttpServer:
         self._socket.close()
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(
             host, port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP

@@ -81,6 +81,9 @@ class Checks:
     packages: tuple[str, ...] = ()
     rule_files: tuple[Path, ...] = ()
     signature_files: tuple[Path, ...] = ()
+    #: Whether a script's launch is meant for this backend. It reads only `launch`, and in `env`
+    #: the variables that the script sets.
+    is_wanted: Callable[[Facts], bool] = lambda facts: False
 
 
 class ProbeFailed(Exception):

@@ -85,6 +85,10 @@ CASES = {
         changed(ONE, launch={"container": CONTAINER}),
         changed(ONE, launch={"container": CONTAINER | {"devices": ["nvidia.com/gpu=all"]}}),
     ),
+    "too-few-devices": (
+        changed(ONE, launch={"container": CONTAINER | {"gpus": "2"}}),
+        changed(ONE, launch={"container": CONTAINER | {"gpus": "device=0"}}),
+    ),
     "driver-missing": (
         changed(ONE, libcuda=NO_LIBRARY, nvml=NO_NVML),
         changed(ONE, libcuda=NO_LIBRARY, nvml=NO_NVML, system=DOCKER),

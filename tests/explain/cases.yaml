@@ -44,6 +44,7 @@ kv-cache-too-small:
   not: "INFO Available KV cache memory: 22.5 GiB"
 device-out-of-memory:
   found:
+    - "OutOfMemoryError      Traceback (most recent call last)"
     - "vk::Device::allocateMemory: ErrorOutOfDeviceMemory"
     - "CUDA error 2 at a.cu:7"
     - "allocating 390.00 MiB on device 0: cudaMalloc failed: out of memory"
@@ -201,7 +202,9 @@ triton-helper-build-failed:
   found: ["CalledProcessError: Command '['/usr/bin/gcc', '/tmp/tmpab/cuda_utils.c', '-O3', '-shared']' returned non-zero exit status 1."]
   not: "CalledProcessError: Command '['git', 'log']' returned non-zero exit status 1."
 extension-build-failed:
-  found: ["RuntimeError: Error building extension 'fused_adam'"]
+  found:
+    - "RuntimeError: Error building extension 'fused_adam'"
+    - "3 errors detected in the compilation of \"a.cu\"."
   not: Building extension module fused_adam...
 gloo-wrong-interface:
   found:
@@ -239,7 +242,8 @@ accel-refused:
   not: "warning [kernel-dropped] A kernel was left out."
 error-unrecognised:
   found:
-    - "KeyError: 'lm_head.weight'"
+    - "Failed to open the socket"
+    - "KeyError: 'rank'"
     - "ZE_RESULT_ERROR_OVERLAPPING_REGIONS"
     - "AssertionError\n"
   not: "mean absolute error: 0.02"
@@ -547,7 +551,9 @@ tensors-on-two-devices:
   found: ["RuntimeError: Expected all tensors to be on the same device, but found at least two"]
   not: "INFO moved all tensors to the same device"
 library-missing:
-  found: ["ImportError: libGL.so.1: cannot open shared object file: No such file or directory"]
+  found:
+    - "ImportError: libGL.so.1: cannot open shared object file: No such file or directory"
+    - "OSError: Error loading \"c10.dll\" or one of its dependencies."
   not: "WARNING libGL.so.1: cannot open shared object file"
 symbol-missing:
   found: ["a.out: symbol lookup error: libx.so: undefined symbol: x_init"]
@@ -723,3 +729,12 @@ ptx-build-failed:
 runner-died:
   found: ["Error: Post \"http://127.0.0.1:11434/api/chat\": EOF"]
   not: "POST \"/api/chat\" 200"
+wheel-build-failed:
+  found: ["ERROR: Failed building wheel for a"]
+  not: "Building wheel for a"
+gpu-required:
+  found: ["RuntimeError: GPU is required to run this model"]
+  not: "WARNING a GPU is required to go fast"
+mmap-unsupported:
+  found: ["OSError: No such device (os error 19)"]
+  not: "No such file or directory (os error 2)"

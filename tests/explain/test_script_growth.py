@@ -29,7 +29,7 @@ PLAIN = {
     "one command": lambda n: "env" + many(" V#=# -u W#", n) + " ls",
     "one container": lambda n: "docker run" + many(" -e V#=#", n) + " image",
     "unknowns on one line": lambda n: many("export V#=$(date); ", n),
-    "here-documents": lambda n: "cat" + many(" <<E#", n) + "\n" + many("E#\n", n),
+    "here-documents": lambda n: many("cat <<E#\nV=#\nE#\n", n),
 }
 #: Followed to the end, these would take the square of their length, or far more.
 REPEATING = {
@@ -105,6 +105,7 @@ def test_containers_nested_past_all_reason_are_reported(read):
         ("A=", " ", "x y"),
         ("ls ", "[[ ", ""),
         ("ls ", "x", ""),
+        ("", "a | ", "b"),
         ("ls $(", "dirname ", ")"),
         ("bash -", "c", "1 x"),
         ("docker run '", "/ipex-llm-serving", "\n'"),

@@ -67,6 +67,18 @@ CASES = {
         changed(ONE, launch={"container": CONTAINER}),
         changed(ONE, launch={"container": CONTAINER | {"devices": ["/dev/dri/renderD128"]}}),
     ),
+    "device-node-missing": (
+        changed(ONE, launch={"container": CONTAINER | {"devices": ["/dev/dri/renderD140"]}}),
+        changed(ONE, launch={"container": CONTAINER | {"devices": ["/dev/dri/renderD128"]}}),
+    ),
+    "ze-affinity-mask-hides-gpu/container": tuple(
+        changed(
+            ONE,
+            env={"ZE_AFFINITY_MASK": mask},
+            launch={"container": CONTAINER | {"devices": ["/dev/dri"]}},
+        )
+        for mask in ("1,2", "0,1")
+    ),
     "render-group-missing": (with_card(card(node={"usable": False})), ONE),
     "resizable-bar-off": (
         with_card(card(largest_bar=256 * MiB)),

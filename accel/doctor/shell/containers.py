@@ -40,6 +40,8 @@ class Container:
     privileged: bool
     #: It has the host's network interfaces, and none of its own.
     host_network: bool
+    #: The kind of file that describes it: shell, compose, kubernetes or dockerfile.
+    kind: str = "shell"
 
 
 @dataclass(frozen=True)

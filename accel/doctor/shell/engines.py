@@ -19,7 +19,7 @@ FlagValue = str | int | float
 _ENGINES = {
     "ipex-llm": r"ipex_llm\..*|.*/ipex-llm-serving.*",
     "accel": r"accel|accel\.cli.*",
-    "vllm": r"vllm|vllm\..*|.*/vllm(-[\w-]+)?([:@].*)?",
+    "vllm": r"vllm|vllm\..*|.*/(llm-scaler-)?vllm(-[\w-]+)?([:@].*)?",
     "sglang": r"sglang|sglang(_router)?\..*|.*/sglang([:@].*)?",
     "tgi": r"text-generation-launcher|.*/text-generation-inference([:@].*)?",
     "llama.cpp": r"llama-(server|cli|bench)|llama_cpp\..*|.*/llama\.cpp([:@].*)?",

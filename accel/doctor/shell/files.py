@@ -32,13 +32,13 @@ def read_text(path: Path) -> SavedText:
         with path.open("rb") as file:
             data = file.read(_LARGEST_BYTES + 1)
     except OSError as error:
-        raise _refusal(f"Cannot read {path}: {error.strerror}.", path) from error
+        raise refusal(f"Cannot read {path}: {error.strerror}.", path) from error
     if len(data) > _LARGEST_BYTES:
-        raise _refusal(f"{path} is over {size_text(_LARGEST_BYTES)}: too large for a script.", path)
+        raise refusal(f"{path} is over {size_text(_LARGEST_BYTES)}: too large for a script.", path)
     text, encoding = webencodings.decode(data, "utf-8")
     if _CONTROL.search(text):
         message = f"{path} is not a text file in UTF-8, or in UTF-16 with a byte-order mark."
-        raise _refusal(message, path)
+        raise refusal(message, path)
     oddities = {
         "a byte-order mark": data.startswith(codecs.BOM_UTF8),
         "UTF-16 encoding": encoding.name != "utf-8",
@@ -77,6 +77,6 @@ def env_file_as_script(text: str) -> str:
     return "\n".join(lines)
 
 
-def _refusal(message: str, path: Path) -> InputError:
-    fix = "Give the path of a shell script or a .env file."
+def refusal(message: str, path: Path) -> InputError:
+    fix = "Give a shell script, a .env file, a compose file, a Kubernetes manifest or a Dockerfile."
     return InputError(Finding.error("script-unreadable", message, fix, path=str(path)))

@@ -121,7 +121,12 @@ class LaunchFinder:
         action = next((word for word in words if word in ("run", "create", "exec")), None)
         if action is None:
             if "compose" in words:
-                self.gaps.append((arguments[0].line, "Compose files are not read"))
+                self.gaps.append(
+                    (
+                        arguments[0].line,
+                        "it starts a compose file, which has to be checked by itself",
+                    )
+                )
             return
         parsed = containers.split_container_command(arguments[words.index(action) + 1 :])
         if parsed is None:

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from accel.doctor.shell import syntax
 from accel.doctor.shell.budget import WorkBudget
 from accel.doctor.shell.journal import Journal
-from accel.doctor.shell.tokens import ShellSyntaxError, ShellToken, tokenize
+from accel.doctor.shell.parser import parse
+from accel.doctor.shell.syntax import ShellSyntaxError, ShellToken
 from accel.doctor.shell.words import (
     Expander,
     ShellVariable,
@@ -76,9 +77,11 @@ class Walker:
         self.budget.spend(len(text))
         outer, self._outer_line = self._outer_line, at_line
         try:
-            self._block(syntax.parse(text))
+            self._block(parse(text))
         except ShellSyntaxError as error:
-            self.gaps.append((at_line or error.line or 1, f"reading stopped here: {error}"))
+            self.gaps.append(
+                (at_line or error.line or self.budget.line, f"reading stopped here: {error}")
+            )
         except RecursionError:
             self.gaps.append((at_line or 1, "reading stopped: it is nested too deeply"))
         except _Stop:
@@ -294,9 +297,9 @@ class Walker:
 
     def _assigned_value(self, word: ShellToken) -> str:
         raw = word.text.partition("=")[2]
-        if not raw.startswith("("):
+        if word.items is None:
             return self._expander(word, optional=(_assigned_name(word),)).text(raw)
-        items = (token for token in tokenize(raw[1:-1], word.line) if token.is_word)
+        items = (replace(item, line=self._outer_line or item.line) for item in word.items)
         return array([argument.text for argument in self._expand(items)])
 
     def _assign(self, word: ShellToken, value: str, export: bool = False) -> None:

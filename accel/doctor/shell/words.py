@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from dataclasses import dataclass, replace
 
 from accel.doctor.shell.budget import WorkBudget
-from accel.doctor.shell.tokens import unit_end
+from accel.doctor.shell.quoting import unit_end
 
 #: No script holds this character, so a pair of them can enclose the reason why a part is unknown.
 _MARK = "\0"

@@ -23,7 +23,7 @@ def cuda(facts: Facts) -> dict[str, Any]:
         nvml = facts["nvml"] or {}
     libcuda = facts["libcuda"] or {}
     installed = [card for card in nvml.get("cards", ()) if card.get("capability")]
-    granted = _granted(installed, (facts["launch"]["container"] or {}).get("gpus"))
+    granted = _granted(installed, _asked_for(facts["launch"]["container"] or {}))
     setting = facts["env"].get("CUDA_VISIBLE_DEVICES")
     visible, ignored = select_visible(granted, setting)
     # The driver's own answer is the truth, unless a script has since changed which cards it sees.
@@ -47,6 +47,7 @@ def cuda(facts: Facts) -> dict[str, Any]:
         "started": libcuda.get("init") == 0 or (was_hidden and bool(cards)),
         "driver": nvml.get("driver") or facts["nvidia"]["kernel_module"],
         "installed": len(granted),
+        "lacking": _lacking(installed, _asked_for(facts["launch"]["container"] or {})),
         "indices": ",".join(str(card["index"]) for card in granted),
         "ignored": ignored if installed else None,
         "empty_mig": [card["index"] for card in installed if card["mig_instances"] == []],
@@ -63,6 +64,23 @@ def cuda(facts: Facts) -> dict[str, Any]:
             None,
         ),
     }
+
+
+def _asked_for(container: Mapping[str, Any]) -> str | None:
+    """A container's cards, as a value of `--gpus`. A pod gives a count, and CDI gives indices."""
+    resource = "nvidia.com/gpu="
+    named = [d.removeprefix(resource) for d in container.get("devices", ()) if resource in d]
+    if not named:
+        return container.get("gpus")
+    return named[-1] if container.get("kind") == "kubernetes" else f"device={','.join(named)}"
+
+
+def _lacking(installed: list[Card], gpus: str | None) -> int:
+    """How many of the cards that a container asks for are not there."""
+    if count := re.fullmatch(r"(?:count=)?([0-9]{1,9})", gpus or ""):
+        return max(int(count[1]) - len(installed), 0)
+    listed = re.fullmatch(r"device=([0-9]+(?:,[0-9]+)*)", gpus or "")
+    return len(set(listed[1].split(",")) - {str(c["index"]) for c in installed}) if listed else 0
 
 
 def _granted(installed: list[Card], gpus: str | None) -> list[Card]:

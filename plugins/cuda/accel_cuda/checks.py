@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,19 @@ _DRIVER_TIMEOUT_S = 20
 
 def _is_present(facts: Facts) -> bool:
     return bool(facts["nvidia"]["present"])
+
+
+def _is_wanted(facts: Facts) -> bool:
+    container = facts["launch"]["container"] or {}
+    image, devices = container.get("image", ""), " ".join(container.get("devices", ()))
+    if re.search(r"rocm|xpu|cpu|vulkan|intel|/dev/kfd|amd\.com", f"{image} {devices}"):
+        return bool(container["gpus"])
+    return bool(
+        container.get("gpus")
+        or "nvidia" in devices
+        or re.search(r"cuda|cu1\d\d|^(vllm-openai|sglang|text-generation-inference)\b", image)
+        or facts["env"].get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1")
+    )
 
 
 def _has_cuda_torch(facts: Facts) -> bool:
@@ -75,6 +89,7 @@ CHECKS = (
     Checks(
         backend="cuda",
         probes=_PROBES,
+        is_wanted=_is_wanted,
         derived=(
             Derived("cuda", lazy("accel_cuda.cards:cuda")),
             Derived("cuda_wheel", lazy("accel_cuda.compatibility:cuda_wheel")),

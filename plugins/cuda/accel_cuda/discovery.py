@@ -34,7 +34,9 @@ _TRITON_BLOCKERS = (
 
 def discover(facts: Facts) -> Discovery:
     if not facts["nvidia"]["present"] or _has_only_libraries(facts):
-        return Discovery(findings=(_absent(facts["system"]["container"]),))
+        # For a script's container, it is the host that was looked at.
+        inside = None if facts["launch"]["container"] else facts["system"]["container"]
+        return Discovery(findings=(_absent(inside),))
     findings = rule_findings(facts, BACKEND, DEVICE_STAGES)
     is_blocked = any(finding.severity is Severity.ERROR for finding in findings)
     insists = facts["launch"]["skip_checks"] and facts["launch"]["device"] != "auto"

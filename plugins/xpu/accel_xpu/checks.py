@@ -128,6 +128,8 @@ CHECKS = Checks(
         Derived("ccl_exchange", lazy("accel_xpu.oneccl.settings:handle_exchange")),
         Derived("ccl_transport", lazy("accel_xpu.oneccl.needs:transport")),
         Derived("ofi_names_no_provider", lazy("accel_xpu.oneccl.needs:names_no_provider")),
+        Derived("xpu_absent_nodes", stack.absent_nodes),
+        Derived("xpu_mask_is_beyond", stack.mask_is_beyond),
         Derived("ccl_shm", lazy("accel_xpu.oneccl.needs:shared_memory")),
         Derived("ccl_workers", lazy("accel_xpu.oneccl.needs:workers")),
     ),
@@ -147,6 +149,7 @@ CHECKS = Checks(
         Path(triton.__file__).with_name("rules.yaml"),
         _HERE / "rules" / "toolchain.yaml",
     ),
+    is_wanted=stack.is_wanted,
     signature_files=tuple(
         _HERE / "signatures" / f"{name}.yaml" for name in ("messages", "statuses")
     ),

@@ -14,6 +14,8 @@ TORCH_CCL = "oneccl-bind-pt"
 #: Triton's distribution for XPU has had both names.
 TRITON = ("triton-xpu", "pytorch-triton-xpu")
 
+_RENDER_NODE = re.compile(r"/dev/dri/renderD\d+")
+_POD_GPUS = re.compile(r"gpu\.intel\.com/(?:i915|xe)=(\d{1,9})")
 _ONE_NODE = re.compile(r"/dev/dri/(renderD|card)[0-9]+")
 
 
@@ -70,10 +72,39 @@ def visible_gpus(facts: Facts) -> dict[str, Any]:
     }
 
 
+def is_wanted(facts: Facts) -> bool:
+    """/dev/dri is also how AMD's cards, and Vulkan, reach a container."""
+    container = facts["launch"]["container"] or {}
+    named = " ".join((container.get("image", ""), *container.get("devices", ())))
+    if container.get("gpus") or re.search(r"rocm|vulkan|cpu|/dev/kfd", named):
+        return False
+    is_named = re.search(r"/dev/dri|gpu\.intel\.com|xpu|llm-scaler|sycl", named)
+    return bool(is_named or facts["env"].keys() & {"ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"})
+
+
+def absent_nodes(facts: Facts) -> list[str]:
+    """The render nodes that a container is given, and that no Intel GPU here has."""
+    given = (facts["launch"]["container"] or {}).get("devices", ())
+    nodes = {card["node"]["path"] for card in facts["xpu_cards"]["cards"] if card["node"]}
+    return [path for path in given if _RENDER_NODE.fullmatch(path) and path not in nodes]
+
+
+def mask_is_beyond(facts: Facts) -> bool:
+    """A container's mask, which no probe has tried, names only GPUs that the host lacks."""
+    mask = facts["env"].get("ZE_AFFINITY_MASK", "")
+    if not facts["launch"]["container"] or not re.fullmatch(r"\d{1,9}(,\d{1,9})*", mask):
+        return False
+    gpus = (facts["level_zero"] or {}).get("gpus") or ()
+    count = max(len(gpus), len(facts["xpu_cards"]["cards"]))
+    return bool(gpus) and min(map(int, mask.split(","))) >= count
+
+
 def gpu_count(facts: Facts) -> int:
     """The most GPUs that the launch can use. A script's container may get only some of them."""
     count, container = len(facts["xpu_gpus"]["used"]), facts["launch"]["container"]
     given = container["devices"] if container and not container["privileged"] else ()
+    if limits := [int(found[1]) for found in map(_POD_GPUS.fullmatch, given) if found]:
+        return min(count or sum(limits), sum(limits))
     if not given or not all(map(_ONE_NODE.fullmatch, given)):
         return count
     cards = facts["xpu_reachable"]

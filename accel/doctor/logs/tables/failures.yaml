@@ -34,7 +34,7 @@ signatures:
     source: shells, Python, Go and the C++ runtime
     match:
       - <Segmentation fault|Segfault encountered|SIGSEGV|Aborted (core dumped)|GGML_ASSERT>
-      - <terminate called|SIGABRT|Fatal Python error|exit status 0xc0000|double free or corruption>
+      - <terminate called|SIGABRT|Fatal Python error|exit status 0xc0000|double free or corruption|access violation>
       - "<exitcode:|exit code|return code => -<11|6>"
       - shutdown with signal <11|6>
     summary: A process crashed in native code.
@@ -74,7 +74,7 @@ signatures:
   - code: error-unrecognised
     kind: error
     source: the status names of Level Zero, CUDA, HIP, NCCL and their libraries
-    match: [RESULT_ERROR_, PI_ERROR_, CUDA_ERROR_, STATUS_ERROR, cudaError, hipError, NVMLError, NCCL WARN]
+    match: [RESULT_ERROR_, PI_ERROR_, HIP_ERROR_, CUDA_ERROR_, STATUS_ERROR, cudaError, hipError, NVMLError, NCCL WARN]
     when: >-
       not in_warning and matches(text, 'ERROR|[a-zL]Error|WARN') and not matches(after, '^_?(SUCCESS|NONE|_t)')
       and (text != 'NCCL WARN' or matches(after, '(?i)fail|error'))
@@ -90,6 +90,11 @@ signatures:
     when: >-
       not in_warning and not matches(after, r'^\s*(exit |status |code |with )*:?\s*0\b')
       and (not matches(text, '(?i)^critical|^.? ?error.?( ?[0-9]+-)?$') or matches(text, 'CRITICAL|ERROR'))
+  - code: error-unrecognised
+    kind: error
+    source: sentences of failure, at the start of a line or at the level of an error
+    match: [failed to, unable to, Error loading, Error while, Error occurred]
+    when: not in_warning and matches(before, r'^\s*$|(^|\s)E(\d{4})? ')
   - code: worker-failed
     kind: symptom
     source: vLLM, SGLang, TGI, ollama, llama.cpp, torchrun, DeepSpeed, DeepSpeed-MII and Ray

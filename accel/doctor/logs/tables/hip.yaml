@@ -87,7 +87,7 @@ signatures:
   - code: hip-call-failed
     kind: symptom
     source: hipError_t
-    match: [HIP error, ROCm error]
+    match: [HIP error, HIP_ERROR_, ROCm error]
     status: [InvalidValue, invalid argument, IllegalState, the operation cannot be performed, unspecified launch failure, HIPBLAS_STATUS, CUBLAS_STATUS]
   - code: rocm-library-missing
     source: the dynamic loader

@@ -129,7 +129,7 @@ signatures:
     candidates:
       - {code: weights-do-not-fit, when: not (tensors_loaded or loaded) or loading}
       - {code: activations-do-not-fit, likely: running or tensors_loaded or loaded}
-      - gpu-memory-in-use
+      - {code: gpu-memory-in-use, likely: "matches(after, 'cumem_allocator')"}
     fix: The traceback above the error shows whether it was loading or running.
 
   # The host.
@@ -231,7 +231,9 @@ signatures:
     fix: Run `ulimit -n 65535` before the launch.
   - code: port-in-use
     source: torch.distributed, uvicorn, ZeroMQ and Go
-    match: "<Errno 98]|Errno 48]|errno: 98|EADDRINUSE|bind:|ZMQError:> ... address already in use"
+    match:
+      - "<Errno 98]|Errno 48]|errno: 98|EADDRINUSE|bind:|ZMQError:> ... address already in use"
+      - Only one usage of each socket address
     when: not in_warning
     summary: Another process, often an earlier launch, holds the port.
     fix: Find it with `ss -ltnp`, or choose another --port or --master-port.
@@ -259,7 +261,7 @@ signatures:
     explains: [crashed]
   - code: filesystem-denied
     source: strerror(3)
-    match: ["<[Errno 13] Permission denied|[Errno 30] Read-only file system>: {path}", "mkdir {path}: <permission denied|read-only file system>"]
+    match: ["<[Errno 13] Permission denied|[Errno 30] Read-only file system>: {path}", "<mkdir|Error: open> {path}: <permission denied|read-only file system>"]
     when: not in_warning and not triton_denied and not matches(path, 'cache|torchinductor|torch_extensions|/dev/')
     summary: The job's user may not read or write a path that it needs.
     detail: The path is {path}.
@@ -275,3 +277,12 @@ signatures:
     summary: The weights loaded, and the context could not be made.
     candidates: [kv-cache-too-small, activations-do-not-fit]
     fix: The line above gives the buffer that could not be had.
+  - code: mmap-unsupported
+    source: mmap(2), as safetensors and ggml print it
+    match: ["No such device (os error 19)", "mmap failed: No such device"]
+    summary: The model is on a file system that cannot map files into memory, as some network and FUSE mounts are.
+    fix: Copy it to a local disk, or point HF_HOME at one.
+  - code: device-out-of-memory
+    kind: symptom
+    source: torch's exception class, as notebooks print it
+    match: OutOfMemoryError Traceback

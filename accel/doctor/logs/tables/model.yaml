@@ -159,6 +159,8 @@ signatures:
       - <There is no module or parameter named|weights were not initialized from checkpoint>
       - <size mismatch for|error loading model hyperparameters|loading state_dict for>
       - "RuntimeError: weight {} does not exist"
+      - "KeyError: {}.<weight|qweight|scales|weight_scale>"
+      - "error loading model vocabulary: invalid"
       - "in <load_weights|weight_loader> ... <KeyError|AssertionError>"
       - <assert param_data.shape ==|Attempted to load weight>
     when: not in_warning

@@ -75,6 +75,7 @@ signatures:
       - No working C++ compiler found
       - "Command [which, c++] returned non-zero"
     summary: Kernels are built at run time, and there is no compiler.
+    check: "`cc --version` and `c++ --version` where the job runs."
     fix: >-
       Run `apt-get install build-essential` or, without root, `conda install -c conda-forge gcc gxx`.
     explains: [extension-build-failed]
@@ -235,6 +236,7 @@ signatures:
       - <requires a different Python|No module named distutils|is not a supported wheel on this platform>
     when: not matches(text, 'operand') or matches(after, r'^\s*\|')
     summary: A package does not work with this version of Python.
+    check: Compare `python --version` with the versions that the package has wheels for.
     fix: Make an environment with a Python that the engine's release lists.
     explains: [package-missing]
   - code: library-not-mappable
@@ -286,3 +288,25 @@ signatures:
     source: pip, Triton and packages that check each other's versions
     match: [ResolutionImpossible, Triton only support CUDA 10.0 or higher, "ImportError: ... <version is|version must be|is too old|or higher is required>"]
     when: not in_warning
+  - code: library-missing
+    source: torch and ctypes, on Windows
+    match: ["Error loading ... or one of its dependencies", "Error: Could not find module ... (or one of its dependencies)"]
+    when: not in_warning and not matches(before, 'Failed to load image')
+  - code: wheel-build-failed
+    kind: symptom
+    source: pip and CMake
+    match: [Failed building wheel for, Could not build wheels for, CMake configuration failed]
+    summary: A package did not build from source.
+    candidates: [c-compiler-missing, c-compiler-broken, python-headers-missing, python-version-unsuitable]
+    fix: The reason is the first `error` in the output of `pip install -v`.
+  - code: gpu-required
+    kind: symptom
+    source: transformers' quantizers, and bitsandbytes
+    match: [GPU is required to, A GPU is needed for, CUDA is required but not available, "attribute cadam32bit"]
+    when: not in_warning
+    summary: A package found no GPU that it can use.
+    candidates:
+      - torch-build-lacks-accelerator
+      - {code: install-incomplete, likely: "matches(text, 'cadam')"}
+      - package-version-conflict
+    fix: "`accel devices` says why each backend has no device."

@@ -137,12 +137,28 @@ rules:
     severity: warning
     when: >-
       launch.container and cuda.installed and not launch.container.gpus
-      and not matches(launch.container.devices, 'nvidia')
+      and not matches(launch.container.devices, 'nvidia') and launch.container.kind != 'dockerfile'
     message: >-
-      The script starts {launch.container.image} without `--gpus`, so unless NVIDIA's runtime is
+      The script starts {launch.container.image} without GPUs, so unless NVIDIA's runtime is
       the default one it will see no card.
     evidence: {found: "'no --gpus'", needed: "'--gpus all'"}
-    fix: Add `--gpus all` after `docker run`.
+    fix:
+      - when: launch.container.kind not in ['compose', 'kubernetes']
+        text: Add `--gpus all` after `docker run`.
+      - when: launch.container.kind == 'compose'
+        text: "Add `gpus: all` to the service."
+      - when: launch.container.kind == 'kubernetes'
+        text: "Ask for `nvidia.com/gpu: 1` under the container's resources.limits."
+
+  - code: too-few-devices
+    summary: A container asks for cards that the host lacks, and will not start.
+    source: the options of docker run
+    stage: settings
+    severity: error
+    when: cuda.installed and cuda.lacking
+    message: The container asks for {cuda.lacking} more of NVIDIA's cards than this host has.
+    evidence: {found: len(nvml.cards), lacking: cuda.lacking}
+    fix: Ask only for cards that `nvidia-smi -L` lists.
 
   - code: driver-missing
     summary: There is an NVIDIA card, but its driver is not installed or not loaded.

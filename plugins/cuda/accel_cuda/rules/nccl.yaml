@@ -20,6 +20,8 @@ rules:
         text: Show the other cards with `export CUDA_VISIBLE_DEVICES={cuda.indices}`.
       - when: launch.container.gpus and launch.container.gpus != 'all'
         text: Give the container more cards, such as with `--gpus all`.
+      - when: launch.container.kind == 'kubernetes'
+        text: Raise `nvidia.com/gpu` under the container's resources.limits.
       - >-
         No more than {len(cuda.usable)} can start here: tensor and pipeline parallel sizes multiply.
         For a launch on several hosts, tell `accel doctor` with `--nodes`.

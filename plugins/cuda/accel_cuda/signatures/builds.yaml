@@ -174,6 +174,7 @@ signatures:
     # In a program's own C++ file, that is the program's mistake.
     when: not matches(before, r'\.(cpp|cc|cxx):\d')
     summary: nvcc cannot compile with this version of the host's compiler.
+    check: The first error is inside the C++ library's own headers, under include/c++.
     detail: The log names nvcc {nvcc.release}.
     fix: >-
       Check `which nvcc`: conda's cudatoolkit has none, which leaves the system's. Without root, run
@@ -197,6 +198,7 @@ signatures:
       - The detected CUDA version ({found:version}) mismatches the version that was used to compile PyTorch ({needed:version})
     when: not matches(after, 'APIs are compatible') and not in_warning
     summary: nvcc and torch are of different CUDA versions.
+    check: Compare `nvcc --version` with torch.version.cuda.
     detail: nvcc is {found}, and torch was built for {needed}.
     fix: >-
       Install the toolkit of torch's CUDA version (without root, from conda) and point CUDA_HOME at
@@ -292,3 +294,9 @@ signatures:
   - code: cuda-library-mismatch
     source: NVRTC, cuDNN and torch
     match: [failed to open libnvrtc-builtins, "Unable to load any of ... libcudnn", not found in the system path, were compiled with different CUDA]
+  - code: extension-build-failed
+    kind: symptom
+    source: nvcc, and ninja beside a sign of nvcc
+    match: [errors detected in the compilation of, error detected in the compilation of, "ninja: build stopped"]
+    when: nvcc or nvcc_path or matches(after, r'\.cu\b')
+    candidates: [nvcc-gcc-mismatch, nvcc-torch-mismatch, nvcc-too-old-for-gpu]

@@ -198,7 +198,7 @@ signatures:
   - code: ptx-build-failed
     kind: symptom
     source: Triton, by its messages and frames
-    match: [ptxas failed with error code, Internal Triton PTX codegen error, "PassManager::run failed", ", in <make_cubin|make_ptx|make_llir>", is not a recognized processor for this target]
+    match: [ptxas failed with error code, Internal Triton PTX codegen error, "PassManager::run failed", ", in <make_cubin|make_ptx|make_llir>", "next_module = compile_ir(", is not a recognized processor for this target]
     summary: Triton could not compile a kernel for this GPU.
     candidates:
       - {code: gpu-arch-too-old-for-kernel, when: "not cuda.used[0].capability >= [8, 0]"}

@@ -47,7 +47,24 @@ rules:
       and not matches(launch.container.devices, '/dev/dri|intel')
     message: The script starts {launch.container.image} without /dev/dri, so it will see no GPU.
     evidence: {found: launch.container.devices, needed: "'/dev/dri'"}
-    fix: Add `--device /dev/dri -v /dev/dri/by-path:/dev/dri/by-path` after `docker run`.
+    fix:
+      - when: launch.container.kind not in ['compose', 'kubernetes']
+        text: Add `--device /dev/dri -v /dev/dri/by-path:/dev/dri/by-path` after `docker run`.
+      - when: launch.container.kind == 'compose'
+        text: List /dev/dri under the service's devices, and /dev/dri/by-path under its volumes.
+      - when: launch.container.kind == 'kubernetes'
+        text: Ask for gpu.intel.com/xe, or gpu.intel.com/i915, under the container's resources.limits.
+
+  - code: device-node-missing
+    summary: A container is given a render node that no Intel GPU on the host has.
+    source: the options of docker run
+    stage: hardware
+    severity: error
+    for_each: xpu_absent_nodes
+    when: launch.container
+    message: The container is given {item}, and no Intel GPU here has that node.
+    evidence: {file: item}
+    fix: Give one that `ls -l /dev/dri/by-path` shows, or all of /dev/dri.
 
   - code: render-group-missing
     summary: The user may not open an Intel GPU's render node.
@@ -133,6 +150,17 @@ rules:
     evidence: {variable: "'ZE_AFFINITY_MASK'", found: env.ZE_AFFINITY_MASK, cards: len(xpu_reachable)}
     fix: Run `unset ZE_AFFINITY_MASK`, and then `accel devices` for the numbers.
     hides: [level-zero-no-device]
+
+  - code: ze-affinity-mask-hides-gpu
+    variant: container
+    summary: A container's ZE_AFFINITY_MASK names only GPUs that the host lacks.
+    source: the Level Zero specification, on the affinity mask
+    stage: settings
+    severity: error
+    when: xpu_mask_is_beyond
+    message: ZE_AFFINITY_MASK={env.ZE_AFFINITY_MASK} names no GPU of this host. Its numbers start at 0.
+    evidence: {variable: "'ZE_AFFINITY_MASK'", found: env.ZE_AFFINITY_MASK, cards: len(xpu_reachable)}
+    fix: Take it out, or give numbers that `accel devices` shows.
 
   - code: level-zero-no-device
     summary: The card can be opened and its driver loads, but Level Zero shows no GPU.

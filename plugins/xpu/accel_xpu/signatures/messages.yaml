@@ -290,6 +290,7 @@ signatures:
     source: the SYCL runtime, Intel's graphics compiler and IPEX
     match:
       - aspect fp64 is not supported
+      - uses-fp64-math
       - Double type is not supported on this platform
       - FP64 data type is unsupported
     summary: A kernel needs float64, which this GPU lacks.

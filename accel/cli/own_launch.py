@@ -1,0 +1,94 @@
+"""Checks one of Accel's own launches with the parser and the listener that the launch would use."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import typer
+
+from accel.cli.help import Command
+from accel.cli.main import CONTEXT_SETTINGS, explained
+from accel.cli.options import with_options
+from accel.options import options_of
+from accel.serve.options import ServerOptions
+from accel.settings import Settings
+from accel.spi import AccelError, Finding, Severity
+
+_VARIABLE_PREFIX = "ACCEL_"
+_Group = TypeVar("_Group", Settings, ServerOptions)
+
+
+def parsed_options(arguments: Sequence[str], environ: Mapping[str, str]) -> list[Any]:
+    """What `accel run` or `accel serve` would be called with. Raises the AccelError that it would.
+
+    The command itself is not called.
+    """
+    name, *flags = arguments
+    command = importlib.import_module(f"accel.cli.{name}").command.__wrapped__
+    given: list[Any] = []
+
+    @functools.wraps(command)
+    def record(**options: Any) -> None:
+        given.extend(options.values())
+
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    settings = {**CONTEXT_SETTINGS, "help_option_names": []}
+    app.command(name, cls=Command, context_settings=settings)(with_options(record))
+    try:
+        with _own_variables(environ):
+            app([flag for flag in flags if flag != "--debug"], "accel", standalone_mode=False)
+    except Exception as error:
+        raise explained(error, name) from None
+    return given
+
+
+def overlaid(own: _Group, scripted: Sequence[Any], given: Collection[str]) -> _Group:
+    """The script's options of the same group, under those that the doctor was given itself."""
+    base = next((group for group in scripted if isinstance(group, type(own))), own)
+    kind: Any = type(own)
+    options = options_of(kind)
+    return replace(
+        base,
+        **{
+            name: getattr(own, name)
+            for name, option in options.items()
+            if name in given or getattr(own, name) != option.default
+        },
+    )
+
+
+@contextlib.contextmanager
+def _own_variables(environ: Mapping[str, str]) -> Iterator[None]:
+    def install(variables: Mapping[str, str]) -> None:
+        for name in [name for name in os.environ if name.startswith(_VARIABLE_PREFIX)]:
+            del os.environ[name]
+        os.environ.update({n: v for n, v in variables.items() if n.startswith(_VARIABLE_PREFIX)})
+
+    before = dict(os.environ)
+    install(environ)
+    try:
+        yield
+    finally:
+        install(before)
+
+
+def port_findings(options: ServerOptions, is_server: bool) -> tuple[Finding, ...]:
+    """Take the port, and give it back. It is a blocker only if the launch is known to serve."""
+    from accel.serve.server import listen
+
+    try:
+        listen(options.host, options.port).close()
+    except AccelError as error:
+        if is_server:
+            return error.findings
+        return tuple(
+            replace(found, severity=Severity.WARNING, message=f"For `serve`: {found.message}")
+            for found in error.findings
+        )
+    return ()

@@ -1,0 +1,1 @@
+"""Reads compose files, Kubernetes manifests and Dockerfiles as the `docker run` that each means."""

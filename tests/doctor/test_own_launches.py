@@ -1,0 +1,96 @@
+"""The doctor and the launch itself agree, given flags or given a script."""
+
+import shlex
+import socket
+
+import pytest
+
+FULL = pytest.mark.full
+
+
+def first_error(outcome):
+    errors = (found for found in outcome.json["findings"] if found["severity"] == "error")
+    return next((found["code"] for found in errors), None)
+
+
+@pytest.fixture
+def verdicts(cli, tmp_path):
+    """The first error of the launch, and of the doctor given its flags or its script."""
+
+    def run(command, *flags):
+        flags = [str(flag) for flag in flags]
+        prompt = ["Hello", "--max-tokens", "1"] * (command == "run")
+        (tmp_path / "a.sh").write_text(shlex.join(["accel", command, *flags, *prompt]))
+        outcomes = (
+            cli(command, *flags, *prompt, "--json"),
+            cli("doctor", *flags, "--json"),
+            cli("doctor", "--script", tmp_path / "a.sh", "--json"),
+        )
+        return [first_error(outcome) for outcome in outcomes]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("flags", "works"),
+    [
+        ("--low-bit sym_int4", True),
+        ("--kernel absent=cpu", False),
+        pytest.param("", True, marks=FULL),
+        *(
+            pytest.param(flags, False, marks=FULL)
+            for flags in (
+                "--no-such-flag",
+                "--dtype float8",
+                "--low-bit int3x",
+                "--device cpu:9",
+                "--device npu",
+                "--max-model-len 99999999",
+                "--max-model-len -4",
+                "--tensor-parallel-size 3",
+                "--pipeline-parallel-size 99",
+                "--kv-cache-tokens 999999999999",
+                "--kv-cache-dtype int2",
+                "--gpu-memory-utilization 2",
+                "--threads 0",
+                "--temperature -1",
+            )
+        ),
+    ],
+)
+def test_run(verdicts, tiny_llama, flags, works):
+    launched, *diagnosed = verdicts("run", tiny_llama, *flags.split())
+    assert (launched is None) == works
+    assert diagnosed == [launched] * 2
+
+
+@FULL
+def test_a_model_that_is_not_there(verdicts, tmp_path):
+    assert verdicts("run", tmp_path / "absent") == ["model-not-found"] * 3
+
+
+def test_a_port_that_is_taken(verdicts, tiny_llama):
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        assert (
+            verdicts("serve", tiny_llama, "--port", holder.getsockname()[1]) == ["port-in-use"] * 3
+        )
+
+
+@FULL
+@pytest.mark.parametrize("flags", ["--port 70000", "--port 0 --max-n 0", "--port 0 --dtype int3"])
+def test_serve(verdicts, tiny_llama, flags):
+    launched, *diagnosed = verdicts("serve", tiny_llama, *flags.split())
+    assert launched and diagnosed == [launched] * 2
+
+
+def test_the_doctor_takes_every_flag_of_run_and_serve():
+    from typer.main import get_command
+
+    from accel.cli.main import build_app
+
+    commands = get_command(build_app(["--help"])).commands
+    flags = {
+        name: {flag for each in commands[name].params for flag in each.opts if flag.startswith("-")}
+        for name in ("run", "serve", "doctor")
+    }
+    assert (flags["run"] | flags["serve"]) - flags["doctor"] == set()
