@@ -130,7 +130,7 @@ class LayerPass:
         self.buffers = new_buffers(layout, len(token_ids), device, torch.zeros)
         lengths = [len(text) for text in texts]
         self._batches = {group: self._batch(group, lengths, part) for group in layout.cache_groups}
-        self._caches: dict[Cache, Tensor] = after._caches if after else {}
+        self.caches: dict[Cache, Tensor] = after.caches if after else {}
         self._last_reader = {
             cache: index for index, layer in enumerate(layout.layers) for cache in caches_of(layer)
         }
@@ -148,12 +148,12 @@ class LayerPass:
 
     def run(self, ops: Sequence[Bound]) -> None:
         for cache in (each for op in ops for each in op.arguments if isinstance(each, Cache)):
-            if cache not in self._caches:
+            if cache not in self.caches:
                 self._allocate(cache)
-            self.values[cache] = self._caches[cache]
+            self.values[cache] = self.caches[cache]
         calls = self.values.calls(ops)
         run_calls(prepare_calls(calls) + calls)
-        for cache in self._caches:
+        for cache in self.caches:
             self.values.pop(cache, None)
 
     def logits(self, head: Sequence[Bound], hidden: Tensor) -> Tensor:
@@ -164,10 +164,10 @@ class LayerPass:
         return logits.to("cpu").float()
 
     def _allocate(self, cache: Cache) -> None:
-        for done in [each for each in self._caches if self._last_reader[each] < cache.layer]:
-            del self._caches[done]
+        for done in [each for each in self.caches if self._last_reader[each] < cache.layer]:
+            del self.caches[done]
         blocks = self._batches[cache.group].block_tables.numel()
-        self._caches[cache] = self._zeros(cache.dtype, blocks, *cache.block_shape)
+        self.caches[cache] = self._zeros(cache.dtype, blocks, *cache.block_shape)
 
     def _batch(self, group: CacheGroup, lengths: list[int], part: slice) -> Batch:
         builder, width = BatchBuilder(group.block_size), group.blocks_for(max(lengths))

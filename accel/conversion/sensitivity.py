@@ -24,8 +24,10 @@ from accel.kernels.ops.experts import by_expert
 from accel.kernels.portable.recurrent import TorchScan
 from accel.lowbit.convert import quantize
 from accel.lowbit.formats import DENSE_FORMATS
+from accel.models.caches import Cache
 from accel.models.decoder import Bound
 from accel.models.layers.layer import NORMED, RESIDUAL, UPDATE
+from accel.models.layout import caches_of
 from accel.models.parts import Matrix, Op, Vector
 from accel.models.weights import CheckpointWeights
 from accel.registry.kernels import KernelPicker
@@ -75,6 +77,9 @@ def measure_costs(
     # What the entry leaves for every layer, beside the residual.
     beside = [view.buffer for view in layout.carried if view.buffer != RESIDUAL]
     from_entry: dict[tuple[tuple[int, ...], str], Tensor] = {}
+    # Caches that a later layer reads. No gradient flows back through them.
+    shared = {c for at, ops in enumerate(layout.layers) for c in caches_of(ops) if c.layer != at}
+    written: dict[tuple[int, ...], dict[Cache, Tensor]] = defaultdict(dict)
 
     def bind_measured(op: Op) -> Bound:
         if isinstance(op.what, ScanProblem):
@@ -92,8 +97,11 @@ def measure_costs(
             stream.buffers[RESIDUAL].copy_(state)
             for name in beside:
                 stream.buffers[name].copy_(from_entry[tuple(text), name])
+        stream.caches |= {cache: each.clone() for cache, each in written[tuple(text)].items()}
         with _saving_copies():
             stream.run(ops)
+        if not torch.is_grad_enabled():
+            written[tuple(text)] |= {c: each for c, each in stream.caches.items() if c in shared}
         if state is None:
             from_entry.update({(tuple(text), name): stream.buffers[name] for name in beside})
         return stream

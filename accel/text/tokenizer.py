@@ -16,9 +16,11 @@ from accel.spi import Finding, InputError
 from accel.spi.text import exception_text
 from accel.text.chat_template import ChatTemplate, Message
 from accel.text.markers import MarkerEscapes, is_marker, require_unicode
+from accel.text.tiktoken_file import read_tiktoken
 
 _FAST_FILE = "tokenizer.json"
 _SLOW_FILES = ("tokenizer.model", "vocab.json")
+_TIKTOKEN_FILE = "tiktoken.model"
 _ADDED = "added_tokens_decoder"
 _TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 #: A long text's tokens are first counted in windows of this many characters, because encoding
@@ -203,16 +205,22 @@ def load_tokenizer(source: ModelSource) -> Tokenizer | None:
     if ready := source.ready_tokenizer():
         config = source.read_json("tokenizer_config.json")
         return Tokenizer(ready, config, config["chat_template"])
-    path = source.find_any(_FAST_FILE, *_SLOW_FILES)
+    path = source.find_any(_FAST_FILE, *_SLOW_FILES, _TIKTOKEN_FILE)
     if path is None:
         return None
     config = source.read_json("tokenizer_config.json")
+    if path.name == _TIKTOKEN_FILE and "tokenization_kimi." not in str(config.get("auto_map")):
+        return None  # the file does not say how text is split, and only Kimi's way is known
     if _ADDED not in config and not {"bos_token", "eos_token"} <= config.keys():
         config |= source.read_json("special_tokens_map.json")  # where older models name them
     try:
         if path.name == _FAST_FILE:
             backend = tokenizers.Tokenizer.from_file(str(path))
             _add_listed_tokens(backend, config.get(_ADDED) or {})
+        elif path.name == _TIKTOKEN_FILE:
+            spelled = {byte: chr(byte) for byte in _VISIBLE_BYTES}
+            spelled |= {byte: chr(code) for code, byte in _SPELLED_BYTES.items()}
+            backend = read_tiktoken(path, spelled, config.get(_ADDED) or {})
         else:
             backend = _convert_with_transformers(source)
     except Exception as error:  # tokenizers raises plain Exception

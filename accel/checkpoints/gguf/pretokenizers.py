@@ -39,7 +39,7 @@ def _cased(digits: str, ending: str = "", after_signs: str = "/", only: str = ""
 _LLAMA3 = (_uncased(_THREE_DIGITS),)
 _QWEN2 = (_uncased(_DIGIT),)
 _GPT4O = (_cased(_THREE_DIGITS, f"{_CONTRACTION}?"),)
-_KIMI = r"\p{Han}+|" + _cased(_THREE_DIGITS, f"{_CONTRACTION}?", "", r"&&[^\p{Han}]")
+KIMI = r"\p{Han}+|" + _cased(_THREE_DIGITS, f"{_CONTRACTION}?", "", r"&&[^\p{Han}]")
 _FALCON = (r"[\p{P}$+<=>^~|`]+", _GPT2, "[0-9]{3}")
 _ASIAN = r"[\x{800}-\x{9FA5}\x{AC00}-\x{D7FF}]+"
 _DEEPSEEK_CODER = (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _ASIAN, _DIGIT)
@@ -77,7 +77,7 @@ _BY_NAMES = {
     "tekken pixtral": PreTokenizer((_cased(_DIGIT),), whole_words=True, begins=True),
     "gpt-4o llama4 kanana2": PreTokenizer(_GPT4O),
     "minimax-m2": PreTokenizer(_GPT4O, nfc=True),
-    "kimi-k2": PreTokenizer((_KIMI,)),
+    "kimi-k2": PreTokenizer((KIMI,)),
     "deepseek-llm": PreTokenizer(_DEEPSEEK_LLM),
     "deepseek-coder": PreTokenizer(_DEEPSEEK_CODER),
     "deepseek-v3 hunyuan-dense joyai-llm": PreTokenizer(_DEEPSEEK_V3),

@@ -38,7 +38,7 @@ def lay_out(build: Builder, layer: int, residual: View, out: View) -> None:
     """What a layer's input adds to the residual. Every rank computes all of it."""
     prefix, width = f"{build.spec.names.layers}.{layer}", build.spec.layer_input_width
     narrow = WeightSlice.whole(f"{prefix}.per_layer_input_gate", width, residual.width)
-    gate, gated = build.linear(residual, [narrow], "gate_up"), View("activated", width)
+    gate, gated = build.linear(residual, [narrow], "input_gate"), View("gated_input", width)
     own = every_input(build.spec).columns(layer * width, width)
     build.gate(own, gate, function="gelu-tanh", out=gated)
     build.linear(
