@@ -36,7 +36,7 @@ FAILING = (
 )
 #: Every line has part of a known message, and none has the whole.
 NEAR_MISSES = (
-    "Found nccl from library libnccl.so.2; libGL.so.{n}: cannot open shared object file\n"
+    "Found nccl from library libnccl.so.2; libGL.so.{n}; cannot open shared object\n"
     "Command [git, log] with main.c, -O2 killed in 0.{n} s; Capture step; nvcc version unknown\n"
 )
 

@@ -92,6 +92,11 @@ def test_a_launch_before_a_runaway_function_is_still_checked(read, monkeypatch):
     assert any(item.line == 2 and "too much" in item.reason for item in script.unfollowed)
 
 
+def test_a_pipeline_past_all_reason_is_not_parsed(read):
+    (item,) = read("a | " * 20_000 + "b").unfollowed
+    assert "more than 10000 pipes" in item.reason
+
+
 def test_containers_nested_past_all_reason_are_reported(read):
     (item,) = read("docker run image " * 600).unfollowed
     assert "reading stopped" in item.reason
@@ -105,7 +110,6 @@ def test_containers_nested_past_all_reason_are_reported(read):
         ("A=", " ", "x y"),
         ("ls ", "[[ ", ""),
         ("ls ", "x", ""),
-        ("", "a | ", "b"),
         ("ls $(", "dirname ", ")"),
         ("bash -", "c", "1 x"),
         ("docker run '", "/ipex-llm-serving", "\n'"),

@@ -33,6 +33,8 @@ _ESCAPE = re.compile(rb"(?P<joins>(?:\\\n)+)|\\(?P<blank>[ \t])|\\.", re.DOTALL)
 _REGEX_OPERAND = re.compile(rb" =~ \S+")
 #: And it has no `! { ...; }`, so the ! is hidden from it and looked for afterwards.
 _NEGATED_GROUP = re.compile(rb"(?<![^\s;&|(])!(?= \{\s)")
+#: The time to parse one command grows with the square of their number.
+_MOST_PIPES = 10_000
 _WORD_ENDS = b" \t\n;&|()<>"
 
 
@@ -44,6 +46,8 @@ def _language() -> Language:
 def parse(text: str) -> Iterator[Statement]:
     """The statements, one at a time, so that those before a syntax error count, as in a shell."""
     source = text.encode(errors="replace") + b"\n"
+    if source.count(b"|") + source.count(b"<<") > _MOST_PIPES:
+        raise ShellSyntaxError(f"it has more than {_MOST_PIPES} pipes and here-documents", 1)
     plain = _REGEX_OPERAND.sub(lambda found: found[0].replace(b"#", b"_"), source)
     plain = _NEGATED_GROUP.sub(b" ", plain)
     root = Parser(_language()).parse(plain).root_node
