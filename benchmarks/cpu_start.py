@@ -1,48 +1,48 @@
-"""From the command to the first token of a converted model, against a bare `import torch`."""
+"""From the command to the first token, against a bare `import torch`, with files in the page cache."""
 
 from __future__ import annotations
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
-from harness import accel
+from harness import resident_bytes
 
 
-def seconds_to_output(*arguments: object) -> float:
+def first_output(*arguments: object) -> tuple[float, int]:
+    """The seconds until a Python command prints something, and its peak memory."""
     command = [sys.executable, *map(str, arguments)]
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         first = process.stdout.read(1)
         seconds = time.perf_counter() - start
         process.stdout.read()
-    if process.returncode or not first:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status or not first:
         sys.exit(f"`{' '.join(command)}` failed.")
-    return seconds
+    return seconds, resident_bytes(usage)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    parser.add_argument("--gguf", help="A file to start as well.")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
 
-    with tempfile.TemporaryDirectory() as scratch:
-        converted = Path(scratch, "model")
-        accel("convert", options.model, converted, "--low-bit", "sym_int4")
-        rounds = [
-            (
-                seconds_to_output("-uc", "import torch; print()"),
-                seconds_to_output("-m", "accel", "run", converted, "Hello", "--max-tokens", 1),
-            )
-            for _ in range(options.rounds)
-        ]
-    bare, first_token = map(statistics.median, zip(*rounds, strict=True))
-    print(f"first token after {first_token:.2f} s; a bare `import torch` takes {bare:.2f} s")
+    run = ("-m", "accel", "run", "--device", "cpu", "--strict", "--raw", "--max-tokens", 1)
+    commands = {
+        "import torch": ("-uc", "import torch; print()"),
+        f"{options.model}, rounded on load": (*run, options.model, "Hello", "--low-bit", "sym_int4"),
+        **({options.gguf: (*run, options.gguf, "Hello")} if options.gguf else {}),
+    }
+    for name, command in commands.items():
+        first_output(*command)  # fills the page cache
+        seconds, peaks = zip(*(first_output(*command) for _ in range(options.rounds)), strict=True)
+        print(f"{name}: {statistics.median(seconds):.2f} s, peak {max(peaks) / 1e9:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -28,4 +28,8 @@ def accel(*arguments: object) -> Any:
 
 def peak_bytes(whose: int = resource.RUSAGE_SELF) -> int:
     """The kernel's high-water mark of resident memory."""
-    return resource.getrusage(whose).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return resident_bytes(resource.getrusage(whose))
+
+
+def resident_bytes(usage: resource.struct_rusage) -> int:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
