@@ -70,6 +70,7 @@ class LLM:
             self.plan.generation_config,
             prefix_cache_tokens=self._prefix_cache_tokens(),
             speculator=speculator_for(self.plan, loaded.submit_draft, self._prefix_cache_tokens()),
+            max_running=self.settings.max_num_seqs,
             long_rope_from=self.plan.layout.spec.long_rope_from,
         )
         self._process_lock = ProcessLock(self._parents_part())

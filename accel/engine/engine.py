@@ -38,7 +38,7 @@ class Engine:
 
     `prefix_cache_tokens` bounds the memory taken only to keep the prefixes of finished requests;
     with None, no prefix is shared. A sequence of more than `long_rope_from` tokens reads the
-    RoPE table from that row on.
+    RoPE table from that row on. With `max_running`, the plan's other rows are left to drafts.
     """
 
     def __init__(
@@ -52,17 +52,19 @@ class Engine:
         prefix_cache_tokens: int | None = None,
         long_rope_from: int | None = None,
         speculator: Speculator | None = None,
+        max_running: int | None = None,
     ) -> None:
         self.executor = executor
         self.max_model_len = plan.max_model_len
         self.vocab_size = vocab_size
         self.scheduler: Scheduler[Request] = Scheduler(
             CacheAllocator(dict(zip(plan.groups, plan.blocks, strict=True)), prefix_cache_tokens),
-            plan.max_num_seqs,
+            max_running or plan.max_num_seqs,
             plan.max_num_batched_tokens,
             executor.stages,
             # Drafts follow from the token that a step running ahead would not wait for.
             executor.overlaps and speculator is None,
+            plan.max_num_seqs,
         )
         self.speculator = speculator
         #: Of all requests: guesses that steps have checked, and those of them that were right.
@@ -156,7 +158,7 @@ class Engine:
             if work.sequence.finish_reason is None:  # or else it was computed past a stop
                 updates += self._commit(work, result)
         if self.speculator:
-            self.speculator.after_step(step, results, seconds)
+            self.speculator.after_step(step, results, seconds, scheduler.draft_rows)
         self._stepping = False
         return updates
 

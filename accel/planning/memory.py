@@ -12,6 +12,7 @@ from accel.models.layout import ModelLayout
 from accel.models.spec import ModelSpec
 from accel.planning.cache import TYPICAL_TOKENS, CacheShape
 from accel.settings import Settings
+from accel.speculative_config import OFF
 from accel.spi import DTYPE_BYTES, Device, Finding, InputError, LaunchError
 from accel.spi.text import size_text
 
@@ -34,6 +35,7 @@ class MemoryPlan:
     """The limits that the engine runs within, and the bytes behind them."""
 
     max_model_len: int
+    #: The rows that a step samples. It is above the setting where drafts need more.
     max_num_seqs: int
     max_num_batched_tokens: int
     #: The whole model's cache groups, and the blocks of each, which every rank has.
@@ -120,7 +122,10 @@ def step_limits(layout: ModelLayout, settings: Settings, devices: Sequence[Devic
     )
     tokens = _in_one_allocation(tokens, max(layout.token_bytes()), devices)
     row_bytes = layout.spec.vocab_size * _SORTED_LOGIT_BYTES
-    sequences = _in_one_allocation(min(settings.max_num_seqs, tokens), row_bytes, devices)
+    config = settings.speculative_config
+    drafts = config.num_speculative_tokens if config and config.method != OFF else 0
+    rows = max(settings.max_num_seqs, 1 + drafts)
+    sequences = _in_one_allocation(min(rows, tokens), row_bytes, devices)
     shape = CacheShape(layout.cache_groups, tokens, sequences)
     return StepLimits(_context(layout.spec, settings), shape)
 
@@ -148,7 +153,8 @@ def size_cache(
     fullest = min(rooms, key=lambda room: room.left(least))
     if fullest.left(least) < 0:
         raise LaunchError(_weights_do_not_fit(fullest.rank, settings))
-    allowed = settings.kv_cache_tokens or shape.sequences * in_blocks(limits.context)
+    running = min(shape.sequences, settings.max_num_seqs)
+    allowed = settings.kv_cache_tokens or running * in_blocks(limits.context)
     context = min(limits.context, most(min(allowed, limits.context), fits))
     if not settings.max_model_len:
         # The longest context of all could leave a windowed or recurrent group one sequence.
@@ -156,7 +162,7 @@ def size_cache(
         context = min(context, max(roomy, LEAST_CONTEXT))
     findings = (_shortage(context, limits.context, settings),) if context < limits.context else ()
 
-    allowed = min(allowed, shape.sequences * in_blocks(context))
+    allowed = min(allowed, running * in_blocks(context))
     if not settings.kv_cache_tokens and any(_takes_host_memory(rank.device) for rank in footprints):
         allowed = min(allowed, max(context, _LEAST_SHARED_TOKENS))
     tokens = most(allowed, lambda tokens: fits(context, tokens))

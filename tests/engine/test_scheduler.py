@@ -250,3 +250,23 @@ def test_kept_prefixes_touch_a_bounded_part_of_a_large_cache():
         cached(scheduler, [token] * 9)
     assert scheduler.allocator.pools[PAGED].touched <= 3 + 10
     assert cached(scheduler, [197] * 9) == 8
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_nobody_is_preempted_to_keep_a_state_for_later_prompts(overlap):
+    allocator = CacheAllocator({PAGED: 1000, RECURRENT: 6}, 9999)
+    scheduler = Scheduler(allocator, 12, 100, overlap=overlap)
+    for token in range(12):
+        scheduler.add(TokenSequence([token] * (20 + token)))
+    device, submitted = Device([PAGED, RECURRENT]), deque()
+    while scheduler.sequences:
+        while step := scheduler.schedule():
+            submitted.append([(w, tuple(w.sequence.token_ids[: w.stop])) for w in step])
+        results = device.run(submitted.popleft())
+        for work, tokens in zip(scheduler.retire(), results, strict=True):
+            work.sequence.token_ids += tokens
+            scheduler.commit(work)
+            if len(work.sequence.token_ids) >= 150:
+                scheduler.remove(work.sequence)
+        scheduler.check_integrity()
+    assert scheduler.preemptions == 0

@@ -207,6 +207,22 @@ def test_a_prediction_head_guesses_as_transformers_does(tmp_path, eager_drafts, 
     assert assert_changes_nothing(folder, {"method": "mtp"}, rounds=2) < 0.5
 
 
+def test_one_sequence_at_a_time_drafts_and_makes_no_draft_in_vain(tiny_llama, monkeypatch):
+    proposed = []
+
+    def lengths(chances, row_cost, pass_cost):
+        proposed.extend(map(len, chances.values()))
+        return {request: len(own) for request, own in chances.items()}
+
+    monkeypatch.setattr(speculator, "draft_lengths", lengths)
+    config = {"model": str(tiny_llama), "num_speculative_tokens": 3}
+    llm = accel.LLM(tiny_llama, device="cpu", max_num_seqs=1, speculative_config=config)
+    assert llm.engine.scheduler.max_sequences == 1
+    queued, last = llm.generate(tiny.prompts(5, 5), **GREEDY)
+    assert queued.drafted_tokens == 0
+    assert last.accepted_tokens == sum(proposed) > 20
+
+
 def test_an_ngram_is_the_latest_of_the_longest_matches():
     def guesses(token_ids, most=4):
         class Request(SimpleNamespace):

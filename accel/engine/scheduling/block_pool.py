@@ -79,6 +79,14 @@ class BlockPool:
         if self._by_key.setdefault(key, block) == block:
             self._keys[block] = key
 
+    def claim(self, block: int) -> bool:
+        """Take a held block's key away, so that it may be overwritten. False if it is shared."""
+        if self._holders[block] > 1:
+            return False
+        if block in self._keys:
+            del self._by_key[self._keys.pop(block)]
+        return True
+
     def forget_keys(self) -> None:
         self._empty = sorted([*self._empty, *self._idle])
         for mapping in (self._idle, self._by_key, self._keys):

@@ -37,6 +37,8 @@ class Scheduler(Generic[_Sequence]):
     while its token from the step before has not been read. The cache must be able to hold any one
     sequence alone; then the oldest always advances.
 
+    A step samples at most `max_rows` rows, and drafts get those that no sequence has.
+
     After `retire`, append each sequence's accepted tokens and `commit` its work.
     """
 
@@ -47,9 +49,11 @@ class Scheduler(Generic[_Sequence]):
         max_tokens: int,
         stages: int = 1,
         overlap: bool = False,
+        max_rows: int | None = None,
     ) -> None:
         self.allocator = allocator
-        self.max_sequences = min(max_sequences, max_tokens)
+        self._max_rows = min(max_rows or max_sequences, max_tokens)
+        self.max_sequences = min(max_sequences, self._max_rows)
         self._max_tokens, self._stages, self._overlap = max_tokens, stages, overlap
         #: The most steps in flight.
         self.depth = max(stages, 2 if overlap else 1)
@@ -67,6 +71,13 @@ class Scheduler(Generic[_Sequence]):
     @property
     def sequences(self) -> Iterable[_Sequence]:
         return list(self._sequences)
+
+    @property
+    def draft_rows(self) -> int:
+        """The drafts that the next step can check. Beside a prompt none: they would delay it."""
+        if self.waiting or any(len(each.token_ids) - each.computed > 1 for each in self.running):
+            return 0
+        return self._max_rows - len(self.running)
 
     def add(self, sequence: _Sequence, first: bool = False) -> None:
         if not sequence.removed:
@@ -97,9 +108,7 @@ class Scheduler(Generic[_Sequence]):
             decoding = sorted(decoding, key=operator.attrgetter("last_step"))[:share]
 
         step: list[Work[_Sequence]] = []
-        # A step samples `max_sequences` rows at most, and drafts get those that nobody else has.
-        # Beside a prompt they get none: the device is busy, and they would only delay it.
-        spare_rows = 0 if prefilling or self.waiting else self.max_sequences - len(self.running)
+        spare_rows = self.draft_rows
         for sequence in decoding:
             drafts = self._reserve_drafts(sequence, spare_rows) if sequence.drafts else 0
             spare_rows -= drafts

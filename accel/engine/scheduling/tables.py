@@ -164,7 +164,13 @@ class StateTable(Table):
         self._saved = set(self._states)
 
     def reserve(self, start: int, stop: int, drafts: int = 0) -> int:
-        needed = drafts + (stop - start > drafts and not self._in_place(start))
+        goes_on = stop - start > drafts
+        is_full = not self._reserved and not self._pool.free
+        if goes_on and is_full and start in self._saved and self._pool.claim(self._states[start]):
+            # To keep it for a later prompt would cost a running sequence all of its work.
+            self._saved.remove(start)
+            self._unpublished.discard(start)
+        needed = drafts + (goes_on and not self._in_place(start))
         if (lacking := needed - len(self._reserved)) > 0:
             self._reserved += self._pool.allocate(min(lacking, self._pool.free)) or ()
         short = max(0, needed - len(self._reserved))

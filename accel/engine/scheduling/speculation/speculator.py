@@ -117,8 +117,13 @@ class Speculator:
         self._requests: dict[Request, _Acceptance] = {}
 
     def after_step(
-        self, step: Sequence[Work[Request]], results: Sequence[ChunkResult], seconds: float
+        self,
+        step: Sequence[Work[Request]],
+        results: Sequence[ChunkResult],
+        seconds: float,
+        rows: int,
     ) -> None:
+        """The next step has `rows` for drafts. Longer ones would be made for nothing."""
         if step and all(work.samples == work.stop - work.start for work in step):
             self.cost.observe(sum(work.samples for work in step), seconds)
         for request in [each for each in self._requests if each.finish_reason]:
@@ -137,7 +142,7 @@ class Speculator:
                 own = self._requests[request]
                 own.learn([sampled.token_id for sampled in result.tokens])
                 room = max(0, request.horizon - len(request.token_ids))
-                own.kinds = self.drafter.offer(request, min(self._most, room))
+                own.kinds = self.drafter.offer(request, min(self._most, room, rows))
                 chances[request] = own.chances() if own.kinds else ()
 
         fixed = self.cost.fixed_seconds
