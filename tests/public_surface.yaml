@@ -145,6 +145,9 @@ python:
   accel.spi.GatherProblem: (*, dtype, in_features, out_features)
   accel.spi.GatherProblem.features:
   accel.spi.GatherProblem.op:
+  accel.spi.IndexerProblem: (*, dtype, heads, head_dim, block_size, cache_dtype, top_k)
+  accel.spi.IndexerProblem.features:
+  accel.spi.IndexerProblem.op:
   accel.spi.InputError: (*findings)
   accel.spi.InputError.exit_status:
   accel.spi.Kernel: (*, name, op, backend, bind, objections=..., features=..., priority=0, capturable=False,
@@ -197,6 +200,10 @@ python:
   accel.spi.Severity.INFO:
   accel.spi.Severity.SKIPPED:
   accel.spi.Severity.WARNING:
+  accel.spi.SparseAttentionProblem: (*, dtype, heads, head_dim, block_size, cache_dtype, top_k,
+    latent_dim, scale)
+  accel.spi.SparseAttentionProblem.features:
+  accel.spi.SparseAttentionProblem.op:
   accel.spi.Stage:
   accel.spi.Stage.COLLECTIVE:
   accel.spi.Stage.DRIVER:

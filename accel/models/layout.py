@@ -117,6 +117,9 @@ class ModelLayout:
         tied: set[int] = set()
         for layer, ops in enumerate(self.layers):
             tied.update(*(range(cache.layer + 1, layer + 1) for cache in caches_of(ops)))
+        for layer, spec in enumerate(self.spec.layers):
+            read = (block.reads_layer for block in spec.blocks if block.reads_layer is not None)
+            tied.update(*(range(first + 1, layer + 1) for first in read))
         return [cut for cut in range(len(self.layers) + 1) if cut not in tied]
 
     def buffers(self) -> dict[str, tuple[int, str]]:

@@ -23,6 +23,8 @@ def prediction_head(spec: ModelSpec) -> ModelSpec:
         fix = "In --speculative-config, use the method ngram or draft_model."
         raise InputError(Finding.error("prediction-head-missing", message, fix))
     everything_else = ("",)
+    # It has no earlier layer to share an indexer with.
+    whole = [each for each in spec.layers if all(b.reads_layer is None for b in each.blocks)]
     return replace(
-        spec, layers=spec.layers[-1:], names=replace(names, unused=everything_else), mtp_input=entry
+        spec, layers=(whole[-1],), names=replace(names, unused=everything_else), mtp_input=entry
     )

@@ -69,6 +69,11 @@ class Block(ABC):
         return ()
 
     @property
+    def reads_layer(self) -> int | None:
+        """An earlier layer that leaves something in a buffer for it, and so shares its stage."""
+        return None
+
+    @property
     def ropes(self) -> tuple[Rope, ...]:
         return ()
 

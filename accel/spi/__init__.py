@@ -23,6 +23,7 @@ from accel.spi.problems import (
     SampleProblem,
 )
 from accel.spi.recurrent import L2_NORM_EPS, ConvolutionProblem, ScanProblem
+from accel.spi.sparse import IndexerProblem, SparseAttentionProblem
 from accel.spi.steps import (
     MOST_DRAFTS,
     NO_SLOT,
@@ -81,6 +82,7 @@ __all__ = [
     "Format",
     "GateProblem",
     "GatherProblem",
+    "IndexerProblem",
     "InputError",
     "Kernel",
     "LaunchError",
@@ -101,6 +103,7 @@ __all__ = [
     "ScanProblem",
     "Setting",
     "Severity",
+    "SparseAttentionProblem",
     "Stage",
     "Weight",
     "choices_text",

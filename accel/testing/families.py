@@ -122,6 +122,9 @@ WRAPPERS: dict[str, dict[str, Any]] = {
     "qwen3_vl_moe": {"vision_config": {**QWEN_TOWER, "deepstack_visual_indexes": [0]}},
 }
 
+#: The heads are many, since a score is exactly 0 where all are negative, and ties have no rule.
+INDEXER = {"index_n_heads": 32, "index_head_dim": 128, "index_topk": WINDOW, "qk_rope_head_dim": 64}
+
 #: Each model's `model_type`, and how its config differs from the tiny Llama's.
 FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     "mistral": ("mistral", {"sliding_window": WINDOW}),
@@ -209,6 +212,17 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
         {**FALCON, "new_decoder_architecture": True, "num_kv_heads": 2, "bias": True},
     ),
     "deepseek-v3": ("deepseek_v3", DEEPSEEK),
+    "deepseek-v3.2": ("deepseek_v32", {**DEEPSEEK, **INDEXER}),
+    "glm-5": (
+        "glm_moe_dsa",
+        {
+            **DEEPSEEK,
+            **INDEXER,
+            "num_hidden_layers": 3,
+            "indexer_types": ["full", "shared", "full"],
+            "rope_parameters": {"rope_type": "default", "rope_theta": 8e6},
+        },
+    ),
     "glm-4.7-flash": ("glm4_moe_lite", GLM_FLASH),
     "qwen3.5": ("qwen3_5", {**DELTA_NET, "tie_word_embeddings": True}),
     "qwen3.5-moe": ("qwen3_5_moe", {**DELTA_NET, **QWEN_EXPERTS, "intermediate_size": ...}),

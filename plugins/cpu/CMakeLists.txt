@@ -36,6 +36,7 @@ function(add_instruction_set name header)
     csrc/kernels/embedding.c
     csrc/kernels/experts.c
     csrc/kernels/ggml.c
+    csrc/kernels/indexer.c
     csrc/kernels/kernel_set.c
     csrc/kernels/linear.c
     csrc/kernels/packing.c
@@ -45,6 +46,7 @@ function(add_instruction_set name header)
     csrc/kernels/rowwise.c
     csrc/kernels/sample.c
     csrc/kernels/spans.c
+    csrc/kernels/sparse_attention.c
     csrc/kernels/streams.c
     csrc/kernels/tiles.c
     csrc/kernels/widening.c)

@@ -17,11 +17,13 @@ from accel.spi import (
     ExpertsProblem,
     GateProblem,
     GatherProblem,
+    IndexerProblem,
     LinearProblem,
     NormProblem,
     RotaryProblem,
     RouteProblem,
     ScanProblem,
+    SparseAttentionProblem,
 )
 from accel_cuda.kernels import TURING_MAX_LATENT, tunings
 from tests.gpu.building import builds
@@ -29,7 +31,7 @@ from tests.gpu.cards import SHARED_KIB, card, cuda_kernel
 from tests.support.compiling import compiling_child
 
 WIDTH = 4096
-WITH_PRODUCTS = ("_matmul", "_attend", "_tile_products")
+WITH_PRODUCTS = ("_matmul", "_attend", "_tile_products", "_score", "_attend_chosen")
 DECODE, PROMPT = (1,), (40, 1)
 LATENT = {"heads": 128, "kv_heads": 1, "head_dim": 576, "latent_dim": 512}
 ATTENTION_SHAPES = {
@@ -190,6 +192,16 @@ class TestEveryArchitecture:
         steps = [(1,), *((tile.tokens,) for tile in tiles)]
         built = build(architecture, linear(dtype_of(architecture), format), steps)
         assert (built.count("_matvec"), built.count("_matmul")) == (1, len(tiles))
+
+    def test_sparse_attention(self, build, architecture):
+        dtype = dtype_of(architecture)
+        shared = {"dtype": dtype, "cache_dtype": dtype, "block_size": 32, "top_k": 2048}
+        indexer = IndexerProblem(**shared, heads=64, head_dim=128)
+        assert build(architecture, indexer, [DECODE, PROMPT]) == ["_score", "_choose"]
+        latent = SparseAttentionProblem(
+            **shared, heads=128, head_dim=576, latent_dim=512, scale=0.1
+        )
+        assert build(architecture, latent, [DECODE, PROMPT]) == ["_attend_chosen"] * 2
 
     @pytest.mark.parametrize("shape", ATTENTION_SHAPES)
     def test_attention(self, build, architecture, shape):

@@ -227,6 +227,16 @@ PUBLISHED = {
             _ORIGINAL: 8192,
         },
     },
+    "deepseek-v3.2": {**DEEPSEEK_V3, "model_type": "deepseek_v32"},
+    "glm-5.3": {
+        **DEEPSEEK_V3,
+        **_sizes("glm_moe_dsa", 154_880, 6144, 12_288, 78, 64, 64, 2**20, head_dim=192),
+        "qk_nope_head_dim": 192,
+        "v_head_dim": 256,
+        "index_topk_freq": 4,
+        "index_skip_topk_offset": 3,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 8e6},
+    },
     "deepseek-v3": {
         **DEEPSEEK_V3,
         "scoring_func": "sigmoid",

@@ -28,6 +28,8 @@ OPS = (
     "experts",
     "rotary",
     "attention",
+    "indexer",
+    "sparse_attention",
     "convolution",
     "scan",
     "sample",

@@ -20,6 +20,8 @@ FEATURES: Mapping[str, frozenset[str]] = {
     "embedding": frozenset({"scale"}),
     "linear": frozenset({"bias", "grouped"}),
     "gather": frozenset(),
+    "indexer": frozenset({"fp8-cache"}),
+    "sparse_attention": frozenset({"fp8-cache"}),
     "convolution": frozenset({"gated"}),
     "scan": frozenset({"delta-rule"}),
     "norm": frozenset({"layer-norm", "grouped"}),
@@ -56,6 +58,8 @@ def portable_kernels(backend: str) -> list[Kernel]:
         kernel(
             "torch-sdpa", "attention", "attention:bind_attention", capturable=False, **autotuned
         ),
+        kernel("torch", "indexer", "sparse:bind_indexer", capturable=False),
+        kernel("torch", "sparse_attention", "sparse:bind_sparse_attention"),
         kernel("torch", "convolution", "recurrent:TorchConvolution", capturable=False),
         kernel("torch", "scan", "recurrent:TorchScan", capturable=False),
         kernel("torch", "experts", "experts:bind_experts"),

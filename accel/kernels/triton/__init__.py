@@ -14,11 +14,13 @@ from accel.spi import (
     Device,
     EmbeddingProblem,
     ExpertsProblem,
+    IndexerProblem,
     Kernel,
     LinearProblem,
     Problem,
     Reason,
     ScanProblem,
+    SparseAttentionProblem,
     lazy,
 )
 from accel.spi.text import size_text
@@ -35,11 +37,15 @@ MAX_HEAD_DIM = 512
 MAX_LATENT_DIM = 512
 #: A program of the scan keeps this many rows of a state in registers.
 MAX_SCAN_KEY_DIM = 256
+#: A program of the indexer holds all heads of a query.
+MAX_INDEXER_SIZE = 128
 #: What these kernels implement, by op.
 _FEATURES: Mapping[str, frozenset[str]] = {
     "embedding": frozenset({"scale"}),
     "linear": frozenset({"bias", "grouped"}),
     "gather": frozenset(),
+    "indexer": frozenset({"fp8-cache"}),
+    "sparse_attention": frozenset({"fp8-cache"}),
     "convolution": frozenset({"gated"}),
     "scan": frozenset({"delta-rule"}),
     "norm": frozenset({"layer-norm", "grouped"}),
@@ -104,6 +110,8 @@ def triton_kernels(
         kernel("triton", "embedding", "lookup:bind_embedding", _no_reader),
         kernel("triton", "attention", "attention:bind", _head_too_large, **autotuned),
         kernel("triton", "rotary", "rotary:bind"),
+        kernel("triton", "indexer", "indexer:bind", _indexer_too_large),
+        kernel("triton", "sparse_attention", "sparse_attention:bind", _head_too_large),
         kernel("triton", "convolution", "convolution:bind"),
         kernel("triton", "scan", "scan:bind", _key_too_large),
         kernel("triton", "route", "route:bind"),
@@ -124,7 +132,14 @@ def _no_reader(
         yield f"reads the built-in formats, and the weights are {format}"
 
 
-def _head_too_large(problem: AttentionProblem, device: Device) -> Iterator[Reason]:
+def _indexer_too_large(problem: IndexerProblem, device: Device) -> Iterator[Reason]:
+    if (size := max(problem.heads, problem.head_dim)) > MAX_INDEXER_SIZE:
+        yield f"needs at most {MAX_INDEXER_SIZE} heads of at most that size, and this has {size}"
+
+
+def _head_too_large(
+    problem: AttentionProblem | SparseAttentionProblem, device: Device
+) -> Iterator[Reason]:
     if (size := problem.head_dim - problem.latent_dim) > MAX_HEAD_DIM:
         yield f"needs a head size of at most {MAX_HEAD_DIM}, and this is {size}"
     if problem.latent_dim > MAX_LATENT_DIM:

@@ -17,7 +17,7 @@ import triton.language as tl
 from torch import Tensor
 
 from accel.kernels.triton.common import MIN_DOT_SIZE, cdiv, dot, over, power_of_two, soft_cap, store
-from accel.kernels.triton.fp8 import as_bits, from_e4m3
+from accel.kernels.triton.fp8 import as_bits, load_cached
 from accel.kernels.triton.tunings import AttentionTile, Tunings
 from accel.spi import AttentionProblem, Batch, BoundOp, Device
 
@@ -140,15 +140,15 @@ def _attend(
         cache_rows = (blocks * KV_HEADS + kv_head) * BLOCK_SIZE + positions % BLOCK_SIZE
         cells = cache_rows[:, None] * HEAD_DIM
         readable = wanted[:, None] & (dims < VALUE_DIM)
-        keys = _cached(key_cache + cells + LEAD + dims, readable, queries.dtype)
+        keys = load_cached(key_cache + cells + LEAD + dims, readable, queries.dtype)
         values = keys
         if value_cache is not None:
-            values = _cached(value_cache + cells + dims, readable, queries.dtype)
+            values = load_cached(value_cache + cells + dims, readable, queries.dtype)
 
         scores = dot(queries, tl.trans(keys), tl.zeros((QUERIES, KEYS), tl.float32))
         if LEAD > 0:
             is_lead = wanted[:, None] & (lead_dims < LEAD)
-            leads = _cached(key_cache + cells + lead_dims, is_lead, queries.dtype)
+            leads = load_cached(key_cache + cells + lead_dims, is_lead, queries.dtype)
             scores = dot(query_leads, tl.trans(leads), scores)
         if cap is None:
             scores *= SCALE * _LOG2_E
@@ -172,16 +172,6 @@ def _attend(
     store(out + out_cells, result * (1.0 / total)[:, None], inside)
     if log_sums is not None:
         tl.store(log_sums + out_rows * (KV_HEADS * GROUP) + heads, best + tl.log2(total), mask=used)
-
-
-@triton.jit
-def _cached(pointers: tl.tensor, readable: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    entries = tl.load(pointers, mask=readable, other=0)
-    if entries.dtype == tl.uint8:
-        entries = from_e4m3(entries).to(DTYPE)
-    elif entries.dtype != DTYPE:
-        entries = entries.to(tl.float32).to(DTYPE)
-    return entries
 
 
 @triton.jit(do_not_specialize=["splits"])

@@ -41,6 +41,17 @@ def from_e4m3(codes: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def load_cached(pointers: tl.tensor, readable: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """Entries of a cache in any dtype, an 8-bit one `as_bits`."""
+    entries = tl.load(pointers, mask=readable, other=0)
+    if entries.dtype == tl.uint8:
+        entries = from_e4m3(entries).to(DTYPE)
+    elif entries.dtype != DTYPE:
+        entries = entries.to(tl.float32).to(DTYPE)
+    return entries
+
+
+@triton.jit
 def to_e4m3(values: tl.tensor) -> tl.tensor:
     """The nearest code to each float32, with ties to even, and the largest beyond the range."""
     size = tl.minimum(tl.abs(values), _E4M3_LARGEST)

@@ -23,6 +23,7 @@ from accel.models.families import (
     qwen,
     qwen_hybrid,
     smollm,
+    sparse,
 )
 from accel.models.families.wrapper import BESIDE_TOWERS, INSIDE_MODEL, PLAIN, Wrapper
 from accel.models.spec import ModelSpec
@@ -76,6 +77,8 @@ FAMILIES: Mapping[str, Family] = {
     "RefinedWeb": Family("RWForCausalLM", falcon.first_falcon_40b),
     "RefinedWebModel": Family("RWForCausalLM", falcon.falcon),
     "deepseek_v3": Family("DeepseekV3ForCausalLM", deepseek.deepseek_v3),
+    "deepseek_v32": Family("DeepseekV32ForCausalLM", sparse.deepseek_v32),
+    "glm_moe_dsa": Family("GlmMoeDsaForCausalLM", sparse.glm_moe_dsa),
     "kimi_k2": Family("DeepseekV3ForCausalLM", deepseek.deepseek_v3),
     "glm4_moe_lite": Family("Glm4MoeLiteForCausalLM", deepseek.glm4_moe_lite),
     "qwen2_5_vl": Family(

@@ -21,19 +21,22 @@ def glm4_moe_lite(config: Config) -> ModelSpec:
     config = config.with_defaults(
         q_lora_rank=768, n_group=1, topk_group=1, routed_scaling_factor=1.8, rms_norm_eps=1e-5
     )
-    first = config.count("first_k_dense_replace", 1)
+    return _deepseek("glm4_moe_lite", config, dense_layers(config, 1))
+
+
+def dense_layers(config: Config, usual_count: int) -> list[int]:
+    first = config.count("first_k_dense_replace", usual_count)
     kinds = config.layer_kinds("mlp_layer_types", "dense", "sparse") or ["dense"] * first
-    dense = [layer for layer, kind in enumerate(kinds) if kind == "dense"]
-    return _deepseek("glm4_moe_lite", config, dense)
+    return [layer for layer, kind in enumerate(kinds) if kind == "dense"]
 
 
-def _deepseek(family: str, config: Config, dense_layers: Container[int]) -> ModelSpec:
+def _deepseek(family: str, config: Config, dense: Container[int]) -> ModelSpec:
     config = with_synonyms(config).with_defaults(q_lora_rank=1536)
-    attention, mlp, experts = _mla(config), common.mlp(config), moe(config)
+    attention, mlp, experts = mla(config), common.mlp(config), moe(config)
     return common.decoder(
         family,
         config,
-        lambda layer: LayerSpec(attention, mlp if layer in dense_layers else experts),
+        lambda layer: LayerSpec(attention, mlp if layer in dense else experts),
         names=names(config),
     )
 
@@ -51,7 +54,7 @@ def names(config: Config) -> Names:
     return Names(unused=tuple(f"model.layers.{layer}." for layer in extra))
 
 
-def _mla(config: Config) -> MlaSpec:
+def mla(config: Config) -> MlaSpec:
     rope, unrotated = common.whole_head_rope(config), config.size("qk_nope_head_dim")
     head_dim = unrotated + config.size("qk_rope_head_dim")
     gain = yarn_gain(rope.factor, rope_settings(config).values.get("mscale_all_dim") or 0.0)

@@ -34,7 +34,9 @@ class MlaSpec(AttentionSpec):
     def lay_out(self, build: Builder, layer: int, module: str, x: View, out: View) -> None:
         heads = build.shard.heads(self.heads)
         count, rank = len(heads), self.kv_rank
-        plain, rotary = self._queries(build, module, x, heads)
+        narrow = self._narrow_query(build, module, x)
+        self.choose_keys(build, layer, module, x, narrow)
+        plain, rotary = self._queries(build, module, narrow, heads)
 
         # The rotary part goes first, where the rotary op looks for it.
         whole = WeightSlice.whole(f"{module}.kv_a_proj_with_mqa", rank + self.rotary_dim, x.width)
@@ -60,13 +62,20 @@ class MlaSpec(AttentionSpec):
         build.matmul(attended, Matrix((to_values,), dense), values, groups=count)
         self.project_out(build, module, values, out)
 
+    def choose_keys(self, build: Builder, layer: int, module: str, x: View, narrow: View) -> None:
+        """For sparse attention. Here a query sees every key."""
+
+    def _narrow_query(self, build: Builder, module: str, x: View) -> View:
+        """What the queries are projected from."""
+        if not self.query_rank:
+            return x
+        down = WeightSlice.whole(f"{module}.q_a_proj", self.query_rank, x.width)
+        narrow = build.linear(x, [down], "narrow_query", self.qkv_bias)
+        return build.norm(f"{module}.q_a_layernorm", narrow, narrow, eps=_NORM_EPS)
+
     def _queries(self, build: Builder, module: str, x: View, heads: range) -> list[View]:
         """Every head's unrotated part, and every head's rotary part."""
-        name = "q_proj"
-        if self.query_rank:
-            down = WeightSlice.whole(f"{module}.q_a_proj", self.query_rank, x.width)
-            x, name = build.linear(x, [down], "narrow_query", self.qkv_bias), "q_b_proj"
-            build.norm(f"{module}.q_a_layernorm", x, x, eps=_NORM_EPS)
+        name = "q_b_proj" if self.query_rank else "q_proj"
         starts = [head * self.head_dim for head in heads]
         rows = [_rows(start, self.unrotated) for start in starts]
         for start in starts:
@@ -76,9 +85,12 @@ class MlaSpec(AttentionSpec):
         return queries.split(len(heads) * self.unrotated, len(heads) * self.rotary_dim)
 
     def _in_halves(self, start: int) -> list[range]:
-        """Rotary rows, ordered so that an element of the first half pairs with the second's."""
-        rows = _rows(start, self.rotary_dim)
-        return [rows[::2], rows[1::2]] if self.interleaved else [rows]
+        return in_halves(_rows(start, self.rotary_dim), self.interleaved)
+
+
+def in_halves(rows: range, interleaved: bool) -> list[range]:
+    """Rotary rows, ordered so that an element of the first half pairs with the second's."""
+    return [rows[::2], rows[1::2]] if interleaved else [rows]
 
 
 def _rows(start: int, size: int) -> range:

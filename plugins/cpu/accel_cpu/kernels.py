@@ -18,8 +18,10 @@ from accel.spi import (
     RotaryProblem,
     RouteProblem,
     ScanProblem,
+    SparseAttentionProblem,
     lazy,
 )
+from accel.spi.sparse import SparseProblem
 from accel_cpu import backend, library
 
 NAME = "native"
@@ -32,13 +34,20 @@ _FEATURES = {
     "gate": {"gelu-tanh"},
     "experts": {*_ACTIVATIONS, "bias", "two-formats"},
     "route": {"sigmoid", "grouped", "scaled"},
+    "indexer": {"fp8-cache"},
+    "sparse_attention": {"fp8-cache"},
     "convolution": {"gated"},
     "scan": {"delta-rule"},
     "rotary": {"fp8-cache", "latent", "partial", "write-only", "rotate-only"},
     "attention": {"fp8-cache", "latent", "window", "soft-cap", "sinks"},
 }
 #: Where an op's class is, if not in `ops`.
-_MODULES = {"convolution": "recurrent", "scan": "recurrent"}
+_MODULES = {
+    "convolution": "recurrent",
+    "scan": "recurrent",
+    "indexer": "sparse",
+    "sparse_attention": "sparse",
+}
 
 
 def objections(problem: Problem, device: Device) -> Iterator[Reason]:
@@ -54,6 +63,8 @@ def objections(problem: Problem, device: Device) -> Iterator[Reason]:
             yield f"does not read {format} weights"
     elif isinstance(problem, PagedProblem):
         yield from _paged_objections(problem)
+    elif isinstance(problem, SparseProblem):
+        yield from _sparse_objections(problem)
     if isinstance(problem, LinearProblem) and problem.groups > 1 and problem.bias:
         yield "adds no bias to a grouped product"
     if isinstance(problem, ConvolutionProblem) and problem.taps not in library.TAPS:
@@ -62,6 +73,16 @@ def objections(problem: Problem, device: Device) -> Iterator[Reason]:
         yield f"cannot share {problem.key_heads} keys evenly among {problem.heads} heads"
     if isinstance(problem, RouteProblem) and problem.experts % problem.groups:
         yield f"cannot form {problem.groups} equal groups of {problem.experts} experts"
+
+
+def _sparse_objections(problem: SparseProblem) -> Iterator[Reason]:
+    if problem.cache_dtype not in library.CACHE_DTYPES:
+        yield f"does not read a {problem.cache_dtype} cache"
+    if problem.top_k < 1:
+        yield f"cannot choose {problem.top_k} tokens"
+    size = problem.latent_dim if isinstance(problem, SparseAttentionProblem) else problem.head_dim
+    if not 0 < size <= problem.head_dim:
+        yield f"cannot find a value of {size} in a key of {problem.head_dim}"
 
 
 def _paged_objections(problem: PagedProblem) -> Iterator[Reason]:
@@ -81,7 +102,7 @@ KERNELS = tuple(
         name=NAME,
         op=op,
         backend=backend.NAME,
-        bind=lazy(f"accel_cpu.{_MODULES.get(op, 'ops')}:{op.capitalize()}"),
+        bind=lazy(f"accel_cpu.{_MODULES.get(op, 'ops')}:{op.title().replace('_', '')}"),
         objections=objections,
         features=frozenset(_FEATURES.get(op, ())),
         capturable=True,

@@ -26,6 +26,7 @@ OPS = (
     *("embedding", "linear", "norm", "activation", "gate", "rotary", "attention", "sample"),
     *("gather", "route", "experts"),
     *("convolution", "scan"),
+    *("indexer", "sparse_attention"),
 )
 FUNCTIONS = ("silu", "gelu", "gelu-tanh", "soft-cap", "squared-relu", "clamped-swiglu", "sigmoid")
 #: The `accel_format` of each weight format and of each cache dtype.

@@ -46,6 +46,8 @@ typedef enum {
     ACCEL_EXPERTS,
     ACCEL_CONVOLUTION,
     ACCEL_SCAN,
+    ACCEL_INDEXER,
+    ACCEL_SPARSE_ATTENTION,
     ACCEL_OP_COUNT,
 } accel_op;
 
@@ -245,6 +247,27 @@ typedef struct {
     accel_rows query, key, value, step, beta, out;
 } accel_scan;
 
+/* Queries over a cache with one KV head, and the slots that are chosen for each. */
+typedef struct {
+    accel_cache cache;
+    int64_t top_k, tokens;
+    accel_rows query;
+    accel_id_rows chosen;
+} accel_selection;
+
+typedef struct {
+    accel_selection selection;
+    accel_rows weights;
+    int64_t sequences, table_width;
+    const int32_t *query_starts, *context_lens, *block_tables;
+} accel_indexer;
+
+typedef struct {
+    double scale;
+    accel_selection selection;
+    accel_rows out;
+} accel_sparse_attention;
+
 typedef struct {
     int64_t op, instruction_set;
     union {
@@ -261,6 +284,8 @@ typedef struct {
         accel_experts experts;
         accel_convolution convolution;
         accel_scan scan;
+        accel_indexer indexer;
+        accel_sparse_attention sparse_attention;
         uint8_t padding[ACCEL_CALL_BYTES - 2 * sizeof(int64_t)];
     };
 } accel_call;

@@ -299,8 +299,36 @@ static accel_scan scan(void) {
     return op;
 }
 
-/* Rotary and route run along with the op that reads their results. */
-static int is_follower(accel_op op) { return op == ACCEL_ATTENTION || op == ACCEL_EXPERTS; }
+/* The indexer call, and the attention over its choice. Both read one cache, of whole numbers, so
+ * that all instruction sets choose alike. */
+static void sparse(accel_indexer *indexer, accel_sparse_attention *attention) {
+    accel_rotary unused;
+    accel_attention dense;
+    paged(&unused, &dense);
+    accel_cache cache = dense.cache;
+    cache.kv_heads = 1;
+    cache.format = ACCEL_FP32;
+    cache.latent_dim = 1 + below(cache.head_dim);
+    const int64_t tokens = dense.tokens, top_k = PICK(1, 9, 128, 140);
+    const accel_rows keys = rows(cache.blocks * cache.block_size, cache.head_dim);
+    for (int64_t i = 0; i < cache.blocks * cache.block_size * cache.head_dim; i++)
+        keys.data[i] = roundf(keys.data[i]);
+    for (int64_t i = 0; i < tokens * dense.query.stride; i++)
+        dense.query.data[i] = roundf(dense.query.data[i]);
+    cache.keys = (uint8_t *)keys.data;
+    const accel_selection selection = {
+        cache, top_k, tokens, dense.query, {integers(tokens * top_k, 1), top_k}};
+    *indexer = (accel_indexer){selection,          rows(tokens, cache.heads), SEQUENCES,
+                               dense.table_width,  dense.query_starts,        dense.context_lens,
+                               dense.block_tables};
+    *attention =
+        (accel_sparse_attention){0.25, selection, rows(tokens, cache.heads * cache.latent_dim)};
+}
+
+/* Rotary, route and the indexer run along with the op that reads their results. */
+static int is_follower(accel_op op) {
+    return op == ACCEL_ATTENTION || op == ACCEL_EXPERTS || op == ACCEL_SPARSE_ATTENTION;
+}
 
 /* Runs the op on the seed's inputs. Returns its output, which the caller frees. */
 static float *run(int64_t set, accel_op op, uint64_t seed, int64_t *count) {
@@ -352,6 +380,11 @@ static float *run(int64_t set, accel_op op, uint64_t seed, int64_t *count) {
         calls->convolution = convolution(width);
         out = calls->convolution.out;
         tokens = calls->convolution.states.tokens;
+    } else if (op == ACCEL_INDEXER) {
+        calls[1].op = ACCEL_SPARSE_ATTENTION;
+        sparse(&calls[0].indexer, &calls[1].sparse_attention);
+        out = calls[1].sparse_attention.out;
+        tokens = calls->indexer.selection.tokens;
     } else if (op == ACCEL_SCAN) {
         calls->scan = scan();
         out = calls->scan.out;

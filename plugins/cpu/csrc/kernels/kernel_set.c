@@ -18,6 +18,8 @@ const kernel_set PER_SET(kernels) = {
             [ACCEL_EXPERTS] = PER_SET(experts),
             [ACCEL_CONVOLUTION] = PER_SET(convolution),
             [ACCEL_SCAN] = PER_SET(scan),
+            [ACCEL_INDEXER] = PER_SET(indexer),
+            [ACCEL_SPARSE_ATTENTION] = PER_SET(sparse_attention),
         },
     .packed_bytes = PER_SET(packed_bytes),
     .pack = PER_SET(pack),

@@ -31,6 +31,8 @@ accel_status PER_SET(route)(const accel_call *call);
 accel_status PER_SET(experts)(const accel_call *call);
 accel_status PER_SET(convolution)(const accel_call *call);
 accel_status PER_SET(scan)(const accel_call *call);
+accel_status PER_SET(indexer)(const accel_call *call);
+accel_status PER_SET(sparse_attention)(const accel_call *call);
 int64_t PER_SET(packed_bytes)(const accel_weight *weight);
 void PER_SET(pack)(const accel_weight *weight, const accel_parts *parts, bool undo);
 bool PER_SET(pack_source)(const accel_weight *weight, const accel_source *source);

@@ -1,0 +1,74 @@
+"""The bound native ops of sparse attention."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, int32
+
+from accel.spi import Batch, Device, IndexerProblem, SparseAttentionProblem
+from accel.spi.sparse import SparseProblem
+from accel_cpu import library
+from accel_cpu.ops import _NULL, NativeOp, _layout
+from accel_cpu.tensors import address, rows
+
+
+def _selection(
+    problem: SparseProblem, latent_dim: int, query: Tensor, key_cache: Tensor, chosen: Tensor
+) -> tuple[int, ...]:
+    """The `accel_selection`."""
+    tokens, blocks, dtype = query.size(0), key_cache.size(0), getattr(torch, problem.cache_dtype)
+    return (
+        problem.heads,
+        1,
+        problem.head_dim,
+        latent_dim,
+        problem.block_size,
+        library.CACHE_DTYPES[problem.cache_dtype],
+        blocks,
+        address("key_cache", key_cache, dtype, blocks, 1, problem.block_size, problem.head_dim),
+        _NULL,
+        problem.top_k,
+        tokens,
+        *rows("query", query, tokens, problem.heads, problem.head_dim),
+        *rows("chosen", chosen, tokens, problem.top_k, dtype=int32),
+    )
+
+
+class Indexer(NativeOp):
+    _LAYOUT = _layout("22q")
+
+    def __init__(self, problem: IndexerProblem, device: Device) -> None:
+        super().__init__(problem, device)
+        self._problem = problem
+
+    def _fields(
+        self, query: Tensor, weights: Tensor, key_cache: Tensor, batch: Batch, chosen: Tensor
+    ) -> tuple[float, ...]:
+        sequences, width = batch.context_lens.size(0), batch.block_tables.size(-1)
+        return (
+            *_selection(self._problem, 0, query, key_cache, chosen),
+            *rows("weights", weights, query.size(0), self._problem.heads),
+            sequences,
+            width,
+            address("query_starts", batch.query_starts, int32, sequences + 1),
+            address("context_lens", batch.context_lens, int32, sequences),
+            address("block_tables", batch.block_tables, int32, sequences, width),
+        )
+
+
+class SparseAttention(NativeOp):
+    _LAYOUT = _layout("d17q")
+
+    def __init__(self, problem: SparseAttentionProblem, device: Device) -> None:
+        super().__init__(problem, device)
+        self._problem = problem
+
+    def _fields(
+        self, query: Tensor, key_cache: Tensor, chosen: Tensor, out: Tensor
+    ) -> tuple[float, ...]:
+        problem = self._problem
+        return (
+            problem.scale,
+            *_selection(problem, problem.latent_dim, query, key_cache, chosen),
+            *rows("out", out, query.size(0), problem.heads, problem.latent_dim),
+        )
