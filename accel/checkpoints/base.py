@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from accel.spi import Finding, InputError, Weight
+from accel.lowbit.formats import SMALL_BLOCKS
+from accel.spi import Finding, Format, InputError, Weight
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,6 +26,12 @@ class Stored:
     foreign: str | None = None
     #: Not 0 where columns share scales in groups of this many that are not neighbours.
     scattered_groups: int = 0
+    #: The columns that share a scale in another library's file of integers; 0 for all.
+    group_size: int = 0
+
+    def is_held_by(self, format: Format) -> bool:
+        """Whether that format takes its codes as they are."""
+        return format.name == self.format or format == SMALL_BLOCKS.get(self.format)
 
 
 @dataclass(frozen=True)

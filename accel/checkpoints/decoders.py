@@ -1,7 +1,4 @@
-"""Turns each library's tensors for one module into a portable weight that has the same codes.
-
-Groups that are wider than a block repeat their scale in each of their blocks.
-"""
+"""Turns each library's tensors for one module into a portable weight that has the same codes."""
 
 from __future__ import annotations
 
@@ -13,22 +10,18 @@ import torch
 from torch import Tensor
 
 from accel.checkpoints.base import Reordered, Stored, mismatch, unsupported
+from accel.checkpoints.groups import Groups, encoding_of, grouped
+from accel.checkpoints.libraries.floats import NVFP4_GROUP
 from accel.checkpoints.safetensors_files import ModuleTensors
 from accel.checkpoints.schemes import COLUMN_ORDER
-from accel.lowbit.formats import (
-    ASYM_INT4,
-    BLOCK_SIZE,
-    FP8_BLOCK,
-    FP8_E4M3,
-    INT4_OFFSET,
-    NF4,
-    SYM_INT4,
-)
-from accel.lowbit.grids import NIBBLE_BITS, NIBBLE_MAX, pack_nibbles, unpack_nibbles
+from accel.lowbit.encoded import unpack_fields
+from accel.lowbit.formats import BLOCK_SIZE, FP8_BLOCK, FP8_DTYPES, FP8_E4M3, MXFP4, NF4, NVFP4
+from accel.lowbit.grids import NIBBLE_BITS, pack_nibbles, unpack_nibbles
 from accel.spi import Weight
 
-_WORD_CODES = 8
-_ONE_IN_EACH_NIBBLE = 0x11111111
+_WORD_BITS = 32
+#: By the bits of a field.
+_ONE_IN_EACH_FIELD = {4: 0x11111111, 8: 0x01010101}
 #: The nibble of an AWQ word that holds each of its eight rows.
 _AWQ_NIBBLES = (0, 4, 1, 5, 2, 6, 3, 7)
 
@@ -66,47 +59,114 @@ def _one_row(
 
 def gptq(
     tensors: ModuleTensors, stored: Stored, rows: int, columns: int, zero_points: str
-) -> Weight | Reordered:
-    words = tensors.read("qweight", columns // _WORD_CODES, rows, dtype=torch.int32)
+) -> Weight | Reordered | Tensor:
+    bits = encoding_of(stored).bits
+    words = tensors.read("qweight", columns * bits // _WORD_BITS, rows, dtype=torch.int32)
     scales = tensors.read("scales", None, rows)
-    zeros = tensors.read("qzeros", len(scales), _words(rows), dtype=torch.int32)
+    zeros = tensors.read("qzeros", len(scales), _words(rows, bits), dtype=torch.int32)
     groups = tensors.read("g_idx", columns) if tensors.has("g_idx") else None
     if zero_points == "word-less-ones":
         # GPTQModel subtracts from the whole word, so a zero point of 0 borrows from the next.
-        zeros = zeros + _ONE_IN_EACH_NIBBLE
-    codes, zeros = _bytes(words.T), unpack_nibbles(_bytes(zeros))[:, :rows]
+        zeros = zeros + _ONE_IN_EACH_FIELD[bits]
+    zeros = unpack_fields(_bytes(zeros), bits)[:, :rows]
     if zero_points == "each-less-one":
-        zeros = (zeros + 1) & NIBBLE_MAX
-    return _grouped(tensors, stored, codes, scales.T, zeros.T, groups)
+        zeros = (zeros + 1) & (1 << bits) - 1
+    return grouped(tensors.module, stored, Groups(_bytes(words.T), scales.T, zeros.T, groups))
 
 
-def awq(tensors: ModuleTensors, stored: Stored, rows: int, columns: int) -> Weight | Reordered:
+def awq(
+    tensors: ModuleTensors, stored: Stored, rows: int, columns: int
+) -> Weight | Reordered | Tensor:
     def unpack(ending: str, count: int) -> Tensor:
-        words = tensors.read(ending, count, rows // _WORD_CODES, dtype=torch.int32)
-        nibbles = torch.unflatten(unpack_nibbles(_bytes(words)).T, 0, (-1, _WORD_CODES))
+        words = tensors.read(ending, count, rows // len(_AWQ_NIBBLES), dtype=torch.int32)
+        nibbles = torch.unflatten(unpack_nibbles(_bytes(words)).T, 0, (-1, len(_AWQ_NIBBLES)))
         return nibbles[:, _AWQ_NIBBLES].flatten(0, 1)
 
     scales = tensors.read("scales", None, rows)
     codes = pack_nibbles(unpack("qweight", columns))
-    return _grouped(tensors, stored, codes, scales.T, unpack("qzeros", len(scales)), None)
+    return grouped(tensors.module, stored, Groups(codes, scales.T, unpack("qzeros", len(scales))))
 
 
-def compressed_int4(
+def compressed(
+    tensors: ModuleTensors, stored: Stored, rows: int, columns: int, block: tuple[int, int] | None
+) -> Weight | Reordered | Tensor:
+    if stored.format in FP8_DTYPES:
+        return fp8(
+            tensors, stored, rows, columns, block if stored.format == FP8_BLOCK.name else None
+        )
+    if stored.format == MXFP4.name:
+        codes = tensors.read("weight_packed", rows, columns // 2, dtype=torch.uint8)
+        return _mxfp4(tensors, codes, "weight_scale")
+    if stored.format == NVFP4.name:
+        # Unlike ModelOpt's second scale, this one divides.
+        return _nvfp4(tensors, "weight_packed", rows, columns, "weight_global_scale", power=-1)
+    return _compressed_integers(tensors, stored, rows, columns)
+
+
+def _compressed_integers(
     tensors: ModuleTensors, stored: Stored, rows: int, columns: int
-) -> Weight | Reordered:
-    words = tensors.read("weight_packed", rows, _words(columns), dtype=torch.int32)
-    scales = tensors.read("weight_scale", rows, None)
-    zeros = None
-    if stored.format == ASYM_INT4.name:
-        zeros = tensors.read("weight_zero_point", None, scales.shape[1])
-        if zeros.dtype == torch.int32:
-            zeros = tensors.read("weight_zero_point", _words(rows), None)
-            zeros = unpack_nibbles(_bytes(zeros.T))[:, :rows].T
-        else:  # older releases did not pack them
-            zeros = tensors.read("weight_zero_point", rows, None) + INT4_OFFSET
-    groups = tensors.read("weight_g_idx", columns) if tensors.has("weight_g_idx") else None
+) -> Weight | Reordered | Tensor:
+    encoding = encoding_of(stored)
+    bits, middle = encoding.bits, 1 << encoding.bits - 1
     _require_blocks(tensors, columns, BLOCK_SIZE)
-    return _grouped(tensors, stored, _bytes(words), scales, zeros, groups)
+    if bits == 4 or tensors.has("weight_packed"):
+        codes = _bytes(
+            tensors.read("weight_packed", rows, _words(columns, bits), dtype=torch.int32)
+        )
+    else:
+        codes = tensors.read("weight", rows, columns, dtype=torch.int8).view(torch.uint8) ^ middle
+
+    def by_row(ending: str) -> Tensor:
+        whole = tensors.read(ending)
+        return whole.expand(rows, 1) if whole.numel() == 1 else tensors.read(ending, rows, None)
+
+    scales, zeros = by_row("weight_scale"), None
+    is_asymmetric = stored.foreign or encoding.has_zeros or encoding.has_minimums
+    if is_asymmetric or tensors.has("weight_zero_point"):
+        if tensors.read("weight_zero_point").dtype == torch.int32:
+            zeros = tensors.read("weight_zero_point", _words(rows, bits), scales.shape[1])
+            zeros = unpack_fields(_bytes(zeros.T), bits)[:, :rows].T
+        else:  # older releases did not pack them
+            zeros = by_row("weight_zero_point").int() + middle
+    groups = tensors.read("weight_g_idx", columns) if tensors.has("weight_g_idx") else None
+    return grouped(tensors.module, stored, Groups(codes, scales, zeros, groups))
+
+
+def modelopt(tensors: ModuleTensors, stored: Stored, rows: int, columns: int) -> Weight | Tensor:
+    if stored.format == NVFP4.name:
+        return _nvfp4(tensors, "weight", rows, columns, "weight_scale_2", power=1)
+    return fp8(tensors, stored, rows, columns, None)
+
+
+def mxfp4(tensors: ModuleTensors, stored: Stored, rows: int, columns: int) -> Weight:
+    _require_blocks(tensors, columns, BLOCK_SIZE)
+    blocks = tensors.read("blocks", rows, columns // BLOCK_SIZE, BLOCK_SIZE // 2, dtype=torch.uint8)
+    return _mxfp4(tensors, blocks.flatten(1), "scales")
+
+
+def _nvfp4(
+    tensors: ModuleTensors, codes: str, rows: int, columns: int, second_scale: str, power: int
+) -> Weight | Tensor:
+    _require_blocks(tensors, columns, NVFP4_GROUP)
+    scales = tensors.read("weight_scale", rows, columns // NVFP4_GROUP, dtype=torch.float8_e4m3fn)
+    second = tensors.read(second_scale).float().flatten()
+    if len(second) != 1:
+        raise mismatch(f"{tensors.module}.{second_scale} has {len(second)} values, not one.")
+    parts = {
+        "codes": tensors.read(codes, rows, columns // 2, dtype=torch.uint8),
+        "scales": scales.view(torch.uint8),
+        "row_scales": second.pow(power).repeat(rows),
+    }
+    if columns % NVFP4.block_size:
+        return NVFP4.dequantize(parts)
+    return Weight(NVFP4, rows, columns, parts)
+
+
+def _mxfp4(tensors: ModuleTensors, codes: Tensor, scales: str) -> Weight:
+    rows, columns = len(codes), 2 * codes.shape[1]
+    _require_blocks(tensors, columns, BLOCK_SIZE)
+    exponents = tensors.read(scales, rows, columns // BLOCK_SIZE, dtype=torch.uint8)
+    return Weight(MXFP4, rows, columns, {"codes": codes, "scales": exponents})
 
 
 def fp8(
@@ -159,45 +219,13 @@ def bitsandbytes(
     return Weight(NF4, rows, columns, {name: part.view(rows, -1) for name, part in parts.items()})
 
 
-def _grouped(
-    tensors: ModuleTensors,
-    stored: Stored,
-    codes: Tensor,
-    scales: Tensor,
-    zeros: Tensor | None,
-    groups: Tensor | None,
-) -> Weight | Reordered:
-    """`(code - zero) * scale`, with `[rows, groups]` of the last two, and each column's group."""
-    rows, columns, count = len(codes), 2 * codes.shape[1], scales.shape[1]
-    size = columns // count if groups is None else int((groups == 0).sum())
-    if not size or size % BLOCK_SIZE or columns % BLOCK_SIZE or -(-columns // size) != count:
-        raise unsupported(f"{count} groups over the {columns} columns of {tensors.module}")
-    in_order = torch.arange(columns) // size
-    groups = in_order if groups is None else groups.long()
-    order = groups.argsort(stable=True)
-    fits_config = size == min(columns, stored.scattered_groups)
-    if not torch.equal(groups[order] if fits_config else groups, in_order):
-        raise mismatch(f"The groups of {tensors.module} are not those that the config describes.")
-
-    block_groups = in_order[::BLOCK_SIZE]
-    parts = {"codes": codes, "scales": scales.half()[:, block_groups]}
-    if stored.format == ASYM_INT4.name and zeros is not None:
-        parts["minimums"] = (-scales.half().float() * zeros).half()[:, block_groups]
-    elif zeros is not None and (zeros != INT4_OFFSET).any():
-        raise mismatch(f"{tensors.module} has zero points, but the config calls it symmetric.")
-    if stored.scattered_groups:
-        parts["codes"] = pack_nibbles(unpack_nibbles(codes).index_select(1, order))
-    weight = Weight(ASYM_INT4 if "minimums" in parts else SYM_INT4, rows, columns, parts)
-    return Reordered(weight, order.int(), size) if stored.scattered_groups else weight
-
-
 def _require_blocks(tensors: ModuleTensors, values: int, block_size: int) -> None:
     if values % block_size:
         raise unsupported(f"blocks of {block_size} that do not fill {tensors.module}")
 
 
-def _words(codes: int) -> int:
-    return -(-codes // _WORD_CODES)
+def _words(codes: int, bits: int) -> int:
+    return -(-codes * bits // _WORD_BITS)
 
 
 def _bytes(words: Tensor) -> Tensor:

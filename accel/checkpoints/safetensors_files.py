@@ -26,7 +26,7 @@ _FLOAT_TYPES = ("F32", "F16", "BF16")
 _ACTIVATION_SCALES = tuple(
     f".{what}_{part}"
     for what in ("input", "output", "activation", "q", "k", "v", "kv", "prob")
-    for part in ("scale", "zero_point")
+    for part in ("scale", "global_scale", "zero_point")
 )
 #: Only a quantized module has a tensor with one of these endings.
 _PACKED = (".qweight", ".weight_packed")
@@ -84,7 +84,7 @@ class SafetensorsCheckpoint:
         if self._scheme.listed is not None:
             return self._scheme.stored(module)
         marked = any(f"{module}.{marker}" in self.entries for marker in self._scheme.markers)
-        return self.usual if marked else None
+        return self._scheme.quantized(module) if marked else None
 
     def is_floating_point(self) -> bool:
         """Whether no tensor can hold quantized codes. Counters and masks are I64 or BOOL."""

@@ -137,6 +137,13 @@ SYM_INT8_G128 = _encoded("sym_int8_g128", Encoding(bits=8, group=128))
 ASYM_INT8_G128 = _encoded("asym_int8_g128", Encoding(bits=8, group=128, has_zeros=True))
 INT8_ROW = _encoded("int8_row", Encoding(bits=8, group=0, has_row_scales=True))
 
+#: For a format with wide groups, the one that holds its codes where those groups do not fit.
+SMALL_BLOCKS: Mapping[str, Format] = {
+    SYM_INT4_G128.name: SYM_INT4,
+    ASYM_INT4_G128.name: ASYM_INT4,
+    SYM_INT8_G128.name: SYM_INT8,
+}
+
 #: The formats that a 16-bit model is best converted to.
 CONVERSION_FORMATS: Mapping[str, Format] = {
     format.name: format

@@ -8,7 +8,14 @@ from dataclasses import dataclass, field, replace
 from accel.checkpoints.base import Storage, Stored, unsupported
 from accel.checkpoints.schemes import Scheme
 from accel.checkpoints.source import ModelSource
-from accel.lowbit.formats import DENSE_DTYPES, DENSE_FORMATS, FORMATS, SYM_INT8, resolve_alias
+from accel.lowbit.formats import (
+    DENSE_DTYPES,
+    DENSE_FORMATS,
+    FORMATS,
+    SMALL_BLOCKS,
+    SYM_INT8,
+    resolve_alias,
+)
 from accel.models.parts import EXPERT, Matrix
 from accel.models.spec import ModelSpec, Names
 from accel.registry.plugins import Registry
@@ -64,6 +71,10 @@ class Precision:
             return SYM_INT8
         return _known(stored.format, self.formats)
 
+    def in_small_blocks(self, format: Format) -> Format:
+        """The format that takes over where a checkpoint's wide groups would have to be cut."""
+        return SMALL_BLOCKS.get(format.name, format) if self.storage.usual else format
+
     def rounded_again(self, matrices: Iterable[Matrix], weight_bytes: int) -> list[Finding]:
         """Says which quantized matrices do not keep their values exactly."""
         changes = {
@@ -72,7 +83,7 @@ class Precision:
             for piece in matrix.pieces
             if (stored := self.stored(piece.module))
             and matrix.format.name not in DENSE_DTYPES
-            and (stored.foreign or stored.format != matrix.format.name)
+            and (stored.foreign or not stored.is_held_by(matrix.format))
         }
         if not changes:
             return []
@@ -91,7 +102,7 @@ class Precision:
         if asked is None or (is_head and asked.name not in DENSE_DTYPES):
             return True
         # Naming the format that a mixed checkpoint mostly has does not flatten it.
-        return not stored.foreign and usual is not None and asked.name == usual.format
+        return not stored.foreign and usual is not None and usual.is_held_by(asked)
 
 
 def plan_precision(

@@ -62,5 +62,6 @@ def require_splittable(spec: ModelSpec, precision: Precision, size: int) -> None
 
 
 def _obstacle(spec: ModelSpec, precision: Precision, size: int) -> str | None:
-    obstacles = (block.split_obstacle(size, precision.body) for block in spec.blocks)
+    format = precision.in_small_blocks(precision.body)
+    obstacles = (block.split_obstacle(size, format) for block in spec.blocks)
     return next(filter(None, obstacles), None)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from accel.checkpoints.base import Checkpoint, Reordered
+from accel.checkpoints.groups import in_format
 from accel.checkpoints.slicing import cut, cut_reordered, take
 from accel.checkpoints.source import ModelSource
 from accel.lowbit.convert import quantize, require_finite, stack
@@ -54,7 +55,7 @@ class CheckpointWeights:
 
     def column_order(self, matrix: Matrix) -> Tensor:
         (piece,) = matrix.pieces
-        stored = self._stored(piece)
+        stored = in_format(self._stored(piece), matrix.format)
         assert isinstance(stored, Reordered)
         own = cut_reordered(stored, piece.rows, piece.columns, matrix.columns, piece.module)
         self._reordered[matrix] = own.weight
@@ -77,7 +78,8 @@ class CheckpointWeights:
     def _piece(self, piece: WeightSlice, matrix: Matrix) -> Weight:
         name = f"{piece.module}.weight"
         if not matrix.transposed_groups:
-            return cut(self._stored(piece), piece.rows, piece.columns, matrix.format, name)
+            stored = in_format(self._stored(piece), matrix.format)
+            return cut(stored, piece.rows, piece.columns, matrix.format, name)
         wide = cut(self._stored(piece), piece.rows, piece.columns, DENSE_FORMATS["float32"], name)
         groups = wide.dequantize().unflatten(0, (matrix.transposed_groups, -1))
         return quantize(groups.mT.flatten(0, 1), matrix.format, name)

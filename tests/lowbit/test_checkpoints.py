@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -10,8 +11,10 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from accel import LLM, Settings
+from accel.conversion.convert import convert
 from accel.conversion.passes import HOST, Model
 from accel.models.shard import Shard
 from tests.families import save_family
@@ -42,6 +45,22 @@ KINDS = {
     "ct-act-order": ("sym_int4", 0),
     "ct-fp8-channel": ("fp8_e4m3", 0),
     "ct-fp8-tensor": ("fp8_e4m3", 0),
+    "gptq-8bit": ("asym_int8_g128", 0),
+    "autoround": ("sym_int4_g128", 0),
+    "autoround-zero-points": ("asym_int4_g128", 0),
+    "ct-nvfp4": ("nvfp4", 2**-8),  # the library expands it to bfloat16
+    "ct-mixed": ("int8_row", 0),
+    "modelopt-fp8": ("fp8_e4m3", 0),
+    "modelopt-nvfp4": ("nvfp4", 0),
+    "modelopt-mixed": ("nvfp4", 0),
+}
+#: The modules that have another format, by their first letter.
+EXCEPTIONS = {
+    "autoround": {"k": "fp16", "v": "sym_int8_g128", "o": "sym_int4"},
+    "autoround-zero-points": {"v": "asym_int8_g128"},
+    "ct-mixed": {"v": "sym_int8_g128", "g": "mxfp4", "u": "mxfp4", "d": "sym_int4_g128"},
+    "modelopt-nvfp4": {"k": "fp32"},
+    "modelopt-mixed": {"k": "fp32", **dict.fromkeys("qvo", "fp8_e4m3")},
 }
 DOWN = "model.layers.0.mlp.down_proj"
 BLOCK_FP8 = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
@@ -58,7 +77,7 @@ def assert_holds_what_the_library_does(folder, kind):
     # Each matrix's rounding reaches the logits.
     assert_near(last_logits(exact_llm(folder)), logits, len(expected) * share + 1e-5)
     for module, rows in expected.items():
-        assert found[module][0] == format
+        assert found[module][0] == EXCEPTIONS.get(kind, {}).get(module.split(".")[-1][0], format)
         assert_near(found[module][1][KEPT_ROWS], rows, share)
 
 
@@ -107,6 +126,63 @@ def test_gptq_with_its_settings_in_a_file_of_their_own(tmp_path):
     assert_holds_what_the_library_does(tmp_path, "gptq")
 
 
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "modelopt" in kind])
+def test_modelopt_with_its_settings_in_a_file_of_their_own(kind, tmp_path):
+    changed_copy(FIXTURES / kind, tmp_path, lambda config: config.pop("quantization_config"))
+    assert_holds_what_the_library_does(tmp_path, kind)
+
+
+def test_gptqmodel_gives_modules_their_own_settings(tmp_path):
+    own = {"-:.*k_proj": {}, "+:.*v_proj": {"bits": 8}, ".*o_proj": {"group_size": 32}}
+    changed_copy(FIXTURES / "autoround", tmp_path, requantized(quant_method="gptq", dynamic=own))
+    assert_holds_what_the_library_does(tmp_path, "autoround")
+
+
+@pytest.mark.parametrize("kind", ["autoround", "autoround-zero-points", "ct-mixed", "ct-nvfp4"])
+def test_a_matrix_takes_no_more_than_in_the_file(kind):
+    stored = load_file(FIXTURES / kind / "model.safetensors")
+    in_file = sum(tensor.nbytes for name, tensor in stored.items() if "_proj" in name)
+    matrices = on_host(FIXTURES / kind)[0].matrices()
+    assert sum(m.bytes for m in matrices if "_proj" in m.pieces[0].module) <= 1.05 * in_file
+
+
+def test_naming_the_format_with_small_blocks_rounds_nothing_again():
+    whole = modules_of(FIXTURES / "autoround")
+    found = modules_of(FIXTURES / "autoround", low_bit="sym_int4")
+    assert torch.equal(found[DOWN][1], whole[DOWN][1])
+    assert not on_host(FIXTURES / "autoround", low_bit="sym_int4")[0].findings()
+
+
+@pytest.mark.parametrize("kind", ["autoround-zero-points", "gptq-8bit"])
+def test_a_width_that_groups_of_128_do_not_fill(kind, tmp_path):
+    inner, per_word = 224, 4 if kind == "gptq-8bit" else 8
+
+    def narrow(tensors):
+        for name, tensor in tensors.items():
+            if "gate_proj" in name or "up_proj" in name:
+                kept = None if "g_idx" in name else inner // (per_word if "qzeros" in name else 1)
+                tensors[name] = tensor[..., :kept].contiguous()
+        tensors[f"{DOWN}.qweight"] = tensors[f"{DOWN}.qweight"][: inner // per_word]
+        tensors.pop(f"{DOWN}.g_idx", None)
+
+    whole = changed_copy(
+        FIXTURES / kind, tmp_path / "whole", tensors=lambda t: t.pop(f"{DOWN}.g_idx", None)
+    )
+    cut = changed_copy(whole, tmp_path / "cut", lambda c: c.update(intermediate_size=inner), narrow)
+    format, values = modules_of(cut)[DOWN]
+    assert format == {"autoround-zero-points": "asym_int4", "gptq-8bit": "fp16"}[kind]
+    assert_near(values, modules_of(whole)[DOWN][1][:, :inner], 2**-11)
+
+
+@pytest.mark.parametrize("kind", ["autoround", "gptq-8bit", "ct-mixed", "modelopt-mixed"])
+def test_they_run_on_the_native_kernels_and_convert_as_they_are(kind, tmp_path):
+    llm = LLM(FIXTURES / kind, device="cpu", strict=True)
+    expected = load_file(FIXTURES / kind / "expected.safetensors")["logits"]
+    assert_near(last_logits(llm), expected, 0.05)
+    convert(Settings(model=FIXTURES / kind), tmp_path / "out")
+    assert_holds_what_the_library_does(tmp_path / "out", kind)
+
+
 def test_act_order_runs_on_the_native_kernels():
     llm = LLM(FIXTURES / "gptq-act-order", device="cpu", strict=True)
     assert llm.kernels["gather"] == "native"
@@ -114,7 +190,18 @@ def test_act_order_runs_on_the_native_kernels():
     assert_near(last_logits(llm), expected, 0.05)
 
 
-@pytest.mark.parametrize("kind", ["gptq-act-order", "ct-act-order", "bnb", "ct-fp8-channel"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "gptq-act-order",
+        "ct-act-order",
+        "bnb",
+        "ct-fp8-channel",
+        "ct-mixed",
+        "autoround",
+        "modelopt-mixed",
+    ],
+)
 def test_shards_hold_the_unsharded_values_in_the_planned_bytes(kind):
     whole = modules_of(FIXTURES / kind)
     for rank in range(2):
@@ -183,6 +270,32 @@ def test_deepseeks_block_fp8_gives_transformers_logits(tmp_path):
     assert_matches_transformers(llm, folder, lengths=(12,), max_tokens=2)
 
 
+def test_gpt_oss_as_it_is_shipped_gives_transformers_logits(tmp_path):
+    folder = save_family(tmp_path / "float", "gpt-oss")
+    tensors, stored = load_file(folder / "model.safetensors"), {}
+    draw = partial(torch.randint, generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+    for name, values in tensors.items():
+        if not name.endswith(("experts.gate_up_proj", "experts.down_proj")):
+            stored[name] = values
+            continue
+        experts, columns, rows = values.shape
+        blocks = draw(256, (experts, rows, columns // 32, 16))
+        scales = draw(120, 124, blocks.shape[:-1])
+        stored |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+        tensors[name] = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32).contiguous()
+    section = {"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn"]}
+    shipped = changed_copy(folder, tmp_path / "4", lambda c: c.update(quantization_config=section))
+    (shipped / "model.safetensors").unlink()
+    planned = Model.open(Settings(model=shipped, dtype="float32"), registry_of(), HOST).layout
+    save_file(stored, shipped / "model.safetensors")
+    save_file(tensors, folder / "model.safetensors")
+
+    llm = exact_llm(shipped)
+    assert llm.plan.layout.ops == planned.ops
+    assert planned.weight_bytes == sum(tensor.nbytes for tensor in stored.values())
+    assert_matches_transformers(llm, folder, lengths=(12,), max_tokens=2)
+
+
 def test_deepseek_v3_is_planned_at_its_checkpoints_size(tmp_path):
     config = {**DEEPSEEK_V3, "quantization_config": BLOCK_FP8}
     (tmp_path / "config.json").write_text(json.dumps(config))
@@ -209,7 +322,12 @@ def test_another_format_is_given_when_asked_for_and_said_to_lose_more():
         ("gptq", {"group_size": 16}, "groups of 16"),
         ("gptq", {"rotation": "hadamard"}, "rotation"),
         ("gptq", {"adapter": {"name": "lora", "rank": 8}}, "adapter"),
-        ("gptq", {"dynamic": {"+:.*down_proj": {"bits": 8}}}, "8 bits for +:.*down_proj"),
+        ("gptq", {"dynamic": {"+:.*down_proj": {"bits": 2}}}, "2-bit GPTQ"),
+        ("autoround", {"data_type": "mx_fp"}, "AutoRound mx_fp"),
+        ("autoround", {"extra_config": {"v_proj": {"bits": 3}}}, "3-bit AutoRound"),
+        ("autoround", {"rotation_config": {"type": "hadamard"}}, "rotation"),
+        ("modelopt-nvfp4", {"quant_algo": "NVFP4_AWQ"}, "ModelOpt NVFP4_AWQ"),
+        ("modelopt-nvfp4", {"group_size": 32}, "groups of 32"),
         ("awq", {"version": "gemv"}, "gemv"),
         ("awq", {"version": None, "format": "gemv_fast"}, "gemv_fast"),
         ("awq", {"backend": "llm-awq"}, "llm-awq"),
@@ -231,6 +349,10 @@ def test_other_kinds_are_refused_by_name(kind, changes, named, tmp_path):
     [
         ("gptq-act-order", {"sym": True}, None, "calls it symmetric"),
         ("gptq-act-order", {"desc_act": False}, None, "not those that the config describes"),
+        ("gptq", {"group_size": 32}, None, "implies groups of 32"),
+        ("modelopt-fp8", {"quant_algo": "NVFP4"}, None, "weight_scale"),
+        ("modelopt-nvfp4", {}, lambda t: t.pop(f"{DOWN}.weight_scale_2"), "weight_scale_2"),
+        ("ct-nvfp4", {}, lambda t: t[f"{DOWN}.weight_global_scale"].zero_(), "NaN or infinity"),
         ("gptq", {"group_size": "many"}, None, "malformed"),
         ("gptq", {}, lambda t: t.pop(f"{DOWN}.qzeros"), f"lacks {DOWN}.qzeros"),
         ("gptq", {}, lambda t: t[f"{DOWN}.bias"].fill_(1), f"{DOWN}.bias"),

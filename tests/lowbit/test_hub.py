@@ -179,12 +179,12 @@ def declare(folder, algorithm):
 
 
 @pytest.mark.parametrize("command", ["plan", "doctor", "run"])
-def test_modelopt_is_refused_by_name_before_its_weights_are_fetched(command, hub, cli):
-    declare(hub.model, "NVFP4")
+def test_a_kind_of_modelopt_is_refused_by_name_before_its_weights_are_fetched(command, hub, cli):
+    declare(hub.model, "W4A8_AWQ")
     for model in (NAME, hub.model):
         outcome = cli(command, model, *(RUN if command == "run" else RUN[-3:]))
         finding = outcome.json["findings"][outcome.codes.index("checkpoint-format-unsupported")]
-        assert outcome.status == 2 and "ModelOpt NVFP4" in finding["message"]
+        assert outcome.status == 2 and "ModelOpt W4A8_AWQ" in finding["message"]
     assert not (hub.cached / "model.safetensors").exists()
 
 

@@ -44,6 +44,14 @@ class Builder:
     def format_of(self, piece: WeightSlice) -> Format:
         """The format asked for, unless the stored matrix's width does not suit it."""
         format = self.precision.format_of(piece.module, self.spec.names)
+        stored, edges = (
+            self.precision.stored(piece.module),
+            (piece.columns.start, piece.columns.stop),
+        )
+        # A rank's columns of a reordered matrix are a part of every group.
+        is_scattered = stored and stored.scattered_groups and len(piece.columns) < piece.shape[1]
+        if is_scattered or any(edge % format.block_size for edge in (*edges, piece.shape[1])):
+            format = self.precision.in_small_blocks(format)
         return self.precision.dense if piece.shape[1] % format.block_size else format
 
     def matrix(self, pieces: Sequence[WeightSlice], format: Format, experts: int = 0) -> Matrix:
@@ -77,7 +85,7 @@ class Builder:
     def _matmul_of(self, piece: WeightSlice) -> tuple[Format, WeightSlice | None]:
         """Equal for pieces that can share a matmul. One with reordered columns has its own."""
         format, stored = self.format_of(piece), self.precision.stored(piece.module)
-        reordered = stored and stored.scattered_groups and stored.format == format.name
+        reordered = stored and stored.scattered_groups and stored.is_held_by(format)
         return format, piece if reordered else None
 
     def _reordered_width(self, piece: WeightSlice) -> int:

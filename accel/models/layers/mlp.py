@@ -60,7 +60,8 @@ class MlpSpec(Block):
         """This rank's part of the gate and up projections, and of the down projection."""
         inner = self.inner
         down = WeightSlice.whole(f"{module}.{self.down}", width, inner)
-        share = build.shard.share(inner, build.format_of(down).block_size)
+        format = build.precision.in_small_blocks(build.format_of(down))
+        share = build.shard.share(inner, format.block_size)
         parts_in_module = (2 if self.gated else 1) // len(self.gate_up)
         rows = [span(share, 1, offset=part * inner) for part in range(parts_in_module)]
         gate_up = [

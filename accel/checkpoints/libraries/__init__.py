@@ -1,0 +1,1 @@
+"""Reads each library's section of a config into a `Scheme`, without torch."""
