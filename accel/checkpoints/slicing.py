@@ -56,6 +56,13 @@ def cut_reordered(
     require_finite(weight, name)
     if len(columns) == weight.columns:
         return Reordered(weight, stored.order, stored.group_size)
+    if weight.format.encoding and weight.format.encoding.super_group:
+        # Such a block cannot be taken apart, so all stay, and others' columns meet zeros.
+        is_own = (stored.order >= columns.start) & (stored.order < columns.stop)
+        assert width == weight.columns
+        return Reordered(
+            weight, (stored.order - columns.start).where(is_own, -1), stored.group_size
+        )
     kept = ((stored.order >= columns.start) & (stored.order < columns.stop)).nonzero().flatten()
     counts = (kept // stored.group_size).bincount()
     block_size, encoding = weight.format.block_size, weight.format.encoding

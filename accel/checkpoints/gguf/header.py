@@ -39,6 +39,16 @@ class TensorInfo(NamedTuple):
     def rows(self) -> int:
         return math.prod(self.shape[:-1])
 
+    def part(self, start: int, stop: int) -> TensorInfo:
+        """A range of its first dimension."""
+        size, shape = self.rows * self.row_bytes // self.shape[0], (stop - start, *self.shape[1:])
+        row_bytes = self.row_bytes if len(shape) > 1 else size * shape[0]
+        return self._replace(offset=self.offset + start * size, shape=shape, row_bytes=row_bytes)
+
+    def floats(self) -> list[float]:
+        """The values of a float32 vector."""
+        return list(self.read().view("float32")[0].tolist())
+
     def read(self) -> Any:
         """A numpy array of `[rows, row_bytes]` bytes, backed by the file."""
         import numpy

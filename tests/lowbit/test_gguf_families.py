@@ -1,0 +1,149 @@
+"""Each family, from the file that llama.cpp's converter wrote: fixtures/make_gguf_families.py."""
+
+import json
+import zlib
+
+import gguf
+import numpy
+import pytest
+import torch
+from gguf import GGMLQuantizationType as Type
+
+from accel import Settings
+from accel.conversion.convert import convert
+from accel.models.shard import Shard
+from tests.lowbit.fixtures.inputs import PROMPT
+from tests.lowbit.models import FIXTURES, assert_near, exact_llm, last_logits, modules_of, refusal
+
+FOLDER = FIXTURES / "gguf" / "families"
+EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+
+
+def assert_gives_transformers_logits(model, family):
+    assert_near(last_logits(exact_llm(model)), torch.tensor(EXPECTED[family]), 1e-4)
+
+
+@pytest.mark.parametrize("family", EXPECTED)
+def test_each_family_gives_transformers_logits(family):
+    assert_gives_transformers_logits(FOLDER / f"{family}.gguf", family)
+
+
+def rewritten(path, family, tensors, values=()):
+    """Through the gguf package. `tensors` changes a dictionary of arrays, or of (bytes, type)."""
+    reader = gguf.GGUFReader(FOLDER / f"{family}.gguf")
+    architecture = reader.fields["general.architecture"].contents()
+    writer = gguf.GGUFWriter(path, architecture)
+    for key, field in reader.fields.items():
+        if key.startswith(f"{architecture}."):
+            writer.add_key_value(key, field.contents(), field.types[0], *field.types[1:])
+    for key, value in dict(values).items():
+        writer.add_uint32(f"{architecture}.{key}", value)
+    arrays = {tensor.name: tensor.data.astype("float32") for tensor in reader.tensors}
+    tensors(arrays)
+    for name, array in arrays.items():
+        data, type = array if isinstance(array, tuple) else (array, None)
+        writer.add_tensor(name, data, raw_dtype=type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def quantized_and_expanded(folder, family, quantize, values=()):
+    """Two files with the same values: `quantize(name, array)` gives (bytes, type), or None."""
+
+    def as_blocks(arrays):
+        arrays |= {name: own for name, array in arrays.items() if (own := quantize(name, array))}
+
+    def as_floats(arrays):
+        as_blocks(arrays)
+        arrays |= {k: gguf.dequantize(*v) for k, v in arrays.items() if isinstance(v, tuple)}
+
+    return [
+        rewritten(folder / f"{change.__name__}.gguf", family, change, values)
+        for change in (as_blocks, as_floats)
+    ]
+
+
+def in_q8_0(name, array):
+    if array.ndim > 1 and array.shape[-1] % 32 == 0:
+        return gguf.quantize(array, Type.Q8_0), Type.Q8_0
+    return None
+
+
+def assert_ranks_hold_the_values_of(floats, blocks):
+    for rank in range(2):
+        shard = Shard(rank=rank, size=2)
+        found = [modules_of(file, shard=shard, dtype="float32") for file in (blocks, floats)]
+        assert all(torch.equal(own[1], found[1][module][1]) for module, own in found[0].items())
+
+
+@pytest.mark.parametrize(
+    "family", ["qwen3.5", "qwen3.5-moe", "qwen3-next", "falcon-40b", "deepseek-v3", "granite-4.0-h"]
+)
+def test_rearranged_tensors_keep_their_codes_and_convert(family, tmp_path):
+    blocks, floats = quantized_and_expanded(tmp_path, family, in_q8_0)
+    llm, expected = exact_llm(blocks), last_logits(exact_llm(floats))
+    assert "weights-requantized" not in [finding.code for finding in llm.findings]
+    assert_near(last_logits(llm), expected, 1e-5)
+    convert(Settings(model=blocks, dtype="float32"), tmp_path / "out")
+    assert_near(last_logits(exact_llm(tmp_path / "out")), expected, 1e-5)
+
+
+def test_a_k_quants_block_that_spans_several_reordered_heads_stays_whole(tmp_path):
+    """The value heads are widened from 32 to 128, which makes two blocks of two heads."""
+    heads, wide, keys = 4, 128, 64
+
+    def widened(name, array):
+        draw = numpy.random.default_rng(zlib.crc32(name.encode()))
+        shape = {
+            "attn_qkv": (keys + heads * wide, 32),
+            "attn_gate": (heads * wide, 32),
+            "ssm_conv1d": (keys + heads * wide, 4),
+            "ssm_norm": (wide,),
+        }.get(name.split(".")[-2])
+        if shape:
+            return draw.normal(size=shape).astype("float32") / 5, Type.F32
+        if "ssm_out" in name:
+            blocks = draw.integers(0, 256, (32, 2, 144), dtype="uint8")
+            blocks[..., :4] = numpy.array([1e-4, 7e-4], "float16").view("uint8")
+            return blocks.reshape(32, -1), Type.Q4_K
+        return None
+
+    sizes = {"ssm.inner_size": heads * wide}
+    blocks, floats = quantized_and_expanded(tmp_path, "qwen3.5-moe", widened, sizes)
+    assert modules_of(blocks)["model.layers.0.linear_attn.out_proj"][0] == "q4_k"
+    assert_near(last_logits(exact_llm(blocks)), last_logits(exact_llm(floats)), 1e-5)
+    assert_ranks_hold_the_values_of(floats, blocks)
+
+
+def test_qwen3_5_from_before_its_projections_were_joined(tmp_path):
+    def parted(arrays):
+        qkv, gate = numpy.split(arrays.pop("blk.0.attn_qkv_gate.weight"), [-96])
+        beta, alpha = numpy.split(arrays.pop("blk.0.ssm_beta_alpha.weight"), 2)
+        parts = {"attn_qkv": qkv, "attn_gate": gate, "ssm_beta": beta, "ssm_alpha": alpha}
+        arrays |= {f"blk.0.{name}.weight": part for name, part in parts.items()}
+
+    assert_gives_transformers_logits(rewritten(tmp_path / "m.gguf", "qwen3.5", parted), "qwen3.5")
+
+
+@pytest.mark.parametrize("family", ["qwen3.5", "glm-4.7-flash"])
+def test_a_prediction_head_is_left_out_or_drafts(family, tmp_path):
+    def with_head(arrays):
+        arrays |= {k.replace("blk.1.", "blk.2."): v for k, v in arrays.items() if "blk.1." in k}
+        arrays["blk.2.nextn.eh_proj.weight"] = numpy.eye(32, 64, dtype="float32")
+        for norm in ("enorm", "hnorm", "shared_head_norm"):
+            arrays[f"blk.2.nextn.{norm}.weight"] = numpy.ones(32, "float32")
+
+    counts = {"block_count": 3, "nextn_predict_layers": 1}
+    path = rewritten(tmp_path / "m.gguf", family, with_head, counts)
+    assert_gives_transformers_logits(path, family)
+    plain, drafting = exact_llm(path), exact_llm(path, speculative_config={"method": "mtp"})
+    answers = (llm.generate([PROMPT], max_tokens=4, temperature=0) for llm in (plain, drafting))
+    assert len({tuple(answer[0].token_ids) for answer in answers}) == 1
+
+
+def test_deepseek_v2s_routing_is_refused_by_name(tmp_path):
+    path = rewritten(tmp_path / "m.gguf", "deepseek-v3", lambda a: a.pop("blk.1.exp_probs_b.bias"))
+    assert "softmax routing" in refusal(exact_llm, path).message
