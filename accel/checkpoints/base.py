@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Shapes = Mapping[str, tuple[int, ...]]
+#: An fp8 cache holds keys and values divided by these.
+CACHE_SCALES = "k_scale", "v_scale"
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class Storage(Protocol):
     @property
     def usual(self) -> Stored | None:
         """How most of its matrices are held; None where they are floating-point."""
+
+    @property
+    def has_cache_scales(self) -> bool:
+        """Each attention module has the tensors `CACHE_SCALES`, of one value each."""
 
     def stored(self, module: str) -> Stored | None: ...
 

@@ -53,6 +53,7 @@ class SafetensorsCheckpoint:
     ) -> None:
         self._scheme, self._formats = scheme, formats
         self.label, self.usual = scheme.label, scheme.usual
+        self.has_cache_scales = scheme.has_cache_scales
         self.entries: dict[str, _Entry] = {}
         self._reader = _Reader()
         for path in files:
@@ -108,7 +109,11 @@ class SafetensorsCheckpoint:
         packed = (name for name in self.entries if name.endswith(_PACKED))
         if not self._scheme.decode and (first := next(packed, None)):
             raise base.unsupported(f"packed codes ({first}) with no {CONFIG_KEY} in config.json")
-        plain = {name: shape for name, shape in shapes.items() if not self._is_quantized(name)}
+        plain = {
+            name: shape
+            for name, shape in shapes.items()
+            if not (self._is_quantized(name) or name.endswith(base.CACHE_SCALES))
+        }
         base.require_present([name for name in plain if name not in self.entries])
         for name, wanted in plain.items():
             entry = self.entries[name]
@@ -128,6 +133,22 @@ class SafetensorsCheckpoint:
                 raise base.mismatch(f"{entry.path} holds {name}, which has no place in the model.")
 
     def tensor(self, name: str) -> Tensor:
+        return self._cache_scale(name) if name.endswith(base.CACHE_SCALES) else self._tensor(name)
+
+    def _cache_scale(self, name: str) -> Tensor:
+        """Libraries keep it in one of three places, and some leave out a scale of 1."""
+        import torch
+
+        module, _, own = name.rpartition(".")
+        places = name, f"{module}.{own[0]}_proj.{own}", f"{module}.kv_scale"
+        found = next((place for place in places if place in self.entries), None)
+        scale = self._tensor(found).float().flatten() if found else torch.ones(1)
+        if len(scale) != 1 or not scale > 0:
+            fix = "Drop --kv-cache-dtype, or download the model again."
+            raise base.mismatch(f"{found} is not one positive number.", fix)
+        return scale
+
+    def _tensor(self, name: str) -> Tensor:
         base.require_present([] if name in self.entries else [name])
         entry = self.entries[name]
         tensor = self._reader.read(entry.path, entry.key)

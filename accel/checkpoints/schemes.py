@@ -16,6 +16,8 @@ CONFIG_KEY = "quantization_config"
 OWN_METHOD = "accel"
 FORMAT_VERSION = 1
 MODELOPT_METHOD = "modelopt"
+#: As `kv_cache_scheme`, it says that there are scales for an fp8 cache.
+STATIC_CACHE = "static"
 #: The tensor of a module in Accel's own checkpoints that holds `Reordered.order`.
 COLUMN_ORDER = "column_order"
 
@@ -47,6 +49,7 @@ class Scheme:
     #: Accel's own checkpoints list every quantized module.
     listed: Mapping[str, Stored] | None = field(default=None, repr=False)
     naming: Naming = AS_STORED
+    has_cache_scales: bool = False
 
     def named(self, naming: Naming) -> Scheme:
         """The same for a model that knows its tensors by other names than the files may."""
@@ -87,11 +90,23 @@ def recognise(config: Mapping[str, Any]) -> Scheme:
             method = MODELOPT_METHOD
         if method not in _METHODS:
             raise unsupported(f"quant_method {method!r}")
-        return _METHODS[method](section)
+        return replace(_METHODS[method](section), has_cache_scales=_has_cache_scales(section))
     except InputError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError, re.error) as error:
         raise mismatch(f"{CONFIG_KEY} in config.json is malformed: {error!r}.") from None
+
+
+def _has_cache_scales(section: Section) -> bool:
+    """Only a fixed scale for all of a layer's keys, and one for its values, can be used."""
+    nested = section.get("quantization")  # as in hf_quant_config.json
+    if (nested if isinstance(nested, Mapping) else section).get("kv_cache_quant_algo") == "FP8":
+        return True
+    cache = section.get("kv_cache_scheme")
+    if not isinstance(cache, Mapping):
+        return cache in (STATIC_CACHE, "FP8")
+    is_fixed = not cache.get("dynamic") and cache.get("strategy") in (None, "tensor")
+    return is_fixed and (cache.get("type"), cache.get("num_bits")) == ("float", 8)
 
 
 def _own(section: Section) -> Scheme:

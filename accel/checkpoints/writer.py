@@ -13,9 +13,15 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from accel.checkpoints.base import Reordered
+from accel.checkpoints.base import CACHE_SCALES, Reordered
 from accel.checkpoints.safetensors_files import CHECKSUM_PREFIX
-from accel.checkpoints.schemes import COLUMN_ORDER, CONFIG_KEY, FORMAT_VERSION, OWN_METHOD
+from accel.checkpoints.schemes import (
+    COLUMN_ORDER,
+    CONFIG_KEY,
+    FORMAT_VERSION,
+    OWN_METHOD,
+    STATIC_CACHE,
+)
 from accel.lowbit.formats import DENSE_DTYPES
 from accel.spi import Weight
 
@@ -37,8 +43,10 @@ def write_checkpoint(
     modules: dict[str, list[str]] = {}
     scattered: dict[str, int] = {}
     sizes: Counter[str] = Counter()
+    has_cache_scales = False
     for name, item in items:
         module, tensors = name.removesuffix(".weight"), {}
+        has_cache_scales |= name.endswith(CACHE_SCALES)
         if isinstance(item, Reordered):
             scattered[module], tensors[f"{module}.{COLUMN_ORDER}"] = item.group_size, item.order
             item = item.weight
@@ -59,6 +67,7 @@ def write_checkpoint(
         "low_bit": max(modules, key=lambda format: len(modules[format]), default=None),
         "modules": modules,
         **({"scattered_groups": scattered} if scattered else {}),
+        **({"kv_cache_scheme": STATIC_CACHE} if has_cache_scales else {}),
     }
     kept = {key: value for key, value in config.items() if key != "compression_config"}
     _write_json(folder / "config.json", {**kept, CONFIG_KEY: section})

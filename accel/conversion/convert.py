@@ -13,7 +13,7 @@ from pathlib import Path
 from torch import Tensor
 
 from accel.checkpoints.atomic import new_folder
-from accel.checkpoints.base import Checkpoint, Reordered
+from accel.checkpoints.base import CACHE_SCALES, Checkpoint, Reordered
 from accel.checkpoints.destination import Destination, refuse_gguf_name
 from accel.checkpoints.schemes import Scheme
 from accel.checkpoints.slicing import cut
@@ -36,7 +36,7 @@ from accel.models.weights import CheckpointWeights, open_checkpoint
 from accel.registry.kernels import KernelPicker
 from accel.registry.plugins import Registry, load_registry
 from accel.settings import AUTO, Settings
-from accel.spi import Finding, InputError, Weight
+from accel.spi import FP8_CACHE, Finding, InputError, Weight
 from accel.spi.text import size_text
 
 _SENSITIVITY_TOKENS = 2048
@@ -97,7 +97,8 @@ def convert(
                 layout, _ = with_safe_cache(model.layout, CheckpointWeights(checkpoint))
                 layers = calibrated_layers(model.at(layout.precision), checkpoint, picker, texts)
             items = _items(model.layout, checkpoint, layers, progress)
-            sizes = write_checkpoint(folder, config, items)
+            scales = _cache_scales(model.layout, checkpoint)
+            sizes = write_checkpoint(folder, config, itertools.chain(items, scales))
         for name, content in companions.items():
             (folder / name).write_bytes(content)
         total = sum(path.stat().st_size for path in folder.iterdir())
@@ -155,6 +156,14 @@ def _within_budget(
     costs = measure_costs(model, checkpoint, registry, sample, ladder)
     picked = spend(list(units_of(model.layout)), ladder, costs, spare_bytes)
     return model.at(replace(precision, picked=picked))
+
+
+def _cache_scales(layout: ModelLayout, checkpoint: Checkpoint) -> Iterator[Item]:
+    if checkpoint.has_cache_scales:
+        precision = replace(layout.precision, cache=FP8_CACHE, storage=checkpoint)
+        for name in ModelLayout(layout.spec, precision).tensor_shapes():
+            if name.endswith(CACHE_SCALES):
+                yield name, checkpoint.tensor(name).clone()
 
 
 def _items(

@@ -118,6 +118,8 @@ class Vector:
     offset: float = 0.0
     #: The value at which it changes nothing.
     neutral: float = 0.0
+    #: It is one over the stored values.
+    inverted: bool = False
     #: Multiplies it last.
     factor: float = 1.0
 

@@ -68,7 +68,8 @@ class CheckpointWeights:
             whole = self._checkpoint.tensor(name) if name else torch.full((size,), neutral)
             slices.append(take(whole, elements).flatten().float())
             require_finite(slices[-1], name)
-        return (torch.cat(slices) + vector.offset) * vector.factor
+        values = torch.cat(slices)
+        return ((1 / values if vector.inverted else values) + vector.offset) * vector.factor
 
     def _stored(self, piece: WeightSlice) -> Tensor | Weight | Reordered:
         return self._replaced.get(piece.module) or self._checkpoint.matrix(

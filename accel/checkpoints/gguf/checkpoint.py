@@ -29,6 +29,7 @@ _restore = lazy("accel.checkpoints.gguf.restore:restore")
 
 class GgufCheckpoint:
     label = "GGUF"
+    has_cache_scales = False
 
     def __init__(self, header: Header, config: Mapping[str, Any]) -> None:
         self._header, self._config, self._places = header, config, Places(header, config)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from accel.checkpoints.base import CACHE_SCALES
 from accel.models.caches import Cache, CacheGroup
 from accel.models.config import invalid_config
 from accel.models.layers.builder import Builder, span
 from accel.models.parts import RopeTable, Vector, VectorSlice, View, WeightSlice
 from accel.models.spec import Block, Rope
-from accel.spi import AttentionProblem, Format, NormProblem, PagedProblem, RotaryProblem
+from accel.spi import FP8_CACHE, AttentionProblem, Format, NormProblem, PagedProblem, RotaryProblem
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,6 +142,11 @@ class AttentionSpec(Block):
         writer = layer if self.kv_layer is None else self.kv_layer
         keys = Cache(writer, "keys", group, shape, paged.cache_dtype)
         values = None if paged.latent_dim else Cache(writer, "values", group, shape, keys.dtype)
+        key_scale, value_scale = self._cache_scales(build, writer, is_latent=bool(paged.latent_dim))
+        # The scores stay the same, since queries grow by as much as keys shrink.
+        _rescale(build, query, key_scale)
+        _rescale(build, key, key_scale, inverted=True)
+        _rescale(build, value, value_scale, inverted=True)
         if key or self.rope:
             rotary = RotaryProblem(
                 **vars(paged),
@@ -164,7 +170,17 @@ class AttentionSpec(Block):
         own = VectorSlice(name, self.heads, (build.shard.heads(self.heads),))
         arguments = query, keys, values, group, attended.by_head(query.heads)
         build.add(problem, *arguments, constants=[Vector((own,))] if self.sinks else [])
+        _rescale(build, attended, value_scale)
         return attended
+
+    def _cache_scales(self, build: Builder, layer: int, is_latent: bool) -> tuple[str, str]:
+        """The tensors by which an fp8 cache's keys and values are divided; empty for none."""
+        if build.precision.cache != FP8_CACHE or not build.precision.storage.has_cache_scales:
+            return "", ""
+        names = build.spec.names
+        module = f"{names.layers}.{names.first_layer + layer}.{self.module}"
+        keys, values = (f"{module}.{own}" for own in CACHE_SCALES)
+        return keys, keys if is_latent else values
 
     def project_out(self, build: Builder, module: str, attended: View, out: View) -> None:
         whole = WeightSlice.whole(f"{module}.{self.out}", out.width, self.heads * self.value_dim)
@@ -196,3 +212,9 @@ class AttentionSpec(Block):
         places = [head // group * (group + 2) + head % group for head in heads]
         places += [head * (group + 2) + place for place in (group, group + 1) for head in kv_heads]
         return [fused.with_rows(*(range(place * size, (place + 1) * size) for place in places))]
+
+
+def _rescale(build: Builder, x: View | None, scale: str, inverted: bool = False) -> None:
+    if x and scale:
+        vector = Vector((VectorSlice.whole(scale, 1),), neutral=1.0, inverted=inverted)
+        build.gate(replace(x, heads=0), scale=vector)
