@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from accel.checkpoints.base import Reordered
-from accel.lowbit.convert import quantize, require_finite
+from accel.lowbit import convert
+from accel.lowbit.convert import require_finite
 from accel.lowbit.deferred import DeferredWeight, FileRows
 from accel.lowbit.encoded import pack_codes, unpack_codes
-from accel.spi import Format, Weight
+from accel.spi import Device, Format, Weight
 
 
 def cut(
@@ -20,8 +22,10 @@ def cut(
     columns: range,
     format: Format,
     name: str,
+    device: Device | None = None,
 ) -> Weight:
     """These rows and columns in a format. What is in that format already is not rounded again."""
+    quantize = partial(convert.quantize, device=device)
     if isinstance(stored, Reordered):
         stored = stored.weight.dequantize().index_select(1, stored.order.argsort())
     if isinstance(stored, Weight) and stored.format.name == format.name:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from accel.lowbit.formats import BLOCK_SIZE, FP8_BLOCK_SIZE
-from accel.lowbit.grids import GRIDS, inverse
+from accel.lowbit.grids import GRIDS, divided, inverse
 
 
 def quantize_dense(rows: Tensor, dtype: str) -> dict[str, Tensor]:
@@ -27,7 +27,7 @@ def quantize_on_grid(rows: Tensor, name: str) -> dict[str, Tensor]:
 
 def quantize_fp8(rows: Tensor, dtype: str) -> dict[str, Tensor]:
     wide, narrow = rows.float(), getattr(torch, dtype)
-    scales = wide.abs().amax(-1, keepdim=True) / torch.finfo(narrow).max
+    scales = divided(wide.abs().amax(-1, keepdim=True), torch.finfo(narrow).max)
     return {"codes": _fp8_codes(wide * inverse(scales), narrow), "scales": scales.squeeze(-1)}
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import accumulate
 
 import torch
@@ -10,16 +12,34 @@ from torch import Tensor
 
 from accel.lowbit.deferred import joined
 from accel.lowbit.encoded import has_nan_scales
-from accel.lowbit.formats import FP8_BLOCK_SIZE, FP8_DTYPES
-from accel.spi import Finding, Format, InputError, Weight
+from accel.lowbit.formats import (
+    ASYM_INT4,
+    FP8_BLOCK_SIZE,
+    FP8_DTYPES,
+    FP8_E4M3,
+    FP8_E5M2,
+    NF4,
+    SYM_INT4,
+    SYM_INT8,
+)
+from accel.spi import Device, Finding, Format, InputError, Weight
 
 #: Values converted at once: few enough that the quantizer's temporaries stay in the CPU's cache.
 _CHUNK_VALUES = 2**18
+#: The same on a GPU: enough to fill it, and some 100 MiB of temporaries.
+_DEVICE_CHUNK_VALUES = 2**22
+#: Their quantizers' sums are exact, and so the same in any order.
+_ANY_DEVICE = SYM_INT4, ASYM_INT4, NF4, SYM_INT8, FP8_E4M3, FP8_E5M2
 _FP8_MAGNITUDE = 0x7F
 
 
-def quantize(matrix: Tensor | Weight, format: Format, name: str = "the weight") -> Weight:
-    """Convert a `[rows, columns]` matrix. `name` is for error messages."""
+def quantize(
+    matrix: Tensor | Weight, format: Format, name: str = "the weight", device: Device | None = None
+) -> Weight:
+    """Convert a `[rows, columns]` matrix. `name` is for error messages.
+
+    A GPU does the work if it is given and finds the same values. The result is on the host.
+    """
     rows, columns = matrix.shape
     if columns % format.block_size:
         raise InputError(
@@ -33,13 +53,36 @@ def quantize(matrix: Tensor | Weight, format: Format, name: str = "the weight") 
     if format.tables:
         chunks = _chunks(matrix, FP8_BLOCK_SIZE)
         return stack([_quantize_chunk(chunk, format, name) for _, chunk in chunks])
+    where, values = "cpu", _CHUNK_VALUES
+    if device and _rounds_as_the_host(format, device.torch_device, _device_chunk(device)):
+        where, values = device.torch_device, _device_chunk(device)
     parts: dict[str, Tensor] = {}
-    for span, chunk in _chunks(matrix, max(1, _CHUNK_VALUES // columns)):
-        for part_name, part in _quantize_chunk(chunk, format, name).parts.items():
+    for span, chunk in _chunks(matrix, max(1, values // columns)):
+        for part_name, part in _quantize_chunk(chunk.to(where), format, name).parts.items():
             if part_name not in parts:
-                parts[part_name] = part.new_empty(rows, *part.shape[1:])
-            parts[part_name][span] = part
+                parts[part_name] = part.new_empty(rows, *part.shape[1:], device="cpu")
+            parts[part_name][span] = part.cpu()
     return Weight(format, rows, columns, parts)
+
+
+def _device_chunk(device: Device) -> int:
+    """Half of what the largest allocation holds in float32, at most."""
+    return min(_DEVICE_CHUNK_VALUES, (device.max_allocation or sys.maxsize) // 8)
+
+
+@cache
+def _rounds_as_the_host(format: Format, torch_device: str, most_values: int) -> bool:
+    """A format has the same values everywhere, and not every GPU divides exactly."""
+    if torch_device == "cpu" or format not in _ANY_DEVICE:
+        return False
+    rows = max(2, min(_CHUNK_VALUES, most_values) // FP8_BLOCK_SIZE)
+    sample = torch.randn(rows, FP8_BLOCK_SIZE, generator=torch.Generator().manual_seed(0))
+
+    def results(values: Tensor) -> list[Tensor]:
+        return [values[1:] / values[:-1], values.reciprocal(), *format.quantize(values).values()]
+
+    pairs = zip(results(sample), results(sample.to(torch_device)), strict=True)
+    return all(torch.equal(on_host, on_device.cpu()) for on_host, on_device in pairs)
 
 
 def _chunks(matrix: Tensor | Weight, rows: int) -> Iterator[tuple[slice, Tensor]]:

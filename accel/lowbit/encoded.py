@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from accel.lowbit.formats import INT8_LIMIT
-from accel.lowbit.grids import inverse
+from accel.lowbit.grids import divided, inverse
 from accel.spi import Encoding
 
 _BYTE_BITS = 8
@@ -92,7 +92,7 @@ def quantize(rows: Tensor, encoding: Encoding) -> dict[str, Tensor]:
         low = low.clamp(max=0)
         wanted = (high.clamp(min=0) - low) / (highest - lowest)
     elif lowest == -highest or encoding.bits == _BYTE_BITS:
-        lowest, wanted = -highest, torch.maximum(high, -low) / highest
+        lowest, wanted = -highest, divided(torch.maximum(high, -low), highest)
     else:
         # The scale's sign puts the extreme on the side with more reach.
         wanted = torch.where(high > -low, high, low) / lowest

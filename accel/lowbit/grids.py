@@ -18,6 +18,8 @@ from accel.lowbit.formats import INT4_OFFSET, NF4_LEVELS
 NIBBLE_BITS = 4
 NIBBLE_MAX = 15
 _SUM_GRID = 2.0**15
+#: Adding this rounds a value up to 1 so that the sum of a block of such values is exact.
+_SUM_ANCHOR = 48.0
 
 
 class Fit(NamedTuple):
@@ -73,8 +75,8 @@ class _ScaledGrid(Grid):
         best_gain, best_scale = torch.zeros_like(extreme), torch.zeros_like(extreme)
         for target in self.quick if importance is None else self.thorough:
             levels = self.nearest(torch.mul(unit, target, out=levels))
-            along = _block_sums(torch.mul(levels, weighted, out=products))
-            squares = levels.mul_(levels)
+            along = _block_sums(self.summable(torch.mul(levels, weighted, out=products)))
+            squares = self.summable(levels.mul_(levels))
             # Least squares gives this scale, and takes `gain` off the error.
             scale = along / _block_sums(squares if importance is None else squares.mul_(importance))
             gain = along * scale
@@ -82,6 +84,10 @@ class _ScaledGrid(Grid):
             best_gain = torch.where(better, gain, best_gain)
             best_scale = torch.where(better, scale, best_scale)
         return Fit(_as_half(best_scale * extreme))
+
+    def summable(self, products: Tensor) -> Tensor:
+        """Products of levels, such that a block's sum is exact. It may overwrite them."""
+        return products
 
 
 class _SymmetricGrid(_ScaledGrid):
@@ -114,10 +120,13 @@ class _NormalGrid(_ScaledGrid):
     def codes(self, levels: Tensor) -> Tensor:
         return self._look_up(self._codes, levels.clone())
 
+    def summable(self, products: Tensor) -> Tensor:
+        return products.add_(_SUM_ANCHOR).sub_(_SUM_ANCHOR)
+
     def _look_up(self, table: Tensor, steps: Tensor) -> Tensor:
         half = self._CELLS // 2
         cells = steps.clamp_(-1, 1).mul_(half).add_(half + 0.5).int()
-        return table.index_select(0, cells.flatten()).view(steps.shape)
+        return table.to(steps.device).index_select(0, cells.flatten()).view(steps.shape)
 
 
 class _ShiftedGrid(Grid):
@@ -128,6 +137,7 @@ class _ShiftedGrid(Grid):
     def fit(self, blocks: Tensor, importance: Tensor | None = None) -> Fit:
         low, high = blocks.amin(-1, keepdim=True), blocks.amax(-1, keepdim=True)
         unit = (blocks - low).mul_(inverse(high - low))
+        unit = _on_sum_grid(unit) if importance is None else unit
         shares = None if importance is None else importance / _block_sums(importance)
 
         def mean(values: Tensor) -> Tensor:
@@ -136,13 +146,16 @@ class _ShiftedGrid(Grid):
             return _block_sums(values * shares)
 
         centre = mean(unit)
-        unit_about_centre = unit - centre
         best_gain, best_scale, best_level = (torch.zeros_like(low) for _ in range(3))
         for steps in self._QUICK if importance is None else self._THOROUGH:
             levels = self.nearest((unit * steps).add_((NIBBLE_MAX - steps) / 2))
             level = mean(levels)
-            along = mean(levels.sub_(level) * unit_about_centre)
-            scale = along / mean(levels.mul_(levels))
+            if importance is None:  # these sums are exact
+                along = mean(levels * unit) - level * centre
+                scale = along / (mean(levels.mul_(levels)) - level * level)
+            else:  # with uneven shares, those differences would cancel
+                along = mean(levels.sub_(level) * (unit - centre))
+                scale = along / mean(levels.mul_(levels))
             gain = along * scale
             better = gain > best_gain
             best_gain = torch.where(better, gain, best_gain)
@@ -178,6 +191,11 @@ def unpack_nibbles(packed: Tensor) -> Tensor:
 def inverse(scales: Tensor) -> Tensor:
     """`1 / scales`, and 0 for a block that is all zeros or too small to invert."""
     return scales.reciprocal().nan_to_num_(posinf=0.0, neginf=0.0)
+
+
+def divided(values: Tensor, divisor: float) -> Tensor:
+    """On a GPU, torch would multiply by the inverse of a plain number, which rounds otherwise."""
+    return values / values.new_full((), divisor)
 
 
 def _block_sums(values: Tensor) -> Tensor:

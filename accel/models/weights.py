@@ -17,7 +17,7 @@ from accel.lowbit.convert import quantize, require_finite, stack
 from accel.lowbit.formats import DENSE_DTYPES, DENSE_FORMATS
 from accel.models.layout import ModelLayout
 from accel.models.parts import Matrix, Vector, WeightSlice
-from accel.spi import Finding, InputError, Weight
+from accel.spi import Device, Finding, InputError, Weight
 
 #: Distinct rows in a dummy matrix; a prime, so that no tile size lines up with the repetition.
 _DUMMY_ROWS = 251
@@ -35,13 +35,17 @@ class Weights(Protocol):
 class CheckpointWeights:
     """Converts tensor by tensor, so the full-precision model is never in memory.
 
-    `replaced` holds modules that are read from there and not from the checkpoint.
+    `replaced` holds modules that are read from there and not from the checkpoint. A `device`
+    does the quantizing.
     """
 
     def __init__(
-        self, checkpoint: Checkpoint, replaced: Mapping[str, Weight] | None = None
+        self,
+        checkpoint: Checkpoint,
+        replaced: Mapping[str, Weight] | None = None,
+        device: Device | None = None,
     ) -> None:
-        self._checkpoint = checkpoint
+        self._checkpoint, self._device = checkpoint, device
         self._replaced = {} if replaced is None else replaced
         #: A matrix is asked for right after its order.
         self._reordered: dict[Matrix, Weight] = {}
@@ -80,7 +84,7 @@ class CheckpointWeights:
         name = f"{piece.module}.weight"
         if not matrix.transposed_groups:
             stored = in_format(self._stored(piece), matrix.format)
-            return cut(stored, piece.rows, piece.columns, matrix.format, name)
+            return cut(stored, piece.rows, piece.columns, matrix.format, name, self._device)
         wide = cut(self._stored(piece), piece.rows, piece.columns, DENSE_FORMATS["float32"], name)
         groups = wide.dequantize().unflatten(0, (matrix.transposed_groups, -1))
         return quantize(groups.mT.flatten(0, 1), matrix.format, name)

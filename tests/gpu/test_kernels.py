@@ -111,6 +111,10 @@ def test_torchs_int4_product_packs_any_width(gpu, columns):
     assert faults(gpu, "torch-int4", problem, [3]) == []
 
 
+def test_torchs_int4_product_takes_groups_of_128(gpu):
+    assert faults(gpu, "torch-int4", linear("sym_int4_g128", "bfloat16", 256, rows=24), [3]) == []
+
+
 @pytest.mark.parametrize("name", BOTH)
 @pytest.mark.parametrize("format", USUAL_FORMATS)
 def test_embedding(gpu, name, format):

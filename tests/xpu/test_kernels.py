@@ -147,6 +147,12 @@ def test_int4_in_pieces_of_weights_and_of_tokens(gpu, dtype, query_lens):
     )
 
 
+def test_int4_takes_groups_of_128(gpu):
+    problem = LinearProblem(**vars(INT4) | {"format": "sym_int4_g128", "in_features": 256})
+    assert not kernel("linear", "onednn-int4").refusals(problem, device_of(ARC))
+    assert faults(gpu, "onednn-int4", problem, (3,), device_of(ARC)) == []
+
+
 def test_int4_holds_the_portable_values_exactly(gpu):
     """With bfloat16 activations too, the op gets the float16 scales and the very same codes."""
     problem = LinearProblem(**vars(INT4) | {"dtype": "bfloat16", "bias": False})

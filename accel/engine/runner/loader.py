@@ -151,7 +151,7 @@ def _has_own_memory(plan: LaunchPlan, peers: Peers | None) -> bool:
 def _weights(plan: LaunchPlan) -> Weights:
     if plan.settings.load_format == DUMMY:
         return DummyWeights()
-    return CheckpointWeights(open_checkpoint(plan.source, plan.layout))
+    return CheckpointWeights(open_checkpoint(plan.source, plan.layout), device=plan.device)
 
 
 def _memory_after_weights(plan: LaunchPlan, buffer_bytes: int) -> MemoryPlan:

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from accel.kernels.portable.linear import place_bias
 from accel.kernels.portable.pieces import piecewise
-from accel.lowbit.formats import BLOCK_SIZE
 from accel.spi import BoundOp, Device, LinearProblem, Weight
 
 _TILE_COLUMNS = 16
@@ -25,12 +24,12 @@ def bind(problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | 
     codes, scales_and_zeros = weight.packed(
         ("int4pack", device.torch_device), lambda weight: _repack(weight, device)
     )
-    bias = place_bias(problem, device, bias)
+    bias, group = place_bias(problem, device, bias), weight.format.block_size
 
     def linear(x: Tensor, out: Tensor) -> None:
         if not len(x):
             return
-        product = torch._weight_int4pack_mm(x.contiguous(), codes, BLOCK_SIZE, scales_and_zeros)
+        product = torch._weight_int4pack_mm(x.contiguous(), codes, group, scales_and_zeros)
         if bias is None:
             out.copy_(product)
         else:

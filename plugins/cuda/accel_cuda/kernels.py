@@ -9,7 +9,7 @@ from pathlib import Path
 from accel.kernels.portable import PORTABLE_LAYOUT, portable_kernels
 from accel.kernels.portable import PRIORITY as PORTABLE_PRIORITY
 from accel.kernels.triton import Tunings, triton_kernels
-from accel.lowbit.formats import FP8_E4M3, FP8_E5M2, SYM_INT4
+from accel.lowbit.formats import FP8_E4M3, FP8_E5M2, SYM_INT4, SYM_INT4_G128
 from accel.spi import (
     AttentionProblem,
     Device,
@@ -94,7 +94,7 @@ def _triton_objections(problem: Problem, device: Device) -> Iterator[Reason]:
 
 
 def _int4_objections(problem: LinearProblem, device: Device) -> Iterator[Reason]:
-    if problem.format != SYM_INT4.name:
+    if problem.format not in (SYM_INT4.name, SYM_INT4_G128.name):
         yield f"needs {SYM_INT4.name} weights, and these are {problem.format}"
     if problem.dtype != "bfloat16":
         yield f"needs bfloat16 activations, and these are {problem.dtype}"

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from accel.kernels.portable.pieces import piecewise, scratch_bytes, spans
-from accel.lowbit.formats import BLOCK_SIZE, INT4_OFFSET
+from accel.lowbit.formats import INT4_OFFSET
 from accel.spi import DTYPE_BYTES, BoundOp, Device, LinearProblem, Weight
 
 #: Layers of one shape share their zeros, which would otherwise add a bit to every four weights.
@@ -22,7 +22,7 @@ _zeros: WeakValueDictionary[tuple[str, torch.Size], Tensor] = WeakValueDictionar
 
 @piecewise
 def bind(problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | None) -> BoundOp:
-    parts = weight.parts_on(device.torch_device)
+    parts, group = weight.parts_on(device.torch_device), weight.format.block_size
     codes = parts["codes"].contiguous().view(torch.int32)
     # The scales stay float16 beside bfloat16 activations too, or they would be rounded again.
     scales = parts["scales"].t().contiguous()
@@ -36,7 +36,7 @@ def bind(problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | 
 
     def linear(x: Tensor, out: Tensor) -> None:
         for tokens in spans(len(x), tile_tokens):
-            product = matmul(x[tokens].contiguous(), codes, BLOCK_SIZE, scales, zeros)
+            product = matmul(x[tokens].contiguous(), codes, group, scales, zeros)
             out[tokens] = product if device_bias is None else product + device_bias
 
     return linear

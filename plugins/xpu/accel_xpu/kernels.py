@@ -9,7 +9,7 @@ from pathlib import Path
 from accel.kernels import triton
 from accel.kernels.portable import PRIORITY as PORTABLE_PRIORITY
 from accel.kernels.portable import portable_kernels
-from accel.lowbit.formats import SYM_INT4
+from accel.lowbit.formats import SYM_INT4, SYM_INT4_G128
 from accel.spi import AttentionProblem, Device, Kernel, LinearProblem, Problem, Reason, lazy
 from accel_xpu import NAME
 from accel_xpu.runtime import torch_is_older
@@ -76,7 +76,7 @@ def _needs_xmx(device: Device) -> Iterator[Reason]:
 
 def _int4_objections(problem: LinearProblem, device: Device) -> Iterator[Reason]:
     # Any other format would have to be quantized a second time to fit the op.
-    if problem.format != SYM_INT4.name:
+    if problem.format not in (SYM_INT4.name, SYM_INT4_G128.name):
         yield f"needs {SYM_INT4.name} weights, and these are {problem.format}"
     yield from _needs_16_bits(problem)
     yield from _needs_xmx(device)
