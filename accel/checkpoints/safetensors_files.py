@@ -31,6 +31,7 @@ _ACTIVATION_SCALES = tuple(
 #: Only a quantized module has a tensor with one of these endings.
 _PACKED = (".qweight", ".weight_packed")
 _BYTES_AN_OPENING = 16 * 2**20
+_ones = lazy("torch:ones")
 _checksum = lazy("accel.checkpoints.writer:checksum")
 
 
@@ -137,12 +138,10 @@ class SafetensorsCheckpoint:
 
     def _cache_scale(self, name: str) -> Tensor:
         """Libraries keep it in one of three places, and some leave out a scale of 1."""
-        import torch
-
         module, _, own = name.rpartition(".")
         places = name, f"{module}.{own[0]}_proj.{own}", f"{module}.kv_scale"
         found = next((place for place in places if place in self.entries), None)
-        scale = self._tensor(found).float().flatten() if found else torch.ones(1)
+        scale: Tensor = self._tensor(found).float().flatten() if found else _ones(1)
         if len(scale) != 1 or not scale > 0:
             fix = "Drop --kv-cache-dtype, or download the model again."
             raise base.mismatch(f"{found} is not one positive number.", fix)

@@ -6,9 +6,10 @@ import torch
 from accel.checkpoints.slicing import cut
 from accel.checkpoints.source import open_model
 from accel.checkpoints.writer import write_checkpoint
+from accel.kernels.ops import experts
 from accel.lowbit.convert import quantize, require_finite, stack
 from accel.lowbit.formats import FILE_FORMATS, FORMATS
-from accel.spi import InputError, Weight
+from accel.spi import ExpertsProblem, InputError, Weight
 
 #: A uniform grid's error on normal values, by its bits, with room for a short group's scales.
 ERRORS = {2: 0.35, 3: 0.19, 4: 0.125, 5: 0.047, 6: 0.022, 8: 0.009}
@@ -40,6 +41,13 @@ def test_slices_at_any_block_hold_the_values_of_the_whole(format):
     for stored in (matrix, whole):
         weight = stack([cut(stored, [span], range(block, 2 * block), format, "w") for span in rows])
         assert torch.equal(weight.dequantize(), whole.dequantize()[picked, block : 2 * block])
+
+
+@each_format
+def test_the_self_tests_smaller_experts_still_have_whole_blocks(format):
+    sizes = {"experts": 4, "top_k": 2, "width": 2048, "inner": 768}
+    small = experts.definition.smaller(ExpertsProblem(dtype="float32", format=format.name, **sizes))
+    assert small.width % format.block_size == small.inner % format.block_size == 0
 
 
 def test_accels_own_checkpoint_keeps_each_as_it_is(tmp_path):

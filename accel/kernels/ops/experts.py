@@ -13,7 +13,6 @@ from accel.kernels.ops.activation import CLAMPED_SWIGLU, activated
 from accel.kernels.ops.base import (
     LOW_BIT_TOLERANCE,
     SMALL_GROUPS,
-    SMALL_ROWS,
     Case,
     Formats,
     OpDefinition,
@@ -149,7 +148,7 @@ class ExpertsDefinition(OpDefinition[ExpertsProblem]):
             problem,
             experts=min(problem.experts, problem.top_k + SMALL_GROUPS),
             width=shortened(problem.width, _SMALL_WIDTH),
-            inner=shortened(problem.inner, SMALL_ROWS),
+            inner=shortened(problem.inner, _SMALL_WIDTH),
         )
 
 

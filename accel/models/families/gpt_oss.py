@@ -28,6 +28,7 @@ _YARN = {
 
 def gpt_oss(config: Config) -> ModelSpec:
     config = config.with_synonyms(num_local_experts="num_experts").with_defaults(
+        torch_dtype="bfloat16",  # the published configs name none
         head_dim=64,
         num_key_value_heads=8,
         sliding_window=128,
