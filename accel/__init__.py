@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from accel.spi import Finding as Finding
     from accel.spi import InputError as InputError
     from accel.spi import LaunchError as LaunchError
+    from accel.text.messages import ToolCall as ToolCall
 
 #: Each public name's module, which is imported when the name is first used.
 _HOMES = {
@@ -46,6 +47,7 @@ _HOMES = {
     "QueueFullError": "accel.api.async_llm",
     "SamplingParams": "accel.engine.scheduling.sampling_params",
     "Settings": "accel.settings",
+    "ToolCall": "accel.text.messages",
     "init_collectives": "accel.distributed.collectives",
     "list_devices": "accel.api.machine",
     "load_low_bit": "accel.integrations.saving",

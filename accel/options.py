@@ -40,6 +40,11 @@ class Option:
             raise InputError(Finding.error("setting-invalid", message, fix)) from None
 
 
+def checked(name: str, kind: Any, value: Any) -> Any:
+    """A function's argument, parsed as an option of this type would be."""
+    return Option(kind, None, "", "", (), False).read(value, name)
+
+
 def option(
     default: _Value,
     help: str,

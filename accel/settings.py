@@ -12,6 +12,7 @@ from accel.speculative_config import SpeculativeOption
 from accel.spi import DTYPE_BYTES
 from accel.values import (
     WITH_SUFFIX,
+    JsonObject,
     Name,
     PathText,
     PositiveCount,
@@ -50,6 +51,7 @@ _ForcedKernel = Annotated[
 ]
 _Dtype = Annotated[str, one_of(AUTO, *DTYPE_BYTES, synonyms=DTYPE_SYNONYMS)]
 _CacheDtype = Annotated[str, one_of(AUTO, "fp8", synonyms={"fp8_e4m3": "fp8"})]
+PoolingChoice = Annotated[str, one_of(AUTO, "last", "mean")]
 _Launcher = Annotated[
     str, one_of(AUTO, OWN_WORKERS, RAY, TORCHRUN, synonyms={"external_launcher": TORCHRUN})
 ]
@@ -108,6 +110,14 @@ class Settings(OptionGroup):
     load_format: Annotated[str, one_of(AUTO, "safetensors", DUMMY)] = option(
         AUTO, "auto, safetensors, or dummy for random weights.", "FORMAT"
     )
+    chat_template: PathText | None = option(
+        None, "A Jinja file, or the template itself, in place of the model's.", "FILE"
+    )
+    default_chat_template_kwargs: JsonObject | None = option(
+        None, "Variables for the chat template, unless a request sets them.", "JSON"
+    )
+    tool_call_parser: Name = option(AUTO, "The format of tool calls. Default: found.", "NAME")
+    reasoning_parser: Name = option(AUTO, "That of reasoning, or none. Default: found.", "NAME")
     threads: PositiveCount | None = option(None, "CPU threads. Default: the usable cores.")
     strict: Switch = option(False, "Fail rather than fall back to a reference kernel.")
     enforce_eager: Switch = option(False, "Do not record and replay steps.")

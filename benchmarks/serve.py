@@ -1,4 +1,4 @@
-"""`accel serve` on loopback: throughput against `accel bench`, prefixes, a soak, and limits.
+"""`accel serve` on loopback: throughput against `accel bench`, prefixes, schemas, a soak, limits.
 
 guidellm is best installed in an environment of its own.
 """
@@ -28,8 +28,13 @@ from prometheus_client.parser import text_string_to_metric_families
 CLIENTS = 16
 PREFIX_TOKENS = 1000
 SOAK_CLIENTS = 64
-#: In the soak, every tenth client disconnects, and every eighth prompt is like no other.
-LEAVING, UNIQUE = 10, 8
+#: In the soak, one request in so many disconnects, has a prompt like no other, or calls a tool.
+LEAVING, UNIQUE, CALLING = 10, 32, 20
+#: And one in so many has a schema, and another asks for log-probabilities.
+HELD = 5
+SOAK_QUESTION = "Pick a number."
+CITY = {"type": "object", "properties": {"city": {"type": "string"}, "country": {"type": "string"}}}
+CITIES = {"type": "array", "items": {**CITY, "required": ["city", "country"]}, "minItems": 50}
 #: Ordinary tokens in any vocabulary.
 TOKEN_IDS = range(1000, 20000)
 MIB = 2**20
@@ -178,21 +183,69 @@ def prefix(options: argparse.Namespace, flags: list[str]) -> None:
     print(f"first token after {new:.3f} s, and {repeated:.3f} s repeated: {new / repeated:.1f}x")
 
 
+def schema(options: argparse.Namespace, flags: list[str]) -> None:
+    """Pairs of one answer with the schema and one without, each as long, and without drafts."""
+    question = {"role": "user", "content": "List 50 European cities as JSON, with their countries."}
+    body = {"messages": [question], "temperature": 0, "max_tokens": options.output_tokens}
+
+    def speed(more: dict[str, Any]) -> float:
+        before = server.metrics()
+        with server.request("/v1/chat/completions", body | more) as response:
+            assert json.load(response)["usage"]["completion_tokens"] == options.output_tokens
+        count, seconds = (
+            server.metrics()[name] - before[name]
+            for name in (f"accel_time_between_tokens_seconds_{part}" for part in ("count", "sum"))
+        )
+        return count / seconds
+
+    with serving(*flags, "--speculative-config", '{"method": "off"}') as server:
+        kinds = [{"ignore_eos": True}, {"guided_json": CITIES}]
+        _, *pairs = [list(map(speed, kinds)) for _ in range(1 + options.rounds)]
+    free, held = (statistics.median(each) for each in zip(*pairs, strict=True))
+    costs = sorted(1 - with_schema / without for without, with_schema in pairs)
+    print(f"{free:.1f} tokens/s free, {held:.1f} with the schema")
+    print(f"cost: median {statistics.median(costs):.1%}, from {costs[0]:.1%} to {costs[-1]:.1%}")
+
+
 def soak(options: argparse.Namespace, flags: list[str]) -> None:
     start = random.Random(-1).choices(TOKEN_IDS, k=32)
     memory: list[float] = []
 
+    def answer(path: str, body: dict[str, Any]) -> Any:
+        with server.request(path, {**body, "temperature": 0}) as response:
+            return json.load(response)
+
+    def is_answered(number: int, draw: random.Random, prompt: list[int]) -> bool:
+        chat = {"messages": [{"role": "user", "content": SOAK_QUESTION}], "max_tokens": 40}
+        if number % CALLING == 1:
+            arguments = {"properties": {"n": {"enum": [1, 2]}}, "required": ["n"]}
+            tool = {"name": "pick", "input_schema": arguments}
+            call = {"tools": [tool], "tool_choice": {"type": "tool", "name": "pick"}}
+            return answer("/v1/messages", chat | call)["content"][0]["input"]["n"] in (1, 2)
+        if number % HELD == 3:  # so many schemas that compiled ones are evicted
+            held = {"prompt": prompt, "guided_json": {"enum": [number % 100, number % 7]}}
+            found = json.loads(answer("/v1/completions", held)["choices"][0]["text"])
+            return found in (number % 100, number % 7)
+        length = draw.randint(2, 3)
+        if number % HELD == 2:
+            scored = {"prompt": prompt, "max_tokens": length, "ignore_eos": True, "logprobs": 5}
+            [choice] = answer("/v1/completions", scored)["choices"]
+            return len(choice["logprobs"]["top_logprobs"]) == length
+        usage = [event["usage"] for event in server.events(prompt, length) if event.get("usage")]
+        return bool(usage) and usage[0]["completion_tokens"] == length
+
     def client(number: int) -> str:
         draw = random.Random(number)
-        own = draw.choices(TOKEN_IDS, k=draw.randint(1, 4))
+        own = draw.choices(TOKEN_IDS, k=draw.randint(1, 2))
         prompt = (start if number % UNIQUE else draw.choices(TOKEN_IDS, k=len(start))) + own
         if number % (options.requests // 10) == 0:
             memory.append(server.metrics()["process_resident_memory_bytes"])
         if number % LEAVING == 0:
             return "left" if "choices" in next(server.events(prompt, 1000), {}) else "lost"
-        length = draw.randint(2, 6)
-        usage = [event["usage"] for event in server.events(prompt, length) if event.get("usage")]
-        return "answered" if usage and usage[0]["completion_tokens"] == length else "lost"
+        try:
+            return "answered" if is_answered(number, draw, prompt) else "lost"
+        except (OSError, LookupError, ValueError):
+            return "lost"
 
     # Few kept prefixes, so that most of the run evicts them.
     with serving(*flags, "--prefix-cache-tokens", 1024) as server:
@@ -263,7 +316,8 @@ def reply(options: argparse.Namespace, flags: list[str]) -> None:
 
 def main() -> None:
     benchmarks = {
-        benchmark.__name__: benchmark for benchmark in (throughput, prefix, soak, oversize, reply)
+        benchmark.__name__: benchmark
+        for benchmark in (throughput, prefix, schema, soak, oversize, reply)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)

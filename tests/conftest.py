@@ -38,6 +38,21 @@ def tiny_llama(tmp_path_factory):
     return save_llama(tmp_path_factory.mktemp("tiny-llama"))
 
 
+@pytest.fixture(scope="session")
+def tiny_agent(tmp_path_factory):
+    """Likewise, with tokens and a chat template for reasoning and tool calls."""
+    from tests.text.families import FAMILIES
+    from tests.tiny import byte_tokenizer, save_llama
+
+    family, tokenizer = FAMILIES["hermes"], byte_tokenizer()
+    tokenizer.add_tokens(family.tags.split())
+    sizes = {"vocab_size": tokenizer.get_vocab_size(), "max_position_embeddings": 2048}
+    folder = save_llama(tmp_path_factory.mktemp("tiny-agent"), **sizes)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "chat_template.jinja").write_text(family.template)
+    return folder
+
+
 @dataclass
 class Outcome:
     status: int

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import os
 import threading
 from collections import defaultdict, deque
@@ -12,17 +13,18 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Self
 
-from accel.api.async_stream import AsyncStream, Inbox, Token
-from accel.api.llm import LLM
+from accel.api.async_stream import NO_TOKEN, AsyncStream, Inbox, Token
+from accel.api.llm import LLM, naming_prompt
 from accel.api.threads import HelperThreads, text_size
 from accel.engine.engine import closed_error
 from accel.engine.forks import forked_error
 from accel.engine.prompts import Prompt
-from accel.engine.scheduling.request import Completion, Request
+from accel.engine.scheduling.request import TOKENS_ONLY, Completion, Outputs, Request
 from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.settings import Settings
 from accel.spi import AccelError, Finding, InputError
 from accel.spi.text import exception_text
+from accel.text.chat import ChatPrompt
 from accel.text.chat_template import Message
 
 #: How often an idle engine looks whether its workers are alive.
@@ -116,9 +118,29 @@ class AsyncLLM:
         prompts = [prompts] if isinstance(prompts, str) else prompts
         params = (params or SamplingParams()).changed(**sampling)
         self.require_room(len(prompts) * n)
-        requests = await self._helpers.run(
-            text_size(prompts), self._prepare, prompts, params, n, cache_salt
+        size = text_size(prompts)
+        return self.submit(
+            await self._helpers.run(size, self.prepare, prompts, params, n, cache_salt)
         )
+
+    def prepare(
+        self,
+        prompts: Sequence[Prompt | ChatPrompt],
+        params: SamplingParams,
+        n: int = 1,
+        salt: str = "",
+        outputs: Outputs = TOKENS_ONLY,
+    ) -> list[Request]:
+        """The first half of `stream`. It tokenizes and compiles, so it is for a helper thread."""
+        requests, variants = [], params.variants(n)
+        for index, prompt in enumerate(prompts):
+            with naming_prompt(index, len(prompts)):
+                ready = prompt if isinstance(prompt, ChatPrompt) else self._engine.encode(prompt)
+                requests += [self._engine.prepare(ready, each, outputs, salt) for each in variants]
+        return requests
+
+    def submit(self, requests: Sequence[Request]) -> AsyncStream:
+        """The second half of `stream`, for the event loop."""
         inbox = Inbox()
         with self._changed:
             self.require_room(len(requests))
@@ -136,10 +158,11 @@ class AsyncLLM:
                 pass
         return stream.completions
 
-    async def chat_prompt(self, messages: Sequence[Message]) -> list[int]:
-        """A conversation as a prompt."""
+    async def chat_prompt(self, messages: Sequence[Message], **options: Any) -> list[int]:
+        """A conversation as a prompt, as `LLM.chat_prompt` gives it."""
         self._require_own_process()
-        return await self._helpers.run(text_size(messages), self.llm.chat_prompt, messages)
+        encode = functools.partial(self.llm.chat_prompt, messages, **options)
+        return await self._helpers.run(text_size(messages), encode)
 
     def check(self) -> None:
         """Raise AccelError if the engine is closed, a worker has died, or the device has failed."""
@@ -193,19 +216,6 @@ class AsyncLLM:
         if os.getpid() != self._pid:
             raise forked_error("its engine's thread")
 
-    def _prepare(
-        self, prompts: Sequence[Prompt], params: SamplingParams, n: int, salt: str
-    ) -> list[Request]:
-        seed = params.seed
-        variants = [params] * n
-        if seed is not None:
-            # Away from zero, because -1 and 1 draw the same.
-            variants = [
-                params.changed(seed=seed - at if seed < 0 else seed + at) for at in range(n)
-            ]
-        encoded = [self._engine.encode(prompt) for prompt in prompts]
-        return [self._engine.prepare(ids, each, salt=salt) for ids in encoded for each in variants]
-
     def _abort(self, request: Request) -> None:
         # No lock, because a finalizer may call this while its thread is anywhere.
         self._routes.pop(request, None)
@@ -248,6 +258,8 @@ class AsyncLLM:
                     tokens[inbox].append(Token(index, token_id, text, None, reason))
                 elif request.failure:
                     tokens[inbox].append(AccelError(request.failure))
+                elif not request.generates:
+                    tokens[inbox].append(Token(index, NO_TOKEN, "", None, reason))
         _deliver(tokens)
 
     def _recover(self, error: Exception) -> None:

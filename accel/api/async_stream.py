@@ -7,9 +7,12 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple, Self
 
-from accel.engine.scheduling.logprobs import Logprobs, PackedLogprobs
+from accel.engine.scheduling.logprobs import Logprobs
 from accel.engine.scheduling.request import Completion, FinishReason, Request
 from accel.spi import AccelError
+
+#: The id in the one `Token` of a request that generates none.
+NO_TOKEN = -1
 
 
 class Token(NamedTuple):
@@ -40,7 +43,7 @@ class AsyncStream(AsyncIterator[Token]):
     def __init__(
         self, requests: Sequence[Request], inbox: Inbox, abort: Callable[[Request], None]
     ) -> None:
-        self._requests, self._inbox, self._abort = requests, inbox, abort
+        self.requests, self._inbox, self._abort = requests, inbox, abort
         self._unfinished = len(requests)
         #: How many tokens of each answer have been read.
         self._read = [0] * len(requests)
@@ -61,21 +64,13 @@ class AsyncStream(AsyncIterator[Token]):
         position = self._read[item.choice]
         self._read[item.choice] += 1
         # Unpacked only now, so that a slow reader's backlog stays small.
-        logprobs = self._requests[item.choice].logprobs
+        logprobs = self.requests[item.choice].logprobs
         return item._replace(logprobs=logprobs[position]) if logprobs else item
 
     @property
     def completions(self) -> list[Completion]:
         """All that has been generated so far, in the order of `Token.choice`."""
-        return [request.completion() for request in self._requests]
-
-    def cached_tokens(self, choice: int) -> int:
-        """One field of `completions`, which would unpack every answer's log-probabilities."""
-        return self._requests[choice].cached_tokens or 0
-
-    def logprobs(self, choice: int) -> PackedLogprobs:
-        """Likewise."""
-        return self._requests[choice].logprobs
+        return [request.completion() for request in self.requests]
 
     def close(self) -> None:
         """End the iteration, also in a task that is waiting. The next step frees the blocks."""
@@ -90,7 +85,7 @@ class AsyncStream(AsyncIterator[Token]):
         self.close()
 
     def _end_requests(self) -> None:
-        for request in self._requests:
+        for request in self.requests:
             self._abort(request)
 
     __del__ = _end_requests

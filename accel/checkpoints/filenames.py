@@ -6,6 +6,8 @@ WEIGHTS_INDEX = "model.safetensors.index.json"
 #: AutoGPTQ and NVIDIA's ModelOpt may declare their format in these, and not in config.json.
 GPTQ_CONFIG = "quantize_config.json"
 MODELOPT_CONFIG = "hf_quant_config.json"
+#: sentence-transformers' list of what follows the model.
+SENTENCE_MODULES = "modules.json"
 #: What a converted model takes along.
 COMPANIONS = (
     "tokenizer.json",

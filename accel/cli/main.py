@@ -118,6 +118,10 @@ def _run(arguments: list[str]) -> int:
     arguments = [flag for flag in flags if flag != "--debug"] + arguments[end_of_flags:]
     arguments = arguments or ["--help"]
     try:
+        if arguments[0] == "serve":
+            from accel.cli.foreign_flags import translated
+
+            arguments[1:] = translated(arguments[1:])
         return int(build_app(arguments)(arguments, prog_name="accel", standalone_mode=False) or 0)
     except (KeyboardInterrupt, typer.Abort):
         return _INTERRUPTED

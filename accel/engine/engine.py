@@ -6,6 +6,7 @@ import functools
 import time
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from accel.engine.prompts import Prompt, encode_prompt, require_tokenizer
@@ -18,6 +19,7 @@ from accel.engine.step import Chunk, ChunkResult, Executor, StepHandle
 from accel.models.generation_config import GenerationConfig
 from accel.planning.memory import MemoryPlan
 from accel.spi import AccelError, Finding, InputError
+from accel.text.chat import ChatPrompt
 from accel.text.grammar import Grammar, GrammarCompiler, Guide, grammar_error
 from accel.text.tokenizer import Tokenizer
 
@@ -87,6 +89,10 @@ class Engine:
     def tokenizer(self) -> Tokenizer:
         return require_tokenizer(self._tokenizer)
 
+    @property
+    def has_tokenizer(self) -> bool:
+        return self._tokenizer is not None
+
     @functools.cached_property
     def grammars(self) -> GrammarCompiler:
         return GrammarCompiler(self.tokenizer, self.vocab_size, self._eos_token_ids)
@@ -106,7 +112,11 @@ class Engine:
         return request
 
     def prepare(
-        self, prompt: Prompt, params: SamplingParams, outputs: Outputs = TOKENS_ONLY, salt: str = ""
+        self,
+        prompt: Prompt | ChatPrompt,
+        params: SamplingParams,
+        outputs: Outputs = TOKENS_ONLY,
+        salt: str = "",
     ) -> Request:
         """A checked request for the scheduler. Safe in any thread."""
         token_ids = self.encode(prompt)
@@ -116,19 +126,26 @@ class Engine:
             raise InputError(Finding.error("setting-invalid", message, fix, setting=name))
         has_text = self._tokenizer is not None or params.stop
         decode = self.tokenizer.decode if has_text else lambda token_ids: ""
+        if isinstance(prompt, ChatPrompt):
+            grammar, decode = prompt.grammar, prompt.decode
+            params = replace(params, stop=prompt.stops(params.stop))
+        else:
+            grammar = form.grammar() if (form := params.output_format) else None
+        ends = {*params.stop_token_ids, *(grammar.end_token_ids if grammar else ())}
         return Request(
             token_ids,
             params.with_defaults(self._generation_config),
             decode,
-            {*params.stop_token_ids, *(() if params.ignore_eos else self._eos_token_ids)},
+            ends if params.ignore_eos else ends | self._eos_token_ids,
             ModelLimits(self.max_model_len, self.vocab_size, self._long_rope_from),
             outputs,
             salt,
-            self._guide(form.grammar(), params) if (form := params.output_format) else None,
+            self._guide(grammar, params) if grammar else None,
         )
 
-    def encode(self, prompt: Prompt) -> list[int]:
+    def encode(self, prompt: Prompt | ChatPrompt) -> list[int]:
         """A prompt's token ids, checked. Safe in any thread."""
+        prompt = prompt.token_ids if isinstance(prompt, ChatPrompt) else prompt
         return encode_prompt(prompt, self._tokenizer, self.max_model_len, self.vocab_size)
 
     def abort(self, request: Request) -> None:

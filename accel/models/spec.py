@@ -113,7 +113,11 @@ class Names:
     #: Beginnings of tensors that are not part of the text model.
     unused: tuple[str, ...] = ()
     #: Other beginnings that a checkpoint may give its tensors, each with the one that is used here.
-    spellings: tuple[tuple[str, str], ...] = ()
+    spellings: tuple[tuple[str, str], ...] = tuple(
+        # Embedding models are saved without their head, and so without this prefix.
+        (start, f"model.{start}")
+        for start in ("embed_tokens.", "layers.", "norm.")
+    )
     #: Where a checkpoint may hold all of a layer's experts in one tensor.
     stacks: tuple[Stack, ...] = USUAL_STACKS
 

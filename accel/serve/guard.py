@@ -1,10 +1,15 @@
-"""What every request passes first: the key, the size limit, and one shape for all errors."""
+"""What every request passes first: the key, the size limit, the log and the errors' shape."""
 
 from __future__ import annotations
 
 import hashlib
 import hmac
-from http import HTTPStatus
+import logging
+import re
+import time
+import uuid
+from collections.abc import Collection
+from http import HTTPMethod, HTTPStatus
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
@@ -14,46 +19,81 @@ from accel.serve.errors import ApiError, api_error
 from accel.serve.metrics import Metrics
 
 HEALTH_PATH = "/health"
+METRICS_PATH = "/metrics"
+#: The key in a request's scope of what its line in the access log will say.
+NOTES = "accel.notes"
+ACCESS_LOG = logging.getLogger("accel.serve.access")
+#: OpenAI's clients read the first, and Anthropic's the second.
+ID_HEADERS = ("x-request-id", "request-id")
+_USABLE_ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_PLAIN_PARAM = re.compile(r"[a-z_]{1,40}(\[\d{1,9}\]|\.[a-z_]{1,40}){0,8}")
 
 
 class Guard:
-    """ASGI middleware. It comes before routing, so no route can be left open by mistake."""
+    """ASGI middleware. It comes before routing, so no route can be left open by mistake.
 
-    def __init__(self, app: ASGIApp, api_key: str | None, metrics: Metrics) -> None:
-        self._app, self._metrics = app, metrics
+    The log names only the `paths` that the server has, since a URL can hold a key or a prompt.
+    """
+
+    def __init__(
+        self, app: ASGIApp, api_key: str | None, metrics: Metrics, paths: Collection[str]
+    ) -> None:
+        self._app, self._metrics, self._paths = app, metrics, paths
         self._digest = (
             None if api_key is None else _digest(api_key.encode(errors="surrogateescape"))
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = False
+        headers, path, began = Headers(scope=scope), scope["path"], time.perf_counter()
+        given = headers.get(ID_HEADERS[0], "")
+        request_id = given if _USABLE_ID.fullmatch(given) else f"req_{uuid.uuid4().hex}"
+        notes = scope[NOTES] = {}
+        status = 0
 
         async def counted_send(message: Message) -> None:
-            nonlocal started
+            nonlocal status
             if message["type"] == "http.response.start":
-                started = True
-                self._metrics.responses.labels(int(message["status"])).inc()
+                status = int(message["status"])
+                ids = [(name.encode(), request_id.encode()) for name in ID_HEADERS]
+                message = {**message, "headers": [*message["headers"], *ids]}
+                self._metrics.responses.labels(status).inc()
             await send(message)
 
         try:
-            if scope["path"] != HEALTH_PATH:
-                self._require_key(Headers(scope=scope))
+            if path != HEALTH_PATH:
+                self._require_key(headers)
             await self._app(scope, receive, counted_send)
         except ClientDisconnect:
-            pass
+            notes["error"] = "disconnected"
         except Exception as error:
-            response = api_error(error).response()
-            if not started:
-                await response(scope, receive, counted_send)
+            failure = api_error(error)
+            notes["error"] = failure.code
+            if failure.param and _PLAIN_PARAM.fullmatch(failure.param):
+                notes["param"] = failure.param
+            if not status:
+                await failure.response(path)(scope, receive, counted_send)
+        finally:
+            if notes or path not in (HEALTH_PATH, METRICS_PATH):  # which machines poll
+                self._log(scope, status, time.perf_counter() - began, request_id)
+
+    def _log(self, scope: Scope, status: int, seconds: float, request_id: str) -> None:
+        client = scope["client"][0] if scope.get("client") else "-"
+        path = scope["path"] if scope["path"] in self._paths else "-"
+        method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "-"
+        notes = "".join(f" {key}={value}" for key, value in scope[NOTES].items())
+        line = f"{client} {method} {path} {status or '-'} {seconds:.3f}s id={request_id}{notes}"
+        ACCESS_LOG.info("%s", line)
 
     def _require_key(self, headers: Headers) -> None:
         if self._digest is None:
             return
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        matches = hmac.compare_digest(_digest(key.strip(" ").encode("latin-1")), self._digest)
-        if not matches or scheme.lower() != "bearer":
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        keys = [token if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
+        digests = [_digest(key.strip(" ").encode("latin-1")) for key in keys]
+        if not any(hmac.compare_digest(digest, self._digest) for digest in digests):
             raise ApiError(
-                "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`.",
+                "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`, "
+                "or as `x-api-key: KEY`.",
                 "invalid_api_key",
                 status=HTTPStatus.UNAUTHORIZED,
                 headers={"WWW-Authenticate": "Bearer"},

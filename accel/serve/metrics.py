@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from accel.api.async_llm import EngineStats
-from accel.api.async_stream import Token
+from accel.api.async_stream import NO_TOKEN, Token
+from accel.engine.scheduling.request import Request
 
 #: From 1 ms to 500 s.
 _SECONDS = [round(step * 10.0**power, 4) for power in range(-3, 3) for step in (1, 2.5, 5)]
@@ -42,6 +43,18 @@ class Metrics:
             buckets=_SECONDS,
             registry=registry,
         )
+        self.queue = Histogram(
+            "accel_queue_seconds",
+            "From an answer's joining the queue to its first step.",
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self.end_to_end = Histogram(
+            "accel_request_seconds",
+            "From a request's arrival to the end of its reply, if all of its answers finished.",
+            buckets=_SECONDS,
+            registry=registry,
+        )
 
 
 class Stopwatch:
@@ -60,15 +73,19 @@ class Stopwatch:
         else:
             metrics.first_token.observe(now - self._arrived)
         self._latest[token.choice] = now
-        metrics.tokens.inc()
+        metrics.tokens.inc(token.token_id != NO_TOKEN)
         if token.finish_reason:
             self._finished += 1
             metrics.answers.labels(token.finish_reason).inc()
 
-    def stop(self, answers: int) -> None:
-        """Count those of the request's answers that were cut off."""
-        if answers > self._finished:
-            self._metrics.answers.labels("abort").inc(answers - self._finished)
+    def stop(self, answers: Sequence[Request]) -> None:
+        for answer in answers:
+            if answer.queue_seconds is not None:
+                self._metrics.queue.observe(answer.queue_seconds)
+        if cut_off := len(answers) - self._finished:
+            self._metrics.answers.labels("abort").inc(cut_off)
+        else:
+            self._metrics.end_to_end.observe(time.perf_counter() - self._arrived)
 
 
 class _EngineCollector(Collector):

@@ -1,184 +1,159 @@
-"""Turns an engine's tokens into the objects of OpenAI's two endpoints."""
+"""Turns an engine's tokens into events of a reply, which each API then spells in its own way."""
 
 from __future__ import annotations
 
-import itertools
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
 
-from accel.api.async_stream import AsyncStream, Token
-from accel.engine.scheduling.logprobs import Logprobs, PackedLogprobs
-from accel.serve.schema import Body
+from accel.api.async_stream import NO_TOKEN, Token
+from accel.api.chats import ended_itself
+from accel.engine.engine import Engine
+from accel.engine.prompts import Prompt
+from accel.engine.scheduling.request import Request
+from accel.serve.bodies import Job
+from accel.serve.errors import ApiError
+from accel.serve.wire import event
+from accel.text.chat import ChatPrompt
+from accel.text.messages import ToolCall
+from accel.text.reply_parser import ReplyEvent, ReplyParser
 
 Json = dict[str, Any]
-#: The bytes that a token id stands for.
-TokenBytes = Callable[[int], bytes]
-#: One for each token, or none at all.
-_Scores = Sequence[Logprobs] | PackedLogprobs
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A job that the engine has accepted."""
+
+    job: Job
+    model: str
+    engine: Engine
+    prompts: Sequence[Prompt | ChatPrompt]
+    #: `job.n` for each prompt.
+    requests: Sequence[Request]
 
 
 class Reply(ABC):
-    """One request's answer, either whole or in chunks. Both are made of the same tokens.
+    """One request's answer, whole or as events. Both are made of the same tokens.
 
     Its long arrays are iterators, so that they are never in memory whole.
     """
 
-    id_prefix: ClassVar[str]
-    whole_object: ClassVar[str]
-    chunk_object: ClassVar[str]
+    #: Follows the last event.
+    terminator: ClassVar[bytes] = b""
 
-    def __init__(
-        self, body: Body, model: str, prompts: Sequence[Sequence[int]], token_bytes: TokenBytes
-    ) -> None:
-        self.choices = len(prompts) * body.n
-        self._body, self._token_bytes = body, token_bytes
-        self._head = {
-            "id": f"{self.id_prefix}-{uuid.uuid4().hex}",
-            "created": int(time.time()),
-            "model": model,
-        }
-        self._prompt_tokens = sum(map(len, prompts))
-        self._completion_tokens = 0
-        #: Each choice's tokens that are in no chunk yet.
-        self._unsent: defaultdict[int, list[Token]] = defaultdict(list)
+    def __init__(self, exchange: Exchange) -> None:
+        self.exchange, self.requests, self._job = exchange, exchange.requests, exchange.job
+        self._created = int(time.time())
+        self._parsers = [
+            prompt.parser() if isinstance(prompt, ChatPrompt) else ReplyParser()
+            for prompt in exchange.prompts
+            for _ in range(self._job.n)
+        ]
+        # A prompt counts once, however many answers it gets.
+        self._firsts = self.requests[:: self._job.n]
+        self.prompt_tokens = sum(len(request.prompt) for request in self._firsts)
+        self.completion_tokens = self._reasoning_tokens = 0
 
-    def add(self, token: Token) -> None:
-        self._completion_tokens += 1
-        # A whole reply reads the log-probabilities from the stream, which holds them packed.
-        kept = token if self._body.stream else token._replace(logprobs=None)
-        self._unsent[token.choice].append(kept)
-
-    def unsent(self, index: int) -> int:
-        return len(self._unsent[index])
-
-    def whole(self, stream: AsyncStream) -> Json:
-        choices = (self._choice(index, stream.logprobs(index)) for index in range(self.choices))
-        usage = self._final_usage(stream)
-        return {**self._head, "object": self.whole_object, "choices": choices, "usage": usage}
-
-    def opening_chunks(self) -> Iterator[Json]:
-        return iter(())
-
-    def chunk(self, index: int) -> Json:
-        """What has been added to a choice since its last chunk."""
-        scores = [token.logprobs for token in self._unsent[index] if token.logprobs]
-        return self._chunk([self._choice(index, scores)])
-
-    def closing_chunks(self, stream: AsyncStream) -> Iterator[Json]:
-        if self._body.stream_options.include_usage:
-            yield {**self._chunk([]), "usage": self._final_usage(stream)}
+    def add(self, token: Token) -> Iterable[Json]:
+        """Take a token. Returns the events that a stream sends for it."""
+        parser = self._parsers[token.choice]
+        events = parser.feed(token.text)
+        if token.finish_reason:
+            events += parser.finish(ended_itself(self.requests[token.choice]))
+        self.completion_tokens += token.token_id != NO_TOKEN
+        self._reasoning_tokens += parser.in_reasoning
+        return self._add(token, events)
 
     @abstractmethod
-    def _content(self, index: int, tokens: Sequence[Token], scores: _Scores) -> Json:
-        """The keys of a choice that hold these tokens' text and log-probabilities."""
+    def _add(self, token: Token, events: Sequence[ReplyEvent]) -> Iterable[Json]: ...
 
-    def _choice(self, index: int, scores: _Scores) -> Json:
-        tokens = self._unsent.pop(index)
-        content = self._content(index, tokens, scores)
-        return {"index": index, **content, "finish_reason": tokens[-1].finish_reason}
+    @abstractmethod
+    def whole(self) -> Json: ...
 
-    def _chunk(self, choices: list[Json]) -> Json:
-        chunk = {**self._head, "object": self.chunk_object, "choices": choices}
-        options = self._body.stream_options
-        if options.include_usage:
-            chunk["usage"] = self._usage() if options.continuous_usage_stats else None
-        return chunk
+    def opening(self) -> Iterable[Json]:
+        return ()
 
-    def _usage(self) -> Json:
-        return {
-            "prompt_tokens": self._prompt_tokens,
-            "completion_tokens": self._completion_tokens,
-            "total_tokens": self._prompt_tokens + self._completion_tokens,
-        }
+    @abstractmethod
+    def closing(self) -> Iterable[Json]: ...
 
-    def _final_usage(self, stream: AsyncStream) -> Json:
-        # A prompt counts once, however many answers it gets.
-        cached = sum(map(stream.cached_tokens, range(0, self.choices, self._body.n)))
-        return {**self._usage(), "prompt_tokens_details": {"cached_tokens": cached}}
+    @abstractmethod
+    def failure(self, error: ApiError) -> Json:
+        """The last event of a stream that fails."""
 
-    def _spelling(self, token_id: int) -> str:
-        """A token as text. One that is a part of a character is spelled out, as OpenAI does."""
-        raw = self._token_bytes(token_id)
-        try:
-            return raw.decode()
-        except UnicodeDecodeError:
-            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in raw)
+    def encode(self, body: Json) -> bytes:
+        return event(body, body["type"])
+
+    @property
+    def _cached_tokens(self) -> int:
+        return sum(request.cached_tokens or 0 for request in self._firsts)
+
+    def _finish_reason(self, choice: int) -> str | None:
+        reason = self.requests[choice].finish_reason
+        parser = self._parsers[choice]
+        if reason == "stop" and parser.in_call:
+            return "length"  # a stop string has cut it, and no API has a word for that
+        return "tool_calls" if reason == "stop" and parser.calls else reason
 
 
-class ChatReply(Reply):
-    id_prefix = "chatcmpl"
-    whole_object = "chat.completion"
-    chunk_object = "chat.completion.chunk"
+@dataclass
+class ReplyBlock:
+    """A run of reasoning or of content, or one call."""
 
-    def opening_chunks(self) -> Iterator[Json]:
-        for index in range(self.choices):
-            delta = {"role": "assistant", "content": ""}
-            choice = {"index": index, "delta": delta, "logprobs": None, "finish_reason": None}
-            yield self._chunk([choice])
+    kind: Literal["reasoning", "content", "call"]
+    call: ToolCall | None
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    pieces: list[str] = field(default_factory=list)
+    #: False while it is being written, and if the reply is cut off in it.
+    whole: bool = False
 
-    def _content(self, index: int, tokens: Sequence[Token], scores: _Scores) -> Json:
-        text = "".join(token.text for token in tokens)
-        scored = (
-            {
-                **self._entry(token.token_id, logprob),
-                "top_logprobs": [self._entry(*each) for each in top.items()],
-            }
-            for token, (logprob, top) in zip(tokens, scores, strict=True)
-        )
-        logprobs = {"content": scored, "refusal": None} if scores else None
-        if self._body.stream:
-            return {"delta": {"content": text}, "logprobs": logprobs}
-        message = {"role": "assistant", "content": text, "refusal": None}
-        return {"message": message, "logprobs": logprobs}
-
-    def _entry(self, token_id: int, logprob: float) -> Json:
-        raw = list(self._token_bytes(token_id))
-        return {"token": self._spelling(token_id), "logprob": logprob, "bytes": raw}
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
 
 
-class TextReply(Reply):
-    """`echoes` has, for each prompt, the text that its answers begin with."""
+class BlockReply(Reply):
+    """For the APIs in which one answer is a list of blocks, each opened, written and closed."""
 
-    id_prefix = "cmpl"
-    whole_object = chunk_object = "text_completion"
+    def __init__(self, exchange: Exchange) -> None:
+        super().__init__(exchange)
+        self._id = uuid.uuid4().hex
+        self._blocks: list[ReplyBlock] = []
+        self._open: ReplyBlock | None = None
 
-    def __init__(
-        self,
-        body: Body,
-        model: str,
-        prompts: Sequence[Sequence[int]],
-        token_bytes: TokenBytes,
-        echoes: Sequence[str],
-    ) -> None:
-        super().__init__(body, model, prompts, token_bytes)
-        self._echoes = {index: echoes[index // body.n] for index in range(self.choices)}
-        #: The characters in each choice so far.
-        self._lengths = [0] * self.choices
+    def _add(self, token: Token, events: Sequence[ReplyEvent]) -> list[Json]:
+        sent: list[Json] = []
+        for kind, text, call in events:
+            if kind == "called":
+                sent += self._close(whole=True)
+                continue
+            if kind != "arguments" and (call or self._open is None or self._open.kind != kind):
+                sent += self._close(whole=True)
+                self._open = ReplyBlock(kind, call)
+                self._blocks.append(self._open)
+                sent += self._opened(self._open)
+            if text and self._open:
+                self._open.pieces.append(text)
+                sent += self._written(self._open, text)
+        if token.finish_reason:
+            sent += self._close(whole=self._finish_reason(0) != "length")
+        return sent
 
-    def _content(self, index: int, tokens: Sequence[Token], scores: _Scores) -> Json:
-        text = self._echoes.pop(index, "") + "".join(token.text for token in tokens)
-        if not scores:
-            return {"text": text, "logprobs": None}
-        lengths = (_characters(self._token_bytes(token.token_id)) for token in tokens)
-        *offsets, self._lengths[index] = itertools.accumulate(lengths, initial=self._lengths[index])
-        logprobs = {
-            "tokens": (self._spelling(token.token_id) for token in tokens),
-            "token_logprobs": (score.logprob for score in scores),
-            "top_logprobs": map(self._likeliest, tokens, scores),
-            "text_offset": offsets,
-        }
-        return {"text": text, "logprobs": logprobs}
+    def _close(self, whole: bool) -> list[Json]:
+        block, self._open = self._open, None
+        if block is None:
+            return []
+        block.whole = whole
+        return list(self._closed(block))
 
-    def _likeliest(self, token: Token, score: Logprobs) -> dict[str, float]:
-        """The chosen token is always among them."""
-        top = {self._spelling(token_id): value for token_id, value in score.top.items()}
-        return {**top, self._spelling(token.token_id): score.logprob}
+    @abstractmethod
+    def _opened(self, block: ReplyBlock) -> Iterator[Json]: ...
 
+    @abstractmethod
+    def _written(self, block: ReplyBlock, text: str) -> Iterator[Json]: ...
 
-def _characters(raw: bytes) -> int:
-    """How many characters begin in these bytes of UTF-8."""
-    return sum(byte & 0xC0 != 0x80 for byte in raw)
+    @abstractmethod
+    def _closed(self, block: ReplyBlock) -> Iterator[Json]: ...

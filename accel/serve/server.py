@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import ipaddress
 import socket
+import ssl
 import threading
 from typing import Self
 
@@ -28,20 +29,25 @@ class HttpServer:
     """
 
     def __init__(self, app: ASGIApp, options: ServerOptions) -> None:
+        if options.ssl_certfile or options.ssl_keyfile:
+            _require_certificate(options.ssl_certfile, options.ssl_keyfile)
         self._socket = listen(options.host, options.port)
         host, port = self._socket.getsockname()[:2]
-        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        scheme = "https" if options.ssl_certfile else "http"
+        self.url = f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
         self.is_local = ipaddress.ip_address(host).is_loopback
         config = uvicorn.Config(
             app,
             log_config=None,
-            access_log=False,  # a URL can hold a key
+            access_log=False,  # the guard's own has no URL, which can hold a key
             server_header=False,
             proxy_headers=False,
             lifespan="off",
             ws="none",
             backlog=_BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            ssl_certfile=options.ssl_certfile,
+            ssl_keyfile=options.ssl_keyfile,
         )
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(
@@ -64,6 +70,19 @@ class HttpServer:
         self.drain()
         self._thread.join(_FLUSH_SECONDS)
         self._socket.close()
+
+
+def _require_certificate(chain: str | None, key: str | None) -> None:
+    """uvicorn would read them only in its thread, and ask the terminal for a key's password."""
+    try:
+        if chain is None:
+            raise OSError("--ssl-certfile is missing")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(chain, key, password="")
+    except OSError as error:
+        files = " and ".join(filter(None, (chain, key)))
+        message = f"Cannot serve HTTPS with {files}: {error.strerror or error}."
+        fix = "Give a PEM certificate chain and its key, which has no password."
+        raise InputError(Finding.error("setting-invalid", message, fix)) from None
 
 
 def listen(host: str, port: int) -> socket.socket:

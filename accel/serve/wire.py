@@ -9,7 +9,6 @@ from typing import Any
 
 from starlette.responses import Response
 
-LAST_EVENT = b"data: [DONE]\n\n"
 #: A reply longer than this is sent in blocks of about this size.
 BLOCK_BYTES = 256 * 2**10
 #: An object that holds only these is encoded in one call.
@@ -58,5 +57,6 @@ def _pieces(value: Any) -> Iterator[str]:
         yield _encode(value)
 
 
-def event(body: Any) -> bytes:
-    return f"data: {_encode(body)}\n\n".encode()
+def event(body: Any, name: str = "") -> bytes:
+    heading = f"event: {name}\n" if name else ""
+    return f"{heading}data: {_encode(body)}\n\n".encode()

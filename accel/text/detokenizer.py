@@ -28,7 +28,8 @@ class Detokenizer:
         self._pending: list[int] = []
         #: Text that may turn out to begin a stop string.
         self._held = ""
-        self.stopped = False
+        #: The stop string that has ended the text.
+        self.stopped: str | None = None
 
     def push(self, token_id: int) -> str:
         """The text that this token makes certain."""
@@ -65,9 +66,9 @@ class Detokenizer:
 
     def _release(self, text: str, final: bool) -> str:
         text = self._held + text
-        if found := [at for stop in self._stop if (at := text.find(stop)) >= 0]:
-            self.stopped, self._held = True, ""
-            return text[: min(found)]
+        if found := [(at, stop) for stop in self._stop if (at := text.find(stop)) >= 0]:
+            (end, self.stopped), self._held = min(found), ""
+            return text[:end]
         certain = len(text) if final else self._possible_stop_at(text)
         self._held = text[certain:]
         return text[:certain]

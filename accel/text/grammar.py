@@ -38,7 +38,7 @@ class OutputFormat(NamedTuple):
         if self.kind == "choice":
             choices = " | ".join(json.dumps(each, ensure_ascii=False) for each in self.value)
             return {"lark_grammar": f"start: CHOICE\nCHOICE: {choices}"}
-        _require_size(self.value, self.kind)
+        require_size(len(self.value), self.kind)
         try:
             return {"lark_grammar": any_to_lark(self.value)}
         except Exception as error:  # the converter raises plain Exception
@@ -93,7 +93,7 @@ class GrammarCompiler:
 
     def guide(self, grammar: Grammar) -> Guide:
         """Raises InputError for a grammar that is invalid or too large."""
-        _require_size(grammar.source, grammar.setting)
+        require_size(len(grammar.source), grammar.setting)
         return Guide(self._compiled(grammar))
 
     def _vocabulary(self, more_ends: tuple[int, ...]) -> Any:
@@ -175,6 +175,6 @@ def _brief(reason: str) -> str:
     return " ".join(reason[:_LONGEST_REASON].removesuffix("<non-verbose/>").split()).rstrip(".")
 
 
-def _require_size(source: str, setting: str) -> None:
-    if len(source) > MOST_GRAMMAR_BYTES:
+def require_size(size: int, setting: str) -> None:
+    if size > MOST_GRAMMAR_BYTES:
         raise grammar_error(f"it is over {MOST_GRAMMAR_BYTES} characters", setting)

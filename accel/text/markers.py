@@ -54,7 +54,7 @@ class MarkerEscapes:
     def escape_message(self, message: Mapping[str, Any]) -> dict[str, Any]:
         """As `escape`, but an earlier answer keeps the tags that the model wrote in it."""
         escaped: dict[str, Any] = self.escape(message)
-        if message["role"] == "assistant":
+        if message["role"] == "assistant" and message.get("content"):
             escaped["content"] = _replaced(escaped["content"], self._answer_tags)
         return escaped
 

@@ -7,6 +7,7 @@ import json
 import re
 import uuid
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import tokenizers
@@ -28,6 +29,7 @@ _TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "sp
 _WINDOW = 16_384
 #: Far more tokens than cutting a text adds, unless the cut falls inside an added token.
 _TOKENS_PER_CUT = 32
+_TAG = re.compile(r"<.+>|\[.+\]|\uff5c.+\uff5c")
 _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
 #: A byte-level vocabulary spells these bytes as in Latin-1, and the rest from U+0100 on, in order.
 _VISIBLE_BYTES = (*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100))
@@ -41,7 +43,7 @@ class Tokenizer:
         backend.no_truncation()
         backend.no_padding()
         self._backend = backend
-        self._template_source = template
+        self.template_source = template
         self._named_tokens = {
             key: token
             for key, value in config.items()
@@ -61,6 +63,12 @@ class Tokenizer:
         )
         self._unknown_id = backend.token_to_id(self._unknown_name)
         special = {token.content for token in added.values() if token.special}
+        #: Added tokens such as `<think>`, with their ids. Added words and spaces are left out.
+        self.tags = {
+            token.content: index
+            for index, token in added.items()
+            if token.content.isprintable() and _TAG.fullmatch(token.content)
+        }
         self._escapes = MarkerEscapes(self._markers.values(), special)
         longest = max((len(token.content.encode()) for token in added.values()), default=0)
         self._tokens_per_cut = _TOKENS_PER_CUT + longest
@@ -68,7 +76,7 @@ class Tokenizer:
 
     @property
     def has_chat_template(self) -> bool:
-        return self._template_source is not None
+        return self.template_source is not None
 
     @property
     def eos_token_id(self) -> int | None:
@@ -89,17 +97,24 @@ class Tokenizer:
             token["special"] |= token["id"] in self._markers
         return json.dumps(data)
 
-    def encode(self, text: str, context: int | None = None) -> list[int]:
+    def encode(
+        self, text: str, context: int | None = None, add_special_tokens: bool = True
+    ) -> list[int]:
         """A raw prompt, in which the names of special tokens mean those tokens.
 
         One that is far past `context` is refused without being encoded whole.
         """
         require_unicode(text)
         self._refuse_far_past(context, self._backend, text)
-        return list(_encode(self._backend, text, add_special_tokens=True).ids)
+        return list(_encode(self._backend, text, add_special_tokens).ids)
 
-    def decode(self, token_ids: Sequence[int]) -> str:
-        return str(self._backend.decode(token_ids, skip_special_tokens=True))
+    def decode(self, token_ids: Sequence[int], skip_special_tokens: bool = True) -> str:
+        return str(self._backend.decode(token_ids, skip_special_tokens=skip_special_tokens))
+
+    def token_name(self, token_id: int) -> str | None:
+        """As the vocabulary spells it."""
+        name: str | None = self._backend.id_to_token(token_id)
+        return name
 
     def token_bytes(self, token_id: int) -> bytes:
         """What a token stands for within a text, which may be a part of a character."""
@@ -119,13 +134,17 @@ class Tokenizer:
         messages: Sequence[Message],
         context: int | None = None,
         variables: Mapping[str, Any] | None = None,
+        continue_final_message: bool = False,
     ) -> list[int]:
         """A conversation, with `context` as for `encode`. Only the template writes markers.
 
         In a message they are text, as in the template's other `variables`, such as `tools`.
         """
         _require_messages(messages)
-        escaped = self._template.render(messages, variables or {})
+        if continue_final_message:
+            escaped = self._render_unfinished(messages, variables or {})
+        else:
+            escaped = self._template.render(messages, variables or {})
         text = self._escapes.unescape(escaped)
         self._refuse_far_past(context, self._backend, text)
         encoding = _encode(self._backend, text)
@@ -150,6 +169,19 @@ class Tokenizer:
                 raise too_long_error(f"more than {context}", context)
             first_token, start, quotes = at + 1, right, False
         return token_ids
+
+    def render_chat(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
+        """Only to look at: encoding this text would let a message write markers."""
+        return self._escapes.unescape(self._template.render(messages, variables))
+
+    def _render_unfinished(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
+        end, last = f"0{uuid.uuid4().hex}", messages[-1]
+        marked = [*messages[:-1], {**last, "content": last["content"] + end}]
+        whole = self._template.render(marked, {**variables, "add_generation_prompt": False})
+        if end not in whole:
+            message = "The model's chat template leaves out the message that is to be continued."
+            raise InputError(Finding.error("chat-template-failed", message, "Give a raw prompt."))
+        return whole[: whole.index(end)]
 
     def _refuse_far_past(self, context: int | None, backend: Any, text: str) -> None:
         if context is None or len(text) <= _WINDOW:
@@ -193,18 +225,22 @@ class Tokenizer:
 
     @functools.cached_property
     def _template(self) -> ChatTemplate:
-        if self._template_source is None:
-            fix = "Use an instruction-tuned model, or give a raw prompt."
+        if self.template_source is None:
+            fix = "Use an instruction-tuned model, pass --chat-template, or give a raw prompt."
             message = "This model has no chat template."
             raise InputError(Finding.error("chat-template-missing", message, fix))
-        return ChatTemplate(self._template_source, self._named_tokens, self._escapes)
+        return ChatTemplate(self.template_source, self._named_tokens, self._escapes)
 
 
-def load_tokenizer(source: ModelSource) -> Tokenizer | None:
-    """The model's tokenizer; None for a model without one, which then takes token ids only."""
+def load_tokenizer(source: ModelSource, chat_template: str | None = None) -> Tokenizer | None:
+    """The model's tokenizer; None for a model without one, which then takes token ids only.
+
+    `chat_template`, a file's path or a template itself, replaces the model's own.
+    """
+    given = chat_template and _given_template(chat_template)
     if ready := source.ready_tokenizer():
         config = source.read_json("tokenizer_config.json")
-        return Tokenizer(ready, config, config["chat_template"])
+        return Tokenizer(ready, config, given or config["chat_template"])
     path = source.find_any(_FAST_FILE, *_SLOW_FILES, _TIKTOKEN_FILE)
     if path is None:
         return None
@@ -227,7 +263,7 @@ def load_tokenizer(source: ModelSource) -> Tokenizer | None:
         message = f"Cannot read {path}: {exception_text(error).strip()}"
         fix = "Download or copy it again."
         raise InputError(Finding.error("model-file-damaged", message, fix)) from error
-    return Tokenizer(backend, config, _template_source(source, config))
+    return Tokenizer(backend, config, given or _template_source(source, config))
 
 
 def too_long_error(tokens: str, context: int) -> InputError:
@@ -263,6 +299,17 @@ def _convert_with_transformers(source: ModelSource) -> Any:
     return AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False).backend_tokenizer
 
 
+def _given_template(given: str) -> str:
+    if "{{" in given or "{%" in given:
+        return given
+    try:
+        return Path(given).expanduser().read_text(encoding="utf-8-sig")
+    except (OSError, ValueError) as error:
+        message = f"Cannot read the chat template {given}: {exception_text(error)}"
+        fix = "Give the path of a Jinja file in UTF-8, or the template itself."
+        raise InputError(Finding.error("setting-invalid", message, fix)) from None
+
+
 def _template_source(source: ModelSource, config: Mapping[str, Any]) -> str | None:
     if path := source.find("chat_template.jinja"):  # the file wins over the config
         return path.read_text(encoding="utf-8-sig")
@@ -274,8 +321,10 @@ def _template_source(source: ModelSource, config: Mapping[str, Any]) -> str | No
 
 def _require_messages(messages: Sequence[Message]) -> None:
     def well_formed(message: object) -> bool:
-        return isinstance(message, Mapping) and all(
-            isinstance(message.get(key), str) for key in ("role", "content")
+        return (
+            isinstance(message, Mapping)
+            and isinstance(message.get("role"), str)
+            and (isinstance(message.get("content"), str) or "tool_calls" in message)
         )
 
     if not messages or not all(map(well_formed, messages)):

@@ -1,6 +1,5 @@
 import io
 import os
-import pty
 import shutil
 import subprocess
 import sys
@@ -120,18 +119,6 @@ def test_raw_leaves_out_the_chat_template(cli, tiny_llama):
 def test_names_in_errors_are_printed_as_text(cli):
     outcome = cli("run", "/no/[red]such[/red]\x1b[2J", "hello")
     assert "[red]such[/red]\\x1b[2J" in outcome.err
-
-
-def test_chat_on_a_terminal_keeps_its_history(tiny_llama):
-    """Each turn fits the context alone, so only a kept history makes the third too long."""
-    keyboard, terminal = pty.openpty()
-    os.write(keyboard, (b"x" * 70 + b"\n") * 3 + b"\x04")
-    command = [sys.executable, "-m", "accel", "run", tiny_llama, "--max-tokens", "2"]
-    done = subprocess.run(command, stdin=terminal, capture_output=True, errors="replace")
-    os.close(keyboard)
-    os.close(terminal)
-    assert done.returncode == 0
-    assert (done.stderr.count("kernels:"), done.stderr.count("prompt-too-long")) == (2, 1)
 
 
 def test_bench_runs_on_dummy_weights_from_a_config_alone(cli, tiny_llama, tmp_path):

@@ -12,3 +12,10 @@ def pytest_itemcollected(item):
 def server(tiny_llama):
     with serving(tiny_llama) as endpoint:
         yield endpoint
+
+
+@pytest.fixture(scope="module")
+def agent(tiny_agent):
+    """A server whose model has Qwen's way of reasoning and of calling tools."""
+    with serving(tiny_agent) as endpoint:
+        yield endpoint

@@ -1,6 +1,7 @@
 """Real servers on loopback, in this process or as `accel serve`, and the official client."""
 
 import contextlib
+import functools
 import http.client
 import json
 import subprocess
@@ -9,6 +10,7 @@ import threading
 import time
 from urllib.parse import urlsplit
 
+import anthropic
 import openai
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -41,6 +43,17 @@ class Endpoint:
             timeout=PATIENCE,
             http_client=openai.DefaultHttpxClient(trust_env=False),
             _strict_response_validation=True,  # every answer has to be of the client's own types
+        )
+
+    @functools.cached_property
+    def anthropic(self):
+        return anthropic.Anthropic(
+            base_url=self.url,
+            api_key=KEY,
+            max_retries=0,
+            timeout=PATIENCE,
+            http_client=anthropic.DefaultHttpxClient(trust_env=False),
+            _strict_response_validation=True,
         )
 
     def chat(self, messages=HELLO, **options):
@@ -81,6 +94,19 @@ class Gate:
         self.waiting = False
         #: Raised by the next steps, one each.
         self.failures = []
+        self._tokenizer = engine.tokenizer if engine.has_tokenizer else None
+        self._script, self._first = None, None
+
+    def say(self, text):
+        """Make the next request's model want to say this. A grammar can still overrule it."""
+        self._script, self._first = self._tokenizer.encode(text + "<|end|>"), None
+
+    def _steer(self, chunk):
+        for row, metadata in enumerate(chunk.samples):
+            position = chunk.first_position + len(chunk.token_ids) - len(chunk.samples) + row
+            self._first = position if self._first is None else self._first
+            wanted = self._script[position - self._first :][:1]
+            metadata.bias_ids, metadata.bias_values = wanted, [1000.0] * len(wanted)
 
     def __getattr__(self, name):
         return getattr(self._executor, name)
@@ -103,6 +129,8 @@ class Gate:
             self._allowed -= 1
         if self.failures:
             raise self.failures.pop(0)
+        if self._script:
+            self._steer(chunks[-1])
         return self._executor.submit(chunks)
 
 

@@ -10,8 +10,9 @@ from openai.types.chat import completion_create_params as chat_create_params
 from openai.types.shared import ErrorObject
 
 from accel.serve.app import Api
+from accel.serve.dialects.chat import ChatBody
+from accel.serve.dialects.completions import CompletionBody
 from accel.serve.options import ServerOptions
-from accel.serve.schema import ChatBody, CompletionBody
 from accel.serve.server import HttpServer
 from tests import tiny
 from tests.serve.servers import HELLO, KEY, NAME, Endpoint, serving
@@ -31,10 +32,14 @@ def refusal(call, **body):
 @pytest.mark.parametrize(
     ("body", "param", "code"),
     [
-        ({"min_p": 0.1}, "min_p", UNSUPPORTED),
+        ({"typical_p": 0.1}, "typical_p", UNSUPPORTED),
+        ({"min_p": 2}, "min_p", INVALID),
         ({"chat_template": "{{ 1 }}"}, "chat_template", UNSUPPORTED),
         ({"stream": True, "stream_options": {"x": 1}}, "stream_options.x", UNSUPPORTED),
-        ({"stream_options": {"include_usage": True}}, "stream_options", INVALID),
+        ({"guided_regex": "("}, "guided_regex", "grammar-invalid"),
+        ({"guided_regex": "a", "guided_choice": ["a"]}, "guided_choice", INVALID),
+        ({"response_format": {"type": "json_schema"}}, "response_format", INVALID),
+        ({"stream": True, "prompt_logprobs": 1}, "prompt_logprobs", INVALID),
         ({"n": 0}, "n", INVALID),
         ({"n": 65}, "n", INVALID),
         ({"n": True}, "n", INVALID),
@@ -68,11 +73,14 @@ def test_both_endpoints_name_a_bad_parameter(server, body, param, code):
         ({"messages": []}, "messages", INVALID),
         ({"messages": None}, "messages", "missing_required_parameter"),
         ({"messages": ["Hello"]}, "messages[0]", INVALID),
-        ({"messages": [{"role": "tool", "content": ""}]}, "messages[0].role", INVALID),
+        ({"messages": [{"role": "function", "content": ""}]}, "messages[0].role", INVALID),
         ({"messages": [{"role": "user", "content": [IMAGE]}]}, "messages[0].content[0]", INVALID),
-        ({"messages": [{**HELLO[0], "tool_calls": [{}]}]}, "messages[0].tool_calls", UNSUPPORTED),
+        ({"messages": [{**HELLO[0], "audio": {}}]}, "messages[0].audio", UNSUPPORTED),
+        ({"tools": [{"type": "custom"}]}, "tools[0]", INVALID),
+        ({"tools": [{"function": {"name": "a b"}}]}, "tools", "prompt-invalid"),
+        ({"tool_choice": "required"}, "tool_choice", "prompt-invalid"),
+        ({"tool_choice": {"type": "function"}}, "tool_choice", INVALID),
         ({"messages": [{"role": "user", "content": "a" * 300}]}, "messages", TOO_LONG),
-        ({"response_format": {"type": "json_object"}}, "response_format", UNSUPPORTED),
         ({"top_logprobs": 2}, "top_logprobs", INVALID),
         ({"logprobs": True, "top_logprobs": 21}, "top_logprobs", INVALID),
         ({"max_tokens": 2, "max_completion_tokens": 3}, "max_tokens", INVALID),
@@ -85,7 +93,6 @@ def test_both_endpoints_name_a_bad_parameter(server, body, param, code):
         ({"prompt": ["a"] * 33, "n": 2}, "n", INVALID),
         ({"prompt": [0] * 256}, "prompt", TOO_LONG),
         ({"prompt": "a", "logprobs": 21}, "logprobs", INVALID),
-        ({"prompt": "a", "logprobs": 1, "echo": True}, "echo", UNSUPPORTED),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -99,9 +106,46 @@ def test_every_parameter_of_the_client_is_implemented_or_refused_by_name(server)
         (server.complete, CompletionBody, completion_create_params),
     ]:
         lacking = params.CompletionCreateParamsBase.__annotations__.keys() - schema.model_fields
+        lacking -= set(schema.labels)
         assert lacking
         for name in lacking:
             assert refusal(call, **{name: "something"}) == (name, UNSUPPORTED)
+
+
+def test_all_unsupported_parameters_are_named_at_once(server):
+    body = {"messages": [{**HELLO[0], "audio": {}}], "typical_p": 0.5, "best_of": 2}
+    message = server.fetch("/v1/chat/completions", body)[1]["error"]["message"]
+    assert message.startswith("`typical_p`, `best_of`, `messages[0].audio` are not supported")
+
+
+def test_labels_and_values_that_ask_for_nothing_change_nothing(server):
+    extra = {
+        **dict.fromkeys(["min_p", "min_tokens", "priority"], 0),
+        **dict.fromkeys(["skip_special_tokens", "add_generation_prompt", "store"], True),
+        **dict.fromkeys(["prompt_cache_retention", "request_id", "keep_alive", "verbosity"], "a"),
+        "chat_template_kwargs": {},
+        "echo": False,
+        "best_of": 1,
+        "stop": "",
+        "tools": [],
+        "reasoning_effort": "none",
+        "metadata": {"a": "b"},
+        "stream_options": {},
+    }
+    part = {"type": "text", "text": "Hello", "cache_control": {"type": "ephemeral"}}
+    labelled = {"role": "user", "content": [part], "id": "1", "reasoning_content": ""}
+    options = {"max_tokens": 5, "seed": 1}
+    found = server.chat([labelled], extra_body=extra, **options)
+    assert found.choices == server.chat(**options).choices
+
+
+def test_an_overflow_has_the_words_that_frameworks_look_for(server):
+    for body in (
+        {"prompt": "a" * 300},
+        {"prompt": "a" * 10**5},
+        {"prompt": "a", "max_tokens": 300},
+    ):
+        assert "prompt is too long" in server.fetch("/v1/completions", body)[1]["error"]["message"]
 
 
 def test_a_request_at_every_limit_is_answered(server):
@@ -126,7 +170,7 @@ def test_unknown_models_routes_and_methods(server):
         with pytest.raises(openai.NotFoundError, match=NAME) as caught:
             call()
         assert caught.value.code == "model_not_found"
-    for path, status in [("/v1/embeddings", 404), ("/docs", 404), ("/v1/completions", 405)]:
+    for path, status in [("/v1/rerank", 404), ("/docs", 404), ("/v1/completions", 405)]:
         found, answer = server.fetch(path)
         assert (found, ErrorObject.model_validate(answer["error"]).param) == (status, None)
 
@@ -155,12 +199,16 @@ def test_a_client_that_is_still_sending_gets_its_413(server):
 
 def test_the_key_guards_every_route_but_health(server):
     routes = [route.path for route in Api(ServerOptions(), [NAME]).app.routes]
-    assert len(routes) == 7
+    assert len(routes) == 13
     for path in [*routes, "/", "/health/", "/health/../info"]:
         for given in ("", KEY, "Bearer", f"Bearer {KEY}x", f"Bearer {KEY[:-1]}", "Bearer é"):
             status, _ = server.fetch(path, headers={"Authorization": given} if given else {})
             assert status == (200 if path == "/health" else 401)
+        assert server.fetch(path, {}, {"x-api-key": KEY[:-1]})[0] == (
+            405 if path == "/health" else 401
+        )
     assert server.fetch("/info", headers={"Authorization": f"bearer {KEY}"})[0] == 200
+    assert server.fetch("/info", headers={"x-api-key": KEY})[0] == 200
     with pytest.raises(openai.AuthenticationError) as caught:
         server.client.with_options(api_key="wrong").completions.create(model=NAME, prompt="a")
     assert caught.value.code == "invalid_api_key"

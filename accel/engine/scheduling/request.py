@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from accel.engine.scheduling.logprobs import Logprobs, PackedLogprobs
 from accel.engine.scheduling.sampling_params import SamplingParams
@@ -16,6 +16,7 @@ from accel.engine.step import Chunk, ChunkResult, Sampled, SamplingMetadata, Sco
 from accel.spi import Finding
 from accel.text.detokenizer import Detokenizer
 from accel.text.grammar import Guide
+from accel.text.messages import ToolCall
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -68,6 +69,19 @@ class Completion:
     #: Guesses that steps have checked, and those of them that were right.
     drafted_tokens: int = 0
     accepted_tokens: int = 0
+    #: For each token of the prompt but the first, if they were asked for.
+    prompt_logprobs: list[Logprobs] = field(default_factory=list)
+    #: In a chat these two are kept apart from `text`. A call that was cut off is left out.
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """As the next message of its conversation."""
+        calls = [call.to_json() for call in self.tool_calls]
+        others = {"reasoning_content": self.reasoning, "tool_calls": calls}
+        given = {key: value for key, value in others.items() if value}
+        return {"role": "assistant", "content": self.text, **given}
 
 
 class Request(TokenSequence):
@@ -109,8 +123,19 @@ class Request(TokenSequence):
         self._drafted = self._confirmed = 0
         self._appending = False
         self._arrived = self._first_token_at = self._last_token_at = time.perf_counter()
+        #: Until its first step, once it has had one.
+        self.queue_seconds: float | None = None
         self.follow_rope()
         self._note_missing_rows()
+
+    @property
+    def prompt(self) -> list[int]:
+        return self._prompt
+
+    @property
+    def stop_text(self) -> str | None:
+        """The stop string that has ended it, if one has."""
+        return self._detokenizer.stopped
 
     def chunk(self, work: Work[Request]) -> Chunk:
         _, start, stop, tables, samples, drafts, source = work
@@ -121,6 +146,7 @@ class Request(TokenSequence):
         ]
         chunk = Chunk(token_ids, start, tables, sampling, self.rotary_offset, source)
         if start < len(self._prompt):
+            self.queue_seconds = self.queue_seconds or time.perf_counter() - self._arrived
             top = self._outputs.prompt_logprobs
             if top is not None and len(self.prompt_logprobs) < min(stop, len(self._prompt) - 1):
                 chunk.score_ids, chunk.score_top = self._prompt[start + 1 : stop + 1], top
@@ -200,6 +226,7 @@ class Request(TokenSequence):
             cached_tokens=self.cached_tokens or 0,
             drafted_tokens=self._drafted,
             accepted_tokens=self._confirmed,
+            prompt_logprobs=list(self.prompt_logprobs),
         )
 
     def _append(self, sampled: Sampled) -> str:

@@ -131,6 +131,13 @@ class SamplingParams(OptionGroup):
         """A copy with these fields. An unknown name gets a suggestion."""
         return build(SamplingParams, {**vars(self), **values}) if values else self
 
+    def variants(self, n: int) -> list[SamplingParams]:
+        """For `n` answers to one prompt, which a seed must not make alike."""
+        if (seed := self.seed) is None:
+            return [self] * n
+        # Away from zero, because -1 and 1 draw the same.
+        return [self.changed(seed=seed - at if seed < 0 else seed + at) for at in range(n)]
+
     def tokens_outside(self, vocab_size: int) -> Iterator[tuple[str, int]]:
         """Each token whose logit is to be changed and that the model lacks, after its field."""
         named = {
