@@ -1,4 +1,4 @@
-"""From the command to the first token, against a bare `import torch`, with files in the page cache."""
+"""From the command to the first token, against a bare `import torch`, with the files cached."""
 
 from __future__ import annotations
 
@@ -36,7 +36,13 @@ def main() -> None:
     run = ("-m", "accel", "run", "--device", "cpu", "--strict", "--raw", "--max-tokens", 1)
     commands = {
         "import torch": ("-uc", "import torch; print()"),
-        f"{options.model}, rounded on load": (*run, options.model, "Hello", "--low-bit", "sym_int4"),
+        f"{options.model}, rounded on load": (
+            *run,
+            options.model,
+            "Hello",
+            "--low-bit",
+            "sym_int4",
+        ),
         **({options.gguf: (*run, options.gguf, "Hello")} if options.gguf else {}),
     }
     for name, command in commands.items():

@@ -17,7 +17,7 @@ python:
   accel.Accelerator.kernels:
   accel.AsyncLLM: (model, *, max_queued=1024, on_failure=..., **settings)
   accel.AsyncLLM.__aenter__: ()
-  accel.AsyncLLM.chat_prompt: (messages)
+  accel.AsyncLLM.chat_prompt: (messages, **options)
   accel.AsyncLLM.check: ()
   accel.AsyncLLM.close: ()
   accel.AsyncLLM.generate: (prompts, params=None, **options)
@@ -27,15 +27,19 @@ python:
   accel.Collectives.__enter__: ()
   accel.Collectives.close: ()
   accel.Completion: (text, token_ids, prompt_token_ids, finish_reason, prefill_seconds, decode_seconds,
-    logits, logprobs, cached_tokens, drafted_tokens=0, accepted_tokens=0)
+    logits, logprobs, cached_tokens, drafted_tokens=0, accepted_tokens=0, prompt_logprobs=...,
+    reasoning='', tool_calls=...)
+  accel.Completion.message:
   accel.Finding:
   accel.InputError:
   accel.LLM: (model, *, on_finding=..., on_progress=None, **settings)
   accel.LLM.__enter__: ()
-  accel.LLM.chat: (messages, params=None, **sampling)
-  accel.LLM.chat_prompt: (messages)
+  accel.LLM.chat: (messages, params=None, *, n=None, **sampling)
+  accel.LLM.chat_prompt: (messages, **options)
   accel.LLM.close: ()
-  accel.LLM.generate: (prompts, params=None, *, return_logits=False, **sampling)
+  accel.LLM.embed: (prompts, pooling='auto')
+  accel.LLM.generate: (prompts, params=None, *, return_logits=False, n=1, prompt_logprobs=None,
+    **sampling)
   accel.LLM.stream: (prompt, params=None, **sampling)
   accel.LaunchError:
   accel.LowBitLinear: (weight, bias=None, device='auto', dtype=...)
@@ -56,14 +60,17 @@ python:
     repetition_penalty=None, logit_bias=(), logprobs=None, min_p=None, min_tokens=None, suppress_tokens=None,
     bad_words_ids=None, no_repeat_ngram_size=None, json_schema=None, regex=None, choice=(),
     grammar=None)
-  accel.SamplingParams.output_format:
   accel.Settings: (model=None, *, revision=None, device='auto', low_bit=None, dtype='auto',
     max_model_len=None, tensor_parallel_size=1, pipeline_parallel_size=1, distributed_executor_backend='auto',
     join_timeout=120, stall_timeout=20, show_worker_output=False, max_num_seqs=128, max_num_batched_tokens=None,
     gpu_memory_utilization=0.9, kv_cache_dtype='auto', kv_cache_tokens=None, enable_prefix_caching=True,
-    prefix_cache_tokens=None, speculative_config=None, load_format='auto', threads=None, strict=False,
-    enforce_eager=False, skip_checks=False, kernel=(), disable_plugin=())
+    prefix_cache_tokens=None, speculative_config=None, load_format='auto', chat_template=None,
+    default_chat_template_kwargs=None, tool_call_parser='auto', reasoning_parser='auto', threads=None,
+    strict=False, enforce_eager=False, skip_checks=False, kernel=(), disable_plugin=())
   accel.Settings.world_size:
+  accel.ToolCall: (id, name, arguments)
+  accel.ToolCall.from_json: (data)
+  accel.ToolCall.to_json: ()
   accel.init_collectives: (device='auto', *, place=None, tensor_parallel_size=None, same_on_all_ranks=None,
     timeout=120, skip_checks=False)
   accel.kernels.portable.portable_kernels: (backend)
@@ -204,6 +211,8 @@ python:
     latent_dim, scale)
   accel.spi.SparseAttentionProblem.features:
   accel.spi.SparseAttentionProblem.op:
+  accel.spi.SparseProblem: (*, dtype, heads, head_dim, block_size, cache_dtype, top_k)
+  accel.spi.SparseProblem.features:
   accel.spi.Stage:
   accel.spi.Stage.COLLECTIVE:
   accel.spi.Stage.DRIVER:
@@ -234,71 +243,81 @@ python:
 flags:
   accel: [--version]
   accel devices: [--disable-plugin, --json]
-  accel run: [MODEL, PROMPT, --bad-words-ids, --choice, --config, --device, --disable-plugin,
-    --distributed-executor-backend, --dtype, --enable-prefix-caching, --enforce-eager, --frequency-penalty,
-    --gpu-memory-utilization, --grammar, --ignore-eos, --join-timeout, --json, --json-schema,
-    --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit, --logit-bias,
-    --logprobs, --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --max-tokens,
-    --min-p, --min-tokens, --model, --no-enable-prefix-caching, --no-enforce-eager, --no-ignore-eos,
-    --no-raw, --no-repeat-ngram-size, --no-show-worker-output, --no-skip-checks, --no-strict,
-    --pipeline-parallel-size, --prefix-cache-tokens, --presence-penalty, --raw, --regex, --repetition-penalty,
-    --revision, --seed, --show-worker-output, --skip-checks, --speculative-config, --stall-timeout,
-    --stop, --stop-token-ids, --strict, --suppress-tokens, --system, --temperature, --tensor-parallel-size,
-    --threads, --top-k, --top-p, -pp, -tp]
-  accel serve: [MODEL, --api-key, --config, --device, --disable-plugin, --distributed-executor-backend,
+  accel run: [MODEL, PROMPT, --bad-words-ids, --chat-template, --choice, --config, --default-chat-template-kwargs,
+    --device, --disable-plugin, --distributed-executor-backend, --dtype, --enable-prefix-caching,
+    --enforce-eager, --frequency-penalty, --gpu-memory-utilization, --grammar, --ignore-eos,
+    --join-timeout, --json, --json-schema, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format,
+    --load-in-low-bit, --logit-bias, --logprobs, --low-bit, --max-model-len, --max-num-batched-tokens,
+    --max-num-seqs, --max-tokens, --min-p, --min-tokens, --model, --no-enable-prefix-caching,
+    --no-enforce-eager, --no-ignore-eos, --no-raw, --no-repeat-ngram-size, --no-show-worker-output,
+    --no-skip-checks, --no-strict, --pipeline-parallel-size, --prefix-cache-tokens, --presence-penalty,
+    --raw, --reasoning-parser, --regex, --repetition-penalty, --revision, --seed, --show-worker-output,
+    --skip-checks, --speculative-config, --stall-timeout, --stop, --stop-token-ids, --strict,
+    --suppress-tokens, --system, --temperature, --tensor-parallel-size, --threads, --tool-call-parser,
+    --top-k, --top-p, -pp, -tp]
+  accel serve: [MODEL, --access-log, --allowed-origins, --api-key, --chat-template, --config,
+    --default-chat-template-kwargs, --device, --disable-plugin, --distributed-executor-backend,
     --drain-timeout, --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization,
     --host, --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format,
     --load-in-low-bit, --low-bit, --max-body-bytes, --max-model-len, --max-n, --max-num-batched-tokens,
-    --max-num-seqs, --max-queued, --max-reply-tokens, --model, --no-enable-prefix-caching, --no-enforce-eager,
-    --no-show-worker-output, --no-skip-checks, --no-strict, --no-trust-remote-code, --pipeline-parallel-size,
-    --port, --prefix-cache-tokens, --revision, --served-model-name, --show-worker-output, --skip-checks,
-    --speculative-config, --stall-timeout, --strict, --tensor-parallel-size, --threads, --trust-remote-code,
+    --max-num-seqs, --max-queued, --max-reply-tokens, --model, --no-access-log, --no-enable-prefix-caching,
+    --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --no-trust-remote-code,
+    --passed-over, --pipeline-parallel-size, --pooling, --port, --prefix-cache-tokens, --reasoning-parser,
+    --revision, --served-model-name, --show-worker-output, --skip-checks, --speculative-config,
+    --ssl-certfile, --ssl-keyfile, --stall-timeout, --strict, --tensor-parallel-size, --threads,
+    --tool-call-parser, --trust-remote-code, -pp, -tp]
+  accel bench: [MODEL, --batch-size, --chat-template, --config, --default-chat-template-kwargs,
+    --device, --disable-plugin, --distributed-executor-backend, --dtype, --enable-prefix-caching,
+    --enforce-eager, --gpu-memory-utilization, --join-timeout, --json, --kernel, --kv-cache-dtype,
+    --kv-cache-tokens, --load-format, --load-in-low-bit, --low-bit, --max-model-len, --max-num-batched-tokens,
+    --max-num-seqs, --model, --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output,
+    --no-skip-checks, --no-strict, --output-tokens, --pipeline-parallel-size, --prefix-cache-tokens,
+    --prompt-tokens, --reasoning-parser, --revision, --runs, --show-worker-output, --skip-checks,
+    --speculative-config, --stall-timeout, --strict, --tensor-parallel-size, --threads, --tool-call-parser,
     -pp, -tp]
-  accel bench: [MODEL, --batch-size, --config, --device, --disable-plugin, --distributed-executor-backend,
-    --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
-    --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
-    --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --model, --no-enable-prefix-caching,
-    --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --output-tokens,
-    --pipeline-parallel-size, --prefix-cache-tokens, --prompt-tokens, --revision, --runs, --show-worker-output,
-    --skip-checks, --speculative-config, --stall-timeout, --strict, --tensor-parallel-size,
-    --threads, -pp, -tp]
-  accel plan: [MODEL, --config, --device, --devices, --disable-plugin, --distributed-executor-backend,
-    --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
-    --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
-    --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --model, --no-enable-prefix-caching,
-    --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --pipeline-parallel-size,
-    --prefix-cache-tokens, --revision, --show-worker-output, --skip-checks, --speculative-config,
-    --stall-timeout, --strict, --tensor-parallel-size, --threads, -pp, -tp]
-  accel doctor: [MODEL, --api-key, --bad-words-ids, --choice, --config, --device, --disable-plugin,
-    --distributed-executor-backend, --drain-timeout, --dtype, --enable-prefix-caching, --enforce-eager,
-    --engine, --frequency-penalty, --gpu-memory-utilization, --grammar, --host, --ignore-eos,
-    --join-timeout, --json, --json-schema, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format,
-    --load-in-low-bit, --logit-bias, --logprobs, --low-bit, --max-body-bytes, --max-model-len,
-    --max-n, --max-num-batched-tokens, --max-num-seqs, --max-queued, --max-reply-tokens, --max-tokens,
-    --min-p, --min-tokens, --model, --no-enable-prefix-caching, --no-enforce-eager, --no-ignore-eos,
-    --no-raw, --no-rehearse, --no-repeat-ngram-size, --no-show-worker-output, --no-skip-checks,
-    --no-strict, --no-trust-remote-code, --nodes, --pipeline-parallel-size, --port, --prefix-cache-tokens,
-    --presence-penalty, --probe-timeout, --raw, --regex, --rehearse, --repetition-penalty, --revision,
-    --save-snapshot, --script, --seed, --served-model-name, --show-worker-output, --skip-checks,
-    --snapshot, --speculative-config, --stall-timeout, --stop, --stop-token-ids, --strict, --suppress-tokens,
-    --system, --temperature, --tensor-parallel-size, --threads, --top-k, --top-p, --trust-remote-code,
-    --trust-script, -pp, -tp]
+  accel plan: [MODEL, --chat-template, --config, --default-chat-template-kwargs, --device, --devices,
+    --disable-plugin, --distributed-executor-backend, --dtype, --enable-prefix-caching, --enforce-eager,
+    --gpu-memory-utilization, --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens,
+    --load-format, --load-in-low-bit, --low-bit, --max-model-len, --max-num-batched-tokens,
+    --max-num-seqs, --model, --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output,
+    --no-skip-checks, --no-strict, --pipeline-parallel-size, --prefix-cache-tokens, --reasoning-parser,
+    --revision, --show-worker-output, --skip-checks, --speculative-config, --stall-timeout,
+    --strict, --tensor-parallel-size, --threads, --tool-call-parser, -pp, -tp]
+  accel doctor: [MODEL, --access-log, --allowed-origins, --api-key, --bad-words-ids, --chat-template,
+    --choice, --config, --default-chat-template-kwargs, --device, --disable-plugin, --distributed-executor-backend,
+    --drain-timeout, --dtype, --enable-prefix-caching, --enforce-eager, --engine, --frequency-penalty,
+    --gpu-memory-utilization, --grammar, --host, --ignore-eos, --join-timeout, --json, --json-schema,
+    --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit, --logit-bias,
+    --logprobs, --low-bit, --max-body-bytes, --max-model-len, --max-n, --max-num-batched-tokens,
+    --max-num-seqs, --max-queued, --max-reply-tokens, --max-tokens, --min-p, --min-tokens, --model,
+    --no-access-log, --no-enable-prefix-caching, --no-enforce-eager, --no-ignore-eos, --no-raw,
+    --no-rehearse, --no-repeat-ngram-size, --no-show-worker-output, --no-skip-checks, --no-strict,
+    --no-trust-remote-code, --nodes, --pipeline-parallel-size, --pooling, --port, --prefix-cache-tokens,
+    --presence-penalty, --probe-timeout, --raw, --reasoning-parser, --regex, --rehearse, --repetition-penalty,
+    --revision, --save-snapshot, --script, --seed, --served-model-name, --show-worker-output,
+    --skip-checks, --snapshot, --speculative-config, --ssl-certfile, --ssl-keyfile, --stall-timeout,
+    --stop, --stop-token-ids, --strict, --suppress-tokens, --system, --temperature, --tensor-parallel-size,
+    --threads, --tool-call-parser, --top-k, --top-p, --trust-remote-code, --trust-script, -pp,
+    -tp]
   accel explain: [LOG, --disable-plugin, --here, --json, --snapshot]
-  accel convert: [MODEL, OUT, --calibration, --calibration-tokens, --config, --device, --disable-plugin,
-    --distributed-executor-backend, --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization,
-    --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
+  accel convert: [MODEL, OUT, --calibration, --calibration-tokens, --chat-template, --config,
+    --default-chat-template-kwargs, --device, --disable-plugin, --distributed-executor-backend,
+    --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
+    --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
     --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --max-size, --model,
     --no-enable-prefix-caching, --no-enforce-eager, --no-overwrite, --no-show-worker-output,
     --no-skip-checks, --no-strict, --overwrite, --pipeline-parallel-size, --prefix-cache-tokens,
-    --revision, --show-worker-output, --skip-checks, --speculative-config, --stall-timeout,
-    --strict, --tensor-parallel-size, --threads, -pp, -tp]
-  accel verify: [MODEL, --config, --device, --disable-plugin, --distributed-executor-backend,
-    --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
-    --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
-    --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --model, --no-enable-prefix-caching,
-    --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --pipeline-parallel-size,
-    --prefix-cache-tokens, --reference, --revision, --show-worker-output, --skip-checks, --speculative-config,
-    --stall-timeout, --strict, --tensor-parallel-size, --text, --threads, --tokens, -pp, -tp]
+    --reasoning-parser, --revision, --show-worker-output, --skip-checks, --speculative-config,
+    --stall-timeout, --strict, --tensor-parallel-size, --threads, --tool-call-parser, -pp, -tp]
+  accel verify: [MODEL, --chat-template, --config, --default-chat-template-kwargs, --device,
+    --disable-plugin, --distributed-executor-backend, --dtype, --enable-prefix-caching, --enforce-eager,
+    --gpu-memory-utilization, --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens,
+    --load-format, --load-in-low-bit, --low-bit, --max-model-len, --max-num-batched-tokens,
+    --max-num-seqs, --model, --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output,
+    --no-skip-checks, --no-strict, --pipeline-parallel-size, --prefix-cache-tokens, --reasoning-parser,
+    --reference, --revision, --show-worker-output, --skip-checks, --speculative-config, --stall-timeout,
+    --strict, --tensor-parallel-size, --text, --threads, --tokens, --tool-call-parser, -pp,
+    -tp]
   accel conform: [--device, --disable-plugin, --json, --kernel, --only, --skip-checks, --threads,
     --timeout, --traceback]
 codes:
@@ -411,6 +430,7 @@ codes:
   fabric-manager-802:
   filesystem-denied:
   flag-unknown:
+  flags-passed-over:
   float16-overflows:
   fork-after-device-init:
   format-unknown:

@@ -23,7 +23,7 @@ from accel.spi.problems import (
     SampleProblem,
 )
 from accel.spi.recurrent import L2_NORM_EPS, ConvolutionProblem, ScanProblem
-from accel.spi.sparse import IndexerProblem, SparseAttentionProblem
+from accel.spi.sparse import IndexerProblem, SparseAttentionProblem, SparseProblem
 from accel.spi.steps import (
     MOST_DRAFTS,
     NO_SLOT,
@@ -104,6 +104,7 @@ __all__ = [
     "Setting",
     "Severity",
     "SparseAttentionProblem",
+    "SparseProblem",
     "Stage",
     "Weight",
     "choices_text",

@@ -259,9 +259,7 @@ class ChatFormat:
 
 
 def _named(formats: Mapping[str, _Format], name: str, flag: str) -> _Format | None:
-    known: dict[str, _Format] = {}
-    for format in formats.values():
-        known |= dict.fromkeys((format.name, *format.aliases), format)
+    known = {alias: each for each in formats.values() for alias in (each.name, *each.aliases)}
     if name != AUTO and name not in known:
         fix = f"Leave it out, and it is found from the chat template. {choices_text(name, formats)}"
         raise InputError(Finding.error("setting-invalid", f"{flag} cannot be {name!r}.", fix))

@@ -67,7 +67,9 @@ def _indexer_kinds(config: Config) -> Sequence[str]:
     if not kinds:
         period = max(1, config.count("index_topk_freq", 1))
         offset = config.count("index_skip_topk_offset", 2)
-        kinds = [_SHARED if max(0, at - offset + 1) % period else _FULL for at in range(layers)]
+        kinds = tuple(
+            _SHARED if max(0, at - offset + 1) % period else _FULL for at in range(layers)
+        )
     if kinds[0] != _FULL:
         raise invalid_config("The first layer has no indexer, and no choice to share.")
     return kinds

@@ -19,9 +19,9 @@ from accel.spi import (
     RouteProblem,
     ScanProblem,
     SparseAttentionProblem,
+    SparseProblem,
     lazy,
 )
-from accel.spi.sparse import SparseProblem
 from accel_cpu import backend, library
 
 NAME = "native"

@@ -5,8 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, int32
 
-from accel.spi import Batch, Device, IndexerProblem, SparseAttentionProblem
-from accel.spi.sparse import SparseProblem
+from accel.spi import Batch, Device, IndexerProblem, SparseAttentionProblem, SparseProblem
 from accel_cpu import library
 from accel_cpu.ops import _NULL, NativeOp, _layout
 from accel_cpu.tensors import address, rows
