@@ -32,7 +32,7 @@ from accel.text.reply_grammar import reply_grammar
 from accel.text.reply_parser import ReplyParser
 from accel.text.tokenizer import Tokenizer
 
-_Format = TypeVar("_Format", CallFormat, ReasoningFormat)
+_Format = TypeVar("_Format", bound=CallFormat | ReasoningFormat)
 #: For a model whose template knows no calls. Instruction-tuned models have mostly seen it.
 _GENERIC = "hermes"
 #: More tokens than a tag that opens reasoning has, even spelled byte by byte.
