@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -91,6 +91,24 @@ class Call(NamedTuple):
 
     op: BoundOp
     args: tuple[Any, ...]
+
+
+#: The calls that a bound op's `fuse` is shown.
+MOST_FUSED = 4
+
+
+class Fusion(NamedTuple):
+    """One function that does the work of several consecutive calls, in a recorded step.
+
+    A bound op may have a method `fuse(calls)`, which returns this or None. The first of `calls` is
+    its own. It may join calls whose arguments are all float matrices or None, and has to write
+    everything that they do. It is used only if it gives their results, and `run` is recorded.
+    """
+
+    calls: int
+    run: Callable[[], object]
+    #: Equal for fusions that launch the same code, of which only one in a step is checked.
+    key: Hashable
 
 
 def prepare_calls(calls: Iterable[Call]) -> list[Call]:

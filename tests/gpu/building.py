@@ -40,7 +40,7 @@ class _Driver:
         return 0
 
 
-def _compiled(architecture, name, problem, steps):
+def binaries(architecture, name, problem, steps):
     """The binary of each launch that the real host code makes in these steps."""
     launches = []
     run = triton.runtime.JITFunction.run
@@ -62,8 +62,8 @@ def _compiled(architecture, name, problem, steps):
 
 def builds(architecture, name, problem, steps):
     """Each distinct binary of those launches."""
-    binaries = {binary.hash: binary for binary in _compiled(architecture, name, problem, steps)}
-    return [_describe(binary) for binary in binaries.values()]
+    distinct = {binary.hash: binary for binary in binaries(architecture, name, problem, steps)}
+    return [_describe(binary) for binary in distinct.values()]
 
 
 def _describe(binary):

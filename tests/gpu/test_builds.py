@@ -163,8 +163,8 @@ def test_no_new_batch_size_waits_for_the_compiler(build):
         "_matmul",
         "_sum_splits",
     ]
-    prompts = [(2,), (16,), (1, 15), (2,) * 16]
-    assert build(90, attention("bfloat16"), prompts) == ["_attend"]
+    prompts = [(17,), (32,), (1, 31), (2,) * 16]
+    assert build(90, attention("bfloat16"), prompts) == ["_attend", "_attend", "_merge"]
     assert build(90, attention("bfloat16"), [(1,), (1, 1), (1,) * 16]) == ["_attend", "_merge"]
     for problem in small_ops("bfloat16"):
         assert len(build(90, problem, sizes)) == 1

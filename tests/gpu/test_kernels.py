@@ -193,13 +193,37 @@ def test_attention_of_odd_shapes(gpu, name, shape):
     assert faults(gpu, name, problem, [3, 1], [9, 2]) == []
 
 
-def test_decoding_splits_the_keys_only_where_programs_are_few(gpu, launches):
-    problem = paged(AttentionProblem, heads=2, kv_heads=1)
-    assert faults(gpu, "triton", problem, [1], [2300]) == []
-    assert launches == [("_attend", (1, 1, 32)), ("_merge", (1, 2))]
-    launches.clear()
-    assert faults(gpu, "triton", problem, [1, 1], [3, 20]) == []
-    assert launches == [("_attend", (2, 1, 1))]
+def test_a_long_sequence_gets_the_splits_whatever_the_batch_around_it(gpu, launches, monkeypatch):
+    from accel.kernels.triton import attention
+
+    problem, places, over = paged(AttentionProblem, heads=2, kv_heads=1), [], attention.over
+
+    def spy(kernel, *grid):
+        def launch(*arguments, **constants):
+            if kernel is attention._merge:
+                places.append(arguments[2].tolist())
+            over(kernel, *grid)(*arguments, **constants)
+
+        return launch
+
+    monkeypatch.setattr(attention, "over", spy)
+    # Two that decode, drafts that take two tiles, and a prompt.
+    assert faults(gpu, "triton", problem, [1, 1, 9, 17], [3, 600, 100, 0]) == []
+    assert [splits for _, splits in places[0][:3]] == [1, 10, 2]
+
+
+@pytest.mark.parametrize("format", ["sym_int4", "asym_int4_g128", "q4_k", "nf4"])
+def test_without_tensor_cores_a_few_tokens_take_the_matrix_vector_kernel(gpu, launches, format):
+    problem = linear(format, columns=1280, rows=11)
+    for tokens in (2, 3):
+        assert faults(gpu, "triton", problem, [tokens], device=card(75)) == []
+    assert [name for name, _ in launches] == ["_matvec"] * 2
+
+
+@pytest.mark.parametrize("adjusts", [False, True])
+def test_the_triton_sampler(gpu, adjusts):
+    problem = SampleProblem(dtype="float16", vocab_size=300, adjusts=adjusts)
+    assert faults(gpu, "triton", problem, [3]) == []
 
 
 def test_sampling_in_pieces(gpu):

@@ -7,10 +7,11 @@ import pytest
 import torch
 
 import accel
+from accel.engine.runner.fusion import Fuser
 from accel.kernels.portable import portable_kernels
 from accel.kernels.reference import reference_kernel
 from accel.registry.kernels import KernelPicker
-from accel.spi import LaunchError, NormProblem, Replay, run_calls
+from accel.spi import Call, Fusion, LaunchError, NormProblem, Replay, run_calls
 from tests import plugins
 from tests.gpu.cards import card, registry_of
 from tests.tiny import assert_matches_transformers
@@ -111,3 +112,23 @@ def test_prompts_stay_out_of_graphs_unless_the_paged_kernels_ask_for_them(tiny_l
     (rotary,) = (kernel for kernel in portable_kernels("toy") if kernel.op == "rotary")
     llm = load(tiny_llama, record, [replace(rotary, name="old", priority=99, pads_prompts=False)])
     assert llm.replays and sizes == [4, 2, 1]
+
+
+@pytest.mark.parametrize("factor", [4, 5])
+def test_a_fusion_is_used_only_if_it_gives_what_its_calls_do(factor):
+    class Double:
+        def __call__(self, x, out):
+            out.copy_(2 * x)
+
+        def fuse(self, calls):
+            (x, middle), (_, out) = calls[0].args, calls[-1].args
+            run = lambda: (middle.copy_(2 * x), out.copy_(factor * x))  # noqa: E731
+            return Fusion(2, run, "twice") if len(calls) > 1 else None
+
+    x, middle, out = torch.zeros(3, 2, 20)
+    fuser = Fuser(card(torch_device="cpu"), "float32")
+    calls = fuser([Call(Double(), (x, middle)), Call(Double(), (middle, out))])
+    assert (len(calls), len(fuser.findings)) == ((1, 0) if factor == 4 else (2, 1))
+    x.fill_(1)
+    run_calls(calls)
+    assert out.unique().tolist() == [4]

@@ -2,16 +2,18 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import pytest
 import torch
 
+from accel.engine.runner.fusion import Fuser
 from accel.kernels.check import check_case, padded_prompt_case
 from accel.kernels.ops import make_case
 from accel.lowbit.formats import FORMATS
 from accel.settings import Settings
-from accel.spi import SampleProblem
+from accel.spi import ActivationProblem, Call, LinearProblem, NormProblem, SampleProblem, run_calls
 from accel.testing.conformance.subject import Subject
 from accel.testing.conformance.trials import Trials
 from accel_cuda.kernels import kernels
@@ -55,6 +57,33 @@ def kernel_faults(architecture, name, problem, steps, hostile=False, ignores_bar
             faults += [f"{fault}, {where}" for fault in trial()]
     assert driver.launches
     return faults
+
+
+def fused_launches(architecture, tokens):
+    """The launches of a layer's second half once it is fused, and the fuser's findings."""
+    dtype, device = half_of(architecture), card(architecture, "cpu")
+    linear = partial(LinearProblem, dtype=dtype, format="sym_int4", bias=True)
+    problems = [
+        linear(in_features=2048, out_features=160),
+        NormProblem(dtype=dtype, width=160, eps=1e-5),
+        linear(in_features=160, out_features=2 * 76),
+        ActivationProblem(dtype=dtype, width=76, function="gelu-tanh"),
+    ]
+    x, update, residual, normed, gate_up, activated = (
+        torch.zeros(tokens, width, dtype=getattr(torch, dtype))
+        for width in (2048, 160, 160, 160, 2 * 76, 76)
+    )
+    arguments = (x, update), (residual, update, normed), (normed, gate_up), (gate_up, activated)
+    calls = [
+        Call(cuda_kernel(p.op, "triton").bind(p, device, *make_case(p, [1]).constants), own)
+        for p, own in zip(problems, arguments, strict=True)
+    ]
+    with on_card(architecture) as driver:
+        fuser = Fuser(device, dtype)
+        fused = fuser(calls)
+        driver.launches.clear()
+        run_calls(fused)
+    return [name for name, _, _ in driver.launches], [dict(f.evidence) for f in fuser.findings]
 
 
 def padded_faults(problem):

@@ -10,6 +10,7 @@ from unittest import mock
 import triton
 
 import accel
+from accel.engine.runner import fusion
 from accel.engine.step import Chunk, SamplingMetadata
 from accel.kernels import check
 from tests.gpu.cards import card, registry_of
@@ -73,6 +74,7 @@ def unchecked_binaries(config, low_bit, enforce_eager):
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(check, "check_case", noting(check.call_case)),
+        mock.patch.object(fusion, "fusion_fault", noting(fusion.fusion_fault)),
     ):
         Path(folder, "config.json").write_text(json.dumps(config))
         with served(folder, executes=False, **limits, **settings) as (llm, _, driver):

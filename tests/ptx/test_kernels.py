@@ -17,9 +17,15 @@ pytestmark = [pytest.mark.ptx, pytest.mark.parametrize("architecture", ARCHITECT
 TRITON = [(kernel.op, kernel.name) for kernel in kernels() if kernel.name.startswith("triton")]
 VARIANTS = [(op, name, each) for op, name in TRITON for each in variants(op, "float16", FORMATS)]
 #: One token, and a step with a prompt, a padding sequence and contexts of several blocks.
-STEPS = [((1,), (70,)), ((1, 9, 0, 2), (32, 0, 0, 147))]
-#: These read a format as another kernel does, so one card is enough for `make test-ptx`.
-REPEATS = [("experts", "triton"), ("linear", "triton-tiles"), ("embedding", "triton")]
+STEPS = [((1,), (70,)), ((1, 19, 0, 2), (32, 0, 0, 147))]
+#: They share linear's readers, so `make test-ptx` tries them on a few formats only.
+SAME_READERS = [("experts", "triton"), ("linear", "triton-tiles"), ("embedding", "triton")]
+FEW_FORMATS = ("bf16", "sym_int4", "q4_k", "mxfp4")
+
+
+def marked(op, name, variant):
+    repeats = (op, name) in SAME_READERS and variant in FORMATS.keys() - FEW_FORMATS
+    return pytest.param(op, name, variant, marks=[pytest.mark.full] * repeats)
 
 
 def accepted(architecture, name, problems):
@@ -28,10 +34,8 @@ def accepted(architecture, name, problems):
     return able or pytest.skip("the kernel refuses it")
 
 
-@pytest.mark.parametrize(("op", "name", "variant"), VARIANTS)
+@pytest.mark.parametrize(("op", "name", "variant"), [marked(*each) for each in VARIANTS])
 def test_each_feature_and_format(compiled, architecture, op, name, variant):
-    if architecture == 89 and variant in FORMATS and (op, name) in REPEATS:
-        pytest.skip("make test-full runs it")
     problems = variants(op, half_of(architecture), FORMATS)[variant]
     problem = accepted(architecture, name, problems)[0]
     assert compiled(kernel_faults, architecture, name, problem, STEPS) == []
@@ -61,5 +65,5 @@ def test_at_the_size_of_a_model(compiled, architecture, op):
     definition = definition_of(op)
     problems = definition.model_sized(half_of(architecture))
     problem = definition.smaller(accepted(architecture, "triton", problems)[0])
-    steps = [((1, 0, 1), (1200, 0, 33)), ((1, 70, 2), (700, 0, 31))]
+    steps = [((1, 0, 1), (1200, 0, 33)), ((1, 70, 7), (700, 0, 400))]
     assert compiled(kernel_faults, architecture, "triton", problem, steps) == []

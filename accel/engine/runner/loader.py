@@ -76,7 +76,7 @@ def load(
             )
         ) from error
     findings = (*notes, *memory.findings, *picker.findings(), *obstacles)
-    loaded = Loaded(runner, memory, picker.names(), wants_replay and not obstacles, findings)
+    loaded = Loaded(runner, memory, picker.names(), runner.replays, findings)
     samples = layout.is_last and layout.shard.rank == 0
     return _with_draft(loaded, plan, decoder) if samples and not drafts_for else loaded
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
+from accel.engine.runner.fusion import Fuser
 from accel.engine.runner.runner import Runner
 from accel.models.caches import CacheGroup
 from accel.models.protocol import RankLinks
@@ -33,9 +34,10 @@ class _Obstacle(Exception):
 def start_replay(
     plan: LaunchPlan, picker: KernelPicker, runner: Runner, peers: Peers | None
 ) -> list[Finding]:
-    """Returns why steps are not replayed, if they are not."""
+    """Returns why steps are not replayed, or not fused, if they are not."""
     replay = plan.backend.replay
     assert replay is not None
+    fuser = Fuser(plan.device, plan.layout.precision.activations)
     try:
         _agree(_objection(plan, picker, replay), peers)
         if replay.any_step:
@@ -43,14 +45,14 @@ def start_replay(
             return []
         tokens = _prompt_tokens(plan, picker, replay)
         tokens = min(peers.exchange(tokens)) if peers else tokens
-        runner.use_replay(_in_step(replay, plan, peers), tokens)
+        runner.use_replay(_in_step(replay, plan, peers), tokens, fuser)
         _agree(runner.replay_fault(), peers)
     except _Obstacle as obstacle:
         runner.use_replay(None)
         message = f"Steps run eagerly, which is slower: {str(obstacle).rstrip('.')}."
         fix = "Pass --enforce-eager to ask for this."
         return [Finding.warning("replay-unavailable", message, fix)]
-    return []
+    return fuser.findings
 
 
 def _objection(plan: LaunchPlan, picker: KernelPicker, replay: Replay) -> str | None:

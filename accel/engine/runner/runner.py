@@ -95,6 +95,10 @@ class Runner:
             given = self._calls, self._plan, self._device, replay
             self._graphs = StepGraphs(*given, prompt_tokens, rewrite)
 
+    @property
+    def replays(self) -> bool:
+        return bool(self._graphs or self._record_any)
+
     def replay_fault(self) -> str | None:
         """How a graph differs from its eager step, if one does. Ask before the first step."""
         return self._graphs.fault() if self._graphs else None

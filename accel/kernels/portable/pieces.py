@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from torch import Tensor
 
+from accel.lowbit.convert import stack
 from accel.spi import BoundOp, Device, LinearProblem, Weight
 
 LinearBinder = Callable[[LinearProblem, Device, Weight, Tensor | None], BoundOp]
@@ -53,6 +54,11 @@ def split_weight(weight: Weight, device: Device) -> list[tuple[slice, Weight]]:
         ("pieces", most_rows),
         lambda _: [(rows, weight.take_rows(rows)) for rows in row_spans(weight.rows, most_rows)],
     )
+
+
+def stacked(weights: Sequence[Weight]) -> Weight:
+    """Experts' weights as one, which is kept with the first so that kernels share its memory."""
+    return weights[0].packed(("stacked", *map(id, weights)), lambda _: stack(weights))
 
 
 def piecewise(bind: LinearBinder) -> LinearBinder:

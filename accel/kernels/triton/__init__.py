@@ -114,13 +114,14 @@ def triton_kernels(
         kernel("triton", "sparse_attention", "sparse_attention:bind", _head_too_large),
         kernel("triton", "convolution", "convolution:bind"),
         kernel("triton", "scan", "scan:bind", _key_too_large),
+        kernel("triton", "norm", "fused:NormOp"),
+        kernel("triton", "activation", "fused:ActivationOp"),
         kernel("triton", "route", "route:bind"),
         kernel("triton", "sample", "sample:bind"),
-        kernel("triton", "experts", "experts:ExpertsOp", _no_reader, _experts_too_large),
-        *(
-            kernel("triton", op, f"fused:bind_{op}")
-            for op in ("norm", "activation", "gate", "gather")
+        kernel(
+            "triton", "experts", "experts:ExpertsOp", _no_reader, _experts_too_large, **autotuned
         ),
+        *(kernel("triton", op, f"fused:bind_{op}") for op in ("gate", "gather")),
     ]
 
 

@@ -1,9 +1,9 @@
 """Paged attention over a batch that mixes prompts and decoding sequences.
 
 A tile's rows are the query heads of one KV head, for as many tokens as fit, so that each key is
-read once for all of them. When every sequence has one token there are too few tiles to fill a GPU:
-the keys are then split among programs, and a second kernel merges their results. Grids follow from
-the shapes of the tensors alone, never from their contents, so a graph can hold the launches.
+read once for all of them. Sequences with few tokens have a launch of their own, in which `work.py`
+splits their keys among programs, and a second kernel merges the results. Grids follow from the
+shapes of the tensors alone, never from their contents, so a graph can hold the launches.
 """
 
 from __future__ import annotations
@@ -16,14 +16,18 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from accel.kernels.portable.pieces import scratch_bytes
 from accel.kernels.triton.common import MIN_DOT_SIZE, cdiv, dot, over, power_of_two, soft_cap, store
 from accel.kernels.triton.fp8 import as_bits, load_cached
 from accel.kernels.triton.tunings import AttentionTile, Tunings
-from accel.spi import AttentionProblem, Batch, BoundOp, Device
+from accel.kernels.triton.work import FEW_TOKENS, MOST_SPLITS, count_items, find_item
+from accel.spi import DTYPE_BYTES, AttentionProblem, Batch, BoundOp, Device
 
 #: The bytes of one head for which tiles are tuned: 128 values of 16 bits.
 _TUNED_HEAD_BYTES = 256
-_MOST_SPLITS = 32
+_NO_WINDOW = tl.constexpr(2**30)
+_FEW_TOKENS = tl.constexpr(FEW_TOKENS)
+_MOST_SPLITS = tl.constexpr(MOST_SPLITS)
 #: With more of a head for each warp, its keys and values no longer fit in registers.
 _DIMS_A_WARP = 64
 #: Below any real score, yet finite, so that a row which has seen no key makes no NaN.
@@ -32,21 +36,8 @@ _LOG2_E = tl.constexpr(math.log2(math.e))
 _METADATA = ["query_starts", "context_lens", "block_tables"]
 
 
-@triton.jit
-def _find_sequence(
-    query_starts: tl.tensor, sequence_count: tl.tensor, tile: tl.tensor, TOKENS: tl.constexpr
-) -> tl.tensor:
-    """The tiles of sequence `s` start at `query_starts[s] // TOKENS + s`, and never overlap."""
-    low, high = sequence_count * 0, sequence_count
-    while high - low > 1:
-        middle = (low + high) // 2
-        reached = tl.load(query_starts + middle) // TOKENS + middle <= tile
-        low, high = tl.where(reached, middle, low), tl.where(reached, high, middle)
-    return low
-
-
 @triton.jit(
-    do_not_specialize=["sequence_count", "table_width", "window"],
+    do_not_specialize=["sequence_count", "shares", "table_width", "window"],
     do_not_specialize_on_alignment=_METADATA,
 )
 def _attend(
@@ -57,9 +48,10 @@ def _attend(
     context_lens: tl.tensor,
     block_tables: tl.tensor,
     out: tl.tensor,
-    log_sums: tl.tensor,
+    scratch: tl.tuple,
     sinks: tl.tensor,
     sequence_count: tl.int32,
+    shares: tl.int32,
     table_width: tl.int32,
     query_stride: tl.int32,
     out_stride: tl.int32,
@@ -73,7 +65,6 @@ def _attend(
     PADDED_DIM: tl.constexpr,
     PADDED_LEAD: tl.constexpr,
     BLOCK_SIZE: tl.constexpr,
-    DECODE: tl.constexpr,
     QUERIES: tl.constexpr,
     TOKENS: tl.constexpr,
     HEADS: tl.constexpr,
@@ -81,128 +72,157 @@ def _attend(
 ) -> None:
     """A tile has `QUERIES` rows, of which `TOKENS * HEADS` are used.
 
-    With `log_sums`, each split of the keys has a row of its own in that and in `out`. Without a
-    `value_cache`, a key is a lead followed by its value, and the two are scored apart.
+    With `scratch` it takes the sequences that have few tokens, and else the others. `scratch` has
+    what `_merge` reads. Without a `value_cache`, a key is a lead followed by its value, and the two
+    are scored apart.
     """
-    split, splits = tl.program_id(2), tl.num_programs(2)
-    if DECODE:
-        sequence = tl.program_id(0)
-        query_start, query_len, first_token = sequence, 1, 0
-    else:
-        # A prompt's last tiles have the most keys, so they start first.
-        tile = tl.num_programs(0) - 1 - tl.program_id(0)
-        sequence = _find_sequence(query_starts, sequence_count, tile, TOKENS)
-        query_start = tl.load(query_starts + sequence)
-        query_len = tl.load(query_starts + sequence + 1) - query_start
-        first_token = (tile - query_start // TOKENS - sequence) * TOKENS
-        if first_token >= query_len:
-            return
-    context_len = tl.load(context_lens + sequence)
-    past_len = context_len - query_len
-
+    FEW: tl.constexpr = scratch is not None
     # A group that is larger than a tile takes several.
     GROUP_TILES: tl.constexpr = (GROUP + HEADS - 1) // HEADS
-    kv_head = tl.program_id(1) // GROUP_TILES
-    rows = tl.arange(0, QUERIES)
-    tokens = first_token + rows // HEADS
-    members = tl.program_id(1) % GROUP_TILES * HEADS + rows % HEADS
-    heads = kv_head * GROUP + members
-    used = (rows < TOKENS * HEADS) & (tokens < query_len) & (members < GROUP)
     LEAD: tl.constexpr = HEAD_DIM - VALUE_DIM
-    dims, lead_dims = tl.arange(0, PADDED_DIM)[None, :], tl.arange(0, PADDED_LEAD)[None, :]
-    inside = used[:, None] & (dims < VALUE_DIM)
-    query_rows = (query_start + tokens).to(tl.int64)
-    own = query + (query_rows * query_stride + heads * HEAD_DIM)[:, None]
-    queries = tl.load(own + LEAD + dims, mask=inside, other=0.0)
-    if LEAD > 0:
-        query_leads = tl.load(own + lead_dims, mask=used[:, None] & (lead_dims < LEAD), other=0.0)
+    reach = shares * 0 + _NO_WINDOW if window is None else window
+    batch = query_starts, context_lens, sequence_count, reach
+    items, span = count_items(batch, shares, TOKENS, KEYS, FEW)
+    for index in range(tl.program_id(0), items, tl.num_programs(0)):
+        # A prompt's last tiles have the most keys, so they start first.
+        sequence, place, splits, first_partial = find_item(
+            batch, items - 1 - index, span, TOKENS, KEYS, FEW
+        )
+        first_token, split = place // splits * TOKENS, place % splits
+        query_start = tl.load(query_starts + sequence)
+        query_len = tl.load(query_starts + sequence + 1) - query_start
+        context_len = tl.load(context_lens + sequence)
+        past_len = context_len - query_len
 
-    first_key = 0 if window is None else tl.maximum(past_len + first_token - window + 1, 0)
-    end_key = tl.minimum(past_len + first_token + TOKENS, context_len)
-    end_turn = tl.cdiv(end_key, KEYS)
-    turns = tl.cdiv(end_turn - first_key // KEYS, splits)
-    first_turn = first_key // KEYS + split * turns
-    table = block_tables + sequence.to(tl.int64) * table_width
-    best = tl.full((QUERIES,), _NO_SCORE, tl.float32)
-    total = tl.zeros((QUERIES,), tl.float32)
-    if sinks is not None:
-        # The first split begins as if it had seen one key, whose value is zero.
-        best = tl.where(split == 0, tl.load(sinks + heads, mask=used, other=0.0) * _LOG2_E, best)
-        total = tl.where(split == 0, 1.0, total)
-    result = tl.zeros((QUERIES, PADDED_DIM), tl.float32)
-    for turn in range(first_turn, tl.minimum(first_turn + turns, end_turn)):
-        positions = turn * KEYS + tl.arange(0, KEYS)
-        # No other slot is read: a weight of 0 would not hide the NaN of an unwritten one.
-        wanted = positions < end_key
-        if window is not None:
-            wanted &= positions >= first_key
-        blocks = tl.load(table + positions // BLOCK_SIZE, mask=wanted, other=0).to(tl.int64)
-        cache_rows = (blocks * KV_HEADS + kv_head) * BLOCK_SIZE + positions % BLOCK_SIZE
-        cells = cache_rows[:, None] * HEAD_DIM
-        readable = wanted[:, None] & (dims < VALUE_DIM)
-        keys = load_cached(key_cache + cells + LEAD + dims, readable, queries.dtype)
-        values = keys
-        if value_cache is not None:
-            values = load_cached(value_cache + cells + dims, readable, queries.dtype)
-
-        scores = dot(queries, tl.trans(keys), tl.zeros((QUERIES, KEYS), tl.float32))
+        kv_head = tl.program_id(1) // GROUP_TILES
+        rows = tl.arange(0, QUERIES)
+        tokens = first_token + rows // HEADS
+        members = tl.program_id(1) % GROUP_TILES * HEADS + rows % HEADS
+        heads = kv_head * GROUP + members
+        used = (rows < TOKENS * HEADS) & (tokens < query_len) & (members < GROUP)
+        dims, lead_dims = tl.arange(0, PADDED_DIM)[None, :], tl.arange(0, PADDED_LEAD)[None, :]
+        inside = used[:, None] & (dims < VALUE_DIM)
+        query_rows = (query_start + tokens).to(tl.int64)
+        own = query + (query_rows * query_stride + heads * HEAD_DIM)[:, None]
+        queries = tl.load(own + LEAD + dims, mask=inside, other=0.0)
         if LEAD > 0:
-            is_lead = wanted[:, None] & (lead_dims < LEAD)
-            leads = load_cached(key_cache + cells + lead_dims, is_lead, queries.dtype)
-            scores = dot(query_leads, tl.trans(leads), scores)
-        if cap is None:
-            scores *= SCALE * _LOG2_E
-        else:
-            scores = soft_cap(scores * SCALE, cap) * _LOG2_E
-        visible = positions[None, :] <= past_len + tokens[:, None]
-        if window is not None:
-            visible &= positions[None, :] > past_len + tokens[:, None] - window
-        scores = tl.where(visible, scores, -float("inf"))
-        new_best = tl.maximum(best, tl.max(scores, axis=1))
-        weights = tl.exp2(scores - new_best[:, None])
-        fade = tl.exp2(best - new_best)
-        total = total * fade + tl.sum(weights, axis=1)
-        result = dot(weights.to(queries.dtype), values, result * fade[:, None])
-        best = new_best
+            query_leads = tl.load(
+                own + lead_dims, mask=used[:, None] & (lead_dims < LEAD), other=0.0
+            )
 
-    # The best key weighs 1, so this changes only a row without keys, which gets zeros.
-    total = tl.maximum(total, 1.0)
-    out_rows = query_rows * splits + split
-    out_cells = (out_rows * out_stride + heads * VALUE_DIM)[:, None] + dims
-    store(out + out_cells, result * (1.0 / total)[:, None], inside)
-    if log_sums is not None:
-        tl.store(log_sums + out_rows * (KV_HEADS * GROUP) + heads, best + tl.log2(total), mask=used)
+        first_key = 0 if window is None else tl.maximum(past_len + first_token - window + 1, 0)
+        end_key = tl.minimum(past_len + first_token + TOKENS, context_len)
+        end_turn = tl.cdiv(end_key, KEYS)
+        turns = tl.cdiv(end_turn - first_key // KEYS, splits)
+        first_turn = first_key // KEYS + split * turns
+        table = block_tables + sequence.to(tl.int64) * table_width
+        best = tl.full((QUERIES,), _NO_SCORE, tl.float32)
+        total = tl.zeros((QUERIES,), tl.float32)
+        if sinks is not None:
+            # The first split begins as if it had seen one key, whose value is zero.
+            best = tl.where(
+                split == 0, tl.load(sinks + heads, mask=used, other=0.0) * _LOG2_E, best
+            )
+            total = tl.where(split == 0, 1.0, total)
+        result = tl.zeros((QUERIES, PADDED_DIM), tl.float32)
+        for turn in range(first_turn, tl.minimum(first_turn + turns, end_turn)):
+            positions = turn * KEYS + tl.arange(0, KEYS)
+            # No other slot is read: a weight of 0 would not hide the NaN of an unwritten one.
+            wanted = positions < end_key
+            if window is not None:
+                wanted &= positions >= first_key
+            blocks = tl.load(table + positions // BLOCK_SIZE, mask=wanted, other=0).to(tl.int64)
+            cache_rows = (blocks * KV_HEADS + kv_head) * BLOCK_SIZE + positions % BLOCK_SIZE
+            cells = cache_rows[:, None] * HEAD_DIM
+            readable = wanted[:, None] & (dims < VALUE_DIM)
+            keys = load_cached(key_cache + cells + LEAD + dims, readable, queries.dtype)
+            values = keys
+            if value_cache is not None:
+                values = load_cached(value_cache + cells + dims, readable, queries.dtype)
+
+            scores = dot(queries, tl.trans(keys), tl.zeros((QUERIES, KEYS), tl.float32))
+            if LEAD > 0:
+                is_lead = wanted[:, None] & (lead_dims < LEAD)
+                leads = load_cached(key_cache + cells + lead_dims, is_lead, queries.dtype)
+                scores = dot(query_leads, tl.trans(leads), scores)
+            if cap is None:
+                scores *= SCALE * _LOG2_E
+            else:
+                scores = soft_cap(scores * SCALE, cap) * _LOG2_E
+            visible = positions[None, :] <= past_len + tokens[:, None]
+            if window is not None:
+                visible &= positions[None, :] > past_len + tokens[:, None] - window
+            scores = tl.where(visible, scores, -float("inf"))
+            new_best = tl.maximum(best, tl.max(scores, axis=1))
+            weights = tl.exp2(scores - new_best[:, None])
+            fade = tl.exp2(best - new_best)
+            total = total * fade + tl.sum(weights, axis=1)
+            result = dot(weights.to(queries.dtype), values, result * fade[:, None])
+            best = new_best
+
+        # The best key weighs 1, so this changes only a row without keys, which gets zeros.
+        total = tl.maximum(total, 1.0)
+        result *= (1.0 / total)[:, None]
+        out_cells = (query_rows * out_stride + heads * VALUE_DIM)[:, None] + dims
+        if splits == 1:
+            store(out + out_cells, result, inside)
+        if FEW:
+            partials, log_sums, places = scratch
+            if splits > 1:
+                slots = (first_partial + place) * TOKENS + rows // HEADS
+                own_rows = slots * (KV_HEADS * GROUP) + heads
+                tl.store(partials + own_rows[:, None] * VALUE_DIM + dims, result, mask=inside)
+                tl.store(log_sums + own_rows, best + tl.log2(total), mask=used)
+            if place + tl.program_id(1) == 0:
+                tl.store(places + 2 * sequence, first_partial)
+                tl.store(places + 2 * sequence + 1, splits)
 
 
-@triton.jit(do_not_specialize=["splits"])
+@triton.jit(do_not_specialize_on_alignment=["query_starts"])
 def _merge(
     partials: tl.tensor,
     log_sums: tl.tensor,
+    places: tl.tensor,
+    query_starts: tl.tensor,
     out: tl.tensor,
-    splits: tl.int32,
     out_stride: tl.int32,
+    TOKENS: tl.constexpr,
     VALUE_DIM: tl.constexpr,
     PADDED_DIM: tl.constexpr,
-    MOST_SPLITS: tl.constexpr,
 ) -> None:
-    token, head = tl.program_id(0).to(tl.int64), tl.program_id(1)
-    each = tl.arange(0, MOST_SPLITS)
-    dims = tl.arange(0, PADDED_DIM)
-    rows = (token * splits + each) * tl.num_programs(1) + head
-    sizes = tl.load(log_sums + rows, mask=each < splits, other=-float("inf"))
+    """One head of one sequence. `partials` are `[items, TOKENS, heads, VALUE_DIM]`, and `places`
+    has each sequence's first item among them and its number of splits."""
+    sequence, head = tl.program_id(0), tl.program_id(1)
+    start = tl.load(query_starts + sequence)
+    tokens = tl.load(query_starts + sequence + 1) - start
+    if (tokens == 0) | (tokens > _FEW_TOKENS):
+        return
+    first, splits = tl.load(places + 2 * sequence), tl.load(places + 2 * sequence + 1)
+    each, dims = tl.arange(0, _MOST_SPLITS), tl.arange(0, PADDED_DIM)
     inside = (each < splits)[:, None] & (dims < VALUE_DIM)[None, :]
-    results = tl.load(partials + rows[:, None] * VALUE_DIM + dims[None, :], mask=inside, other=0.0)
-    weights = tl.exp2(sizes - tl.max(sizes))
-    merged = tl.sum(results * weights[:, None], axis=0) / tl.sum(weights)
-    store(out + token * out_stride + head * VALUE_DIM + dims, merged, dims < VALUE_DIM)
+    for token in range(tl.where(splits > 1, tokens, 0)):
+        items = first + token // TOKENS * splits + each
+        rows = (items * TOKENS + token % TOKENS) * tl.num_programs(1) + head
+        sizes = tl.load(log_sums + rows, mask=each < splits, other=-float("inf"))
+        results = tl.load(partials + rows[:, None] * VALUE_DIM + dims[None, :], inside, other=0.0)
+        weights = tl.exp2(sizes - tl.max(sizes))
+        merged = tl.sum(results * weights[:, None], axis=0) / tl.sum(weights)
+        own = out + (start + token).to(tl.int64) * out_stride + head * VALUE_DIM
+        store(own + dims, merged, dims < VALUE_DIM)
 
 
 def bind(
     tunings: Tunings, problem: AttentionProblem, device: Device, sinks: Tensor | None = None
 ) -> BoundOp:
     sinks = None if sinks is None else sinks.to(device.torch_device)
-    decode = _constants(problem, tunings.decode, decodes=True)
-    prefill = _constants(problem, tunings.prefill, decodes=False)
+    few, many = _constants(problem, tunings.decode), _constants(problem, tunings.prefill)
+    item_shape = few["TOKENS"], problem.heads, problem.value_dim
+    most_items = scratch_bytes(device) // (math.prod(item_shape) * DTYPE_BYTES["float32"])
+
+    def head_tiles(constants: dict[str, Any]) -> int:
+        return problem.kv_heads * cdiv(constants["GROUP"], constants["HEADS"])
+
+    shares = max(1, min(tunings.programs // head_tiles(few), most_items // 2))
 
     def attention(
         query: Tensor, key_cache: Tensor, value_cache: Tensor | None, batch: Batch, out: Tensor
@@ -210,51 +230,47 @@ def bind(
         tokens, (sequences, table_width) = len(query), batch.block_tables.shape
         if not tokens:
             return
-        constants = decode if tokens == sequences else prefill
-        head_tiles = problem.kv_heads * cdiv(constants["GROUP"], constants["HEADS"])
-        if constants is decode:
-            room = table_width * problem.block_size
-            turns = cdiv(min(room, problem.window or room), constants["KEYS"])
-            tiles = sequences
-            splits = max(1, min(tunings.programs // (tiles * head_tiles), turns, _MOST_SPLITS))
-        else:
-            tiles, splits = tokens // constants["TOKENS"] + sequences, 1
-        target, log_sums = out, None
-        if splits > 1:
-            target = out.new_empty(tokens * splits, *out.shape[1:], dtype=torch.float32)
-            log_sums = target.new_empty(target.shape[:2])
-        over(_attend, tiles, head_tiles, splits)(
-            query,
-            as_bits(key_cache),
-            as_bits(value_cache),
-            batch.query_starts,
-            batch.context_lens,
-            batch.block_tables,
-            target,
-            log_sums,
-            sinks,
-            sequences,
-            table_width,
-            query.stride(0),
-            target.stride(0),
-            **constants,
-        )
-        if splits > 1:
-            over(_merge, tokens, problem.heads)(
-                target,
-                log_sums,
+
+        def attend(programs: int, constants: dict[str, Any], scratch: object) -> None:
+            over(_attend, programs, head_tiles(constants))(
+                query,
+                as_bits(key_cache),
+                as_bits(value_cache),
+                batch.query_starts,
+                batch.context_lens,
+                batch.block_tables,
                 out,
-                splits,
+                scratch,
+                sinks,
+                sequences,
+                shares,
+                table_width,
+                query.stride(0),
                 out.stride(0),
-                VALUE_DIM=problem.value_dim,
-                PADDED_DIM=constants["PADDED_DIM"],
-                MOST_SPLITS=_MOST_SPLITS,
+                **constants,
+            )
+
+        if tokens > max(sequences, FEW_TOKENS):
+            prompts = min(sequences, tokens // (FEW_TOKENS + 1))
+            attend(tokens // many["TOKENS"] + prompts, many, None)
+        items = min(2 * shares, tokens * MOST_SPLITS)
+        partials = out.new_empty(items, *item_shape, dtype=torch.float32)
+        places = out.new_empty(sequences, 2, dtype=torch.int32)
+        scratch = partials, partials.new_empty(partials.shape[:-1]), places
+        # A program takes several items if it must. Beside prompts, most sequences may be padding.
+        most = sequences + shares if tokens == sequences else 2 * shares
+        turns = cdiv(table_width * problem.block_size, few["KEYS"])
+        attend(min(most, tokens * min(turns, MOST_SPLITS)), few, scratch)
+        if turns > 1:
+            sizes = few["TOKENS"], problem.value_dim, few["PADDED_DIM"]
+            over(_merge, sequences, problem.heads)(
+                *scratch, batch.query_starts, out, out.stride(0), *sizes
             )
 
     return attention
 
 
-def _constants(problem: AttentionProblem, tile: AttentionTile, decodes: bool) -> dict[str, Any]:
+def _constants(problem: AttentionProblem, tile: AttentionTile) -> dict[str, Any]:
     def padded(size: int) -> int:
         return power_of_two(max(MIN_DOT_SIZE, size))
 
@@ -277,9 +293,8 @@ def _constants(problem: AttentionProblem, tile: AttentionTile, decodes: bool) ->
         "PADDED_DIM": padded(problem.value_dim),
         "PADDED_LEAD": padded(problem.head_dim - problem.value_dim),
         "BLOCK_SIZE": problem.block_size,
-        "DECODE": decodes,
         "QUERIES": queries,
-        "TOKENS": 1 if decodes else queries // heads,
+        "TOKENS": queries // heads,
         "HEADS": heads,
         "KEYS": padded(tile.keys // excess),
         "num_warps": max(tile.warps, least_warps),

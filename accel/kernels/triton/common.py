@@ -22,18 +22,21 @@ import triton.language as tl
 
 #: `tl.dot` takes nothing narrower.
 MIN_DOT_SIZE = 16
+#: A product cuts its columns into at most this many splits.
+MOST_SUM_SPLITS = 8
+_MOST_SUM_SPLITS = tl.constexpr(MOST_SUM_SPLITS)
 
 _MOST_COMPILERS = 16
 _compiles_only = ContextVar("compiles_only", default=False)
 
 _SERIES_REACH = tl.constexpr(0.125)
-_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
 @triton.jit
 def dot(left: tl.tensor, right: tl.tensor, total: tl.tensor) -> tl.tensor:
     """`total + left @ right`, summed in float32."""
-    if _INTERPRETED:
+    if INTERPRETED:
         # The interpreter multiplies the bits of bfloat16 values as if they were integers.
         left, right = left.to(tl.float32), right.to(tl.float32)
     # By default float32 inputs would be rounded to 10 bits.
@@ -43,6 +46,20 @@ def dot(left: tl.tensor, right: tl.tensor, total: tl.tensor) -> tl.tensor:
 @triton.jit
 def store(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
     tl.store(pointers, values.to(pointers.dtype.element_ty), mask=mask)
+
+
+@triton.jit
+def summed(
+    partials: tl.tensor, bias: tl.tensor, splits: tl.tensor, rows: tl.tensor, width: tl.tensor
+) -> tl.tensor:
+    """Some rows of a product, from `[splits, tokens, width]`. The grid goes by token first."""
+    total = tl.zeros(rows.shape, tl.float32)
+    for split in tl.static_range(_MOST_SUM_SPLITS):
+        start = partials + (split * tl.num_programs(0) + tl.program_id(0)).to(tl.int64) * width
+        total += tl.load(start + rows, mask=rows < tl.where(split < splits, width, 0), other=0.0)
+    if bias is not None:
+        total += tl.load(bias + rows, mask=rows < width, other=0.0)
+    return total
 
 
 @triton.jit

@@ -13,12 +13,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from accel.kernels.portable.pieces import scratch_bytes, spans
+from accel.kernels.portable.pieces import scratch_bytes, spans, stacked
 from accel.kernels.triton.common import cdiv, over, power_of_two, store
-from accel.kernels.triton.fused import bind_activation
-from accel.kernels.triton.products import StoredParts, times_matrix, times_vector
+from accel.kernels.triton.fused import ActivationOp
+from accel.kernels.triton.products import StoredParts, times_matrix, times_vectors
 from accel.kernels.triton.tunings import Tunings
-from accel.lowbit.convert import stack
 from accel.spi import DTYPE_BYTES, Device, ExpertsProblem, Weight
 
 _LIST_STEP = 1024
@@ -51,7 +50,8 @@ def _pair_products(
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     read_rows = expert * row_count + tl.minimum(rows, row_count - 1)
     own = x + pair // PAIRS_A_ROW * x_stride
-    result = times_vector(parts, read_rows, own, FORMAT, COLUMNS, DEPTH, STAGES)
+    result = times_vectors(parts, read_rows, own, 0, 1, FORMAT, COLUMNS, 1, DEPTH, STAGES)
+    result = tl.reshape(result, (ROWS,))
     if bias is not None:
         result += tl.load(bias + read_rows)
     store(out + pair * row_count + rows, result, rows < row_count)
@@ -154,14 +154,14 @@ class ExpertsOp:
     ) -> None:
         self._tunings, self._problem = tunings, problem
         self._gate_up, self._down = (
-            StoredParts(stack(gate_up), device),
-            StoredParts(stack(down), device),
+            StoredParts(stacked(gate_up), device, tunings),
+            StoredParts(stacked(down), device, tunings),
         )
         self._biases = {
             weight: None if bias is None else bias.to(device.torch_device)
             for weight, bias in ((self._gate_up, gate_up_bias), (self._down, down_bias))
         }
-        self._activation = bind_activation(tunings, problem.activation, device)
+        self._activation = ActivationOp(tunings, problem.activation, device)
         pair_bytes = max(2 * problem.inner, problem.width) * DTYPE_BYTES[problem.dtype]
         self._most_tokens = scratch_bytes(device) // (problem.top_k * pair_bytes)
 

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from accel.kernels.triton.common import cdiv, over, power_of_two, soft_cap, store
+from accel.kernels.triton.common import cdiv, over, power_of_two, soft_cap, store, summed
 from accel.kernels.triton.tunings import Tunings
 from accel.spi import ActivationProblem, BoundOp, Device, GateProblem, GatherProblem, NormProblem
 
@@ -22,13 +22,16 @@ _GELU_SLOPE = tl.constexpr(math.sqrt(2 / math.pi))
 _GELU_CUBIC = tl.constexpr(0.044715)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["splits"])
 def _norm(
     x: tl.tensor,
     addend: tl.tensor,
     scale: tl.tensor,
     shift: tl.tensor,
     out: tl.tensor,
+    partials: tl.tensor,
+    bias: tl.tensor,
+    splits: tl.int32,
     x_stride: tl.int32,
     addend_stride: tl.int32,
     out_stride: tl.int32,
@@ -36,7 +39,8 @@ def _norm(
     WIDTH: tl.constexpr,
     PADDED: tl.constexpr,
 ) -> None:
-    """One group of one token. With a `shift`, it is a layer norm."""
+    """One group of one token. With a `shift`, it is a layer norm. With `partials`, the addend
+    is first made from the splits of a product and its `bias`."""
     token = tl.program_id(0).to(tl.int64)
     columns = tl.program_id(1) * WIDTH + tl.arange(0, PADDED)
     inside = tl.arange(0, PADDED) < WIDTH
@@ -44,7 +48,12 @@ def _norm(
     factors = tl.load(scale + columns, mask=inside, other=0.0)
     row = tl.load(own, mask=inside, other=0.0)
     if addend is not None:
-        added = tl.load(addend + token * addend_stride + columns, mask=inside, other=0.0)
+        cells = addend + token * addend_stride + columns
+        if partials is None:
+            added = tl.load(cells, mask=inside, other=0.0)
+        else:
+            added = summed(partials, bias, splits, columns, WIDTH).to(x.dtype.element_ty)
+            tl.store(cells, added, mask=inside)
         row = (row.to(tl.float32) + added.to(tl.float32)).to(x.dtype.element_ty)
     # Where threads outnumber values, several read each: none may see it already replaced.
     tl.debug_barrier()
@@ -59,36 +68,43 @@ def _norm(
     store(out + token * out_stride + columns, result, inside)
 
 
-def bind_norm(
-    tunings: Tunings,
-    problem: NormProblem,
-    device: Device,
-    scale: Tensor,
-    shift: Tensor | None = None,
-) -> BoundOp:
-    scale = scale.to(device.torch_device)
-    shift = None if shift is None else shift.to(device.torch_device)
-    padded = power_of_two(problem.width)
-    warps = min(cdiv(padded, _WARP_VALUES), _MOST_WARPS)
+class NormOp:
+    def __init__(
+        self,
+        tunings: Tunings,
+        problem: NormProblem,
+        device: Device,
+        scale: Tensor,
+        shift: Tensor | None = None,
+    ) -> None:
+        self.problem, self.scale = problem, scale.to(device.torch_device)
+        self._shift = None if shift is None else shift.to(device.torch_device)
 
-    def norm(x: Tensor, addend: Tensor | None, out: Tensor) -> None:
+    def __call__(
+        self,
+        x: Tensor,
+        addend: Tensor | None,
+        out: Tensor,
+        product: tuple[Tensor | None, Tensor | None, int] = (None, None, 0),
+    ) -> None:
+        """`product` has the splits that are to make the addend, their bias and their number."""
+        padded = power_of_two(self.problem.width)
         if len(x):
-            over(_norm, len(x), problem.groups)(
+            over(_norm, len(x), self.problem.groups)(
                 x,
                 addend,
-                scale,
-                shift,
+                self.scale,
+                self._shift,
                 out,
+                *product,
                 x.stride(0),
                 0 if addend is None else addend.stride(0),
                 out.stride(0),
-                EPS=problem.eps,
-                WIDTH=problem.width,
+                EPS=self.problem.eps,
+                WIDTH=self.problem.width,
                 PADDED=padded,
-                num_warps=warps,
+                num_warps=min(cdiv(padded, _WARP_VALUES), _MOST_WARPS),
             )
-
-    return norm
 
 
 @triton.jit
@@ -114,15 +130,33 @@ def _activate(
     return result
 
 
+class ActivationConstant(str):
+    """The `ACTIVATION` of a kernel: text, by which Triton caches it, with its three fields."""
+
+    def __init__(self, text: str) -> None:
+        self.function, cap, slope = text.split()
+        self.cap, self.slope = float(cap), float(slope)
+
+
+@triton.jit
+def gated(gate: tl.tensor, up: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
+    """`up` is None for an ungated activation."""
+    CAP: tl.constexpr = ACTIVATION.cap
+    result = _activate(gate, ACTIVATION.function, CAP, ACTIVATION.slope)
+    if up is not None:
+        if ACTIVATION.function == "clamped-swiglu":
+            up = tl.where(up > CAP, CAP, tl.where(up < -CAP, -CAP, up)) + 1.0
+        result *= up
+    return result
+
+
 @triton.jit
 def _activation(
     gate_up: tl.tensor,
     out: tl.tensor,
     gate_up_stride: tl.int32,
     out_stride: tl.int32,
-    FUNCTION: tl.constexpr,
-    CAP: tl.constexpr,
-    SLOPE: tl.constexpr,
+    ACTIVATION: tl.constexpr,
     GATED: tl.constexpr,
     WIDTH: tl.constexpr,
     STEP: tl.constexpr,
@@ -132,32 +166,27 @@ def _activation(
     inside = columns < WIDTH
     gates = gate_up + token * gate_up_stride + columns
     gate = tl.load(gates, mask=inside, other=0.0).to(tl.float32)
-    result = _activate(gate, FUNCTION, CAP, SLOPE)
-    if GATED:
-        up = tl.load(gates + WIDTH, mask=inside, other=0.0).to(tl.float32)
-        if FUNCTION == "clamped-swiglu":
-            up = tl.where(up > CAP, CAP, tl.where(up < -CAP, -CAP, up)) + 1.0
-        result *= up
-    store(out + token * out_stride + columns, result, inside)
+    up = tl.load(gates + WIDTH, mask=inside, other=0.0).to(tl.float32) if GATED else None
+    store(out + token * out_stride + columns, gated(gate, up, ACTIVATION), inside)
 
 
-def bind_activation(tunings: Tunings, problem: ActivationProblem, device: Device) -> BoundOp:
-    def activation(gate_up: Tensor, out: Tensor) -> None:
+class ActivationOp:
+    def __init__(self, tunings: Tunings, problem: ActivationProblem, device: Device) -> None:
+        self.problem = problem
+        self.constant = ActivationConstant(f"{problem.function} {problem.cap} {problem.slope}")
+
+    def __call__(self, gate_up: Tensor, out: Tensor) -> None:
         if len(out):
-            over(_activation, len(out), cdiv(problem.width, _STEP))(
+            over(_activation, len(out), cdiv(self.problem.width, _STEP))(
                 gate_up,
                 out,
                 gate_up.stride(0),
                 out.stride(0),
-                FUNCTION=problem.function,
-                CAP=problem.cap,
-                SLOPE=problem.slope,
-                GATED=problem.gated,
-                WIDTH=problem.width,
+                ACTIVATION=self.constant,
+                GATED=self.problem.gated,
+                WIDTH=self.problem.width,
                 STEP=_STEP,
             )
-
-    return activation
 
 
 @triton.jit(do_not_specialize_on_alignment=["gate"])
@@ -194,7 +223,7 @@ def bind_gate(
 ) -> BoundOp:
     factor = 1.0 if scale is None else float(scale)
 
-    def gated(x: Tensor, gate: Tensor | None, addend: Tensor | None, out: Tensor) -> None:
+    def scaled(x: Tensor, gate: Tensor | None, addend: Tensor | None, out: Tensor) -> None:
         if len(x):
             tensors = x, gate, addend, out
             over(_gate, len(x), cdiv(problem.width, _STEP))(
@@ -207,7 +236,7 @@ def bind_gate(
                 STEP=_STEP,
             )
 
-    return gated
+    return scaled
 
 
 @triton.jit

@@ -25,11 +25,19 @@ _INT8_SIGN = tl.constexpr(0x80)
 
 
 class FormatConstant(str):
-    """The `FORMAT` of a kernel: a format's name, by which Triton caches it, with its encoding."""
+    """The `FORMAT` of a kernel: a format's name, by which Triton caches it, with its encoding.
+
+    After the name, `QUICK` asks for the ways of `nibbles.py`.
+    """
+
+    QUICK = "+quick"
 
     def __init__(self, name: str) -> None:
-        encoding = FORMATS[name].encoding
+        encoding = FORMATS[name.removesuffix(self.QUICK)].encoding
         self.is_encoded = encoding is not None
+        self.is_quick = name.endswith(self.QUICK)
+        # A product of two scales may be too small for float16.
+        self.in_pairs = self.is_quick and encoding is not None and not encoding.super_group
         if encoding is None:
             return
         vars(self).update(vars(encoding), low_bits=encoding.low_bits, high_bits=encoding.high_bits)
@@ -59,14 +67,14 @@ def read_tile(
     if FORMAT.is_encoded:
         tile = _read_encoded(parts, rows, first, FORMAT, COLUMNS, DEPTH, one)
     else:
-        tile = _read_part(parts[0], rows, first, COLUMNS, DEPTH, 1)
+        tile = read_part(parts[0], rows, first, COLUMNS, DEPTH, 1)
         if FORMAT == "fp8_e4m3":
             tile = from_e4m3(tile) * tl.load(parts[1] + rows)[:, None]
         elif FORMAT == "fp8_e5m2":
             tile = from_e5m2(tile) * tl.load(parts[1] + rows)[:, None]
         elif FORMAT == "fp8_block":
             bands = tl.load(parts[1] + rows)
-            scales = _read_blocks(parts[2], bands, first, COLUMNS, DEPTH, _FP8_BLOCK)
+            scales = read_blocks(parts[2], bands, first, COLUMNS, DEPTH, _FP8_BLOCK)
             tile = _affine(from_e4m3(tile), scales, None)
     return tile
 
@@ -83,17 +91,17 @@ def _read_encoded(
 ) -> tl.tensor:
     BITS: tl.constexpr = FORMAT.bits
     GROUP: tl.constexpr = FORMAT.group
-    scales = _read_factors(parts, rows, first, FORMAT, COLUMNS, DEPTH, False)
+    scales = read_factors(parts, rows, first, FORMAT, COLUMNS, DEPTH, False)
     minimums = None
     if FORMAT.has_minimums:
-        minimums = _read_factors(parts, rows, first, FORMAT, COLUMNS, DEPTH, True)
+        minimums = read_factors(parts, rows, first, FORMAT, COLUMNS, DEPTH, True)
     if FORMAT.has_zeros:
-        zeros = _read_blocks(parts[FORMAT.zeros], rows, first, COLUMNS, DEPTH, GROUP)
+        zeros = read_blocks(parts[FORMAT.zeros], rows, first, COLUMNS, DEPTH, GROUP)
     else:
         zeros = tl.full((1, 1, 1), FORMAT.offset, tl.float32)
 
     if BITS == 4:
-        pairs = _read_part(parts[0], rows, first, COLUMNS, DEPTH, 2).to(tl.int32)
+        pairs = read_part(parts[0], rows, first, COLUMNS, DEPTH, 2).to(tl.int32)
         if FORMAT.is_uniform:
             even = ((pairs << 12) & 0x0F000) | one * _LOW_POWER_BITS
             odd = ((pairs << 12) & 0xF0000) | one * _HIGH_POWER_BITS
@@ -104,7 +112,7 @@ def _read_encoded(
             odd = _affine(_level(pairs >> 4, FORMAT), scales, minimums)
         tile = tl.interleave(even, odd)
     elif BITS == 8:
-        codes = _read_part(parts[0], rows, first, COLUMNS, DEPTH, 1).to(tl.uint8, bitcast=True)
+        codes = read_part(parts[0], rows, first, COLUMNS, DEPTH, 1).to(tl.uint8, bitcast=True)
         # Flipping the sign bit adds 128.
         bits = (codes.to(tl.int32) << 12) ^ (_LOW_POWER_BITS | _INT8_SIGN << 12)
         tile = _uniform(bits, zeros + (_LOW_POWER + _INT8_SIGN), scales, minimums, FORMAT)
@@ -158,7 +166,7 @@ def _one_of_four(codes: tl.tensor, FORMAT: tl.constexpr, LEAST: tl.constexpr) ->
 
 
 @triton.jit
-def _read_factors(
+def read_factors(
     parts: tl.tuple,
     rows: tl.tensor,
     first: tl.tensor,
@@ -178,7 +186,7 @@ def _read_factors(
     elif TYPE == "uint4":
         factors = _read_fields(own, rows, first, COLUMNS, DEPTH, GROUP, 4, 0).to(tl.float32)
     else:
-        stored = _read_part(own, rows, first, COLUMNS, DEPTH, GROUP)
+        stored = read_part(own, rows, first, COLUMNS, DEPTH, GROUP)
         if TYPE == "e4m3":
             factors = from_e4m3(stored)
         elif TYPE == "e8m0":
@@ -189,7 +197,7 @@ def _read_factors(
     if SUPER_GROUP > 0:
         supers = parts[FORMAT.super_minimums if MINIMUMS else FORMAT.super_scales]
         factors = _affine(
-            factors, _read_blocks(supers, rows, first, COLUMNS, DEPTH, SUPER_GROUP), None
+            factors, read_blocks(supers, rows, first, COLUMNS, DEPTH, SUPER_GROUP), None
         )
     if FORMAT.has_row_scales:
         factors *= tl.load(parts[FORMAT.row_scales] + rows)[:, None]
@@ -207,8 +215,8 @@ def _read_fields(
     BITS: tl.constexpr,
     SHIFT: tl.constexpr,
 ) -> tl.tensor:
-    """As `_read_part`, for cells of 1, 2 or 4 bits. Each comes as an int32, from bit `SHIFT` up."""
-    fields = _read_part(part, rows, first, COLUMNS, DEPTH, SHARED_BY * 8 // BITS).to(tl.int32)
+    """As `read_part`, for cells of 1, 2 or 4 bits. Each comes as an int32, from bit `SHIFT` up."""
+    fields = read_part(part, rows, first, COLUMNS, DEPTH, SHARED_BY * 8 // BITS).to(tl.int32)
     fields <<= SHIFT
     fields = tl.interleave(fields, fields >> 4)
     if BITS < 4:
@@ -219,7 +227,7 @@ def _read_fields(
 
 
 @triton.jit
-def _read_part(
+def read_part(
     part: tl.tensor,
     rows: tl.tensor,
     first: tl.tensor,
@@ -240,7 +248,7 @@ def _read_part(
 
 
 @triton.jit
-def _read_blocks(
+def read_blocks(
     part: tl.tensor,
     rows: tl.tensor,
     first: tl.tensor,
@@ -249,7 +257,7 @@ def _read_blocks(
     BLOCK: tl.constexpr,
 ) -> tl.tensor:
     """A float32 for each of the tile's blocks, as `[rows, blocks, 1]`."""
-    return _read_part(part, rows, first, COLUMNS, DEPTH, BLOCK).to(tl.float32)[:, :, None]
+    return read_part(part, rows, first, COLUMNS, DEPTH, BLOCK).to(tl.float32)[:, :, None]
 
 
 @triton.jit

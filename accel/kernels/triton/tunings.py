@@ -63,11 +63,14 @@ class Tunings:
     #: The most tokens, from 1 to 4, that take that product. More than 1 suits a GPU on which
     #: Triton uses no tensor cores.
     matvec_tokens: int = 1
+    #: Uniform 4-bit codes take the ways of `nibbles.py`, which need PTX and subnormal float32.
+    quick_nibbles: bool = False
     #: By rising `tokens`. A step takes the first that holds its tokens, or else the last.
     matmul: tuple[MatmulTile, ...] = (
         MatmulTile(tokens=16, rows=32, depth=32),
         MatmulTile(tokens=32, rows=32, depth=32),
     )
+    #: For sequences that decode or check drafts, and for prompts.
     decode: AttentionTile = AttentionTile(queries=16, keys=16, warps=8, stages=1)
     prefill: AttentionTile = AttentionTile(queries=16, keys=16, warps=8, stages=1)
     scan: ScanTile = ScanTile(tokens=16, columns=32, warps=8, stages=1)

@@ -2,15 +2,20 @@
 # They are chosen from each architecture's shared memory and registers, and not from timings.
 # "older" and "newer" stand for any other compute capability below 8.0, and from 8.0 on.
 
-# Triton uses no tensor cores here, so the small default tiles suit.
+# Triton uses no tensor cores here, so the small default tiles suit, and a few tokens are quicker
+# in the matrix-vector kernel than padded to a tile.
 - capabilities: [older]
   tiles:
     programs: 160
+    matvec: {rows: 4, row_bytes: 1024}
+    matvec_tokens: 4
+    quick_nibbles: true
 
 # 99 KiB of shared memory for a program.
 - capabilities: ["8.6", "8.9"]
   tiles: &small
     programs: 160
+    quick_nibbles: true
     matvec: &matvec {rows: 8, row_bytes: 1024, warps: 4, stages: 3}
     matmul:
       - {tokens: 16, rows: 64, depth: 128, warps: 4, stages: 3}
@@ -25,6 +30,7 @@
 - capabilities: ["9.0"]
   tiles: &large
     programs: 264
+    quick_nibbles: true
     matvec: *matvec
     matmul:
       - {tokens: 16, rows: 64, depth: 128, warps: 4, stages: 4}
