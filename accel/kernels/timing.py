@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from time import perf_counter
@@ -13,11 +14,13 @@ from torch import Tensor
 
 from accel.kernels.caches import in_layout
 from accel.kernels.ops import make_case
+from accel.lowbit.convert import quantize
 from accel.spi import (
     Batch,
     CacheLayout,
     Call,
     Device,
+    ExpertsProblem,
     Format,
     Kernel,
     LinearProblem,
@@ -51,9 +54,12 @@ class KernelTimer:
         cache: CacheLayout | None = None,
     ) -> None:
         self._device, self._formats, self._cache = device, formats, cache
+        self._problem: Problem
         if isinstance(problem, LinearProblem):
-            self._problem: Problem
             self._problem, self._copies = _weight_copies(problem, formats)
+        elif isinstance(problem, ExpertsProblem):
+            self._problem, constants = _fewer_experts(problem, formats)
+            self._copies, self._token_share = [constants], self._problem.experts / problem.experts
         else:
             self._problem = problem
             self._copies = [make_case(problem, (1,), formats=formats).constants]
@@ -67,6 +73,16 @@ class KernelTimer:
             return row.repeat(tokens, 1), row.new_empty(
                 tokens, problem.groups * problem.out_features
             )
+        if isinstance(problem, ExpertsProblem):
+            # Each expert gets as many tokens as it would among all of them.
+            tokens = math.ceil(sum(query_lens) * self._token_share)
+            seeded = torch.Generator().manual_seed(0)
+            merits = torch.rand(tokens, problem.experts, generator=seeded).topk(problem.top_k)
+            x = torch.randn(tokens, problem.width, generator=seeded).to(
+                getattr(torch, problem.dtype)
+            )
+            given = x, merits.indices.int(), merits.values, torch.empty_like(x)
+            return tuple(each.to(where) for each in given)
         past_lens = [past_len] * len(query_lens)
         case = make_case(problem, query_lens, formats=self._formats, past_lens=past_lens)
         arguments = in_layout(case.arguments, self._cache)
@@ -118,6 +134,22 @@ def _weight_copies(
     # Each new `Weight` gets device memory of its own.
     constants = [(whole.take_rows(slice(None)), bias) for _ in range(copies)]
     return dataclasses.replace(problem, out_features=rows), list(constants)
+
+
+def _fewer_experts(
+    problem: ExpertsProblem, formats: Mapping[str, Format]
+) -> tuple[ExpertsProblem, tuple[Any, ...]]:
+    """As many copies of one expert as a GPU's cache cannot hold, and as a token can choose."""
+    shapes = (problem.gate_up_rows, problem.width), (problem.width, problem.inner)
+    weights, size = [], 0
+    for name, (rows, columns) in zip(problem.formats, shapes, strict=True):
+        sample = quantize(torch.linspace(-0.1, 0.1, columns).unsqueeze(0), formats[name])
+        weights.append(sample.take_rows(torch.zeros(rows, dtype=torch.int64)))
+        size += formats[name].bytes_for(rows, columns)
+    count = min(problem.experts, max(2 * problem.top_k, _WEIGHT_BYTES // size))
+    biases = [torch.zeros(count * rows) for rows, _ in shapes if problem.bias]
+    constants = (*([weight] * count for weight in weights), *biases)
+    return dataclasses.replace(problem, experts=count), constants
 
 
 def _moved(value: Any, torch_device: str) -> Any:

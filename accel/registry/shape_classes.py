@@ -60,6 +60,19 @@ SHAPE_CLASSES: Mapping[str, Sequence[ShapeClass]] = {
             beyond=256,
         ),
     ),
+    "experts": (
+        ShapeClass(
+            name="up to 128 tokens", holds=lambda x, *_: len(x) <= 128, timed=(16,), checked=(1,)
+        ),
+        ShapeClass(
+            name="more tokens",
+            holds=lambda *arguments: True,
+            timed=(1024,),
+            checked=(129,),
+            decodes=False,
+            beyond=128,
+        ),
+    ),
     "attention": (
         ShapeClass(
             name="decode",

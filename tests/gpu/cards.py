@@ -72,12 +72,49 @@ def _multiply_fp8(left, right, left_scale, right_scale, bias=None, scale=None, o
     assert left.shape[1] % 16 == right.shape[1] % 16 == 0
     assert left.itemsize == right.itemsize == 1 and torch.float8_e4m3fn in (left.dtype, right.dtype)
     assert left_scale.dtype == right_scale.dtype == torch.float32 and bias is scale is None
-    return (left.float() @ right.float() * left_scale.item() * right_scale.item()).to(out_dtype)
+    (rows, depth), columns = left.shape, right.shape[1]
+    if left_scale.numel() == right_scale.numel() == 1:
+        return (left.float() @ right.float() * left_scale.item() * right_scale.item()).to(out_dtype)
+    blocks = left_scale.shape[1]
+    assert (left_scale.shape, right_scale.shape) == ((rows, blocks), (blocks, columns))
+    assert left_scale.T.is_contiguous() and right_scale.is_contiguous()
+    assert left.dtype == right.dtype == torch.float8_e4m3fn
+    assert out_dtype == torch.bfloat16 if blocks == 1 else (depth, rows % 4) == (128 * blocks, 0)
+    left = left.float() * left_scale.repeat_interleave(depth // blocks, 1)
+    return (left @ (right.float() * right_scale.repeat_interleave(depth // blocks, 0))).to(
+        out_dtype
+    )
 
 
-#: CUDA's low-bit ops, with the checks and the arithmetic that ATen's source has for them.
+def flash_attention(query, keys, values, query_starts, key_starts, most, scale, window, cap=0.0):
+    """FlashAttention's variable-length contract: causal, with the last query at the last key."""
+    assert query.dtype == keys.dtype == values.dtype and query.itemsize == 2
+    assert query.stride(2) == keys.stride(2) == values.stride(2) == 1 and query.shape[2] % 8 == 0
+    assert query_starts.dtype == key_starts.dtype == torch.int32
+    lengths = [each.diff().tolist() for each in (query_starts, key_starts)]
+    assert most == tuple(map(max, lengths))
+    group, results = query.shape[1] // keys.shape[1], []
+    keys, values = (each.float().repeat_interleave(group, 1) for each in (keys, values))
+    parts = query.float().split(lengths[0]), keys.split(lengths[1]), values.split(lengths[1])
+    for own, seen, weighed in zip(*parts, strict=True):
+        scores = torch.einsum("qhd,khd->hqk", own, seen) * scale
+        scores = (scores / cap).tanh() * cap if cap else scores
+        ages = torch.arange(len(seen) - len(own), len(seen))[:, None] - torch.arange(len(seen))
+        scores.masked_fill_((ages < 0) | (ages > (len(seen) if window < 0 else window)), -torch.inf)
+        results.append(torch.einsum("hqk,khd->qhd", scores.softmax(-1), weighed))
+    return torch.cat(results).to(query.dtype)
+
+
+def _flash_forward(*given, scale, window_size_left=-1, window_size_right=0):
+    assert given[7:] == (0.0, True, False) and window_size_right == 0
+    out = flash_attention(*given[:5], given[5:7], scale, window_size_left)
+    return out, *(torch.empty(0) for _ in range(4))
+
+
+#: CUDA's own ops, with the checks and the arithmetic that ATen's source has for them.
 CUDA_OPS = {
     torch.ops.aten._scaled_mm.default: _multiply_fp8,
     torch.ops.aten._convert_weight_to_int4pack.default: _convert_int4,
     torch.ops.aten._weight_int4pack_mm.default: _multiply_int4,
+    torch.ops.aten._flash_attention_forward.default: _flash_forward,
 }

@@ -17,7 +17,7 @@ from accel.spi import (
     Stage,
     rule_findings,
 )
-from accel_cuda.kernels import BACKEND
+from accel_cuda.capability import BACKEND
 
 _NO_DEVICE = 100
 _BFLOAT16_NEEDS = (8, 0)
@@ -90,6 +90,8 @@ def _device(card: dict[str, Any], facts: Facts, triton_blocker: Finding | None) 
         "driver": facts["cuda"]["driver"],
         "driver_cuda": facts["libcuda"]["cuda"],
         "libcuda": facts["libcuda"]["path"],
+        "torch": facts["torch"]["version"],
+        "torch_cuda": facts["torch"]["cuda"],
     }
     if triton_blocker:
         details["triton_blocker"] = triton_blocker.to_json()

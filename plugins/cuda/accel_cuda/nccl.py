@@ -16,7 +16,7 @@ from accel.spi import (
     rule_findings,
     version_tuple,
 )
-from accel_cuda.kernels import BACKEND
+from accel_cuda.capability import BACKEND
 
 #: The segment in /dev/shm through which a rank receives on one channel, and the fewest channels.
 _SHM_SEGMENT_BYTES = 9_637_888
