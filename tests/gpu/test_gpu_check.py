@@ -3,15 +3,19 @@
 from dataclasses import replace
 
 import pytest
+import torch
+import transformers
 
 from accel.kernels.reference import reference_kernel
 from accel.settings import Settings
-from accel.spi import NormProblem
-from accel.testing.conformance.subject import find_subject
+from accel.spi import Finding, NormProblem
+from accel.testing.conformance.subject import Subject, find_subject
 from accel.testing.gpu_check import __main__ as program
-from accel.testing.gpu_check import kernels, speed
+from accel.testing.gpu_check import kernels, shapes, speed
 from accel.testing.supervisor import Check, Outcome, Status
+from accel_cuda.kernels import kernels as cuda_kernels
 from tests import plugins
+from tests.gpu.cards import card, registry_of
 
 FINE = Check("kernels", "fine", f"{Outcome.__module__}:Outcome", (Status.PASSED, "fine"))
 
@@ -23,7 +27,7 @@ def cpu():
 
 @pytest.mark.parametrize(("seconds", "status", "word"), [(60, 0, "passed"), (0, 1, "NOT RUN")])
 def test_a_check_that_did_not_run_is_no_pass(monkeypatch, capsys, seconds, status, word):
-    monkeypatch.setattr(program, "_checks", lambda subject, model: [FINE])
+    monkeypatch.setattr(program, "_checks", lambda *arguments: [FINE])
     assert program.main(["--device", "cpu", "--seconds", str(seconds)]) == status
     assert capsys.readouterr().out.splitlines()[-1].startswith(f"kernels  fine  {word}")
 
@@ -42,9 +46,31 @@ def test_a_wrong_kernel_fails():
     assert "in sound on" not in outcome.detail
 
 
-def test_a_model_too_large_for_the_device_is_skipped(cpu, monkeypatch):
-    monkeypatch.setitem(speed._LLAMA_8B, "vocab_size", 2**30)
-    assert speed.time_model(cpu, None, "float32", None).status is Status.SKIPPED
+def test_a_model_too_large_for_the_device_is_skipped(cpu):
+    huge = {**shapes.LLAMA_8B, "vocab_size": 2**30}
+    assert speed.time_model(cpu, huge, "float32", None).status is Status.SKIPPED
+
+
+def test_a_machine_that_blocks_triton_fails(gpu):
+    blocker = Finding.error("c-compiler-missing", "Triton needs a C compiler.", "Install gcc.")
+    outcomes = []
+    for device in (card(), card(triton_blocker=blocker.to_json())):
+        registry = registry_of(gpu, device, cuda_kernels())
+        outcomes.append(
+            kernels.check_unblocked(Subject(Settings(), device, lambda r=registry: r), "bfloat16")
+        )
+    assert [outcome.status for outcome in outcomes] == [Status.PASSED, Status.FAILED]
+    assert outcomes[1].detail == str(blocker)
+
+
+@pytest.mark.parametrize(
+    ("shape", "billions"), [(shapes.LLAMA_8B, 8.03), (shapes.QWEN_35B_A3B, 34.66)]
+)
+def test_the_timed_shapes_have_the_sizes_of_their_models(shape, billions):
+    with torch.device("meta"):
+        config = transformers.AutoConfig.for_model(**shape)
+        model = transformers.AutoModelForCausalLM.from_config(config)
+    assert model.num_parameters() / 1e9 == pytest.approx(billions, abs=0.01)
 
 
 @pytest.mark.full
@@ -53,4 +79,4 @@ def test_the_whole_program(tmp_path, capsys):
 
     model = save_llama(tmp_path, max_position_embeddings=1024)
     assert program.main(["--device", "cpu", "--model", str(model)]) == 0
-    assert capsys.readouterr().out.count(" measured ") == 3
+    assert capsys.readouterr().out.count(" measured ") == 4

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import tempfile
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -57,7 +58,8 @@ def check_model(
     return _judge(error, allowed, "replayed" if llm.replays else "eager")
 
 
-def check_replay(subject: Subject, dtype: str) -> Outcome:
+def check_replay(subject: Subject, dtype: str, in_thread: bool = False) -> Outcome:
+    """`in_thread` generates in another thread than the one that loaded, as the server does."""
     if subject.backend.replay is None:
         return Outcome(Status.SKIPPED, "the backend records no steps")
     with _saved(*_LLAMA) as (_, folder):
@@ -70,7 +72,9 @@ def check_replay(subject: Subject, dtype: str) -> Outcome:
         status = Status.FAILED if broken else Status.SKIPPED
         return Outcome(status, why)
     error, steps = 0.0, 0
-    for ours, theirs in zip(_generate(replayed), _generate(eager), strict=True):
+    with ThreadPoolExecutor(1) as other:
+        results = other.submit(_generate, replayed).result() if in_thread else _generate(replayed)
+    for ours, theirs in zip(results, _generate(eager), strict=True):
         # Rounding may tip a near tie, after which the two no longer have the same input.
         differing = [a != b for a, b in zip(ours.token_ids, theirs.token_ids, strict=True)]
         alike = [*differing, True].index(True) + 1

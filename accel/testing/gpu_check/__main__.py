@@ -9,15 +9,17 @@ import os
 import sys
 import textwrap
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
+from unittest import mock
 
 from accel.kernels.ops import OPS
 from accel.settings import Settings
 from accel.spi import AccelError, Finding, LaunchError
 from accel.testing.conformance.subject import Subject, find_subject
 from accel.testing.families import FAMILIES
+from accel.testing.gpu_check.shapes import LLAMA_8B, QWEN_35B_A3B
 from accel.testing.supervisor import Check, Outcome, Status, supervise
 
 #: The module that holds each section's checks.
@@ -25,16 +27,19 @@ _MODULES = {
     "kernels": "gpu_check.kernels",
     "models": "conformance.models",
     "replay": "conformance.models",
+    "runtime": "gpu_check.runtime",
     "speed": "gpu_check.speed",
 }
 SECTIONS = tuple(_MODULES)
-#: With the start and the table, under eight minutes.
+#: For the timings, and again for all the rest, so that neither can crowd the other out.
 _TOTAL_S = 450
 #: A check that hangs leaves most of the time to the others.
 _CHECK_SHARE = 1 / 3
 #: Most of a check's time goes to Triton's compiler, so several run at once; timings run alone.
 _MOST_WORKERS = 4
 _CPUS_A_WORKER = 2
+_LOW_BITS = {"16 bits": None, "sym_int4": "sym_int4"}
+_THREADS = "OMP_NUM_THREADS"
 _DETAIL_WIDTH = 160
 
 
@@ -44,8 +49,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--device", default="auto", help="NAME[:N]; default: the best GPU")
     parser.add_argument("--only", action="append", choices=SECTIONS, help="run this section")
-    parser.add_argument("--seconds", type=float, default=_TOTAL_S, help="the limit for it all")
+    parser.add_argument(
+        "--seconds", type=float, default=_TOTAL_S, help="for speed; again for the rest"
+    )
     parser.add_argument("--model", help="a folder to time, in place of Llama-3.1-8B's shapes")
+    parser.add_argument("--report", help="a folder for the timings of autotuning")
     options = parser.parse_args(arguments)
     try:
         subject = _choose(options.device)
@@ -53,14 +61,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _say(*error.findings)
         return error.exit_status
 
-    checks = [c for c in _checks(subject, options.model) if c.section in (options.only or SECTIONS)]
+    offered = _checks(subject, options.model, options.report)
+    checks = [check for check in offered if check.section in (options.only or SECTIONS)]
     outcomes, start = [], time.monotonic()
-    limits = options.seconds * _CHECK_SHARE, start + options.seconds
-    workers = min(_MOST_WORKERS, max(1, len(os.sched_getaffinity(0)) // _CPUS_A_WORKER))
-    results = itertools.chain(
-        supervise([check for check in checks if check.section != "speed"], *limits, workers),
-        supervise([check for check in checks if check.section == "speed"], *limits),
-    )
+    results = _outcomes(checks, options.seconds)
     for check, outcome in zip(checks, results, strict=True):
         when = f"[{time.monotonic() - start:3.0f} s]"
         _say(f"{when} {check.section}, {check.name}: {outcome.status}: {outcome.detail}")
@@ -69,6 +73,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     print(f"{subject.device.label}: {subject.device.name}; {_versions()}")
     print(_table(checks, outcomes))
     return int(any(outcome.status in (Status.FAILED, Status.NOT_RUN) for outcome in outcomes))
+
+
+def _outcomes(checks: Sequence[Check], seconds: float) -> Iterator[Outcome]:
+    cpus = len(os.sched_getaffinity(0))
+    side_by_side = min(_MOST_WORKERS, max(1, cpus // _CPUS_A_WORKER))
+    threads = os.environ.get(_THREADS)
+    for is_speed, some in itertools.groupby(checks, lambda check: check.section == "speed"):
+        workers = 1 if is_speed else side_by_side
+        # Each child would otherwise start a thread for every core.
+        with mock.patch.dict(os.environ, {_THREADS: threads or str(cpus // workers)}):
+            yield from supervise(
+                list(some), seconds * _CHECK_SHARE, time.monotonic() + seconds, workers
+            )
 
 
 def _say(*lines: object) -> None:
@@ -87,7 +104,7 @@ def _choose(name: str) -> Subject:
     return subject
 
 
-def _checks(subject: Subject, model: str | None) -> list[Check]:
+def _checks(subject: Subject, model: str | None, report: str | None) -> list[Check]:
     def check(section: str, name: str, function: str, *more: Any) -> Check:
         return Check(
             section, name, f"accel.testing.{_MODULES[section]}:{function}", (subject, *more)
@@ -97,25 +114,32 @@ def _checks(subject: Subject, model: str | None) -> list[Check]:
     half = "bfloat16" if "bfloat16" in dtypes else dtypes[0]
     precisions = dict.fromkeys([("float32", None), (half, None), (half, "sym_int4")])
     named = {f"llama {low_bit or dtype}": (dtype, low_bit) for dtype, low_bit in precisions}
+    timed = [(name, model or LLAMA_8B, low_bit) for name, low_bit in _LOW_BITS.items()]
+    timed += [] if model else [("Qwen3.6-35B-A3B, sym_int4", QWEN_35B_A3B, "sym_int4")]
     return [
+        check("kernels", "none is blocked", "check_unblocked", half),
         *(check("kernels", op, "check_op", op, half) for op in OPS),
         check("kernels", "cache past 2^31 values", "check_far_cache", half),
         *(check("models", name, "check_model", *given) for name, given in named.items()),
         *(check("models", name, "check_model", "float32", None, name) for name in FAMILIES),
         check("replay", "against eager", "check_replay", half),
+        check("replay", "from another thread", "check_replay", half, True),
+        check("runtime", "a collective in a graph", "check_collective"),
+        check("runtime", "stray accesses", "check_sanitized", half),
         check("speed", "decode attention", "time_attention", half),
-        check("speed", half, "time_model", model, half, None),
-        check("speed", "sym_int4", "time_model", model, half, "sym_int4"),
+        *(check("speed", name, "time_model", own, half, bits, report) for name, own, bits in timed),
+        check("speed", "transformers", "time_transformers", model, half),
     ]
 
 
 def _table(checks: Sequence[Check], outcomes: Sequence[Outcome]) -> str:
     width = max(len(check.name) for check in checks)
-    return "\n".join(
-        f"{check.section:8} {check.name:{width}}  {outcome.status:8}  "
-        f"{textwrap.shorten(outcome.detail, _DETAIL_WIDTH)}"
-        for check, outcome in zip(checks, outcomes, strict=True)
-    )
+    rows = []
+    for check, outcome in zip(checks, outcomes, strict=True):
+        start = f"{check.section:8} {check.name:{width}}  {outcome.status:8}  "
+        lines = (textwrap.shorten(line, _DETAIL_WIDTH) for line in outcome.detail.splitlines())
+        rows.append(start + f"\n{' ' * len(start)}".join(lines))
+    return "\n".join(rows)
 
 
 def _versions() -> str:

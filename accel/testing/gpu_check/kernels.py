@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from accel.kernels.check import check_case
-from accel.kernels.ops import definition_of, make_case, smaller
+from accel.kernels.ops import OPS, definition_of, make_case, smaller
 from accel.kernels.ops.base import DECODE_STEP, MIXED_STEP, Case, StepShape
 from accel.kernels.ops.paged import llama_heads
 from accel.lowbit.formats import FORMATS
@@ -22,20 +22,35 @@ from accel.spi import (
     Batch,
     BoundOp,
     Device,
+    Finding,
     Kernel,
     Problem,
     RotaryProblem,
 )
+from accel.spi.findings import unique
 from accel.testing.conformance.kernels import run_trials
 from accel.testing.conformance.subject import Subject
 from accel.testing.conformance.trials import Trial, Trials
-from accel.testing.supervisor import Outcome, Status
+from accel.testing.supervisor import Outcome, Status, verdict
 
 _FAR_VALUES = 2**31
 
 
 def able_kernels(problem: Problem, subject: Subject) -> list[Kernel]:
     return [k for k in subject.kernels(problem.op) if not k.refusals(problem, subject.device)]
+
+
+def check_unblocked(subject: Subject, dtype: str) -> Outcome:
+    """The other checks skip a kernel that refuses. If the machine is why, they prove too little."""
+    reasons = (
+        reason
+        for op in OPS
+        for problem in definition_of(op).model_sized(dtype)
+        for kernel in subject.kernels(op)
+        for reason in kernel.refusals(problem, subject.device)
+    )
+    blockers = unique(reason for reason in reasons if isinstance(reason, Finding))
+    return verdict([str(each) for each in blockers], "this machine can run every kind of kernel")
 
 
 def check_op(subject: Subject, op: str, dtype: str) -> Outcome:
