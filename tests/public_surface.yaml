@@ -146,6 +146,7 @@ python:
     encoding=None)
   accel.spi.Format.bytes_for: (rows, columns)
   accel.spi.Format.take_rows: (parts, rows)
+  accel.spi.Fusion: (calls, run, key)
   accel.spi.GateProblem: (*, dtype, width, gates=0, function='sigmoid', scaled=False, adds=False)
   accel.spi.GateProblem.features:
   accel.spi.GateProblem.op:
