@@ -29,6 +29,8 @@ class ModelLayout:
 
     #: What the last stage has to leave free for a draft model.
     draft_bytes = 0
+    #: What passes from the entry to every layer, and so from one stage to the next.
+    carried: tuple[View, ...] = ()
 
     def __init__(self, spec: ModelSpec, precision: Precision, shard: Shard = WHOLE) -> None:
         require_splittable(spec, precision, shard.size)
@@ -37,10 +39,9 @@ class ModelLayout:
         self.is_first, self.is_last = own.start == 0, own.stop == len(spec.layers)
         build = Builder(spec, precision, shard)
         residual, update = build.hidden(RESIDUAL), build.hidden(UPDATE)
-        #: What passes from the entry to every layer, and so from one stage to the next.
-        self.carried = [residual]
+        self.carried = (residual,)
         if spec.layer_input_width:
-            self.carried.append(layer_inputs.every_input(spec))
+            self.carried += (layer_inputs.every_input(spec),)
 
         def built() -> list[Op]:
             ops, build.ops = build.ops, []

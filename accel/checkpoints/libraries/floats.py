@@ -20,7 +20,7 @@ NVFP4_GROUP = 16
 
 
 def fp8(section: Section) -> Scheme:
-    if section.get("fmt", "e4m3") != "e4m3":
+    if section.get("fmt", "e4m3") not in ("e4m3", "float8_e4m3fn"):
         raise unsupported(f"fp8 {section['fmt']}")
     block = fp8_block(section.get("weight_block_size"))
     skipped = section.get("modules_to_not_convert") or section.get("ignored_layers") or ()
