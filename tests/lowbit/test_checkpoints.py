@@ -296,8 +296,9 @@ def test_gpt_oss_as_it_is_shipped_gives_transformers_logits(tmp_path):
     assert_matches_transformers(llm, folder, lengths=(12,), max_tokens=2)
 
 
-def test_deepseek_v3_is_planned_at_its_checkpoints_size(tmp_path):
-    config = {**DEEPSEEK_V3, "quantization_config": BLOCK_FP8}
+@pytest.mark.parametrize("spelling", ["e4m3", "float8_e4m3fn"])
+def test_deepseek_v3_is_planned_at_its_checkpoints_size(tmp_path, spelling):
+    config = {**DEEPSEEK_V3, "quantization_config": {**BLOCK_FP8, "fmt": spelling}}
     (tmp_path / "config.json").write_text(json.dumps(config))
     layout = Model.open(Settings(model=tmp_path), registry_of(), HOST).layout
     assert layout.weight_bytes == pytest.approx(673.15e9, rel=0.005)

@@ -7,11 +7,10 @@ from safetensors.torch import load_file, save_file
 
 import accel
 from accel.engine.scheduling.request import Outputs
-from accel.lowbit.convert import quantize
 from accel.testing.families import DEEPSEEK, FAMILIES, YARN
 from tests import tiny
 from tests.engine.test_steps import run_with_drafts
-from tests.families import each_family, save_family
+from tests.families import each_family, save_family, save_rounded
 
 
 def check(folder, oracle_folder=None, **options):
@@ -101,25 +100,10 @@ def test_longrope_switches_its_angles_when_a_sequence_outgrows_the_original_cont
 
 @each_family("mixtral", "phi3", "falcon-40b", "deepseek-v3", "gpt-oss")
 def test_low_bit_is_the_model_with_rounded_weights(tmp_path, family):
-    """The oracle is a checkpoint whose matrices were rounded whole, before any reordering."""
     folder = save_family(tmp_path / "exact", family)
     native = accel.LLM(folder, device="cpu", low_bit="sym_int4", strict=True)
-    rounded = copy_with_config(folder, tmp_path / "rounded", lambda config: None)
-    stored, tensors = load_file(folder / "model.safetensors"), {}
-    matrices = native.plan.layout.matrices()
-    assert {"sym_int4", "sym_int8"} <= {matrix.format.name for matrix in matrices}
-    for matrix in matrices:
-        for name, _ in matrix.shapes():
-            if name not in stored:  # one tensor holds all experts
-                name = re.sub(r"\.\d+\.(\w+)\.weight$", r".\1", name)
-                name = re.sub("(gate|up)_proj", "gate_up_proj", name)
-            if name not in stored:  # as Granite names them
-                name = name.replace("experts.gate_up_proj", "input_linear.weight")
-                name = name.replace("experts.down_proj", "output_linear.weight")
-            rows = stored[name].mT if family == "gpt-oss" and matrix.experts else stored[name]
-            values = quantize(rows.flatten(0, -2), matrix.format).dequantize().view(rows.shape)
-            tensors[name] = values if rows is stored[name] else values.mT.contiguous()
-    with_tensors(rounded, **tensors)
+    assert {"sym_int4", "sym_int8"} <= {each.format.name for each in native.plan.layout.matrices()}
+    rounded = save_rounded(folder, tmp_path / "rounded", native.plan.layout)
 
     # The native kernels also round activations, so the exact comparison goes without them.
     exact = [f"{op}=reference" for op in ("linear", "experts") if op in native.kernels]
