@@ -20,6 +20,9 @@ _GEMMA2_WINDOW = 4096
 _DEEPSEEK_EXPERTS, _DEEPSEEK_GROUPS = 256, (8, 4)
 #: DeepSeek's files hold this multiple of `mscale_all_dim`.
 _DEEPSEEK_LOG_MULTIPLIER = 0.1
+#: GLM-5.2 brought this context, and an indexer in every fourth layer, which its first files omit.
+_GLM_SHARING_CONTEXT = 2**20
+_GLM_SHARING = {"index_topk_freq": 4, "index_skip_topk_offset": 3}
 _ATTENDS, _RECURS, _SLIDES = "full_attention", "linear_attention", "sliding_attention"
 
 
@@ -170,7 +173,7 @@ def _sigmoid_routing(file: File, groups: tuple[int, int] = (1, 1)) -> ConfigValu
     }
 
 
-def _deepseek(file: File) -> ConfigValues:
+def _deepseek(file: File, model_type: str = "deepseek_v3") -> ConfigValues:
     own, rope = file.own, file.config["rope_scaling"]
     key_dim, value_dim = (
         own.get(f"attention.{key}_length_mla") or own[f"attention.{key}_length"]
@@ -178,9 +181,9 @@ def _deepseek(file: File) -> ConfigValues:
     )
     if rope and (multiplier := own.get("rope.scaling.yarn_log_multiplier")):
         rope |= dict.fromkeys(("mscale", "mscale_all_dim"), multiplier / _DEEPSEEK_LOG_MULTIPLIER)
-    groups = _DEEPSEEK_GROUPS if own.get("expert_count") == _DEEPSEEK_EXPERTS else (1, 1)
+    is_deepseek = own.get("expert_count") == _DEEPSEEK_EXPERTS and model_type != "glm_moe_dsa"
     return {
-        "model_type": "deepseek_v3",
+        "model_type": model_type,
         "num_key_value_heads": file.config["num_attention_heads"],
         "head_dim": own["rope.dimension_count"],
         "partial_rotary_factor": 1,
@@ -189,8 +192,20 @@ def _deepseek(file: File) -> ConfigValues:
         "qk_rope_head_dim": own["rope.dimension_count"],
         "qk_nope_head_dim": key_dim - own["rope.dimension_count"],
         "v_head_dim": value_dim,
-        **_sigmoid_routing(file, groups),
+        **_sigmoid_routing(file, _DEEPSEEK_GROUPS if is_deepseek else (1, 1)),
+        **file.renamed(
+            index_n_heads="attention.indexer.head_count",
+            index_head_dim="attention.indexer.key_length",
+            index_topk="attention.indexer.top_k",
+        ),
     }
+
+
+def _glm_sparse(file: File) -> ConfigValues:
+    values = _deepseek(file, "glm_moe_dsa")
+    if has_indexer := file.own.get("attention.indexer.types"):
+        return values | {"indexer_types": ["full" if own else "shared" for own in has_indexer]}
+    return values | (_GLM_SHARING if file.own["context_length"] >= _GLM_SHARING_CONTEXT else {})
 
 
 def _glm4_moe(file: File) -> ConfigValues:
@@ -327,6 +342,8 @@ ARCHITECTURES: Mapping[Any, Describe] = {
     "gemma4": _gemma4,
     "gpt-oss": _gpt_oss,
     "deepseek2": _deepseek,
+    "deepseek32": lambda file: _deepseek(file, "deepseek_v32"),
+    "glm-dsa": _glm_sparse,
     "glm4moe": _glm4_moe,
     "minimax-m2": _plain("minimax_m2"),
     **dict.fromkeys(("granite", "granitemoe", "granitehybrid"), _granite),

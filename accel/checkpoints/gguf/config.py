@@ -94,7 +94,7 @@ def _rope_scaling(header: Header, own: ConfigValues, config: ConfigValues) -> Co
     if not factor or kind == "none":
         return None
     unread = ["attn_factor", "yarn_attn_factor", "yarn_ext_factor"]
-    if header.values["general.architecture"] not in ("deepseek2", "mistral3"):
+    if not header.values["general.architecture"].startswith(("deepseek", "mistral3")):
         unread.append("yarn_log_multiplier")
     for key in unread:
         if f"rope.scaling.{key}" in own:

@@ -12,6 +12,8 @@ from gguf.tensor_mapping import get_tensor_name_map
 from accel.checkpoints.gguf.header import Header, TensorInfo
 
 _ARCHITECTURES = {name: number for number, name in MODEL_ARCH_NAMES.items()}
+# The gguf package's releases lack it, and its tensors are GLM-5's.
+_ARCHITECTURES.setdefault("deepseek32", _ARCHITECTURES["glm-dsa"])
 _LAYER = re.compile(r".+?\.(?:layers|h)\.(\d+)\.(.+)")
 _EXPERT = re.compile(r"(?<=experts)\.(\d+)")
 #: What the converter renames before it looks in the gguf package's map, by the names' endings.
