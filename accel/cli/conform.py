@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from contextlib import closing
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,7 +12,7 @@ import typer
 from accel.cli.flags import DisabledPlugins, JsonFlag
 from accel.cli.output import console, print_findings, print_json, printable
 from accel.settings import AUTO, Settings
-from accel.spi import AccelError
+from accel.spi import AccelError, Finding, InputError
 from accel.testing.conformance.report import Report
 from accel.testing.conformance.subject import find_subject
 from accel.testing.conformance.suite import list_checks, path_of
@@ -19,6 +20,14 @@ from accel.testing.supervisor import supervise
 
 #: Long enough for a GPU's compiler to build every kernel of a model.
 _CHECK_SECONDS = 300
+
+
+def _make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        message = f"--save-inputs cannot make the folder {path}: {error.strerror}."
+        raise InputError(Finding.error("usage", message, "Name one that you can write.")) from None
 
 
 def command(
@@ -43,6 +52,15 @@ def command(
     traceback: Annotated[
         bool, typer.Option("--traceback", help="Show where a check raised.")
     ] = False,
+    save_inputs: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            file_okay=False,
+            writable=True,
+            help="Save the tensors on which each kernel fails here.",
+        ),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Check a backend against the reference, and print what it supports.
@@ -59,7 +77,9 @@ def command(
         skip_checks=skip_checks,
     )
     subject = find_subject(settings)
-    checks, results = list_checks(subject, only or ()), []
+    checks, results = list_checks(subject, only or (), save_inputs), []
+    if save_inputs:
+        _make_folder(save_inputs)
     with console(stderr=True).status("") as progress, closing(supervise(checks, timeout)) as ran:
         for index, check in enumerate(checks, 1):
             progress.update(printable(f"{index} of {len(checks)}: {path_of(check)}"))

@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -30,6 +31,12 @@ _GUARD_VALUE = 120
 _CONTIGUOUS = frozenset({*KV_CACHES, "state", "block_tables"})
 #: A row of a few values can be near zero by chance, so it is measured against a typical size.
 _SHORT_ROW = 16
+#: A longer row is judged in pieces, since one wrong value would vanish among all the others.
+_LONGEST_PIECE = 1024
+#: Rounding errors average out over this many values. An error in a scale does not.
+_VALUES_FOR_GAIN = 2048
+_MOST_GAIN_ERROR = 1e-2
+_TINY = torch.finfo(torch.float32).tiny
 
 _HOST = Device(backend="host", name="host", torch_device="cpu", total_memory=0, free_memory=0)
 
@@ -73,7 +80,22 @@ def call_case(kernel: Kernel, problem: Problem, device: Device, case: Case) -> N
     run_prepared(kernel.bind(problem, device, *case.constants), *arguments)
 
 
-def check_case(
+@dataclass(frozen=True)
+class CaseResult:
+    """The tensors among a case's arguments after the call, on the host."""
+
+    got: dict[str, Tensor]
+    expected: dict[str, Tensor]
+    #: What the kernel got wrong.
+    faults: list[str]
+
+
+def check_case(kernel: Kernel, problem: Problem, device: Device, case: Case) -> list[str]:
+    """What the kernel gets wrong in one case."""
+    return run_case(kernel, problem, device, case).faults
+
+
+def run_case(
     kernel: Kernel,
     problem: Problem,
     device: Device,
@@ -81,8 +103,8 @@ def check_case(
     *,
     strided: bool = True,
     ignored_token: int | None = None,
-) -> list[str]:
-    """Run one case, with guard cells around every buffer. Returns what the kernel got wrong.
+) -> CaseResult:
+    """Run one case, with guard cells around every buffer.
 
     `strided` puts guard cells between rows too. The outputs of `ignored_token` may be anything.
     """
@@ -94,25 +116,20 @@ def check_case(
     arguments, buffers = _placed(kernel, device, given, strided)
     run_prepared(kernel.bind(problem, device, *case.constants), *arguments)
 
-    faults = []
-    for name, wanted in named_tensors(expected):
+    result = CaseResult({}, dict(named_tensors(expected)), [])
+    for name, wanted in result.expected.items():
         actual, guards_intact = buffers[name].read()
         if not guards_intact:
-            faults.append(f"wrote outside {name}")
+            result.faults.append(f"wrote outside {name}")
         if ignored_token is not None and name in case.outputs.keys() - _CONTIGUOUS:
             actual[ignored_token] = wanted[ignored_token]
+        result.got[name], fault = actual, f"changed its input {name}"
         if name in case.outputs:
             actual = definition_of(problem.op).as_reference(name, actual, wanted)
-        error = row_error(actual, wanted)
-        if name not in case.outputs:
-            if error:
-                faults.append(f"changed its input {name}")
-        elif error > case.outputs[name]:
-            faults.append(
-                f"{name} differs from the reference by {error:.2g} "
-                f"(allowed: {case.outputs[name]:.2g})"
-            )
-    return faults
+            fault = f"{name} differs from the reference"
+        if how := _mismatch(actual, wanted, case.outputs.get(name, 0.0)):
+            result.faults.append(f"{fault}: {how}")
+    return result
 
 
 def _placed(
@@ -140,16 +157,69 @@ def row_error(actual: Tensor, expected: Tensor) -> float:
     """The largest relative error of a row; infinity where NaN or infinity does not match."""
     if not expected.numel():
         return 0.0
-    actual, expected = actual.float(), expected.float()
-    finite = expected.isfinite()
+    return float(_relative_errors(actual, expected).norm(dim=-1).max())
+
+
+def _mismatch(actual: Tensor, expected: Tensor, tolerance: float) -> str | None:
+    """What is wrong and where, or None if `actual` is within the tolerance."""
+    if not expected.numel() or _same_bits(actual, expected):
+        return None
+    if tolerance:
+        pieces = -(-expected.shape[-1] // _LONGEST_PIECE)
+        pairs = zip(actual.tensor_split(pieces, -1), expected.tensor_split(pieces, -1), strict=True)
+        errors, wrong, worst_row = [], [], 0.0
+        for ours, theirs in pairs:
+            errors.append(error := _relative_errors(ours, theirs))
+            rows = error.norm(dim=-1, keepdim=True)
+            worst_row = max(worst_row, float(rows.max()))
+            # In a row that fails, the values that are over their even share of the tolerance.
+            wrong.append((rows > tolerance) & (error > tolerance / math.sqrt(error.shape[-1])))
+        if worst_row <= tolerance:
+            return _wrong_gain(actual, expected, max(_MOST_GAIN_ERROR, tolerance / 2))
+        text = _worst(actual, expected, torch.cat(errors, -1), torch.cat(wrong, -1))
+        if math.isinf(worst_row):
+            return text
+        return f"{text}; a row's relative error is {worst_row:.2g} (allowed: {tolerance:.2g})"
+    distances = _distances(actual.double(), expected.double())
+    return _worst(actual, expected, distances, distances > 0) if distances.any() else None
+
+
+def _same_bits(actual: Tensor, expected: Tensor) -> bool:
+    left, right = (each.contiguous().view(torch.uint8) for each in (actual, expected))
+    return torch.equal(left, right)
+
+
+def _distances(actual: Tensor, expected: Tensor) -> Tensor:
     alike = (actual == expected) | (actual.isnan() & expected.isnan())
-    if not torch.where(finite, actual.isfinite(), alike).all():
-        return math.inf
-    difference = torch.where(finite, actual - expected, 0.0).norm(dim=-1)
-    size = torch.where(finite, expected, 0.0).norm(dim=-1)
-    if expected.shape[-1] < _SHORT_ROW:
-        size = size.clamp(min=math.sqrt(expected.shape[-1]))
-    return float((difference / size.clamp(min=torch.finfo(torch.float32).tiny)).max())
+    return (actual - expected).abs().nan_to_num(math.inf, math.inf).masked_fill(alike, 0.0)
+
+
+def _relative_errors(actual: Tensor, expected: Tensor) -> Tensor:
+    """Each value's error over the length of its row."""
+    actual, expected = actual.float(), expected.float()
+    size = expected.nan_to_num(0.0, 0.0, 0.0).norm(dim=-1, keepdim=True)
+    least = math.sqrt(expected.shape[-1]) if expected.shape[-1] < _SHORT_ROW else _TINY
+    return _distances(actual, expected).div(size.clamp(min=least))
+
+
+def _worst(actual: Tensor, expected: Tensor, errors: Tensor, wrong: Tensor) -> str:
+    place = [int(i) for i in torch.unravel_index(errors.argmax(), errors.shape)]
+    digits = ".6g" if expected.is_floating_point() else ".0f"
+    got, wanted = (format(float(each[tuple(place)]), digits) for each in (actual, expected))
+    return (
+        f"{int(wrong.sum()):,} of {wrong.numel():,} values are wrong; "
+        f"the worst is at {place}: got {got}, expected {wanted}"
+    )
+
+
+def _wrong_gain(actual: Tensor, expected: Tensor, allowed: float) -> str | None:
+    if expected.numel() < _VALUES_FOR_GAIN:
+        return None
+    actual, expected = actual.float(), expected.float()
+    gain = float(((actual * expected).sum(-1) / expected.square().sum(-1)).nanmedian())
+    if abs(gain - 1) > allowed:
+        return f"its values are {gain:.4g} times those expected (allowed: {1 - allowed:g} to {1 + allowed:g})"
+    return None
 
 
 def named_tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Tensor]]:

@@ -69,7 +69,8 @@ def unique(findings: Iterable[Finding]) -> list[Finding]:
 def log_finding(finding: Finding) -> None:
     """Where findings go when a caller of the library names no other place."""
     level = logging.INFO if finding.severity is Severity.INFO else logging.WARNING
-    logging.getLogger("accel").log(level, "%s: %s", finding.code, finding)
+    faults = f" It found: {finding.evidence['faults']}" if "faults" in finding.evidence else ""
+    logging.getLogger("accel").log(level, "%s: %s%s", finding.code, finding, faults)
 
 
 class AccelError(Exception):

@@ -8,12 +8,13 @@ import pytest
 
 from accel import spi
 from accel.kernels.ops import OPS, definition_of, variants
-from accel.kernels.portable import FEATURES
+from accel.kernels.portable import FEATURES, portable_kernels
 from accel.lowbit.formats import FORMATS
 from accel.testing.supervisor import Status
 from accel_cuda.kernels import kernels as cuda_kernels
 from tests.conformance.running import failures, outcomes
 from tests.gpu import cards
+from tests.plugins import registry_of, toy_backend
 from tests.support.interpreter import interpret_on
 from tests.support.strict_device import StrictDevice
 from tests.validation.machines import changed
@@ -37,8 +38,15 @@ def test_the_kit_knows_every_op_feature_and_format():
             assert any(getattr(each, field.name) != field.default for each in problems), field.name
 
 
-def test_the_cpu_backend_conforms_with_no_reference_kernel(cli):
-    outcome = cli("conform", "--device", "cpu", "--json")
+@pytest.mark.parametrize(
+    "sections",
+    [
+        ("discovery", "refusals", "kernels", "model", "replay", "collectives"),
+        pytest.param(("sizes",), marks=pytest.mark.full),
+    ],
+)
+def test_the_cpu_backend_conforms_with_no_reference_kernel(cli, sections):
+    outcome = cli("conform", "--device", "cpu", "--json", *(f"--only={each}" for each in sections))
     report = outcome.json
     assert [check for check in report["checks"] if check["status"] != "passed"] == []
     assert (outcome.status, report["failed"], report["skipped"]) == (0, 0, 0)
@@ -64,9 +72,21 @@ def test_cuda_kernels_refuse_honestly(cuda):
 
 def test_some_cuda_kernels(cuda):
     """The interpreter is slow, so this takes one of Triton's kernels and several of torch's."""
-    only = ["refusals/reasons", "torch-int4", "torch-fp8/float16", "triton/float16/route/plain"]
-    only += ["torch/float16/plain", "torch-sdpa/float16/window"]
-    assert failures(outcomes(cuda, *only)) == {}
+    some = ["torch-int4", "torch-fp8/float16", "triton/float16/route/plain"]
+    some += ["torch/float16/plain", "torch-sdpa/float16/window"]
+    only = [f"kernels/{each}" for each in some]
+    assert failures(outcomes(cuda, "refusals/reasons", "refusals/torch-int4", *only)) == {}
+
+
+@pytest.mark.full
+def test_torchs_kernels_at_large_sizes():
+    """On the host: the strict device would fill a large cache, and the interpreter take hours."""
+    device = replace(cards.card(torch_device="cpu"), backend="toy", dtypes=("bfloat16",))
+    registry = registry_of(
+        backends=[toy_backend(devices=[device])], kernels=portable_kernels("toy")
+    )
+    only = (f"sizes/{variant}" for variant in ("plain", "sym_int4", "window", "delta-rule"))
+    assert failures(outcomes(lambda: registry, *only)) == {}
 
 
 @pytest.mark.full
@@ -93,7 +113,7 @@ def test_the_xpu_backends_own_kernels(monkeypatch, only):
     arc = changed(machines.machine(machines.A770), packages={machines.IPEX: "2.13.10+xpu"})
     registry = stand_ins.registry_on(gpu, stand_ins.device_of(arc))
     try:
-        assert failures(outcomes(lambda: registry, only)) == {}
+        assert failures(outcomes(lambda: registry, f"kernels/{only}")) == {}
     finally:
         sys.modules.pop("accel_xpu.ipex", None)
 
@@ -110,5 +130,5 @@ def test_the_reference_is_checked_on_a_device_where_it_would_take_over():
 def test_a_kernel_that_reads_the_host_lists_may_not_claim_to_be_capturable():
     sdpa = replace(cards.cuda_kernel("attention", "torch-sdpa"), capturable=True)
     registry = cards.registry_of(StrictDevice(), cards.card(), [sdpa])
-    (detail,) = failures(outcomes(lambda: registry, "attention/float16/window")).values()
+    (detail,) = failures(outcomes(lambda: registry, "kernels/attention/float16/window")).values()
     assert "on a replay on new inputs" in detail

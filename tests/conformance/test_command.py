@@ -35,7 +35,7 @@ activation  sound      fp32    runs: plain gelu
 activation  reference  fp32    takes over: gelu-tanh squared-relu soft-cap
                                  clamped-swiglu ungated
 
-2 passed, 2 failed, 22 skipped
+4 passed, 4 failed, 22 skipped
 """
 #: pytest as a project has it that has installed nothing else.
 PYTEST = "-m", "pytest", "-p", "accel.testing.pytest_plugin", "-q"
@@ -49,7 +49,9 @@ def toy(site):
 
 
 def test_it_prints_the_matrix_and_says_what_failed(toy):
-    done = python(toy, "-m", "accel", "conform", "--device", "toy", "--only", "activation")
+    flags = "--device", "toy", "--only", "activation", "--save-inputs", str(toy / "saved")
+    done = python(toy, "-m", "accel", "conform", *flags)
+    assert len(list(toy.glob("saved/*.activation.idle.*"))) == len(list(toy.glob("saved/*"))) == 4
     assert (done.returncode, done.stdout) == (1, f"toy:0  a toy\n{MATRIX}")
     assert done.stderr.count("[conformance-failed]") == 1
     assert "kernels/activation/idle/float32/plain: out differs" in done.stderr
@@ -66,6 +68,8 @@ def test_it_prints_the_matrix_and_says_what_failed(toy):
         (["--device", "toy", "--kernel", "activaton=idle"], 2, "Did you mean activation?"),
         (["--device", "toy", "--kernel", "activation=idel"], 2, "Did you mean idle?"),
         (["--device", "toy", "--disable-plugin", "toy"], 2, "no backend named 'toy'"),
+        (["--device", "toy", "--save-inputs", __file__], 2, "is a file"),
+        (["--device", "toy", "--save-inputs", f"{__file__}/in"], 2, "cannot make the folder"),
         (["--timeout", "0"], 2, "--timeout"),
     ],
 )
@@ -95,7 +99,7 @@ def test_pytest_adds_the_checks_to_a_projects_own_tests(toy):
     (toy / "test_own.py").write_text("def test_activation(): pass\ndef test_other(): pass\n")
     done = python(toy, *PYTEST, "--accel-device", "toy", "-k", "activation", "-rfs", **ALONE)
     assert done.returncode == 1
-    assert "2 failed, 3 passed, 14 skipped" in done.stdout
+    assert "4 failed, 5 passed, 22 skipped" in done.stdout
     assert "FAILED accel-conformance[toy]::kernels/activation/idle/float32/gelu" in done.stdout
     assert "needs a Toy 2000" in done.stdout
 

@@ -24,7 +24,9 @@ from accel.spi import (
 from tests.plugins import registry_of, toy_backend, toy_device
 
 NAME = "toy"
-DEVICE = toy_device(dtypes=("float32", "bfloat16"), shares_host_memory=True)
+DEVICE = toy_device(
+    dtypes=("float32", "bfloat16"), shares_host_memory=True, total_memory=2**32, free_memory=2**32
+)
 LOOPBACK = Setting("GLOO_SOCKET_IFNAME", "lo", "Both ranks are on this host.")
 GLOO = CollectivePlan(transport="gloo", settings=(LOOPBACK,), shares_devices=True)
 
@@ -116,7 +118,7 @@ def write_past_the_end(bind, problem, x, out):
         out.as_strided((out.shape[1] + 1,), (1,), out[-1].storage_offset())[-1] = 0
 
 
-@wrong_kernel("kernels/linear/own/float32/fp32", "on a mixed step")
+@wrong_kernel("kernels/linear/own/float32/fp32", "in strided rows")
 def strides_ignored(bind, problem, x, out):
     bind()(x.as_strided(x.shape, (x.shape[1], 1)), out)
 
@@ -176,7 +178,7 @@ def scale_assumed(bind, problem, *arguments):
     bind(replace(problem, scale=problem.head_dim**-0.5))(*arguments)
 
 
-@wrong_kernel("kernels/attention/own/float32/plain", "by inf")
+@wrong_kernel("kernels/attention/own/float32/plain", "got nan")
 def unwritten_slots_masked_by_zero(bind, problem, query, keys, values, batch, out):
     bind()(query, keys, values, batch, out)
     out += 0 * values[batch.block_tables[:, 0]].sum()

@@ -17,7 +17,7 @@ from accel.spi import (
     RotaryProblem,
     RouteProblem,
 )
-from accel.testing.gpu_check.kernels import with_far_cache
+from accel.testing.conformance.far_cache import with_far_cache
 from tests.gpu.cards import card, cuda_kernel, faults
 from tests.gpu.problems import ATTENTION, BOTH, linear, paged
 from tests.support.strict_device import TORCH_DEVICE

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -10,13 +11,16 @@ from torch.nn import functional
 
 from accel.kernels.ops.base import (
     PLAIN,
+    WIDE,
     Arguments,
     Case,
     Formats,
+    Large,
     OpDefinition,
     Seeded,
     Variants,
     changed,
+    wide_rows,
 )
 from accel.spi import ActivationProblem, BoundOp, Device
 
@@ -82,6 +86,9 @@ class ActivationDefinition(OpDefinition[ActivationProblem]):
             "ungated",
             changed([*plain[:2], *(each[0] for each in functions.values())], gated=False),
         )
+
+    def large(self, problem: ActivationProblem) -> Iterator[Large]:
+        return wide_rows(replace(problem, width=WIDE))
 
     def model_sized(self, dtype: str) -> Iterator[ActivationProblem]:
         for function in ("silu", "gelu", "gelu-tanh"):

@@ -18,10 +18,12 @@ from accel.kernels.ops.base import (
     Arguments,
     Case,
     Formats,
+    Large,
     OpDefinition,
     Seeded,
     Variants,
     changed,
+    long_contexts,
 )
 from accel.kernels.ops.paged import (
     first_visible_block,
@@ -37,6 +39,9 @@ from accel.spi.problems import KV_BLOCK_SIZE
 _QUERY_TILE = 128
 #: Short enough that a check's contexts reach past it.
 _SMALL_WINDOW = 40
+#: Gemma 2's, and a little, so that it begins inside a block.
+_LARGE_WINDOW = 4100
+_VERY_LONG_CONTEXT = 2**15 + 2000
 #: Low enough to bend the scores of a check's random inputs.
 _SMALL_SOFT_CAP = 2.0
 #: Some sinks then outweigh all of a check's keys, and others none.
@@ -137,6 +142,11 @@ class AttentionDefinition(OpDefinition[AttentionProblem]):
         capped = changed([first, second], soft_cap=2.0)
         yield "soft-cap", [*capped, replace(first, soft_cap=3.0, window=33)]
         yield "sinks", changed([first, ragged, replace(second, window=20)], sinks=True)
+
+    def large(self, problem: AttentionProblem) -> Iterator[Large]:
+        yield from long_contexts(replace(problem, window=problem.window and _LARGE_WINDOW))
+        if not problem.features:
+            yield Large("a very long context", problem, ((1,), (_VERY_LONG_CONTEXT,)))
 
     def model_sized(self, dtype: str) -> Iterator[AttentionProblem]:
         for heads in model_heads(dtype):

@@ -6,7 +6,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -46,6 +46,19 @@ StepShape = tuple[Sequence[int], Sequence[int] | None]
 DECODE_STEP: StepShape = ((1, 1, 0, 1), (3000, 0, 0, 333))
 MIXED_STEP: StepShape = ((1, 300, 2, 45), (1500, 0, 31, 200))
 
+#: More columns than a 15-bit index reaches, and more rows than a 16-bit one does.
+WIDE, TALL = 2**15 + 512, 2**16 + 512
+#: Qwen3-Next's.
+MANY_EXPERTS = 512
+#: A decode step and a prompt's chunk, at the end of long contexts.
+LONG_DECODE: StepShape = ((1, 1), (9000, 40))
+LONG_PROMPT: StepShape = ((19, 1), (9000, 1100))
+#: Matrix-vector and matrix-matrix code are mostly apart.
+ONE_TOKEN: StepShape = ((1,), None)
+SOME_TOKENS: StepShape = ((40,), None)
+#: A matrix with more rows than this repeats that many in a random order, to spare the quantizer.
+_DISTINCT_ROWS = 2048
+
 P = TypeVar("P", bound=Problem)
 
 
@@ -57,6 +70,15 @@ class Case:
     arguments: Arguments
     #: The arguments that the op writes, each with its tolerance. The rest must stay as they are.
     outputs: dict[str, float]
+
+
+class Large(NamedTuple):
+    """A step or a problem past the limits that a kernel may have without knowing."""
+
+    #: As a report says it, such as "a long context".
+    name: str
+    problem: Problem
+    step: StepShape
 
 
 class OpDefinition(ABC, Generic[P]):
@@ -88,6 +110,13 @@ class OpDefinition(ABC, Generic[P]):
     @abstractmethod
     def model_sized(self, dtype: str) -> Iterator[P]:
         """What the GPU check asks: problems at the sizes of real models."""
+
+    def large(self, problem: P) -> Iterator[Large]:
+        """What the conformance kit asks next: one of `variants`, enlarged in one way at a time.
+
+        The kit itself adds many tokens, many sequences and high block numbers.
+        """
+        return iter(())
 
     def smaller(self, problem: P) -> P:
         """The form of a problem on which the load-time self-test runs."""
@@ -145,11 +174,28 @@ class Seeded:
         return torch.full((self.tokens, *shape), torch.nan, dtype=self.dtype)
 
     def weight(self, format: str, rows: int, columns: int) -> Weight:
-        weight = quantize(self.normal(rows, columns) / columns**0.5, self.formats[format])
+        distinct = min(rows, _DISTINCT_ROWS)
+        weight = quantize(self.normal(distinct, columns) / columns**0.5, self.formats[format])
+        if rows > distinct:
+            return weight.take_rows(torch.randint(distinct, (rows,), generator=self.generator))
         if weight.format.tables:
             # Shards and reordered heads leave a table's rows in no order.
             return weight.take_rows(torch.randperm(rows, generator=self.generator))
         return weight
+
+
+def long_contexts(problem: Problem) -> Iterator[Large]:
+    yield Large("a decode step with a long context", problem, LONG_DECODE)
+    yield Large("a prompt with a long context", problem, LONG_PROMPT)
+
+
+def wide_rows(problem: Problem) -> Iterator[Large]:
+    yield Large("wide rows", problem, ((3,), None))
+
+
+def both_products(name: str, problem: Problem) -> Iterator[Large]:
+    yield Large(f"{name} and one token", problem, ONE_TOKEN)
+    yield Large(f"{name} and several tokens", problem, SOME_TOKENS)
 
 
 def int32(values: Sequence[Any]) -> Tensor:

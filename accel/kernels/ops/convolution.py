@@ -13,13 +13,16 @@ from accel.kernels.ops.base import (
     DECODE_STEP,
     MIXED_STEP,
     PLAIN,
+    WIDE,
     Case,
     Formats,
+    Large,
     OpDefinition,
     Seeded,
     Variants,
     changed,
     shortened,
+    wide_rows,
 )
 from accel.kernels.ops.states import StateSpan, first_state, save_state, state_inputs, state_spans
 from accel.spi import Batch, BoundOp, ConvolutionProblem, Device
@@ -91,6 +94,9 @@ class ConvolutionDefinition(OpDefinition[ConvolutionProblem]):
         plain = [ConvolutionProblem(dtype=dtype, width=width, taps=taps) for width, taps in sizes]
         yield PLAIN, plain
         yield "gated", changed(plain[:3], gated=True)
+
+    def large(self, problem: ConvolutionProblem) -> Iterator[Large]:
+        return wide_rows(replace(problem, width=WIDE))
 
     def model_sized(self, dtype: str) -> Iterator[ConvolutionProblem]:
         yield ConvolutionProblem(dtype=dtype, width=8192, taps=4)

@@ -13,8 +13,12 @@ from accel.kernels.ops.base import (
     MODEL_ROWS,
     MODEL_WIDTH,
     SMALL_ROWS,
+    SOME_TOKENS,
+    TALL,
+    WIDE,
     Case,
     Formats,
+    Large,
     OpDefinition,
     Seeded,
     Variants,
@@ -22,6 +26,7 @@ from accel.kernels.ops.base import (
     model_formats,
     shortened,
     whole_blocks,
+    wide_rows,
 )
 from accel.spi import BoundOp, Device, EmbeddingProblem, Format, Weight
 
@@ -60,6 +65,10 @@ class EmbeddingDefinition(OpDefinition[EmbeddingProblem]):
         for name, format in formats.items():
             yield name, shapes(format)
         yield "scale", [shapes(format, scale=2.5)[0] for format in formats.values()]
+
+    def large(self, problem: EmbeddingProblem) -> Iterator[Large]:
+        yield from wide_rows(replace(problem, width=WIDE))
+        yield Large("a tall matrix", replace(problem, vocab_size=TALL), SOME_TOKENS)
 
     def model_sized(self, dtype: str) -> Iterator[EmbeddingProblem]:
         for format in model_formats(dtype):

@@ -12,12 +12,15 @@ from torch import Tensor
 from accel.kernels.ops.activation import CLAMPED_SWIGLU, activated
 from accel.kernels.ops.base import (
     LOW_BIT_TOLERANCE,
+    MANY_EXPERTS,
     SMALL_GROUPS,
     Case,
     Formats,
+    Large,
     OpDefinition,
     Seeded,
     Variants,
+    both_products,
     changed,
     int32,
     shortened,
@@ -28,6 +31,7 @@ from accel.lowbit.formats import DENSE_DTYPES, DENSE_FORMATS
 from accel.spi import BoundOp, Device, ExpertsProblem, LinearProblem, Weight
 
 _SMALL_WIDTH = 256
+_LARGE_WIDTH = 4096 + 256
 
 
 def bind_experts(
@@ -134,6 +138,19 @@ class ExpertsDefinition(OpDefinition[ExpertsProblem]):
                 replace(low_bit, down_format="sym_int8"),
             ],
         )
+
+    def large(self, problem: ExpertsProblem) -> Iterator[Large]:
+        few = replace(problem, experts=2, top_k=2)
+        yield Large("wide experts", replace(few, width=_LARGE_WIDTH), ((3,), None))
+        yield Large("tall experts", replace(few, inner=_LARGE_WIDTH), ((3,), None))
+        # Finding an expert is the same in each format, and quantizing many of them is slow.
+        if (
+            problem.format in (DENSE_FORMATS[problem.dtype].name, "sym_int4")
+            and not problem.features
+        ):
+            yield from both_products(
+                "many experts", replace(problem, experts=MANY_EXPERTS, top_k=10)
+            )
 
     def model_sized(self, dtype: str) -> Iterator[ExpertsProblem]:
         for format in (DENSE_FORMATS[dtype].name, "sym_int4"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from torch import Tensor
@@ -11,13 +12,16 @@ from accel.kernels.ops.activation import FUNCTIONS
 from accel.kernels.ops.base import (
     MODEL_WIDTH,
     PLAIN,
+    WIDE,
     Arguments,
     Case,
     Formats,
+    Large,
     OpDefinition,
     Seeded,
     Variants,
     changed,
+    wide_rows,
 )
 from accel.spi import BoundOp, Device, GateProblem
 
@@ -57,6 +61,9 @@ class GateDefinition(OpDefinition[GateProblem]):
         others = gate(width=256, gates=1, adds=True), gate(width=256, scaled=True)
         yield PLAIN, [*whole, *others]
         yield "gelu-tanh", changed(whole, function="gelu-tanh")
+
+    def large(self, problem: GateProblem) -> Iterator[Large]:
+        return wide_rows(replace(problem, width=WIDE, gates=WIDE))
 
     def model_sized(self, dtype: str) -> Iterator[GateProblem]:
         for gates in (1, MODEL_WIDTH):

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torch import Tensor
 
 from accel.kernels.ops.base import (
     MODEL_WIDTH,
     PLAIN,
+    WIDE,
     Case,
     Formats,
+    Large,
     OpDefinition,
     Seeded,
     Variants,
     int32,
+    wide_rows,
 )
 from accel.spi import BoundOp, Device, GatherProblem
 
@@ -47,6 +51,9 @@ class GatherDefinition(OpDefinition[GatherProblem]):
     def variants(self, dtype: str, formats: Formats) -> Variants:
         sizes = ((67, 96), (256, 256), (1100, 530))
         yield PLAIN, [GatherProblem(dtype=dtype, in_features=n, out_features=m) for n, m in sizes]
+
+    def large(self, problem: GatherProblem) -> Iterator[Large]:
+        return wide_rows(replace(problem, in_features=WIDE, out_features=WIDE))
 
     def model_sized(self, dtype: str) -> Iterator[GatherProblem]:
         yield GatherProblem(dtype=dtype, in_features=MODEL_WIDTH, out_features=MODEL_WIDTH)

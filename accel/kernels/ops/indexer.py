@@ -13,11 +13,14 @@ from accel.kernels.ops.base import (
     MIXED_STEP,
     Case,
     Formats,
+    Large,
     OpDefinition,
     Seeded,
     Variants,
+    long_contexts,
 )
 from accel.kernels.ops.sparse import (
+    MODEL_TOP_K,
     MOST_VALUES,
     SMALL_TOP_K,
     read_slots,
@@ -92,8 +95,11 @@ class IndexerDefinition(OpDefinition[IndexerProblem]):
             dtype, [usual, ragged, replace(usual, heads=64, head_dim=128, top_k=40)]
         )
 
+    def large(self, problem: IndexerProblem) -> Iterator[Large]:
+        return long_contexts(replace(problem, top_k=MODEL_TOP_K))
+
     def model_sized(self, dtype: str) -> Iterator[IndexerProblem]:
-        yield IndexerProblem(**usual_fields(dtype), heads=64, head_dim=128, top_k=2048)
+        yield IndexerProblem(**usual_fields(dtype), heads=64, head_dim=128, top_k=MODEL_TOP_K)
 
     def smaller(self, problem: IndexerProblem) -> IndexerProblem:
         return replace(problem, top_k=min(problem.top_k, SMALL_TOP_K))

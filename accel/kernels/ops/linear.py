@@ -16,12 +16,16 @@ from accel.kernels.ops.base import (
     MODEL_WIDTH,
     SMALL_GROUPS,
     SMALL_ROWS,
+    TALL,
+    WIDE,
     Arguments,
     Case,
     Formats,
+    Large,
     OpDefinition,
     Seeded,
     Variants,
+    both_products,
     model_formats,
     shortened,
     whole_blocks,
@@ -88,6 +92,11 @@ class LinearDefinition(OpDefinition[LinearProblem]):
             "grouped",
             [p for dense in DENSE_FORMATS.values() for p in shapes(dense, groups=3)[:2]],
         )
+
+    def large(self, problem: LinearProblem) -> Iterator[Large]:
+        if problem.groups == 1:
+            yield from both_products("a wide matrix", replace(problem, in_features=WIDE))
+            yield from both_products("a tall matrix", replace(problem, out_features=TALL))
 
     def model_sized(self, dtype: str) -> Iterator[LinearProblem]:
         linear = partial(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -10,13 +11,16 @@ from torch import Tensor
 from accel.kernels.ops.base import (
     MODEL_WIDTH,
     PLAIN,
+    WIDE,
     Arguments,
     Case,
     Formats,
+    Large,
     OpDefinition,
     Seeded,
     Variants,
     changed,
+    wide_rows,
 )
 from accel.spi import BoundOp, Device, NormProblem
 
@@ -62,6 +66,9 @@ class NormDefinition(OpDefinition[NormProblem]):
         yield PLAIN, plain
         yield "layer-norm", changed(plain[:3], centered=True)
         yield "grouped", changed(plain[:2], groups=3) + changed(plain[:1], groups=2, centered=True)
+
+    def large(self, problem: NormProblem) -> Iterator[Large]:
+        return wide_rows(replace(problem, width=WIDE))
 
     def model_sized(self, dtype: str) -> Iterator[NormProblem]:
         yield NormProblem(dtype=dtype, width=MODEL_WIDTH, eps=1e-5)

@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from accel.kernels.ops.base import (
+    LONG_PROMPT,
     PLAIN,
     TOLERANCES,
     Arguments,
     Case,
     Formats,
+    Large,
     OpDefinition,
     Seeded,
     Variants,
@@ -119,6 +121,9 @@ class RotaryDefinition(OpDefinition[RotaryProblem]):
         narrow = [each[0] for name, each in shared.items() if name != PLAIN]
         yield "write-only", changed([*shared[PLAIN], *narrow], rotates=False)
         yield "rotate-only", changed([*shared[PLAIN], partly[0]], writes=False)
+
+    def large(self, problem: RotaryProblem) -> Iterator[Large]:
+        yield Large("a long context", problem, LONG_PROMPT)
 
     def model_sized(self, dtype: str) -> Iterator[RotaryProblem]:
         for heads in model_heads(dtype):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -10,11 +11,14 @@ from torch import Tensor
 
 from accel.kernels.ops.base import (
     LARGE_LOGIT,
+    MANY_EXPERTS,
     PLAIN,
+    SOME_TOKENS,
     TOLERANCES,
     Arguments,
     Case,
     Formats,
+    Large,
     OpDefinition,
     Seeded,
     Variants,
@@ -81,6 +85,10 @@ class RouteDefinition(OpDefinition[RouteProblem]):
         yield "sigmoid", changed(plain, sigmoid=True)
         yield "scaled", changed(plain[:2], scaled=True)
         yield "grouped", [route(experts=15, top_k=3, groups=5, top_groups=2), deepseek]
+
+    def large(self, problem: RouteProblem) -> Iterator[Large]:
+        experts = MANY_EXPERTS // problem.groups * problem.groups
+        yield Large("many experts", replace(problem, experts=experts, top_k=10), SOME_TOKENS)
 
     def model_sized(self, dtype: str) -> Iterator[RouteProblem]:
         yield RouteProblem(dtype=dtype, experts=128, top_k=8, normalize=True)

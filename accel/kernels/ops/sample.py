@@ -14,6 +14,7 @@ from accel.kernels.ops.base import (
     Arguments,
     Case,
     Formats,
+    Large,
     OpDefinition,
     Seeded,
     Variants,
@@ -25,6 +26,10 @@ from accel.spi import Adjustments, BoundOp, Device, SampleProblem, Sampling
 
 #: Vocabulary entries that a load-time check keeps.
 _SMALL_VOCABULARY = 1024
+#: Gemma 3's.
+_LARGE_VOCABULARY = 262_208
+#: A float32 sum over a large vocabulary may be off by half of this.
+_LEAST_STEP = 2e-4
 _LARGEST = torch.finfo(torch.float32).max
 
 
@@ -91,11 +96,12 @@ def _least_kept(weights: Tensor, sampling: Sampling) -> Tensor:
 
 
 def _middle(weights: Tensor, shares: Tensor) -> Tensor:
-    """For each row, the middle of the step of the running sum that its share falls in."""
-    ends = weights.double().cumsum(-1) / weights.double().sum(-1, keepdim=True)
-    step = (ends <= shares.unsqueeze(1)).sum(-1, keepdim=True).clamp(max=weights.shape[1] - 1)
-    sizes = weights.gather(1, step) / weights.sum(-1, keepdim=True)
-    return (ends.gather(1, step) - sizes / 2).squeeze(1).float()
+    """For each row, the middle of the running sum's nearest step that is not too narrow to hit."""
+    sizes = weights.double() / weights.double().sum(-1, keepdim=True)
+    middles = sizes.cumsum(-1) - sizes / 2
+    narrow = sizes < sizes.amax(-1, keepdim=True).clamp(max=_LEAST_STEP)
+    distances = ((middles - shares.unsqueeze(1)).abs() - sizes / 2).masked_fill(narrow, torch.inf)
+    return middles.gather(1, distances.argmin(-1, keepdim=True)).squeeze(1).float()
 
 
 def _move_off_edges(wide: Tensor, sampling: Sampling, min_p: Tensor | None) -> None:
@@ -165,6 +171,11 @@ class SampleDefinition(OpDefinition[SampleProblem]):
         plain = [SampleProblem(dtype=dtype, vocab_size=size) for size in (257, 1024, 5003, 3)]
         yield PLAIN, plain
         yield "adjustments", changed(plain, adjusts=True)
+
+    def large(self, problem: SampleProblem) -> Iterator[Large]:
+        yield Large(
+            "a large vocabulary", replace(problem, vocab_size=_LARGE_VOCABULARY), ((8,), None)
+        )
 
     def model_sized(self, dtype: str) -> Iterator[SampleProblem]:
         for adjusts in (True, False):

@@ -18,6 +18,7 @@ from accel.kernels.ops.base import (
     Arguments,
     Case,
     Formats,
+    Large,
     OpDefinition,
     Seeded,
     Variants,
@@ -171,6 +172,9 @@ class ScanDefinition(OpDefinition[ScanProblem]):
         ]
         yield PLAIN, plain
         yield "delta-rule", changed(plain, delta_rule=True)
+
+    def large(self, problem: ScanProblem) -> Iterator[Large]:
+        yield Large("many heads", replace(problem, heads=128, key_heads=8), ((3, 1), None))
 
     def model_sized(self, dtype: str) -> Iterator[ScanProblem]:
         """Qwen3.5-4B's, and Nemotron 3 Nano's."""

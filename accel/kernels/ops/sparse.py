@@ -18,6 +18,8 @@ from accel.spi.sparse import SparseProblem
 MOST_VALUES = 2**24
 #: Few enough that a check's contexts reach past it.
 SMALL_TOP_K = 24
+#: DeepSeek-V3.2's.
+MODEL_TOP_K = 2048
 
 
 def read_slots(cache: Tensor, slots: Tensor) -> Tensor:

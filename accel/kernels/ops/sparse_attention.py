@@ -14,11 +14,14 @@ from accel.kernels.ops.base import (
     Arguments,
     Case,
     Formats,
+    Large,
     OpDefinition,
     Seeded,
     Variants,
+    long_contexts,
 )
 from accel.kernels.ops.sparse import (
+    MODEL_TOP_K,
     MOST_VALUES,
     SMALL_TOP_K,
     read_slots,
@@ -81,9 +84,17 @@ class SparseAttentionDefinition(OpDefinition[SparseAttentionProblem]):
         # The first problem alone meets long contexts, so it has room for more than a tile of keys.
         return sparse_variants(dtype, [replace(usual, heads=2, top_k=150), ragged, usual, wide])
 
+    def large(self, problem: SparseAttentionProblem) -> Iterator[Large]:
+        return long_contexts(replace(problem, top_k=MODEL_TOP_K))
+
     def model_sized(self, dtype: str) -> Iterator[SparseAttentionProblem]:
         yield SparseAttentionProblem(
-            **usual_fields(dtype), heads=64, head_dim=576, latent_dim=512, top_k=2048, scale=0.05
+            **usual_fields(dtype),
+            heads=64,
+            head_dim=576,
+            latent_dim=512,
+            top_k=MODEL_TOP_K,
+            scale=0.05,
         )
 
     def smaller(self, problem: SparseAttentionProblem) -> SparseAttentionProblem:

@@ -20,7 +20,7 @@ from accel.lowbit.convert import quantize
 from accel.spi import Severity
 from accel.testing.conformance.subject import Subject
 from accel.testing.families import FAMILIES, VOCAB_SIZE, seeded_model
-from accel.testing.supervisor import Outcome, Status
+from accel.testing.supervisor import Outcome, Status, verdict
 
 #: The largest relative error of a row of logits, by the dtype of the activations.
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 6e-2}
@@ -42,7 +42,7 @@ def check_model(
     with _saved(*(FAMILIES[family] if family else _LLAMA)) as (oracle, folder):
         llm = _load(folder, subject, dtype=dtype, low_bit=low_bit)
     if failed := [finding for finding in llm.findings if finding.code == _DROPPED]:
-        return Outcome(Status.FAILED, " ".join(f"{f.message} {dict(f.evidence)}" for f in failed))
+        return verdict([f"{each.message} {each.evidence['faults']}" for each in failed], "")
     # The oracle gets the values that the formats hold, so any distance is the kernels' doing.
     for matrix in llm.plan.layout.matrices() if low_bit else ():
         for piece in matrix.pieces:

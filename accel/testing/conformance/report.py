@@ -9,7 +9,7 @@ from typing import Any
 
 from accel.kernels.reference import NAME as REFERENCE
 from accel.spi import Finding
-from accel.testing.conformance.suite import cell_of, path_of
+from accel.testing.conformance.suite import Cell, cell_of, inputs_file, path_of
 from accel.testing.supervisor import Check, Outcome, Status
 
 _WIDTH = 80
@@ -32,15 +32,22 @@ class Report:
         counted = (Status.PASSED, Status.FAILED, Status.SKIPPED)
         return {status.lower(): statuses.count(status) for status in counted}
 
+    def cells(self) -> dict[Cell, Status]:
+        """A cell fails if any of its checks does."""
+        cells: dict[Cell, Status] = {}
+        for check, outcome in self.results:
+            if (cell := cell_of(check)) and (cell not in cells or outcome.status is Status.FAILED):
+                cells[cell] = outcome.status
+        return cells
+
     def matrix(self) -> SupportMatrix:
         matrix: SupportMatrix = {}
-        for check, outcome in self.results:
-            if cell := cell_of(check):
-                word = _SUPPORT[outcome.status]
-                if cell.kernel == REFERENCE and outcome.status is not Status.FAILED:
-                    word = _FALLBACK
-                by_dtype = matrix.setdefault(cell.op, {}).setdefault(cell.kernel, {})
-                by_dtype.setdefault(cell.dtype, {}).setdefault(word, []).append(cell.variant)
+        for cell, status in self.cells().items():
+            word = _SUPPORT[status]
+            if cell.kernel == REFERENCE and status is not Status.FAILED:
+                word = _FALLBACK
+            by_dtype = matrix.setdefault(cell.op, {}).setdefault(cell.kernel, {})
+            by_dtype.setdefault(cell.dtype, {}).setdefault(word, []).append(cell.variant)
         return matrix
 
     def findings(self) -> list[Finding]:
@@ -51,11 +58,7 @@ class Report:
             {"name": path_of(check), "status": outcome.status.lower(), "detail": outcome.detail}
             for check, outcome in self.results
         ]
-        matrix = [
-            {**vars(cell), "status": outcome.status.lower()}
-            for check, outcome in self.results
-            if (cell := cell_of(check))
-        ]
+        matrix = [{**vars(cell), "status": status.lower()} for cell, status in self.cells().items()]
         return {**self.counts(), "matrix": matrix, "checks": checks}
 
     def matrix_lines(self) -> list[str]:
@@ -93,12 +96,18 @@ class Report:
         for (check, outcome), *others in groups.values():
             path, device = path_of(check), check.arguments[0].device
             first, *more = outcome.detail.splitlines() or [""]
-            evidence = {"also": more, "fails_too": [path_of(other) for other, _ in others]}
+            saved = inputs_file(check)
+            evidence = {
+                "also": more,
+                "fails_too": [path_of(other) for other, _ in others],
+                "inputs": saved and saved.exists() and str(saved),
+            }
             yield Finding.error(
                 "conformance-failed",
                 f"{path}: {first}",
                 f"Repeat it with `accel conform --device {device.label} --only {path}`."
-                + (" --traceback shows where it raised." if outcome.traceback else ""),
+                + (" --traceback shows where it raised." if outcome.traceback else "")
+                + (" --save-inputs DIR keeps its tensors." if cell_of(check) and not saved else ""),
                 check=path,
                 **{name: value for name, value in evidence.items() if value},
             )

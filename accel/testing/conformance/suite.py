@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from accel.kernels.ops import OPS, definition_of, variants
 from accel.kernels.reference import NAME as REFERENCE
 from accel.lowbit.formats import SYM_INT4
-from accel.spi import DTYPE_BYTES, Finding, InputError, Kernel, Problem
+from accel.spi import DTYPE_BYTES, Finding, InputError, Kernel, PagedProblem, Problem
 from accel.testing.conformance.subject import Subject
 from accel.testing.supervisor import Check
 
 #: Between them and Llama these use every op that a model without a quantized checkpoint can.
-_FAMILIES = ("gemma2", "deepseek-v3")
+MODEL_FAMILIES = ("gemma2", "deepseek-v3.2", "qwen3.5")
+#: The sections that have a check for each cell of the support matrix, with their functions.
+_CELL_SECTIONS = {"kernels": "kernels:check_variant", "sizes": "kernels:check_sizes"}
 
 
 @dataclass(frozen=True)
@@ -33,18 +37,26 @@ def path_of(check: Check) -> str:
 
 
 def cell_of(check: Check) -> Cell | None:
-    return Cell(*check.arguments[1:]) if check.section == "kernels" else None
+    return Cell(*check.arguments[1:-1]) if check.section in _CELL_SECTIONS else None
 
 
-def list_checks(subject: Subject, only: Iterable[str] = ()) -> list[Check]:
+def inputs_file(check: Check) -> Path | None:
+    """Where a check leaves the tensors of the trial that fails, if it has been asked to."""
+    path: Path | None = check.arguments[-1] if cell_of(check) else None
+    return path
+
+
+def list_checks(
+    subject: Subject, only: Iterable[str] = (), save_inputs: Path | None = None
+) -> list[Check]:
     """Every check, or those whose path has all the parts of one of `only`, such as `linear/nf4`."""
-    checks, wanted = list(_checks(subject)), {text: _parts(text) for text in only}
+    checks, wanted = list(_checks(subject, save_inputs)), {text: _parts(text) for text in only}
     paths = [_parts(path_of(check)) for check in checks]
     for text, parts in wanted.items():
         if not any(parts <= path for path in paths):
             sections = ", ".join(dict.fromkeys(check.section for check in checks))
             message = f"No check of {subject.device.label} matches {text!r}."
-            fix = f"Give a section ({sections}), or parts of a check's name such as linear/nf4."
+            fix = f"Give a section ({sections}), or whole parts of a name, such as linear/nf4."
             raise InputError(Finding.error("usage", message, fix))
     return [
         check
@@ -57,7 +69,7 @@ def _parts(path: str) -> set[str]:
     return {part.strip().lower() for part in path.strip("/").split("/")}
 
 
-def _checks(subject: Subject) -> Iterator[Check]:
+def _checks(subject: Subject, save_inputs: Path | None) -> Iterator[Check]:
     def check(section: str, name: str, target: str, *more: Any) -> Check:
         return Check(section, name, f"{__package__}.{target}", (subject, *more))
 
@@ -70,9 +82,14 @@ def _checks(subject: Subject) -> Iterator[Check]:
         for kernel in subject.kernels(op):
             name = f"{op}/{kernel.name}/unknown-format"
             yield check("refusals", name, "kernels:check_unknown_format", op, kernel.name)
-    for cell in _cells(subject, dtypes):
-        place = tuple(vars(cell).values())
-        yield check("kernels", "/".join(place), "kernels:check_variant", *place)
+    cells = dict(_cells(subject, dtypes))
+    for section, target in _CELL_SECTIONS.items():
+        for cell, accepted in cells.items():
+            if accepted or section == "kernels":
+                place = tuple(vars(cell).values())
+                stem = ".".join(quote(part, safe="") for part in (section, *place))
+                file = save_inputs and save_inputs / f"{stem}.safetensors"
+                yield check(section, "/".join(place), target, *place, file)
     for dtype in dtypes:
         yield check("model", f"llama/{dtype}", "models:check_model", dtype, None)
     for dtype in dtypes[:1]:
@@ -80,24 +97,37 @@ def _checks(subject: Subject) -> Iterator[Check]:
         yield check("model", f"llama/{low_bit}", "models:check_model", dtype, low_bit)
         yield check("replay", f"llama/{dtype}", "models:check_replay", dtype)
     # In 16 bits, a near tie between two experts may fall the other way and change everything.
-    for family in _FAMILIES if "float32" in dtypes else ():
+    for family in MODEL_FAMILIES if "float32" in dtypes else ():
         yield check("model", f"{family}/float32", "models:check_model", "float32", None, family)
     yield check("collectives", "plan", "collectives:check_plans")
     yield check("collectives", "two-ranks", "collectives:check_two_ranks")
 
 
-def _cells(subject: Subject, dtypes: list[str]) -> Iterator[Cell]:
+def _cells(subject: Subject, dtypes: list[str]) -> Iterator[tuple[Cell, bool]]:
+    """Each with whether a plugin's kernel accepts any of its problems."""
     for op in OPS:
         kernels = subject.kernels(op)
         for dtype in dtypes:
             for variant, problems in variants(op, dtype, subject.registry.formats).items():
-                yield from (Cell(op, kernel.name, dtype, variant) for kernel in kernels)
-                if not any(_accepts(kernel, problems, subject) for kernel in kernels):
-                    yield Cell(op, REFERENCE, dtype, variant)
+                accepts = {kernel.name: _accepts(kernel, problems, subject) for kernel in kernels}
+                if not any(accepts.values()):
+                    accepts[REFERENCE] = False
+                yield from (
+                    (Cell(op, name, dtype, variant), does) for name, does in accepts.items()
+                )
+
+
+def in_its_blocks(problem: Problem, kernel: Kernel) -> Problem:
+    if kernel.cache and isinstance(problem, PagedProblem):
+        return replace(problem, block_size=kernel.cache.block_size)
+    return problem
 
 
 def _accepts(kernel: Kernel, problems: list[Problem], subject: Subject) -> bool:
     try:
-        return any(not kernel.refusals(problem, subject.device) for problem in problems)
+        return any(
+            not kernel.refusals(in_its_blocks(problem, kernel), subject.device)
+            for problem in problems
+        )
     except Exception:  # the kernel's own checks report it
         return False

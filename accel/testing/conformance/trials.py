@@ -1,4 +1,4 @@
-"""The ways in which one kernel is tried on one problem: usual steps, and then hostile ones."""
+"""The ways in which one kernel is tried on one problem: usual, hostile and large steps."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,9 +14,9 @@ from torch import Tensor
 
 from accel.kernels.batches import run_prepared
 from accel.kernels.caches import in_layout
-from accel.kernels.check import check_case, named_tensors, padded_prompt_case
+from accel.kernels.check import named_tensors, padded_prompt_case, run_case
 from accel.kernels.ops import definition_of, make_case
-from accel.kernels.ops.base import Case, OpDefinition, StepShape
+from accel.kernels.ops.base import LONG_DECODE, Case, Large, OpDefinition, StepShape
 from accel.lowbit.formats import FORMATS
 from accel.spi import (
     NO_SLOT,
@@ -30,6 +31,8 @@ from accel.spi import (
     prepare_calls,
     run_calls,
 )
+from accel.testing.conformance.far_cache import CACHES, with_far_cache
+from accel.testing.conformance.saving import save_case
 
 #: Returns what the kernel got wrong.
 Trial = Callable[[], list[str]]
@@ -41,6 +44,13 @@ _MIXED: StepShape = ((1, 19, 0, 2), (32, 0, 0, 47))
 #: Longer than the tiles that a kernel is likely to use.
 _LONG: StepShape = ((131, 1), (40, 600))
 _SHORT: StepShape = ((3, 1), (14, 5))
+#: More than a GPU's usual step holds.
+_MANY_TOKENS: StepShape = ((2100,), (0,))
+_MANY_SEQUENCES: StepShape = ((1,) * 300, None)
+#: More than a 16-bit number reaches. A small model on a large card has that many.
+_HIGH_BLOCK = 2**16
+#: A case has at most two caches, which leave half of the memory free.
+_CACHES_IN_MEMORY = 4
 
 
 @dataclass(frozen=True)
@@ -51,17 +61,36 @@ class Trials:
     problem: Problem
     device: Device
     formats: Mapping[str, Format]
+    #: Each trial writes its inputs here before it runs, so that they outlive a crash.
+    save_to: Path | None = None
 
     @property
     def _definition(self) -> OpDefinition[Any]:
         return definition_of(self.problem.op)
 
     def usual(self) -> list[tuple[str, Trial]]:
-        steps = {"one token": _ONE, "a mixed step": _MIXED}
+        steps = {"one token": _ONE, "a mixed step in strided rows": _MIXED}
         return [(self.where(name), partial(self._check, step)) for name, step in steps.items()]
 
     def hostile(self, replay: Replay | None) -> list[tuple[str, Trial]]:
         return [(self.where(name), trial) for name, trial in self._hostile(replay)]
+
+    def large(self, replay: Replay | None) -> Iterator[tuple[str, str, Trial]]:
+        """Each with its name, and what `where` says of it."""
+        arguments = self._case(((), ())).arguments
+        own = [Large("many tokens", self.problem, _MANY_TOKENS)]
+        if "batch" in arguments:
+            own.append(Large("many sequences", self.problem, _MANY_SEQUENCES))
+        for name, problem, step in (*self._definition.large(self.problem), *own):
+            if self.kernel.refusals(problem, self.device):
+                continue
+            trials = replace(self, problem=problem)
+            yield name, trials.where(name), partial(trials._check, step)
+            if step is LONG_DECODE and replay and trials._is_recorded(replay):
+                name = "a replay with a long context"
+                yield name, trials.where(name), partial(trials._replayed, replay, step)
+        if caches := [arguments[name] for name in CACHES if arguments.get(name) is not None]:
+            yield from self._high_blocks(caches[0][0].nbytes)
 
     def where(self, step: str) -> str:
         """Names a step, and the problem by the fields that are not at their defaults."""
@@ -81,9 +110,22 @@ class Trials:
             yield "NaN in another token", self._not_a_number
         if self._definition.works_in_place(self.problem):
             yield "a call in place", self._in_place
-        recorded = replay and (replay.any_step or self.kernel.capturable)
-        if replay and recorded and self._definition.is_recorded(self.problem):
-            yield "a replay on new inputs", partial(self._replayed, replay)
+        if replay and self._is_recorded(replay):
+            yield "a replay on new inputs", partial(self._replayed, replay, _DECODE)
+
+    def _is_recorded(self, replay: Replay) -> bool:
+        can_be = replay.any_step or self.kernel.capturable
+        return can_be and self._definition.is_recorded(self.problem)
+
+    def _high_blocks(self, block_bytes: int) -> Iterator[tuple[str, str, Trial]]:
+        room = self.device.free_memory // _CACHES_IN_MEMORY
+        if self.device.max_allocation:
+            room = min(room, self.device.max_allocation // 2)
+        blocks = min(_HIGH_BLOCK, room // block_bytes)
+        far = replace(self, kernel=with_far_cache(self.kernel, lambda cache: blocks))
+        for kind, step in (("decode", _DECODE), ("mixed", _MIXED)):
+            where = self.where(f"a {kind} step with block numbers raised by {blocks:,}")
+            yield f"a {kind} step with high block numbers", where, partial(far._check, step)
 
     def _case(self, step: StepShape, seed: int = 0) -> Case:
         return make_case(self.problem, step[0], seed, self.formats, step[1])
@@ -106,7 +148,12 @@ class Trials:
             )
 
         case = case if isinstance(case, Case) else self._case(case)
-        return check_case(replace(self.kernel, bind=bind), self.problem, self.device, case, **how)
+        if self.save_to:
+            save_case(self.save_to, self.problem, case)
+        result = run_case(replace(self.kernel, bind=bind), self.problem, self.device, case, **how)
+        if self.save_to and result.faults:
+            save_case(self.save_to, self.problem, case, result)
+        return result.faults
 
     def _padded_prompts(self) -> list[str]:
         return self._check(padded_prompt_case(self.problem, self.formats))
@@ -159,9 +206,9 @@ class Trials:
             self._definition.make_extreme(self.problem, case.arguments)
         return self._check(case)
 
-    def _replayed(self, replay: Replay) -> list[str]:
+    def _replayed(self, replay: Replay, step: StepShape) -> list[str]:
         """Record on padding, as the engine does, put a step in the same memory, and replay."""
-        decoy, faults = in_layout(self._case(_DECODE, seed=1).arguments, self.kernel.cache), []
+        decoy, faults = in_layout(self._case(step, seed=1).arguments, self.kernel.cache), []
         if padding := decoy.get("batch"):
             padding.positions[:], padding.slots[:], padding.context_lens[:] = 0, NO_SLOT, 0
             padding.host_context_lens = padding.context_lens.tolist()
@@ -182,7 +229,7 @@ class Trials:
             run_calls(prepare_calls(calls))
             run()
 
-        return self._check(_DECODE, replayed, own_preparing=True) + faults
+        return self._check(step, replayed, own_preparing=True) + faults
 
 
 def _to_device(value: Any, device: Device) -> Any:

@@ -3,12 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
-
-import torch
-from torch import Tensor
 
 from accel.kernels.check import check_case
 from accel.kernels.ops import OPS, definition_of, make_case, smaller
@@ -17,23 +12,18 @@ from accel.kernels.ops.paged import llama_heads
 from accel.lowbit.formats import FORMATS
 from accel.spi import (
     DTYPE_BYTES,
-    NO_SLOT,
     AttentionProblem,
-    Batch,
-    BoundOp,
-    Device,
     Finding,
     Kernel,
     Problem,
     RotaryProblem,
 )
 from accel.spi.findings import unique
+from accel.testing.conformance.far_cache import FAR_VALUES, with_far_cache
 from accel.testing.conformance.kernels import run_trials
 from accel.testing.conformance.subject import Subject
 from accel.testing.conformance.trials import Trial, Trials
 from accel.testing.supervisor import Outcome, Status, verdict
-
-_FAR_VALUES = 2**31
 
 
 def able_kernels(problem: Problem, subject: Subject) -> list[Kernel]:
@@ -73,7 +63,7 @@ def check_op(subject: Subject, op: str, dtype: str) -> Outcome:
 def check_far_cache(subject: Subject, dtype: str) -> Outcome:
     """A large card's cache has more values than a 32-bit offset can reach."""
     device = subject.device
-    cache_bytes = _FAR_VALUES * DTYPE_BYTES[dtype]
+    cache_bytes = FAR_VALUES * DTYPE_BYTES[dtype]
     if device.free_memory < 3 * cache_bytes or (device.max_allocation or 2**63) <= cache_bytes:
         return Outcome(Status.SKIPPED, "this device cannot hold such a cache")
     heads, trials = llama_heads(dtype), []
@@ -82,34 +72,6 @@ def check_far_cache(subject: Subject, dtype: str) -> Outcome:
         for step in (DECODE_STEP, MIXED_STEP):
             trials += _trials(subject, problem, step, kernels)
     return _run(subject, "rotary and attention", trials)
-
-
-def with_far_cache(kernel: Kernel) -> Kernel:
-    """A paged kernel that works on a copy of the caches, which it puts past 2**31 other values."""
-
-    def bind(problem: Problem, device: Device, *constants: Any) -> BoundOp:
-        op = kernel.bind(problem, device, *constants)
-
-        def far(*arguments: Any) -> None:
-            at = next(index for index, value in enumerate(arguments) if isinstance(value, Batch))
-            near: Sequence[Tensor] = arguments[at - 2 : at]
-            batch, skipped = arguments[at], _FAR_VALUES // near[0][0].numel() + 1
-            caches = [cache.new_empty(skipped + len(cache), *cache.shape[1:]) for cache in near]
-            for cache, source in zip(caches, near, strict=True):
-                cache[skipped:] = source
-            slots = batch.slots + skipped * near[0].shape[2]
-            moved = replace(
-                batch,
-                slots=torch.where(batch.slots == NO_SLOT, batch.slots, slots),
-                block_tables=batch.block_tables + skipped,
-            )
-            op(*arguments[: at - 2], *caches, moved, *arguments[at + 1 :])
-            for cache, source in zip(caches, near, strict=True):
-                source.copy_(cache[skipped:])
-
-        return far
-
-    return replace(kernel, bind=bind)
 
 
 @lru_cache(maxsize=1)
