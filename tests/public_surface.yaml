@@ -73,10 +73,29 @@ python:
   accel.ToolCall.to_json: ()
   accel.init_collectives: (device='auto', *, place=None, tensor_parallel_size=None, same_on_all_ranks=None,
     timeout=120, skip_checks=False)
+  accel.kernels.graphs.record_graph: (calls, device, graph_class, **capture_options)
+  accel.kernels.portable.ACTIVATIONS:
+  accel.kernels.portable.PORTABLE_LAYOUT:
+  accel.kernels.portable.PRIORITY:
   accel.kernels.portable.portable_kernels: (backend)
+  accel.kernels.triton.PRIORITY:
+  accel.kernels.triton.RULES:
+  accel.kernels.triton.Tunings: (*, programs=128, matvec=..., matvec_tokens=1, quick_nibbles=False,
+    matmul=..., decode=..., prefill=..., scan=...)
+  accel.kernels.triton.Tunings.from_data: (data)
   accel.kernels.triton.triton_kernels: (backend, tunings=..., objections=...)
   accel.list_devices: (disable_plugin=())
   accel.load_low_bit: (model, folder, *, device='auto')
+  accel.lowbit.formats.DENSE_DTYPES:
+  accel.lowbit.formats.FORMATS:
+  accel.lowbit.formats.FP8_BLOCK:
+  accel.lowbit.formats.FP8_BLOCK_SIZE:
+  accel.lowbit.formats.FP8_DTYPES:
+  accel.lowbit.formats.FP8_E4M3:
+  accel.lowbit.formats.FP8_E5M2:
+  accel.lowbit.formats.INT4_OFFSET:
+  accel.lowbit.formats.SYM_INT4:
+  accel.lowbit.formats.SYM_INT4_G128:
   accel.optimize_model: (model, low_bit='sym_int4', *, device='auto', modules_to_not_convert=None)
   accel.quantize: (matrix, low_bit='sym_int4')
   accel.save_low_bit: (model, folder, *, tokenizer=None, overwrite=False)
@@ -236,6 +255,23 @@ python:
   accel.spi.run_calls: (calls)
   accel.spi.size_text: (size)
   accel.spi.version_tuple: (version)
+  accel.toolkit.OVERLAP:
+  accel.toolkit.binding.DeferredWeight: (format, rows, columns, parts)
+  accel.toolkit.binding.DeferredWeight.dequantize: ()
+  accel.toolkit.binding.DeferredWeight.dtype:
+  accel.toolkit.binding.DeferredWeight.packed: (layout, repack)
+  accel.toolkit.binding.DeferredWeight.parts_on: (torch_device)
+  accel.toolkit.binding.DeferredWeight.shape:
+  accel.toolkit.binding.DeferredWeight.take_rows: (rows)
+  accel.toolkit.binding.bind_activation: (problem, device)
+  accel.toolkit.binding.piecewise: (bind)
+  accel.toolkit.binding.place_bias: (problem, device, bias)
+  accel.toolkit.binding.scratch_bytes: (device)
+  accel.toolkit.binding.spans: (length, step)
+  accel.toolkit.binding.stacked: (weights)
+  accel.toolkit.binding.write_slots: (cache, slots, rows)
+  accel.toolkit.device_context: (device)
+  accel.toolkit.free_memory: (device)
   accel.validate: (model=None, **settings)
   hook accel_backends: ()
   hook accel_checks: ()
@@ -319,8 +355,8 @@ flags:
     --reference, --revision, --show-worker-output, --skip-checks, --speculative-config, --stall-timeout,
     --strict, --tensor-parallel-size, --text, --threads, --tokens, --tool-call-parser, -pp,
     -tp]
-  accel conform: [--device, --disable-plugin, --json, --kernel, --only, --skip-checks, --threads,
-    --timeout, --traceback]
+  accel conform: [--device, --disable-plugin, --json, --kernel, --only, --save-inputs, --skip-checks,
+    --threads, --timeout, --traceback]
 codes:
   accel-refused:
   activations-do-not-fit:

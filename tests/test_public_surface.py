@@ -19,10 +19,11 @@ import yaml
 
 import accel
 import accel.spi
+import accel.toolkit.binding
 from accel.cli.main import build_app
 from accel.doctor.logs.signatures import load_signatures
-from accel.kernels.portable import portable_kernels
-from accel.kernels.triton import triton_kernels
+from accel.kernels import graphs, portable, triton
+from accel.lowbit import formats
 from accel.registry.plugins import load_registry
 from accel.spi import hooks
 from accel.validation.core import CORE_CHECKS
@@ -35,6 +36,10 @@ REWRITE = "python -m tests.test_public_surface"
 HEADING = f"""\
 # Accel's public surface. `{REWRITE}` adds to it; `json` is kept by hand.
 """
+PUBLIC_MODULES = (
+    *(accel, accel.spi, accel.toolkit, accel.toolkit.binding),
+    *(graphs, portable, triton, formats),
+)
 #: Members that other parts of Accel need, and that are promised to no one.
 INTERNAL = {
     *(
@@ -50,6 +55,8 @@ INTERNAL = {
     "accel.LowBitLinear.extra_repr",
     "accel.Settings.forced_kernels",
     "accel.spi.Kernel.refusals",
+    "accel.kernels.triton.Tunings.matmul_for",
+    *(f"accel.toolkit.binding.DeferredWeight.{name}" for name in ("of", "take_columns")),
 }
 INTERNAL_PARAMETERS = ("self", "registry")
 CODE = re.compile(r"[a-z0-9]+(-[a-z0-9]+)+")
@@ -72,7 +79,8 @@ def signature(function):
     shown = []
     for each in inspect.signature(function).parameters.values():
         if each.name not in INTERNAL_PARAMETERS and not each.name.startswith("_"):
-            is_plain = isinstance(each.default, str | int | float | tuple | None)
+            values = each.default if isinstance(each.default, tuple) else [each.default]
+            is_plain = all(isinstance(value, str | int | float | None) for value in values)
             default = each.default if is_plain or each.default is each.empty else ...
             shown.append(each.replace(annotation=each.empty, default=default))
     return str(inspect.Signature(shown)).replace("Ellipsis", "...")
@@ -99,11 +107,10 @@ def described(name, value):
 def python_names():
     public = {
         f"{module.__name__}.{name}": getattr(module, name)
-        for module in (accel, accel.spi)
+        for module in PUBLIC_MODULES
         for name in module.__all__
     }
     public |= {f"hook {name}": f for name, f in vars(hooks).items() if name.startswith("accel_")}
-    public |= {f"{f.__module__}.{f.__name__}": f for f in (portable_kernels, triton_kernels)}
     found = dict.fromkeys(public)
     # What both modules export is described once.
     for value, name in {id(value): (value, name) for name, value in public.items()}.values():

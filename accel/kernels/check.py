@@ -218,7 +218,7 @@ def _wrong_gain(actual: Tensor, expected: Tensor, allowed: float) -> str | None:
     actual, expected = actual.float(), expected.float()
     gain = float(((actual * expected).sum(-1) / expected.square().sum(-1)).nanmedian())
     if abs(gain - 1) > allowed:
-        return f"its values are {gain:.4g} times those expected (allowed: {1 - allowed:g} to {1 + allowed:g})"
+        return f"its values are {gain:.4g} times those expected (allowed: {allowed:.2g} from 1)"
     return None
 
 

@@ -15,6 +15,8 @@ from accel.kernels.collector import collector_paused
 from accel.spi import Call, Device, Finding, LaunchError, run_calls
 from accel.spi.text import exception_text
 
+__all__ = ["record_graph"]
+
 
 @dataclass(frozen=True, eq=False)
 class _Recording:

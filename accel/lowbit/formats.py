@@ -21,6 +21,20 @@ from functools import partial
 
 from accel.spi import DTYPE_BYTES, Encoding, Finding, Format, lazy
 
+#: What a plugin may import.
+__all__ = [
+    "DENSE_DTYPES",
+    "FORMATS",
+    "FP8_BLOCK",
+    "FP8_BLOCK_SIZE",
+    "FP8_DTYPES",
+    "FP8_E4M3",
+    "FP8_E5M2",
+    "INT4_OFFSET",
+    "SYM_INT4",
+    "SYM_INT4_G128",
+]
+
 BLOCK_SIZE = 32
 INT4_OFFSET = 8
 INT8_LIMIT = 127

@@ -8,6 +8,8 @@ from typing import Any
 from accel.lowbit.formats import DENSE_DTYPES
 from accel.spi import Device, Kernel, LinearProblem, Reason, lazy
 
+__all__ = ["ACTIVATIONS", "PORTABLE_LAYOUT", "PRIORITY", "portable_kernels"]
+
 #: Below a backend's own kernels and Triton's.
 PRIORITY = 10
 #: The `Kernel.layout` of kernels that read weights in their portable form, and of attention.

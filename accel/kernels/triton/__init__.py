@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from accel.kernels.portable import ACTIVATIONS, PORTABLE_LAYOUT, nothing_to_expand
@@ -25,12 +26,14 @@ from accel.spi import (
 )
 from accel.spi.text import size_text
 
-__all__ = ["FORMATS", "PRIORITY", "Tunings", "triton_kernels"]
+__all__ = ["PRIORITY", "RULES", "Tunings", "triton_kernels"]
 
 Objections = Callable[[Any, Device], Iterable[Reason]]
 
 #: Above torch's portable kernels.
 PRIORITY = 50
+#: What Triton needs of the host, for `Checks.rule_files`. Their stage is `toolchain`.
+RULES = Path(__file__).with_name("rules.yaml")
 #: The formats that `readers.py` reads.
 FORMATS = tuple(BUILT_IN_FORMATS)
 MAX_HEAD_DIM = 512

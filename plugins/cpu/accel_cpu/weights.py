@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from accel.lowbit.deferred import DeferredWeight
 from accel.lowbit.formats import DENSE_DTYPES, FP8_BLOCK_SIZE, FP8_DTYPES
 from accel.spi import Format, Weight
+from accel.toolkit.binding import DeferredWeight
 from accel_cpu import memory
 from accel_cpu.library import FORMATS, Library
 from accel_cpu.tensors import address, require_indices, unfit

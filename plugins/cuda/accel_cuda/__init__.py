@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from accel.spi import Backend, Checks, Kernel, Overlap, hookimpl, lazy
+from accel import toolkit
+from accel.spi import Backend, Checks, Kernel, hookimpl, lazy
 
 ACCEL_API_VERSION = 1
 
@@ -17,13 +18,10 @@ def accel_backends() -> Iterable[Backend]:
         name="cuda",
         priority=_PRIORITY,
         discover=lazy("accel_cuda.discovery:discover"),
-        context=runtime.context,
-        free_memory=runtime.free_memory,
+        context=toolkit.device_context,
+        free_memory=toolkit.free_memory,
         replay=runtime.REPLAY,
-        overlap=Overlap(
-            pinned=lazy("accel.kernels.overlap:pinned"),
-            record_event=lazy("accel.kernels.overlap:record_event"),
-        ),
+        overlap=toolkit.OVERLAP,
         collective_plan=lazy("accel_cuda.nccl:collective_plan"),
     )
 

@@ -106,7 +106,7 @@ CHECKS = (
             _RULES / "driver.yaml",
             _RULES / "cards.yaml",
             _RULES / "nccl.yaml",
-            Path(triton.__file__).with_name("rules.yaml"),
+            triton.RULES,
             _RULES / "toolchain.yaml",
         ),
         signature_files=tuple(

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from accel.kernels.portable.pieces import scratch_bytes, spans
 from accel.spi import DTYPE_BYTES, MOST_DRAFTS, AttentionProblem, Batch, BoundOp, Device
+from accel.toolkit.binding import scratch_bytes, spans
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from accel.kernels.portable.pieces import piecewise, scratch_bytes, spans
 from accel.lowbit.formats import FP8_BLOCK_SIZE, FP8_DTYPES, FP8_E4M3
 from accel.spi import DTYPE_BYTES, BoundOp, Device, LinearProblem, Weight
+from accel.toolkit.binding import piecewise, scratch_bytes, spans
 
 _INPUT_DTYPE = torch.float8_e4m3fn
 _LARGEST_INPUT = torch.finfo(_INPUT_DTYPE).max

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from accel.kernels.portable.ops import bind_activation
-from accel.kernels.portable.pieces import scratch_bytes, spans, stacked
 from accel.spi import DTYPE_BYTES, BoundOp, Device, ExpertsProblem, Weight
+from accel.toolkit.binding import bind_activation, scratch_bytes, spans, stacked
 
 
 def bind(

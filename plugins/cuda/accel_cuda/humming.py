@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from accel.kernels.portable.linear import place_bias
 from accel.spi import BoundOp, Device, LinearProblem, Weight
+from accel.toolkit.binding import place_bias
 
 
 def bind(problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | None) -> BoundOp:

@@ -9,9 +9,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from accel.kernels.portable.linear import place_bias
-from accel.kernels.portable.pieces import piecewise
 from accel.spi import BoundOp, Device, LinearProblem, Weight
+from accel.toolkit.binding import piecewise, place_bias
 
 _TILE_COLUMNS = 16
 #: Tiles that the op can pack side by side. The more, the wider its loads.

@@ -1,28 +1,10 @@
-"""The CUDA runtime, through torch: the device's context, its free memory and CUDA graphs."""
+"""CUDA graphs, through torch."""
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
 from functools import partial
 
 from accel.spi import Device, Replay, lazy
-
-
-def context(device: Device) -> AbstractContextManager[object]:
-    """Makes the card current in this thread: Triton launches on whichever one is."""
-    import torch
-
-    current: AbstractContextManager[object] = torch.cuda.device(device.torch_device)
-    return current
-
-
-def free_memory(device: Device) -> int:
-    import torch
-
-    # The driver counts the blocks that torch keeps for reuse as taken.
-    torch.cuda.empty_cache()
-    free, _total = torch.cuda.mem_get_info(device.torch_device)
-    return free
 
 
 def prompt_tokens(device: Device) -> int:

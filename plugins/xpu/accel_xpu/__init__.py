@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from accel.spi import Backend, Checks, Kernel, Overlap, Replay, hookimpl, lazy
+from accel import toolkit
+from accel.spi import Backend, Checks, Kernel, Replay, hookimpl, lazy
 
 ACCEL_API_VERSION = 1
 NAME = "xpu"
@@ -24,10 +25,7 @@ def accel_backends() -> Iterable[Backend]:
             record=lazy("accel_xpu.runtime:record"),
             objection=lazy("accel_xpu.runtime:graph_objection"),
         ),
-        overlap=Overlap(
-            pinned=lazy("accel.kernels.overlap:pinned"),
-            record_event=lazy("accel.kernels.overlap:record_event"),
-        ),
+        overlap=toolkit.OVERLAP,
         collective_plan=lazy("accel_xpu.oneccl.plan:collective_plan"),
     )
 

@@ -146,7 +146,7 @@ CHECKS = Checks(
     ),
     rule_files=(
         *(_HERE / "rules" / f"{name}.yaml" for name in ("devices", "variables", "oneccl")),
-        Path(triton.__file__).with_name("rules.yaml"),
+        triton.RULES,
         _HERE / "rules" / "toolchain.yaml",
     ),
     is_wanted=stack.is_wanted,

@@ -12,9 +12,9 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from accel.kernels.portable.pieces import piecewise, scratch_bytes, spans
 from accel.lowbit.formats import INT4_OFFSET
 from accel.spi import DTYPE_BYTES, BoundOp, Device, LinearProblem, Weight
+from accel.toolkit.binding import piecewise, scratch_bytes, spans
 
 #: Layers of one shape share their zeros, which would otherwise add a bit to every four weights.
 _zeros: WeakValueDictionary[tuple[str, torch.Size], Tensor] = WeakValueDictionary()

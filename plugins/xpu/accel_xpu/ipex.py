@@ -11,7 +11,6 @@ import intel_extension_for_pytorch as ipex
 import torch
 from torch import Tensor
 
-from accel.kernels.ops.rotary import write_slots
 from accel.spi import (
     ActivationProblem,
     AttentionProblem,
@@ -21,6 +20,7 @@ from accel.spi import (
     NormProblem,
     RotaryProblem,
 )
+from accel.toolkit.binding import write_slots
 
 _ops = ipex.llm.functional
 
