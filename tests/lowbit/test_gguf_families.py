@@ -1,5 +1,6 @@
 """Each family, from the file that llama.cpp's converter wrote: fixtures/make_gguf_families.py."""
 
+import functools
 import json
 import zlib
 
@@ -9,10 +10,11 @@ import pytest
 import torch
 from gguf import GGMLQuantizationType as Type
 
-from accel import Settings
+from accel import LLM, Settings
 from accel.conversion.convert import convert
 from accel.models.shard import Shard
 from tests.lowbit.fixtures.inputs import PROMPT
+from tests.lowbit.ggml_blocks import random_blocks
 from tests.lowbit.models import FIXTURES, assert_near, exact_llm, last_logits, modules_of, refusal
 
 FOLDER = FIXTURES / "gguf" / "families"
@@ -116,6 +118,63 @@ def test_a_k_quants_block_that_spans_several_reordered_heads_stays_whole(tmp_pat
     assert modules_of(blocks)["model.layers.0.linear_attn.out_proj"][0] == "q4_k"
     assert_near(last_logits(exact_llm(blocks)), last_logits(exact_llm(floats)), 1e-5)
     assert_ranks_hold_the_values_of(floats, blocks)
+
+
+MIXED = ["Q4_K", "Q5_K", "Q6_K", "Q3_K", "Q2_K", "Q5_0", "Q5_1", "IQ4_NL", "IQ4_XS", "MXFP4"]
+
+
+@pytest.mark.parametrize("turn", [0, *(pytest.param(n, marks=pytest.mark.full) for n in (3, 7))])
+def test_a_file_that_mixes_types_runs_at_its_own_size(turn, tmp_path):
+    """Queries, keys and values differ in type, and so do the experts' two products."""
+    wide, narrow = 512, 32
+    order = [
+        "token_embd",
+        "output",
+        "attn_q",
+        "attn_k",
+        "attn_v",
+        "attn_output",
+        "ffn_gate_exps",
+        "ffn_down_exps",
+    ]
+
+    def widened(name, array):
+        draw = numpy.random.default_rng(zlib.crc32(name.encode()))
+        module = name.replace("_up_", "_gate_").split(".")[-2]
+        *rows, columns = (wide if size in (narrow, 8) else size for size in array.shape)
+        if module not in order:
+            values = draw.normal(1 - len(rows), 0.1, (*rows, columns))
+            return values.astype("float32"), Type.F32
+        type = MIXED[(turn + order.index(module) + 2 * name.startswith("blk.1")) % len(MIXED)]
+        if module in order[:2]:
+            rows = [narrow]
+        elif module in ("attn_k", "attn_v"):
+            rows = [2 * rows[0]]
+        blocks = moderate_blocks(type)
+        count = columns // gguf.GGML_QUANT_SIZES[Type[type]][0]
+        return draw.choice(blocks, (*rows, count)).reshape(*rows, -1), Type[type]
+
+    sizes = dict.fromkeys(("embedding_length", "expert_feed_forward_length"), wide)
+    sizes |= {"attention.head_count": wide // 16, "attention.head_count_kv": 2}
+    blocks, floats = quantized_and_expanded(tmp_path, "qwen3-vl-moe", widened, sizes)
+    expected = last_logits(exact_llm(floats))
+    assert_near(last_logits(exact_llm(blocks)), expected, 1e-5)
+    assert_ranks_hold_the_values_of(floats, blocks)
+
+    native = LLM(blocks, device="cpu", strict=True, max_model_len=64)
+    assert torch.cosine_similarity(last_logits(native), expected, dim=0) > 0.995
+    assert len({matrix.format for matrix in native.plan.layout.matrices()}) > len(order)
+    assert native.plan.layout.weight_bytes < 1.05 * blocks.stat().st_size
+    convert(Settings(model=blocks, dtype="float32"), tmp_path / "out")
+    assert_near(last_logits(exact_llm(tmp_path / "out")), expected, 1e-5)
+
+
+@functools.cache
+def moderate_blocks(type):
+    """Blocks whose values are about as large as a trained model's."""
+    blocks = random_blocks(type, 8192, gguf.GGML_QUANT_SIZES[Type[type]][0])
+    largest = abs(gguf.dequantize(blocks, Type[type])).max(1)
+    return blocks[(largest > 0.02) & (largest < 0.1)]
 
 
 def test_qwen3_5_from_before_its_projections_were_joined(tmp_path):
