@@ -58,4 +58,5 @@ $(BIN)/python:
 
 .venv/.installed-dev: $(BUILD_INPUTS) | $(BIN)/python
 	$(PIP) --editable ".[dev]"
+	$(BIN)/python -m compileall -q accel plugins  # or each test's child processes may compile it anew
 	touch .venv/.installed $@

@@ -10,6 +10,9 @@ from hypothesis import settings
 # Before anything imports Triton. The tests that compile kernels do so in child processes.
 os.environ["TRITON_INTERPRET"] = "1"
 
+# Tests run side by side, and torch's idle threads would spin on the cores that the others need.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 # A shell's background jobs ignore Ctrl-C, and so would every process that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -324,7 +324,7 @@ def seeded_model(model_type: str, /, seed: int = 0, **overrides: Any) -> Any:
     )
     for name, tensor in model.state_dict().items():
         if name.endswith(".A_log"):  # at the usual start, a state is forgotten within a token
-            tensor.copy_(torch.linspace(-5, 0, len(tensor)))
+            tensor.copy_(torch.linspace(-5, 0, tensor.shape[-1]))
         elif name.endswith(".dt_bias"):
             tensor.fill_(-1)
         if tensor.dim() == 1 or name.endswith(

@@ -44,8 +44,8 @@ def describe_foreign(source: ModelSource) -> ModelSpec | None:
     if interfaces.decoder_class(values) is None:
         return None
     is_ours = (values.get(CONFIG_KEY) or {}).get("quant_method") == OWN_METHOD
-    if not is_ours and source.storage(read_headers=False).usual:
-        raise unsupported(f"a quantized {values['model_type']}")
+    if not is_ours and (storage := source.storage(read_headers=False)).usual:
+        raise unsupported(f"{storage.label} in a model of type {values['model_type']}")
     return _describe(source.folder, json.dumps(values))
 
 
