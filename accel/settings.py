@@ -12,6 +12,7 @@ from accel.speculative_config import SpeculativeOption
 from accel.spi import DTYPE_BYTES
 from accel.values import (
     WITH_SUFFIX,
+    Count,
     JsonObject,
     Name,
     PathText,
@@ -51,6 +52,9 @@ _ForcedKernel = Annotated[
 ]
 _Dtype = Annotated[str, one_of(AUTO, *DTYPE_BYTES, synonyms=DTYPE_SYNONYMS)]
 _CacheDtype = Annotated[str, one_of(AUTO, "fp8", synonyms={"fp8_e4m3": "fp8"})]
+_LayerCount = Annotated[
+    Count | Annotated[str, one_of(AUTO)], expected("auto or a whole number, 0 or more")
+]
 PoolingChoice = Annotated[str, one_of(AUTO, "last", "mean")]
 _Launcher = Annotated[
     str, one_of(AUTO, OWN_WORKERS, RAY, TORCHRUN, synonyms={"external_launcher": TORCHRUN})
@@ -77,6 +81,9 @@ class Settings(OptionGroup):
     )
     tensor_parallel_size: PositiveCount = option(1, "Devices that split each matrix.")
     pipeline_parallel_size: PositiveCount = option(1, "Stages that split the layers.")
+    n_cpu_moe: _LayerCount = option(
+        0, "Layers whose experts stay in host memory and run on the CPU, or auto.", "N|auto"
+    )
     distributed_executor_backend: _Launcher = option(
         AUTO, "What starts the ranks: auto, mp (on this machine), ray or torchrun.", "NAME"
     )

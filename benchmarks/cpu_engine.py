@@ -24,7 +24,8 @@ def main(model: str, threads: str, workloads: str) -> None:
                 continue
             steps = speed.decode_tokens_per_s / sequences
             read = step_bytes(llm.plan.layout, sequences, speed.context_tokens) * steps
-            share = read / read_bandwidth(llm.plan, llm.engine.executor)
+            workload = sequences, speed.context_tokens
+            share = read / read_bandwidth(llm.plan, llm.engine.executor, *workload)
             figures.append([speed.decode_tokens_per_s, share])
     print(json.dumps(figures))
 

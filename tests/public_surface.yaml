@@ -61,7 +61,7 @@ python:
     bad_words_ids=None, no_repeat_ngram_size=None, json_schema=None, regex=None, choice=(),
     grammar=None)
   accel.Settings: (model=None, *, revision=None, device='auto', low_bit=None, dtype='auto',
-    max_model_len=None, tensor_parallel_size=1, pipeline_parallel_size=1, distributed_executor_backend='auto',
+    max_model_len=None, tensor_parallel_size=1, pipeline_parallel_size=1, n_cpu_moe=0, distributed_executor_backend='auto',
     join_timeout=120, stall_timeout=20, show_worker_output=False, max_num_seqs=128, max_num_batched_tokens=None,
     gpu_memory_utilization=0.9, kv_cache_dtype='auto', kv_cache_tokens=None, enable_prefix_caching=True,
     prefix_cache_tokens=None, speculative_config=None, load_format='auto', chat_template=None,
@@ -285,7 +285,7 @@ flags:
     --enforce-eager, --frequency-penalty, --gpu-memory-utilization, --grammar, --ignore-eos,
     --join-timeout, --json, --json-schema, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format,
     --load-in-low-bit, --logit-bias, --logprobs, --low-bit, --max-model-len, --max-num-batched-tokens,
-    --max-num-seqs, --max-tokens, --min-p, --min-tokens, --model, --no-enable-prefix-caching,
+    --max-num-seqs, --max-tokens, --min-p, --min-tokens, --model, --n-cpu-moe, --no-enable-prefix-caching,
     --no-enforce-eager, --no-ignore-eos, --no-raw, --no-repeat-ngram-size, --no-show-worker-output,
     --no-skip-checks, --no-strict, --pipeline-parallel-size, --prefix-cache-tokens, --presence-penalty,
     --raw, --reasoning-parser, --regex, --repetition-penalty, --revision, --seed, --show-worker-output,
@@ -297,26 +297,26 @@ flags:
     --drain-timeout, --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization,
     --host, --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format,
     --load-in-low-bit, --low-bit, --max-body-bytes, --max-model-len, --max-n, --max-num-batched-tokens,
-    --max-num-seqs, --max-queued, --max-reply-tokens, --model, --no-access-log, --no-enable-prefix-caching,
-    --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --no-trust-remote-code,
-    --passed-over, --pipeline-parallel-size, --pooling, --port, --prefix-cache-tokens, --reasoning-parser,
-    --revision, --served-model-name, --show-worker-output, --skip-checks, --speculative-config,
-    --ssl-certfile, --ssl-keyfile, --stall-timeout, --strict, --tensor-parallel-size, --threads,
-    --tool-call-parser, --trust-remote-code, -pp, -tp]
+    --max-num-seqs, --max-queued, --max-reply-tokens, --model, --n-cpu-moe, --no-access-log,
+    --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output, --no-skip-checks,
+    --no-strict, --no-trust-remote-code, --passed-over, --pipeline-parallel-size, --pooling,
+    --port, --prefix-cache-tokens, --reasoning-parser, --revision, --served-model-name, --show-worker-output,
+    --skip-checks, --speculative-config, --ssl-certfile, --ssl-keyfile, --stall-timeout, --strict,
+    --tensor-parallel-size, --threads, --tool-call-parser, --trust-remote-code, -pp, -tp]
   accel bench: [MODEL, --batch-size, --chat-template, --config, --default-chat-template-kwargs,
     --device, --disable-plugin, --distributed-executor-backend, --dtype, --enable-prefix-caching,
     --enforce-eager, --gpu-memory-utilization, --join-timeout, --json, --kernel, --kv-cache-dtype,
     --kv-cache-tokens, --load-format, --load-in-low-bit, --low-bit, --max-model-len, --max-num-batched-tokens,
-    --max-num-seqs, --model, --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output,
+    --max-num-seqs, --model, --n-cpu-moe, --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output,
     --no-skip-checks, --no-strict, --output-tokens, --pipeline-parallel-size, --prefix-cache-tokens,
     --prompt-tokens, --reasoning-parser, --revision, --runs, --show-worker-output, --skip-checks,
     --speculative-config, --stall-timeout, --strict, --tensor-parallel-size, --threads, --tool-call-parser,
     -pp, -tp]
   accel plan: [MODEL, --chat-template, --config, --default-chat-template-kwargs, --device, --devices,
     --disable-plugin, --distributed-executor-backend, --dtype, --enable-prefix-caching, --enforce-eager,
-    --gpu-memory-utilization, --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens,
-    --load-format, --load-in-low-bit, --low-bit, --max-model-len, --max-num-batched-tokens,
-    --max-num-seqs, --model, --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output,
+    --gpu-memory-utilization, --host-memory, --join-timeout, --json, --kernel, --kv-cache-dtype,
+    --kv-cache-tokens, --load-format, --load-in-low-bit, --low-bit, --max-model-len, --max-num-batched-tokens,
+    --max-num-seqs, --model, --n-cpu-moe, --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output,
     --no-skip-checks, --no-strict, --pipeline-parallel-size, --prefix-cache-tokens, --reasoning-parser,
     --revision, --show-worker-output, --skip-checks, --speculative-config, --stall-timeout,
     --strict, --tensor-parallel-size, --threads, --tool-call-parser, -pp, -tp]
@@ -327,22 +327,22 @@ flags:
     --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit, --logit-bias,
     --logprobs, --low-bit, --max-body-bytes, --max-model-len, --max-n, --max-num-batched-tokens,
     --max-num-seqs, --max-queued, --max-reply-tokens, --max-tokens, --min-p, --min-tokens, --model,
-    --no-access-log, --no-enable-prefix-caching, --no-enforce-eager, --no-ignore-eos, --no-raw,
-    --no-rehearse, --no-repeat-ngram-size, --no-show-worker-output, --no-skip-checks, --no-strict,
-    --no-trust-remote-code, --nodes, --pipeline-parallel-size, --pooling, --port, --prefix-cache-tokens,
-    --presence-penalty, --probe-timeout, --raw, --reasoning-parser, --regex, --rehearse, --repetition-penalty,
-    --revision, --save-snapshot, --script, --seed, --served-model-name, --show-worker-output,
-    --skip-checks, --snapshot, --speculative-config, --ssl-certfile, --ssl-keyfile, --stall-timeout,
-    --stop, --stop-token-ids, --strict, --suppress-tokens, --system, --temperature, --tensor-parallel-size,
-    --threads, --tool-call-parser, --top-k, --top-p, --trust-remote-code, --trust-script, -pp,
-    -tp]
+    --n-cpu-moe, --no-access-log, --no-enable-prefix-caching, --no-enforce-eager, --no-ignore-eos,
+    --no-raw, --no-rehearse, --no-repeat-ngram-size, --no-show-worker-output, --no-skip-checks,
+    --no-strict, --no-trust-remote-code, --nodes, --pipeline-parallel-size, --pooling, --port,
+    --prefix-cache-tokens, --presence-penalty, --probe-timeout, --raw, --reasoning-parser, --regex,
+    --rehearse, --repetition-penalty, --revision, --save-snapshot, --script, --seed, --served-model-name,
+    --show-worker-output, --skip-checks, --snapshot, --speculative-config, --ssl-certfile, --ssl-keyfile,
+    --stall-timeout, --stop, --stop-token-ids, --strict, --suppress-tokens, --system, --temperature,
+    --tensor-parallel-size, --threads, --tool-call-parser, --top-k, --top-p, --trust-remote-code,
+    --trust-script, -pp, -tp]
   accel explain: [LOG, --disable-plugin, --here, --json, --snapshot]
   accel convert: [MODEL, OUT, --calibration, --calibration-tokens, --chat-template, --config,
     --default-chat-template-kwargs, --device, --disable-plugin, --distributed-executor-backend,
     --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
     --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
     --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --max-size, --model,
-    --no-enable-prefix-caching, --no-enforce-eager, --no-overwrite, --no-show-worker-output,
+    --n-cpu-moe, --no-enable-prefix-caching, --no-enforce-eager, --no-overwrite, --no-show-worker-output,
     --no-skip-checks, --no-strict, --overwrite, --pipeline-parallel-size, --prefix-cache-tokens,
     --reasoning-parser, --revision, --show-worker-output, --skip-checks, --speculative-config,
     --stall-timeout, --strict, --tensor-parallel-size, --threads, --tool-call-parser, -pp, -tp]
@@ -350,7 +350,7 @@ flags:
     --disable-plugin, --distributed-executor-backend, --dtype, --enable-prefix-caching, --enforce-eager,
     --gpu-memory-utilization, --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens,
     --load-format, --load-in-low-bit, --low-bit, --max-model-len, --max-num-batched-tokens,
-    --max-num-seqs, --model, --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output,
+    --max-num-seqs, --model, --n-cpu-moe, --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output,
     --no-skip-checks, --no-strict, --pipeline-parallel-size, --prefix-cache-tokens, --reasoning-parser,
     --reference, --revision, --show-worker-output, --skip-checks, --speculative-config, --stall-timeout,
     --strict, --tensor-parallel-size, --text, --threads, --tokens, --tool-call-parser, -pp,
@@ -460,6 +460,7 @@ codes:
   env-value-invalid:
   env-value-replaced:
   error-unrecognised:
+  experts-on-host:
   extension-abi-mismatch:
   extension-build-failed:
   extension-cache-unwritable:
@@ -500,8 +501,10 @@ codes:
   hip-peer-access-broken:
   hip-stack-fault:
   hip-target-not-built:
+  host-backend-missing:
   host-invalid:
   host-memory-exhausted:
+  host-memory-too-small:
   host-name-unresolved:
   hub-cache-unwritable:
   hub-unreachable:
@@ -552,6 +555,7 @@ codes:
   model-config-invalid:
   model-file-damaged:
   model-format-wrong:
+  model-has-no-experts:
   model-import-failed:
   model-load-failed:
   model-not-checked:

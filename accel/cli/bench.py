@@ -33,7 +33,7 @@ def command(
     from accel.bench.roofline import read_bandwidth, step_bytes
 
     size = workload.batch_size
-    bandwidth = read_bandwidth(llm.plan, llm.engine.executor)
+    bandwidth = read_bandwidth(llm.plan, llm.engine.executor, size, speed.context_tokens)
     read = (
         step_bytes(llm.plan.layout, size, speed.context_tokens) * speed.decode_tokens_per_s / size
     )

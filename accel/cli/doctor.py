@@ -161,6 +161,8 @@ def _result(diagnosis: Diagnosis, snapshot: Snapshot) -> dict[str, Any]:
             "dtype": plan.layout.precision.activations,
             "format": plan.layout.precision.body.name,
             "weight_bytes": plan.memory.weight_bytes,
+            "n_cpu_moe": plan.settings.n_cpu_moe,
+            "host_bytes": plan.memory.host_bytes,
             "kv_bytes": plan.memory.kv_bytes,
             "max_model_len": plan.memory.max_model_len,
         },
@@ -182,6 +184,9 @@ def _summary(diagnosis: Diagnosis, snapshot: Snapshot) -> Iterator[tuple[str, st
         weights = f"{size_text(plan.memory.weight_bytes)} of {plan.layout.precision.body.name}"
         whose = "" if launch.engine == OWN_ENGINE else ", as Accel would lay it out"
         yield "model", f"{weights}, a context of {plan.memory.max_model_len} tokens{whose}"
+        if host := next((rank.host for rank in plan.ranks if rank.host), None):
+            memory = f"{size_text(host.free_memory)} free of {size_text(host.total_memory)}"
+            yield "host", f"{size_text(plan.memory.host_bytes)} of experts, {memory}"
 
 
 def _verdict(diagnosis: Diagnosis, engine: str) -> str:

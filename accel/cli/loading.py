@@ -58,6 +58,8 @@ def launch_json(llm: LLM) -> dict[str, Any]:
         "replay": llm.replays,
         "max_model_len": llm.memory.max_model_len,
         "weight_bytes": llm.memory.weight_bytes,
+        "n_cpu_moe": llm.settings.n_cpu_moe,
+        "host_bytes": llm.memory.host_bytes,
         "kv_bytes": llm.memory.kv_bytes,
         "peak_host_bytes": _peak_host_bytes(ranks),
         "ranks": ranks,
@@ -72,6 +74,8 @@ def launch_text(llm: LLM) -> str:
         memory += f", {size_text(_peak_host_bytes(_ranks(llm)))} peak"
     elif llm.memory.kv_bytes:
         memory += f", {size_text(llm.memory.kv_bytes)} of KV cache"
+    if llm.memory.host_bytes:
+        memory += f", {size_text(llm.memory.host_bytes)} of experts in host memory"
     where, settings = llm.device.label, llm.settings
     if settings.world_size > 1:
         stages = f"{settings.pipeline_parallel_size} x {settings.tensor_parallel_size}"

@@ -12,7 +12,7 @@ from accel.doctor.model_fit import ModelFit, fit_model
 from accel.doctor.scripts import Script
 from accel.doctor.shell.containers import Container
 from accel.doctor.trust import file_variables, qualified
-from accel.registry.devices import AUTO, DeviceChoice, discover
+from accel.registry.devices import AUTO, DeviceChoice, discover, find_host
 from accel.registry.plugins import Registry
 from accel.spi import Finding, Severity
 from accel.validation.evaluation import by_severity
@@ -116,7 +116,8 @@ def diagnose(registry: Registry, snapshot: Snapshot, intent: Intent) -> Diagnosi
     findings = tuple(qualified(findings, snapshot.launch.withheld))
     if choice and choice.device.is_cpu and _needs_a_gpu(intent):
         choice, findings = None, (*findings, _NO_GPU_FOUND)
-    model = fit_model(registry, intent, snapshot, choice)
+    host = find_host(registry, facts, choice.device) if choice else None
+    model = fit_model(registry, intent, snapshot, choice, host)
     findings = (*findings, *(model.findings if model else ()), *intent.findings)
     if intent.script:
         findings = tuple(_with_line(finding, intent.script) for finding in findings)

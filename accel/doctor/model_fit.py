@@ -12,8 +12,10 @@ from accel.models.families import describe
 from accel.models.generation_config import read_generation_config
 from accel.models.precision import plan_precision
 from accel.models.shard import require_splittable
+from accel.planning.hardware import described_host
 from accel.planning.launch import LaunchPlan, describe_model, plan_launch
 from accel.planning.memory import memory_budget
+from accel.planning.placement import host_budget
 from accel.registry.devices import DeviceChoice
 from accel.registry.plugins import Registry
 from accel.spi import (
@@ -42,7 +44,11 @@ class ModelFit:
 
 
 def fit_model(
-    registry: Registry, intent: Intent, snapshot: Snapshot, choice: DeviceChoice | None
+    registry: Registry,
+    intent: Intent,
+    snapshot: Snapshot,
+    choice: DeviceChoice | None,
+    host: Device | None,
 ) -> ModelFit | None:
     """Plan the launch as the engine would. None where no model is named."""
     settings = intent.settings
@@ -51,6 +57,8 @@ def fit_model(
     is_own = intent.launch.engine == OWN_ENGINE
     boundless = _boundless(intent.launch.world_size)
     room = memory_budget(settings, choice.device) * intent.launch.world_size if choice else None
+    if room is not None and host and settings.n_cpu_moe:
+        room += host_budget(host)
     try:
         source = open_model(settings.model, settings.revision, room)
         spec = describe_model(source, settings) if is_own else describe(source.read_json(CONFIG))
@@ -67,7 +75,11 @@ def fit_model(
         require_splittable(spec, precision, settings.tensor_parallel_size)
         if imbalance := stage_imbalance(spec, precision, snapshot, target.device):
             return ModelFit(None, (imbalance,))
-        known = _with_known_devices(registry, target)
+        # Without a host, nothing proposes Accel's own flag for another engine's launch.
+        beside = (
+            (host if choice else described_host(None)) if is_own or settings.n_cpu_moe else None
+        )
+        known = _with_known_devices(registry, target, beside)
         plan = plan_launch(settings, known, local_world_size=_local_ranks(intent.launch, target))
     except AccelError as error:
         return ModelFit(None, error.findings)
@@ -106,7 +118,9 @@ def _boundless(count: int) -> DeviceChoice:
     return DeviceChoice(backend, first, devices, ())
 
 
-def _with_known_devices(registry: Registry, choice: DeviceChoice) -> Registry:
-    """A registry that looks at no machine: its one backend has the devices already found."""
-    backend = replace(choice.backend, discover=lambda facts: Discovery(choice.devices))
-    return replace(registry, backends={backend.name: backend}, checks=[], findings=[])
+def _with_known_devices(registry: Registry, choice: DeviceChoice, host: Device | None) -> Registry:
+    """A registry that looks at no machine: its backends have the devices already found."""
+    backends = [replace(choice.backend, discover=lambda facts: Discovery(choice.devices))]
+    if host:
+        backends.append(Backend(name=host.backend, discover=lambda facts: Discovery((host,))))
+    return replace(registry, backends={b.name: b for b in backends}, checks=[], findings=[])

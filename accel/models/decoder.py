@@ -11,6 +11,7 @@ from torch import Tensor
 
 from accel.models import glue
 from accel.models.caches import Cache, CacheGroup
+from accel.models.host_experts import HostExperts
 from accel.models.layers.layer import NORMED
 from accel.models.layers.vocabulary import LAST_HIDDEN, LOGITS
 from accel.models.layout import ModelLayout
@@ -26,11 +27,12 @@ from accel.models.parts import (
     Vector,
     View,
 )
+from accel.models.placement import FROM_HOST
 from accel.models.protocol import RankLinks
 from accel.models.rope import rotary_table
 from accel.models.weights import Weights
 from accel.registry.kernels import KernelPicker
-from accel.spi import Batch, BoundOp, Call, Device, Problem, Weight
+from accel.spi import Batch, BoundOp, Call, Device, ExpertsProblem, Problem, Weight
 
 #: Told the bytes of weights loaded so far, and of all of them.
 Progress = Callable[[int, int], None]
@@ -55,11 +57,12 @@ class Decoder:
         progress: Progress | None = None,
         links: RankLinks | None = None,
         shared: BoundOps | None = None,
+        host: HostExperts | None = None,
     ) -> None:
         """`shared` is the `vocabulary_ops` of a model with the same weights."""
         self.is_first, self.is_last = layout.is_first, layout.is_last
         self.vocab_size, self.caches = layout.spec.vocab_size, layout.caches
-        binder = Binder(layout, picker, weights, max_model_len, progress, links)
+        binder = Binder(layout, picker, weights, max_model_len, progress, links, host)
         binder.shared.update(shared or {})
         # The largest tensors come first, while there is the most room for their conversion.
         vocabulary = binder.bind([*layout.entry, *layout.head])
@@ -72,6 +75,8 @@ class Decoder:
         for ops in (*layout.layers, layout.exit):
             self._body += binder.bind(ops)
         self._buffers = new_buffers(layout, max_tokens, picker.device, torch.empty)
+        if host:
+            self._buffers[FROM_HOST].zero_()  # the host writes no row of padding
         self.hidden = self._buffers[NORMED][:, : layout.spec.hidden_size]
         self.buffer_bytes = sum(buffer.nbytes for buffer in self._buffers.values())
         self.carried = [self._buffers[view.buffer] for view in layout.carried]
@@ -81,6 +86,7 @@ class Decoder:
     ) -> list[Call]:
         buffers = {name: buffer[: len(token_ids)] for name, buffer in self._buffers.items()}
         inputs = [(Input.TOKEN_IDS, token_ids), *batches.items(), *caches.items()]
+        inputs.append((Input.BATCH, next(iter(batches.values()), None)))
         return Values(buffers, inputs).calls(self._body)
 
     def head_calls(self, hidden: Tensor, logits: Tensor) -> list[Call]:
@@ -134,9 +140,10 @@ class Binder:
         max_model_len: int,
         progress: Progress | None,
         links: RankLinks | None,
+        host: HostExperts | None = None,
     ) -> None:
         self._picker, self._weights, self._max_model_len = picker, weights, max_model_len
-        self._progress, self._links = progress, links
+        self._progress, self._links, self._host = progress, links, host
         self._loaded_bytes = 0
         self._total_bytes = sum(matrix.bytes for matrix in layout.matrices())
         #: Ops without weights of their own, which serve every layer.
@@ -156,31 +163,37 @@ class Binder:
         if op.what is Glue.ALL_REDUCE:
             assert self._links is not None
             return self._links.all_reduce
+        if op.on_host:
+            assert self._host is not None
+            if not isinstance(op.what, ExpertsProblem):
+                return self._host.send
+            constants = (self._load(constant, self._host.weights) for constant in op.constants)
+            return self._host.bind(op.what, *constants)
         if isinstance(op.what, Glue):
             return partial(getattr(glue, op.what.name.lower()), *op.constants)
         key = op.what, op.constants
         if key in self.shared:
             return self.shared[key]
-        held.update({c: self._load(c) for c in op.constants if c not in held})
+        held.update({c: self._load(c, self._weights) for c in op.constants if c not in held})
         bound = self._picker.bind(op.what, *(held[constant] for constant in op.constants))
         if all(isinstance(constant, RopeTable) for constant in op.constants):
             self.shared[key] = bound
         return bound
 
-    def _load(self, constant: Constant) -> Any:
+    def _load(self, constant: Constant, weights: Weights) -> Any:
         if isinstance(constant, Matrix):
-            weights = [self._read(matrix) for matrix in constant.each()]
-            return weights if constant.experts else weights[0]
+            each = [self._read(matrix, weights) for matrix in constant.each()]
+            return each if constant.experts else each[0]
         if isinstance(constant, ColumnOrder):
-            return self._weights.column_order(constant.matrix)
+            return weights.column_order(constant.matrix)
         if isinstance(constant, Vector):
-            return self._weights.vector(constant)
+            return weights.vector(constant)
         if isinstance(constant, RopeTable):
             return rotary_table(*constant, self._max_model_len)
         return constant
 
-    def _read(self, matrix: Matrix) -> Weight:
-        weight = self._weights.matrix(matrix)
+    def _read(self, matrix: Matrix, weights: Weights) -> Weight:
+        weight = weights.matrix(matrix)
         self._loaded_bytes += matrix.bytes
         if self._progress:
             self._progress(self._loaded_bytes, self._total_bytes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 
 from accel.models.caches import VALUE_BYTES, Cache, CacheGroup
@@ -10,11 +11,12 @@ from accel.models.layers import layer_inputs, vocabulary
 from accel.models.layers.builder import Builder
 from accel.models.layers.layer import NORMED, RESIDUAL, UPDATE, decoder_layer, mtp_input
 from accel.models.parts import Glue, Matrix, Op, RopeTable, Vector, View
+from accel.models.placement import FROM_HOST, TO_HOST, with_experts_on_host
 from accel.models.precision import Precision
 from accel.models.shard import WHOLE, Shard, require_splittable
 from accel.models.spec import ModelSpec
 from accel.settings import Settings
-from accel.spi import DTYPE_BYTES, Finding, Problem, SampleProblem
+from accel.spi import DTYPE_BYTES, ExpertsProblem, Finding, Problem, SampleProblem
 
 #: Endings of buffers that older checkpoints hold, and that are worked out anew.
 _SAVED_BUFFERS = ("inv_freq", "cos_cached", "sin_cached")
@@ -57,7 +59,8 @@ class ModelLayout:
         self.layers: list[list[Op]] = []
         for layer in own:
             decoder_layer(build, layer, None if layer == own.start else update)
-            self.layers.append(built())
+            on_host = layer in precision.host_layers
+            self.layers.append(with_experts_on_host(built()) if on_host else built())
         if self.is_last:
             normed, eps = build.hidden(NORMED), spec.residual_norm_eps
             build.norm(spec.names.final_norm, residual, normed, update, eps, spec.logit_scale)
@@ -84,10 +87,29 @@ class ModelLayout:
         """The settings that this model runs with."""
         return settings
 
-    def problems(self) -> list[Problem]:
-        """Every distinct problem that a step poses."""
-        posed = [op.what for op in self.ops if isinstance(op.what, Problem)]
-        return list(dict.fromkeys([*posed, *([self.sample] if self.is_last else [])]))
+    @cached_property
+    def expert_layers(self) -> list[int]:
+        """The indices in `layers` of those that have routed experts."""
+        return [
+            index
+            for index, ops in enumerate(self.layers)
+            if any(isinstance(op.what, ExpertsProblem) for op in ops)
+        ]
+
+    def with_host_experts(self, count: int) -> ModelLayout:
+        """The whole model, with the experts of the first `count` layers that have any moved."""
+        layers = tuple(self.expert_layers[:count])
+        if layers == self.precision.host_layers:
+            return self
+        layout = ModelLayout(self.spec, replace(self.precision, host_layers=layers))
+        layout.draft_bytes = self.draft_bytes
+        return layout
+
+    def problems(self, on_host: bool = False) -> list[Problem]:
+        """Every distinct problem that a step poses to the device, or to the host beside it."""
+        posed = [op.what for op in placed(self.ops, on_host) if isinstance(op.what, Problem)]
+        samples = self.is_last and not on_host
+        return list(dict.fromkeys([*posed, *([self.sample] if samples else [])]))
 
     def matrices(self) -> list[Matrix]:
         """Every matrix in memory. A tied head is the embedding, and is listed once."""
@@ -136,6 +158,12 @@ class ModelLayout:
         """What one token takes in each buffer."""
         return [max(1, width) * VALUE_BYTES[dtype] for width, dtype in self.buffers().values()]
 
+    def host_token_bytes(self) -> int:
+        """What one token takes in the host's buffers."""
+        buffers = self.buffers()
+        crossing = (buffers[name] for name in (TO_HOST, FROM_HOST) if name in buffers)
+        return sum(width * VALUE_BYTES[dtype] for width, dtype in crossing)
+
     def table_bytes(self, positions: int) -> int:
         """Of the rotary tables."""
         tables = {c for op in self._body for c in op.constants if isinstance(c, RopeTable)}
@@ -156,6 +184,10 @@ class ModelLayout:
             first=next(iter(kept)),
         )
         return [*self.precision.findings, *again, unsuited]
+
+
+def placed(ops: Iterable[Op], on_host: bool) -> list[Op]:
+    return [op for op in ops if op.on_host == on_host]
 
 
 def weights_of(ops: Iterable[Op]) -> list[Matrix | Vector]:

@@ -174,6 +174,8 @@ class Input(Enum):
     """What a step brings."""
 
     TOKEN_IDS = auto()
+    #: The `Batch` of any cache group, for its host lists.
+    BATCH = auto()
 
 
 class Glue(Enum):
@@ -181,11 +183,15 @@ class Glue(Enum):
 
     ADD = auto()
     CLEAR = auto()
+    COPY = auto()
     CONCATENATE = auto()
+    PACK_ROUTED = auto()
     OWN_TOKENS = auto()
     CLEAR_OTHERS_TOKENS = auto()
     #: Not in `glue.py`: the ranks' links provide it.
     ALL_REDUCE = auto()
+    #: Nor this, which `HostExperts` provides.
+    SEND_TO_HOST = auto()
     #: Nor this: it holds the place of what transformers computes, for the planner.
     TRANSFORMERS = auto()
 
@@ -199,3 +205,5 @@ class Op(NamedTuple):
     what: Problem | Glue
     constants: tuple[Constant, ...]
     arguments: tuple[Argument, ...]
+    #: The host runs it and holds its constants, beside a device that has all of the buffers.
+    on_host: bool = False

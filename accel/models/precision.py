@@ -47,6 +47,8 @@ class Precision:
     picked: Mapping[str, Format] = field(default_factory=dict, hash=False)
     #: The cache is float16 only for its precision, and is bfloat16 if the weights need the range.
     cache_follows_weights: bool = False
+    #: The layers whose routed experts are in host memory, where they compute in float32.
+    host_layers: tuple[int, ...] = ()
     findings: tuple[Finding, ...] = ()
 
     def after(self, findings: Iterable[Finding]) -> Precision:

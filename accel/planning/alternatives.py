@@ -7,9 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from accel.lowbit.formats import SYM_INT4, SYM_INT8
-from accel.models.layout import ModelLayout
+from accel.models.layout import ModelLayout, bytes_of, placed
 from accel.models.shard import tensor_parallel_sizes
 from accel.planning.memory import memory_budget
+from accel.planning.placement import (
+    FLAG,
+    fit_ranks,
+    host_shortage,
+    layers_that_would_fit,
+    place_experts,
+)
 from accel.planning.stages import Planner
 from accel.settings import Settings
 from accel.spi import AccelError, Device, LaunchError
@@ -38,10 +45,26 @@ def spread_over(layout: ModelLayout, settings: Settings, devices: Sequence[Devic
 
 
 def what_would_fit(
-    lay_out: Callable[[Settings], ModelLayout], settings: Settings, devices: Sequence[Device]
+    lay_out: Callable[[Settings], ModelLayout],
+    settings: Settings,
+    devices: Sequence[Device],
+    hosts: Sequence[Device],
 ) -> Iterator[str]:
     """Changes, each of which has been planned and is enough by itself."""
-    search = _Search(lay_out(settings))
+
+    def search_with(settings: Settings) -> _Search:
+        return _Search(place_experts(lay_out(settings), settings, devices, hosts)[0], hosts)
+
+    def on_host(settings: Settings, *flags: str) -> str | None:
+        found = layers_that_would_fit(lay_out(settings), settings, devices, hosts)
+        if found is None:
+            return None
+        layers, size = found
+        return f"experts in {size_text(size)} of host memory: {' '.join([*flags, FLAG])} {layers}"
+
+    search = search_with(settings)
+    if moved := on_host(settings):
+        yield moved
     if settings.max_model_len and (context := search.longest_context(settings, devices)):
         yield f"a shorter context: --max-model-len {context}"
     smaller = [
@@ -50,9 +73,12 @@ def what_would_fit(
     ]
     for name, value in smaller:
         changed = replace(settings, **{name: value})  # type: ignore[arg-type]
+        flag = f"--{name.replace('_', '-')} {value}"
         try:
-            if _Search(lay_out(changed)).fits(changed, devices):
-                yield f"a smaller format: --{name.replace('_', '-')} {value}"
+            if search_with(changed).fits(changed, devices):
+                yield f"a smaller format: {flag}"
+            elif not moved and (both := on_host(changed, flag)):
+                yield f"a smaller format, and {both}"
         except AccelError:  # the format's blocks rule out this tensor-parallel size
             continue
     largest = max(devices, key=lambda device: device.total_memory)
@@ -67,20 +93,23 @@ def what_would_fit(
 class _Search:
     """Laying a model out for its ranks is slow, so what plainly cannot fit is never planned."""
 
-    def __init__(self, layout: ModelLayout) -> None:
-        self._layout, self._weight_bytes = layout, layout.weight_bytes
+    def __init__(self, layout: ModelLayout, hosts: Sequence[Device] = ()) -> None:
+        self._layout, self._hosts = layout, hosts
+        self._weight_bytes = bytes_of(placed(layout.ops, on_host=False))
 
     def fits(self, settings: Settings, devices: Sequence[Device]) -> bool:
-        return self._might_fit(settings, devices) and Planner(self._layout, settings, devices).fits(
-            devices
-        )
+        if not self._might_fit(settings, devices):
+            return False
+        planner = Planner(self._layout, settings, devices)
+        return planner.fits(devices) and self._hosts_hold(planner, devices)
 
     def longest_context(self, settings: Settings, devices: Sequence[Device]) -> int | None:
         settings = replace(settings, max_model_len=None)
         if not self._might_fit(settings, devices):
             return None
         try:
-            ranks = Planner(self._layout, settings, devices).split(devices).fit(settings)
+            split = Planner(self._layout, settings, devices).split(devices)
+            ranks = fit_ranks(split, settings, self._hosts)
         except LaunchError:
             return None
         return ranks[0].memory.max_model_len
@@ -98,7 +127,16 @@ class _Search:
             return None
         planner = Planner(self._layout, settings, [device])
         fewest = bisect.bisect_left(counts, True, key=lambda n: planner.fits([device] * (size * n)))
-        return _sized(settings, size, counts[fewest]) if fewest < len(counts) else None
+        if fewest == len(counts) or not self._hosts_hold(planner, [device] * size * counts[fewest]):
+            return None
+        return _sized(settings, size, counts[fewest])
+
+    def _hosts_hold(self, planner: Planner, devices: Sequence[Device]) -> bool:
+        """Further devices are taken to be in the last rank's machine."""
+        if not self._layout.precision.host_layers:
+            return True
+        hosts = [*self._hosts, *[self._hosts[-1]] * len(devices)]
+        return not host_shortage(planner.split(devices).footprints, hosts)
 
     def _might_fit(self, settings: Settings, devices: Sequence[Device]) -> bool:
         return self._weight_bytes < sum(memory_budget(settings, device) for device in devices)

@@ -46,7 +46,9 @@ def plan_draft(
     if config is None or config.method not in (DRAFT_MODEL, MTP):
         return None
     if config.method == MTP:
-        layout = ModelLayout(prediction_head(target.spec), target.precision)
+        # Its one layer runs once for each draft, so its experts stay on the device.
+        precision = replace(target.precision, host_layers=())
+        layout = ModelLayout(prediction_head(target.spec), precision)
     else:
         source = open_model(config.model, config.revision)
         spec = describe(source.read_json(CONFIG))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 
 from accel.spi import Device, Finding, InputError
 
@@ -36,6 +37,19 @@ def described_devices(text: str) -> list[Device]:
         )
         for index, size in enumerate(sizes)
     ]
+
+
+def described_host(size: int | None) -> Device:
+    """An idle machine with this much memory, or with enough."""
+    memory = size or sys.maxsize
+    return Device(
+        backend="host",
+        name="a described host",
+        torch_device="cpu",
+        total_memory=memory,
+        free_memory=memory,
+        shares_host_memory=True,
+    )
 
 
 def _invalid(text: str, wanted: str) -> InputError:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from accel.checkpoints.source import CONFIG, ModelSource, open_model
 from accel.distributed.devices import local_devices
@@ -19,14 +20,35 @@ from accel.models.precision import plan_precision
 from accel.models.spec import ModelSpec
 from accel.planning.draft import DraftPlan, plan_draft, require_same_vocabulary
 from accel.planning.memory import MemoryPlan, memory_budget, summed
+from accel.planning.placement import (
+    FLAG,
+    fit_ranks,
+    host_budget,
+    layers_that_would_fit,
+    place_experts,
+    placement_findings,
+)
 from accel.planning.stages import Planner, RankPlan, require_parallel_sizes
+from accel.registry.devices import find_host
 from accel.registry.kernels import KernelPicker
 from accel.registry.plugins import Registry, load_registry
 from accel.settings import Settings
-from accel.spi import Backend, Device, Finding, InputError
-from accel.spi.text import choices_text
+from accel.spi import Backend, Device, ExpertsProblem, Finding, InputError, LaunchError
+from accel.spi.text import choices_text, size_text
 from accel.validation.launch import Launch
 from accel.validation.preflight import check_launch
+
+#: The name of the experts op where the host runs it, for `--kernel` and in lists of kernels.
+HOST_EXPERTS = "host_experts"
+
+
+class Machines(NamedTuple):
+    """What a launch's ranks have found."""
+
+    devices: Sequence[Device]
+    #: The CPU beside each device; see `accel.planning.placement`.
+    hosts: Sequence[Device]
+    findings: tuple[Finding, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +60,7 @@ class LaunchPlan:
     backend: Backend
     #: Rank 0's device, the whole model and the bytes of all ranks; see `for_rank`.
     device: Device
+    host: Device | None
     layout: ModelLayout
     memory: MemoryPlan
     ranks: tuple[RankPlan, ...]
@@ -52,7 +75,7 @@ class LaunchPlan:
     def for_rank(self, rank: int) -> LaunchPlan:
         own = self.ranks[rank]
         layout = type(self.layout)(self.layout.spec, self.layout.precision, own.shard)
-        return replace(self, device=own.device, layout=layout, memory=own.memory)
+        return replace(self, device=own.device, host=own.host, layout=layout, memory=own.memory)
 
 
 def plan_launch(
@@ -63,51 +86,65 @@ def plan_launch(
     With `local_world_size`, each host has that many ranks and is taken to be like this one.
     """
     registry = registry or load_registry(settings.disable_plugin)
-    source, devices, findings = find_devices(settings, registry, local_world_size)
-    return plan_on(devices, source, settings, registry, findings)
+    source, machines = find_devices(settings, registry, local_world_size)
+    return plan_on(machines, source, settings, registry)
 
 
 def find_devices(
     settings: Settings, registry: Registry, local_world_size: int | None = None
-) -> tuple[ModelSource, Sequence[Device], tuple[Finding, ...]]:
-    """Check this machine and open the model. Returns it, each rank's device and the findings."""
+) -> tuple[ModelSource, Machines]:
+    """Check this machine and open the model."""
     launch = replace(launch_of(settings), local_world_size=local_world_size)
     preflight = check_launch(registry, launch, skip_checks=settings.skip_checks)
     room = memory_budget(settings, preflight.choice.device) * settings.world_size
+    host = find_host(registry, preflight.facts, preflight.choice.device)
+    room += host_budget(host) if host and settings.n_cpu_moe else 0
     source = open_model(settings.model, settings.revision, room)
     if settings.world_size > 1:  # more devices are no fix for a size that the model rules out
         layout = lay_out(source, settings, registry, [preflight.choice.device])
         require_parallel_sizes(layout, settings)
     own = local_devices(preflight, local_world_size or settings.world_size, settings.threads)
-    return source, [own[rank % len(own)] for rank in range(settings.world_size)], preflight.findings
+    ranks = range(settings.world_size)
+    hosts = [replace(host, identity=str(rank // len(own))) for rank in ranks] if host else []
+    return source, Machines([own[rank % len(own)] for rank in ranks], hosts, preflight.findings)
 
 
 def plan_on(
-    devices: Sequence[Device],
-    source: ModelSource,
-    settings: Settings,
-    registry: Registry,
-    findings: Sequence[Finding],
+    machines: Machines, source: ModelSource, settings: Settings, registry: Registry
 ) -> LaunchPlan:
-    """The plan for one device a rank. `findings` are those of the checks of their machines."""
+    devices, hosts, findings = machines
     layout = lay_out(source, settings, registry, devices)
-    settings = layout.limit(settings)
+    layout, settings = place_experts(layout, layout.limit(settings), devices, hosts)
     require_known_ops(layout, settings)
     require_same_vocabulary(source, settings)
     generation = read_generation_config(source, layout.spec.vocab_size, layout.spec.max_positions)
-    ranks = Planner(layout, settings, devices).split(devices).fit(settings)
+    try:
+        ranks = fit_ranks(Planner(layout, settings, devices).split(devices), settings, hosts)
+    except LaunchError as error:
+        found = layers_that_would_fit(layout, settings, devices, hosts)
+        raise _with_proposal(error, found) from None
+    findings += (*layout.findings(), *placement_findings(layout, ranks), *generation.findings)
     return LaunchPlan(
         settings=settings,
         registry=registry,
         backend=registry.backend(devices[0].backend),
         device=devices[0],
+        host=ranks[0].host,
         layout=layout,
         memory=summed([rank.memory for rank in ranks]),
         ranks=tuple(ranks),
         source=source,
         generation_config=generation,
-        findings=(*findings, *layout.findings(), *generation.findings),
+        findings=findings,
     )
+
+
+def _with_proposal(error: LaunchError, found: tuple[int, int] | None) -> LaunchError:
+    if found is None:
+        return error
+    (first, *others), (layers, size) = error.findings, found
+    proposal = f"It fits with {FLAG} {layers}, which keeps {size_text(size)} in host memory."
+    return LaunchError(replace(first, fix=f"{proposal} {first.fix}"), *others)
 
 
 def describe_model(source: ModelSource, settings: Settings) -> ModelSpec:
@@ -148,10 +185,24 @@ def lay_out(
 
 def require_known_ops(layout: ModelLayout, settings: Settings) -> None:
     ops = sorted({problem.op for problem in layout.problems()})
+    ops += [HOST_EXPERTS] if layout.precision.host_layers else []
     for op in settings.forced_kernels:
         if op not in ops:
             message = f"--kernel names {op!r}, which is not an op of this model."
             raise InputError(Finding.error("kernel-unknown", message, choices_text(op, ops)))
+
+
+def host_picker(
+    settings: Settings, registry: Registry, host: Device, self_test: bool = True
+) -> KernelPicker:
+    """Its kernels are called one by one, between the device's graphs."""
+    name = settings.forced_kernels.get(HOST_EXPERTS)
+    forced = {ExpertsProblem.op: name} if name else {}
+    return KernelPicker(registry, host, settings.strict, self_test, forced, eager=True)
+
+
+def kernel_names(picker: KernelPicker, on_host: KernelPicker | None) -> dict[str, str]:
+    return picker.names() | ({HOST_EXPERTS: on_host.names()[ExpertsProblem.op]} if on_host else {})
 
 
 def launch_of(settings: Settings) -> Launch:

@@ -25,7 +25,7 @@ _MOST_RESERVE = 2**30
 #: A context shorter than this is of no use, so it is never chosen unasked.
 LEAST_CONTEXT = 256
 #: A default context leaves room for this many tokens of typical sequences, if it is no shorter.
-_LEAST_SHARED_TOKENS = 4 * TYPICAL_TOKENS
+LEAST_SHARED_TOKENS = 4 * TYPICAL_TOKENS
 #: Sampling widens the logits, and sorting them takes 64-bit indices.
 _SORTED_LOGIT_BYTES = 8
 
@@ -48,6 +48,8 @@ class MemoryPlan:
     #: One block of each group, in all of its caches.
     block_bytes: tuple[int, ...]
     findings: tuple[Finding, ...]
+    #: Experts in host memory, with their buffers. The other bytes are the device's.
+    host_bytes: int = 0
 
     @property
     def kv_bytes(self) -> int:
@@ -92,6 +94,7 @@ class Footprint:
     caches: Sequence[Cache]
     #: Names the rank in a finding.
     label: str
+    host_bytes: int = 0
 
 
 def block_bytes(caches: Sequence[Cache], groups: Sequence[CacheGroup]) -> tuple[int, ...]:
@@ -158,13 +161,13 @@ def size_cache(
     context = min(limits.context, most(min(allowed, limits.context), fits))
     if not settings.max_model_len:
         # The longest context of all could leave a windowed or recurrent group one sequence.
-        roomy = most(context, lambda tokens: fits(tokens, min(tokens, _LEAST_SHARED_TOKENS)))
+        roomy = most(context, lambda tokens: fits(tokens, min(tokens, LEAST_SHARED_TOKENS)))
         context = min(context, max(roomy, LEAST_CONTEXT))
     findings = (_shortage(context, limits.context, settings),) if context < limits.context else ()
 
     allowed = min(allowed, running * in_blocks(context))
     if not settings.kv_cache_tokens and any(_takes_host_memory(rank.device) for rank in footprints):
-        allowed = min(allowed, max(context, _LEAST_SHARED_TOKENS))
+        allowed = min(allowed, max(context, LEAST_SHARED_TOKENS))
     tokens = most(allowed, lambda tokens: fits(context, tokens))
     return [
         MemoryPlan(
@@ -178,6 +181,7 @@ def size_cache(
             buffer_bytes=room.rank.buffer_bytes,
             block_bytes=room.block_bytes,
             findings=findings,
+            host_bytes=room.rank.host_bytes,
         )
         for room in rooms
     ]
@@ -209,15 +213,19 @@ def summed(plans: Sequence[MemoryPlan]) -> MemoryPlan:
         plans[0],
         weight_bytes=sum(plan.weight_bytes for plan in plans),
         buffer_bytes=sum(plan.buffer_bytes for plan in plans),
+        host_bytes=sum(plan.host_bytes for plan in plans),
         block_bytes=tuple(map(sum, zip(*(plan.block_bytes for plan in plans), strict=True))),
     )
 
 
 def memory_budget(settings: Settings, device: Device) -> int:
     """The bytes that weights, buffers and cache may take together."""
-    reserve = min(_MOST_RESERVE, device.total_memory * _RESERVE_SHARE)
     allowed = device.total_memory * settings.gpu_memory_utilization
-    return max(0, int(min(allowed, device.free_memory - reserve)))
+    return max(0, int(min(allowed, device.free_memory - reserve_bytes(device))))
+
+
+def reserve_bytes(device: Device) -> int:
+    return int(min(_MOST_RESERVE, device.total_memory * _RESERVE_SHARE))
 
 
 def _dot(blocks: Sequence[int], block_bytes: Sequence[int]) -> int:

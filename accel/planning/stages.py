@@ -9,10 +9,11 @@ import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from accel.models.layout import ModelLayout, bytes_of, caches_of
+from accel.models.layout import ModelLayout, bytes_of, caches_of, placed
 from accel.models.shard import Shard, require_splittable
 from accel.planning.memory import (
     LEAST_CONTEXT,
+    LEAST_SHARED_TOKENS,
     Footprint,
     MemoryPlan,
     StepLimits,
@@ -31,6 +32,8 @@ class RankPlan:
     shard: Shard
     device: Device
     memory: MemoryPlan
+    #: The CPU of its machine, where it has experts in host memory.
+    host: Device | None = None
 
     @property
     def layers(self) -> range:
@@ -68,7 +71,11 @@ class _Slice:
         self.caches = [caches_of(ops) for ops in parts]
         self._block_bytes = [block_bytes(caches, limits.cache.groups) for caches in self.caches]
         self._parts = len(parts)
-        self._before = [0, *itertools.accumulate(map(bytes_of, parts))]
+        self._before, self._host_before = (
+            [0, *itertools.accumulate(bytes_of(placed(ops, on_host)) for ops in parts)]
+            for on_host in (False, True)
+        )
+        self._host_buffers = limits.cache.step_tokens * layout.host_token_bytes()
         self._entry, self._head = bytes_of(layout.entry), bytes_of([*layout.exit, *layout.head])
         self._whole = self._before[-1] + bytes_of([*layout.entry, *layout.exit, *layout.head])
         self._buffers, self._last_only = (
@@ -81,6 +88,10 @@ class _Slice:
             return self._whole  # only here does a tied head share the embedding's memory
         ends = self._entry if first == 0 else self._head if stop == self._parts else 0
         return self._before[stop] - self._before[first] + ends
+
+    def host_bytes(self, first: int, stop: int) -> int:
+        experts = self._host_before[stop] - self._host_before[first]
+        return experts + self._host_buffers if experts else 0
 
     def buffer_bytes(self, stop: int) -> int:
         return self._buffers + (self._last_only if stop == self._parts else 0)
@@ -131,6 +142,11 @@ class Planner:
             return False
         return least_peak(self._parts, len(groups), self._fill(groups, context)) <= 1
 
+    def has_room(self, devices: Sequence[Device], context: int) -> bool:
+        """Whether some split holds this context, and a few typical sequences side by side."""
+        groups, tokens = self._groups(devices), min(context, LEAST_SHARED_TOKENS)
+        return least_peak(self._parts, len(groups), self._fill(groups, context, tokens)) <= 1
+
     def _groups(self, devices: Sequence[Device]) -> list[Sequence[Device]]:
         size = len(self._kinds)
         return [devices[first : first + size] for first in range(0, len(devices), size)]
@@ -138,13 +154,13 @@ class Planner:
     def _layers(self, parts: range) -> range:
         return range(self._cuts[parts.start], self._cuts[parts.stop])
 
-    def _fill(self, groups: Sequence[Sequence[Device]], context: int) -> Fill:
+    def _fill(self, groups: Sequence[Sequence[Device]], context: int, tokens: int = 0) -> Fill:
         tightest: list[dict[_Slice, int]] = [{} for _ in groups]
         for budgets, group in zip(tightest, groups, strict=True):
             for kind, device in zip(self._kinds, group, strict=True):
                 own, budget = self._slices[kind], max(1, memory_budget(self._settings, device))
                 budgets[own] = min(budget, budgets.get(own, budget))
-        blocks = self._limits.cache.blocks(context) if context else ()
+        blocks = self._limits.cache.blocks(context, tokens) if context else ()
         cache_before = {own: own.cache_before(blocks) for own in self._slices.values()}
 
         def fill(stage: int, first: int, stop: int) -> float:
@@ -166,6 +182,7 @@ class Planner:
             buffer_bytes=own.buffer_bytes(parts.stop),
             caches=[cache for part in parts for cache in own.caches[part]],
             label=device.label + place,
+            host_bytes=own.host_bytes(parts.start, parts.stop),
         )
 
 

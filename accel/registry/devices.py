@@ -77,6 +77,15 @@ def choose_device(registry: Registry, name: str, facts: Facts) -> DeviceChoice:
     raise LaunchError(missing, *discovery.findings)
 
 
+def find_host(registry: Registry, facts: Facts, beside: Device) -> Device | None:
+    """The machine's CPU, as a backend other than this device's has it."""
+    if beside.is_cpu:
+        return None
+    others = (each for each in reversed(registry.ranked_backends()) if each.name != beside.backend)
+    devices = (device for backend in others for device in discover(backend, facts).devices)
+    return next((device for device in devices if device.is_cpu), None)
+
+
 def _choose_best(registry: Registry, facts: Facts) -> DeviceChoice:
     passed_over: dict[str, tuple[Finding, ...]] = {}
     for backend in registry.ranked_backends():

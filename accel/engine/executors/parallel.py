@@ -14,7 +14,7 @@ from accel.distributed.place import said_once
 from accel.distributed.wire import Envelope, restore, unpack_findings
 from accel.engine.executors.usage import Usage
 from accel.engine.step import Chunk, ChunkResult, StepHandle
-from accel.planning.launch import LaunchPlan
+from accel.planning.launch import LaunchPlan, Machines
 from accel.planning.memory import MemoryPlan
 from accel.settings import Settings
 from accel.spi import Device, Finding
@@ -50,19 +50,22 @@ class ParallelExecutor:
     def hosts(self) -> dict[int, str]:
         return self._coordinator.hosts
 
-    def join(self) -> tuple[list[Device], list[Finding]]:
-        """Wait for collective init. Returns each rank's device, and what the checks found."""
+    def join(self) -> Machines:
+        """Wait for collective init."""
         joined = self._gather("joined")
         devices = [restore(message["device"], Device) for message in joined]
-        return devices, unpack_findings(joined[0])
+        hosts = [restore(message["host"], Device) for message in joined if message["host"]]
+        findings = tuple(unpack_findings(joined[0]))
+        return Machines(devices, hosts if len(hosts) == len(devices) else [], findings)
 
     def load(
         self, plan: LaunchPlan, progress: Callable[[int, int], None] | None
     ) -> tuple[list[Envelope], list[MemoryPlan], list[Finding]]:
         """Returns what each rank says when it is ready, its memory, and all ranks' findings."""
         coordinator = self._coordinator
-        coordinator.broadcast({"kind": "plan", "ranks": plan.ranks})
-        totals = [rank.memory.weight_bytes for rank in plan.ranks]
+        moved = plan.settings.n_cpu_moe
+        coordinator.broadcast({"kind": "plan", "ranks": plan.ranks, "n_cpu_moe": moved})
+        totals = [rank.memory.weight_bytes + rank.memory.host_bytes for rank in plan.ranks]
         done = [0] * coordinator.world_size
         offered: dict[int, object] = {}
 

@@ -64,8 +64,7 @@ class Startup:
         source = open_model(settings.model, settings.revision)
         describe_model(source, settings)  # a model that cannot run needs no workers to say so
         self._workers = ParallelExecutor(start_workers(settings), settings)
-        devices, findings = self._workers.join()
-        return plan_on(devices, source, settings, self._registry, findings)
+        return plan_on(self._workers.join(), source, settings, self._registry)
 
     def load(self, plan: LaunchPlan, progress: Callable[[int, int], None] | None) -> Running:
         if self._launcher is None:
@@ -87,7 +86,7 @@ class Startup:
         if self._workers is None:
             self._workers = ParallelExecutor(start_workers(plan.settings), plan.settings)
             known = {finding.code for finding in plan.findings}
-            news = [finding for finding in self._workers.join()[1] if finding.code not in known]
+            news = [each for each in self._workers.join().findings if each.code not in known]
             if plan.settings.load_format != DUMMY:
                 plan.source.weight_files()  # downloaded here, where the progress can be seen
         ready, memories, findings = self._workers.load(plan, progress)

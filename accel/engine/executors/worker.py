@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from accel.checkpoints.source import CONFIG, ModelSource, open_model
 from accel.distributed.client import CoordinatorClient
-from accel.distributed.place import Place, never_arrived
+from accel.distributed.place import Place, host_name, never_arrived
 from accel.distributed.processes import output_evidence
 from accel.distributed.wire import Channel, Envelope, restore, unpack_error
 from accel.engine.executors.usage import Usage, peak_host_bytes
@@ -26,10 +26,12 @@ from accel.engine.step import Chunk
 from accel.models.generation_config import GenerationConfig
 from accel.planning.launch import LaunchPlan, launch_of, lay_out
 from accel.planning.stages import RankPlan
+from accel.registry.devices import find_host
 from accel.registry.plugins import load_registry
 from accel.settings import Settings
 from accel.spi import AccelError, Finding, LaunchError
 from accel.spi.text import exception_text
+from accel.validation.probes import LiveFacts
 
 if TYPE_CHECKING:
     from accel.distributed.collectives import Collectives
@@ -115,16 +117,24 @@ def _receive_plan(
     client: CoordinatorClient, joined: Collectives, settings: Settings, source: ModelSource
 ) -> LaunchPlan:
     """The leader plans for the devices that the ranks report. Returns this rank's part."""
-    rank = joined.place.rank
-    client.send("joined", device=joined.device, findings=joined.findings if rank == 0 else ())
-    ranks = tuple(restore(_order(client)["ranks"], list[RankPlan]))
-    registry = load_registry(settings.disable_plugin)
+    rank, registry = joined.place.rank, load_registry(settings.disable_plugin)
+    host = find_host(registry, LiveFacts(registry.checks), joined.device)
+    client.send(
+        "joined",
+        device=joined.device,
+        host=host and replace(host, identity=host_name()),
+        findings=joined.findings if rank == 0 else (),
+    )
+    order = _order(client)
+    ranks = tuple(restore(order["ranks"], list[RankPlan]))
+    layout = lay_out(source, settings, registry, [each.device for each in ranks])
     return LaunchPlan(
         settings=settings,
         registry=registry,
         backend=joined.backend,
         device=joined.device,
-        layout=lay_out(source, settings, registry, [each.device for each in ranks]),
+        host=None,
+        layout=layout.with_host_experts(order["n_cpu_moe"]),
         memory=ranks[rank].memory,
         ranks=ranks,
         source=source,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
@@ -13,13 +15,14 @@ from accel.engine.runner.runner import Runner, on_device
 from accel.models.cache_range import with_safe_cache
 from accel.models.decoder import Decoder, Progress
 from accel.models.foreign.layout import ForeignLayout
+from accel.models.host_experts import HostExperts
 from accel.models.protocol import Model, RankLinks
 from accel.models.weights import CheckpointWeights, DummyWeights, Weights, open_checkpoint
-from accel.planning.launch import LaunchPlan
+from accel.planning.launch import LaunchPlan, host_picker, kernel_names
 from accel.planning.memory import MemoryPlan, plan_again
 from accel.registry.kernels import KernelPicker
 from accel.settings import DUMMY
-from accel.spi import Finding, LaunchError
+from accel.spi import Device, Finding, LaunchError
 from accel.spi.findings import unique
 from accel.spi.text import exception_text
 
@@ -50,11 +53,12 @@ def load(
     layout, settings = plan.layout, plan.settings
     links = peers.links if peers else None
     try:
+        on_host = _choose_host_kernels(plan)
         with on_device(plan.backend, plan.device):
             picker = _choose_kernels(plan)
             if peers:
                 picker.adopt_timings(peers.exchange(picker.timings.used))
-            decoder, notes = _model(plan, picker, progress, links, drafts_for)
+            decoder, notes = _model(plan, picker, on_host, progress, links, drafts_for)
             memory = (
                 plan.memory if drafts_for else _memory_after_weights(plan, decoder.buffer_bytes)
             )
@@ -75,8 +79,9 @@ def load(
                 cause=exception_text(error),
             )
         ) from error
+    notes += on_host.findings() if on_host else ()
     findings = (*notes, *memory.findings, *picker.findings(), *obstacles)
-    loaded = Loaded(runner, memory, picker.names(), runner.replays, findings)
+    loaded = Loaded(runner, memory, kernel_names(picker, on_host), runner.replays, findings)
     samples = layout.is_last and layout.shard.rank == 0
     return _with_draft(loaded, plan, decoder) if samples and not drafts_for else loaded
 
@@ -84,9 +89,8 @@ def load(
 def _with_draft(loaded: Loaded, plan: LaunchPlan, decoder: Model) -> Loaded:
     if plan.draft is None:
         return loaded
-    own = replace(
-        plan, source=plan.draft.source, layout=plan.draft.layout, memory=plan.draft.memory
-    )
+    source, layout, memory = plan.draft.source, plan.draft.layout, plan.draft.memory
+    own = replace(plan, source=source, layout=layout, memory=memory, host=None)
     draft = load(own, drafts_for=decoder)
     findings = tuple(unique([*loaded.findings, *draft.findings]))
     return replace(loaded, draft=draft.runner, findings=findings)
@@ -105,9 +109,19 @@ def _choose_kernels(plan: LaunchPlan) -> KernelPicker:
     return picker
 
 
+def _choose_host_kernels(plan: LaunchPlan) -> KernelPicker | None:
+    if plan.host is None:
+        return None
+    picker = host_picker(plan.settings, plan.registry, plan.host)
+    with on_device(plan.registry.backend(plan.host.backend), plan.host):
+        picker.choose_all(plan.layout.problems(on_host=True))
+    return picker
+
+
 def _model(
     plan: LaunchPlan,
     picker: KernelPicker,
+    on_host: KernelPicker | None,
     progress: Progress | None,
     links: RankLinks | None,
     drafts_for: Model | None,
@@ -119,12 +133,17 @@ def _model(
         is_dummy = plan.settings.load_format == DUMMY
         model = ForeignModel(plan.layout, picker, plan.source, tokens, is_dummy, progress)
         return model, model.findings
-    weights = _weights(plan)
+    weights_for = _weights(plan)
+    weights = weights_for(plan.device)
     layout, notes = with_safe_cache(plan.layout, weights)
     shared = None
     if isinstance(drafts_for, Decoder) and layout.spec.mtp_input:
         shared = drafts_for.vocabulary_ops
-    return Decoder(layout, picker, weights, context, tokens, progress, links, shared), notes
+    host = None
+    if on_host:
+        own = weights_for(on_host.device)
+        host = HostExperts(layout, on_host, own, plan.backend, plan.device, tokens)
+    return Decoder(layout, picker, weights, context, tokens, progress, links, shared, host), notes
 
 
 def _runner(
@@ -148,10 +167,11 @@ def _has_own_memory(plan: LaunchPlan, peers: Peers | None) -> bool:
     return all(peers.exchange(own)) if peers else own
 
 
-def _weights(plan: LaunchPlan) -> Weights:
+def _weights(plan: LaunchPlan) -> Callable[[Device], Weights]:
+    """Each device quantizes its own weights, so that the host's never pass through another."""
     if plan.settings.load_format == DUMMY:
-        return DummyWeights()
-    return CheckpointWeights(open_checkpoint(plan.source, plan.layout), device=plan.device)
+        return lambda device: DummyWeights()
+    return partial(CheckpointWeights, open_checkpoint(plan.source, plan.layout), None)
 
 
 def _memory_after_weights(plan: LaunchPlan, buffer_bytes: int) -> MemoryPlan:

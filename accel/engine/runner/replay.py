@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 from accel.engine.runner.fusion import Fuser
 from accel.engine.runner.runner import Runner
 from accel.models.caches import CacheGroup
+from accel.models.host_experts import HostOp
 from accel.models.protocol import RankLinks
 from accel.planning.launch import LaunchPlan
 from accel.registry.faults import raise_if_fatal
 from accel.registry.kernels import KernelPicker
-from accel.spi import Call, Device, Finding, Problem, Replay
+from accel.spi import Call, Device, Finding, Problem, Replay, run_calls
 from accel.spi.text import exception_text
+
+#: With experts on the host, a longer step's time is theirs, and each size would take many graphs.
+_MOST_SEGMENTED_TOKENS = 64
 
 
 class Peers(Protocol):
@@ -44,6 +50,8 @@ def start_replay(
             runner.use_replay(replay)
             return []
         tokens = _prompt_tokens(plan, picker, replay)
+        if plan.host:
+            tokens, replay = min(tokens, _MOST_SEGMENTED_TOKENS), _in_segments(replay)
         tokens = min(peers.exchange(tokens)) if peers else tokens
         runner.use_replay(_in_step(replay, plan, peers), tokens, fuser)
         _agree(runner.replay_fault(), peers)
@@ -74,6 +82,19 @@ def _prompt_tokens(plan: LaunchPlan, picker: KernelPicker, replay: Replay) -> in
         if takes_batch and not (choice and choice.kernel.pads_prompts):
             return 0
     return int(min([replay.prompt_tokens(plan.device), *limits]))
+
+
+def _in_segments(replay: Replay) -> Replay:
+    """A replay that makes a graph of each run of the device's calls, and calls the host between."""
+
+    def record(calls: Sequence[Call], device: Device) -> Callable[[], None]:
+        program: list[Call] = []
+        for on_host, run in itertools.groupby(calls, lambda call: isinstance(call.op, HostOp)):
+            segment = list(run)
+            program += segment if on_host else [Call(replay.record(segment, device), ())]
+        return partial(run_calls, program)
+
+    return replace(replay, record=record)
 
 
 def _in_step(replay: Replay, plan: LaunchPlan, peers: Peers | None) -> Replay:

@@ -165,7 +165,7 @@ class Filler:
         converted = [cut(each, *whole, matrix.format, names[0]) for each in stored]
         bound = self._bound[matrix] = _Bound(weight, self._dtype, self._device)
         put(self._model, names, stand_in(bound, like, self._device))
-        for problem, constants, _ in self._ops[matrix]:
+        for problem, constants, *_ in self._ops[matrix]:
             assert isinstance(problem, Problem)
             if isinstance(problem, LinearProblem):
                 bound.products = [self._picker.bind(problem, each, None) for each in converted]

@@ -34,8 +34,6 @@ class DenseAndExperts(Block):
     def lay_out(self, build: Builder, layer: int, module: str, x: View, out: View) -> None:
         prefix = module.removesuffix(f".{self.module}")
         residual, normed, routed = map(build.hidden, (RESIDUAL, "experts_input", "routed"))
-        self.dense.lay_out(build, layer, module, x, out)
-
         scale = VectorSlice.whole(f"{prefix}.router.scale", x.width)
         norm = NormProblem(dtype=build.dtype, width=x.width, eps=build.spec.norm_eps)
         constants = [Vector((scale,), neutral=1.0, factor=x.width**-0.5)]
@@ -43,6 +41,8 @@ class DenseAndExperts(Block):
         routing = self.experts.route(build, prefix, normed)
         build.norm(f"{prefix}.pre_feedforward_layernorm_2", residual, normed)
         self.experts.run_experts(build, prefix, normed, routing, routed)
+        # It comes second, so that a device has work while the host runs the experts.
+        self.dense.lay_out(build, layer, module, x, out)
 
         for number, part in enumerate((out, routed), start=1):
             build.all_reduce(part)
