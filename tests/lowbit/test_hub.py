@@ -192,7 +192,8 @@ def test_modelopt_is_refused_on_the_way_through_transformers(cli, tiny_llama, tm
     foreign = {"model_type": "olmo", "architectures": ["OlmoForCausalLM"]}
     declare(changed_copy(tiny_llama, tmp_path, lambda config: config.update(foreign)), "FP8")
     outcome = cli("run", tmp_path, *RUN)
-    assert outcome.status == 2 and "ModelOpt FP8" in outcome.json["findings"][-1]["message"]
+    assert outcome.status == 2
+    assert "ModelOpt fp8_e4m3 in olmo" in outcome.json["findings"][-1]["message"]
 
 
 def test_scales_for_the_cache_alone_leave_a_model_plain(tiny_llama, tmp_path):

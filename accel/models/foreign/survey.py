@@ -45,7 +45,7 @@ def describe_foreign(source: ModelSource) -> ModelSpec | None:
         return None
     is_ours = (values.get(CONFIG_KEY) or {}).get("quant_method") == OWN_METHOD
     if not is_ours and (storage := source.storage(read_headers=False)).usual:
-        raise unsupported(f"{storage.label} in a model of type {values['model_type']}")
+        raise unsupported(f"{storage.label} {storage.usual.format} in {values['model_type']}")
     return _describe(source.folder, json.dumps(values))
 
 
