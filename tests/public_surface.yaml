@@ -676,6 +676,7 @@ codes:
   too-few-devices:
   too-many-stages:
   torch-build-lacks-accelerator:
+  torch-built-for-rocm:
   torch-cuda-init-failed:
   torch-import-failed:
   torch-missing:

@@ -24,6 +24,8 @@ rules:
           A library in LD_LIBRARY_PATH may stand in front of torch's own: try
           `env -u LD_LIBRARY_PATH {python.executable} -c 'import torch'`.
       - Reinstall it with `{python.executable} -m pip install --force-reinstall torch`.
+      - when: matches(torch.version, '[+]')
+        text: Add the --index-url from which {torch.version} came, or pip takes another build.
 
   - code: torch-import-failed
     variant: crash

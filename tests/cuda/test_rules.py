@@ -28,6 +28,7 @@ from tests.validation.machines import (
     codes_on,
     facts_of,
     findings_on,
+    host,
     rules_of,
 )
 
@@ -58,7 +59,11 @@ def on_driver(card, driver_cuda, built_for):
     return machine(card, driver="550.54.15", driver_cuda=driver_cuda, built_for=built_for)
 
 
+ROCM_TORCH = {"version": "2.13.0+rocm7.2", "cuda": None, "hip": "7.2.26015"}
+RADEON = changed(host(), torch=ROCM_TORCH, launch={"device": "cuda"})
+
 CASES = {
+    "torch-built-for-rocm": (RADEON, changed(ONE, torch=ROCM_TORCH)),
     "forward-compat-804": (driver_804(), changed(driver_804(), libcuda={"init": 0})),
     "compat-lib-shadows-driver-803": (
         failing(ONE, 803, **library("/usr/local/cuda/compat", "575.57.08")),
@@ -276,6 +281,20 @@ def test_a_launch_that_runs_gets_warnings_and_no_error(snapshot):
 @pytest.mark.parametrize("rule", ["shm-too-small", "gpu-arch-too-old-for-wheel", "fp8-unsupported"])
 def test_a_warning_becomes_an_error_where_the_launch_would_fail(rule):
     assert codes_on(CASES[rule][0], "error") == [rule]
+
+
+@pytest.mark.parametrize("system", [{}, DOCKER])
+@pytest.mark.parametrize(("device", "severity"), [("cuda", "error"), ("auto", "warning")])
+def test_a_rocm_torch_is_named_and_kept(device, severity, system):
+    snapshot = changed(RADEON, launch={"device": device}, system=system)
+    assert codes_on(snapshot) == codes_on(snapshot, severity) == ["torch-built-for-rocm"]
+    said = " ".join(map(str, findings_on(snapshot)))
+    assert "accel-rocm" in said and "reinstall" not in said and "--gpus" not in said
+
+
+def test_a_rocm_torch_beside_an_nvidia_card_is_not_to_be_replaced_unawares():
+    finding, *_ = findings_on(changed(ONE, torch=ROCM_TORCH))
+    assert "for ROCm" in finding.message and finding.fix.startswith("To keep it")
 
 
 def test_a_fault_that_only_torch_shows_is_an_error_under_auto_too():

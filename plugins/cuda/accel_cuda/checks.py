@@ -101,7 +101,7 @@ CHECKS = (
             *("CUDA_LAUNCH_BLOCKING", "NVIDIA_VISIBLE_DEVICES", "NVIDIA_DRIVER_CAPABILITIES"),
             *("TRITON_LIBCUDA_PATH", "TORCH_CUDA_ARCH_LIST", "NCCL_*"),
         ),
-        packages=("nvidia-nccl-*", "nvidia-ml-py"),
+        packages=("nvidia-nccl-*", "nvidia-ml-py", "accel-rocm"),
         rule_files=(
             _RULES / "driver.yaml",
             _RULES / "cards.yaml",

@@ -34,6 +34,8 @@ _TRITON_BLOCKERS = (
 
 def discover(facts: Facts) -> Discovery:
     if not facts["nvidia"]["present"] or _has_only_libraries(facts):
+        if not facts["launch"]["container"] and (rocm := _built_for_rocm(facts)):
+            return Discovery(findings=rocm)
         # For a script's container, it is the host that was looked at.
         inside = None if facts["launch"]["container"] else facts["system"]["container"]
         return Discovery(findings=(_absent(inside),))
@@ -47,6 +49,14 @@ def discover(facts: Facts) -> Discovery:
     cards = facts["cuda"]["cards" if insists else "usable"]
     devices = tuple(_device(card, facts, blocker) for card in cards)
     return Discovery(devices, tuple(map(_overruled, findings)) if devices else findings)
+
+
+def _built_for_rocm(facts: Facts) -> tuple[Finding, ...]:
+    """Such a torch calls AMD's cards cuda too, so its users ask for this backend."""
+    with contextlib.suppress(ProbeFailed):
+        if facts["torch"] and facts["torch"].get("hip"):
+            return rule_findings(facts, BACKEND, [Stage.HARDWARE])
+    return ()
 
 
 def _overruled(finding: Finding) -> Finding:

@@ -1,14 +1,36 @@
 # Whether torch's build and the launch's settings suit the cards.
 rules:
+  - code: torch-built-for-rocm
+    summary: The installed torch is for AMD's cards, which the cuda backend does not drive.
+    source: torch/version.py
+    stage: hardware
+    severity: error
+    when: torch.hip and not (nvidia.pci_cards or nvidia.nodes or cuda.installed)
+    message: >-
+      torch {torch.version} is built for ROCm, which drives AMD's cards. Accel's cuda backend is
+      for NVIDIA's.
+    evidence: {found: torch.version, hip: torch.hip, file: torch.path}
+    fix:
+      - Keep this torch.
+      - when: packages['accel-rocm']
+        text: Pass `--device rocm`.
+      - when: not packages['accel-rocm']
+        text: >-
+          AMD's cards need a plugin, such as examples/accel-rocm in Accel's source, and then
+          `--device rocm`. Without one, pass `--device cpu`.
+    hides: [torch-build-lacks-accelerator, container-without-gpu, driver-missing]
+
   - code: torch-build-lacks-accelerator
     summary: The installed torch was built without CUDA.
     source: torch/version.py
     stage: runtime
     severity: error
     when: torch.version and not torch.cuda
-    message: torch {torch.version} was built without CUDA.
+    message: torch {torch.version} was built {'for ROCm, and ' if torch.hip else ''}without CUDA.
     evidence: {found: torch.version, needed: "'a +cu build'", file: torch.path}
     fix: &install-torch
+      - when: torch.hip
+        text: To keep it for AMD's cards, do the following in another virtual environment.
       - when: cuda_wheel
         text: >-
           Run `{python.executable} -m pip install --force-reinstall {cuda_wheel.requirement}

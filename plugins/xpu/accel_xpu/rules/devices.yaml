@@ -186,11 +186,14 @@ rules:
     when: >-
       torch and not xpu_torch.built
       and not (matches(xpu_torch.ipex, 'xpu') and in_range(torch.version, '<2.5'))
-    message: torch {torch.version} was built without XPU support.
+    message: torch {torch.version} was built {'for ROCm, and ' if torch.hip else ''}without XPU support.
     evidence: {found: torch.version, needed: "'a +xpu build'", file: torch.path}
-    fix: &install_torch >-
-      Run `{python.executable} -m pip install --force-reinstall torch --index-url
-      https://download.pytorch.org/whl/xpu`.
+    fix:
+      - when: torch.hip
+        text: To keep it for AMD's cards, do the following in another virtual environment.
+      - &install_torch >-
+        Run `{python.executable} -m pip install --force-reinstall torch --index-url
+        https://download.pytorch.org/whl/xpu`.
 
   - code: oneapi-device-selector-invalid
     summary: ONEAPI_DEVICE_SELECTOR cannot be parsed, on which the SYCL runtime aborts.
