@@ -1,4 +1,4 @@
-"""The two example distributions, installed beside the wheel."""
+"""The examples that run on the host, installed beside the wheel."""
 
 import os
 
@@ -42,7 +42,8 @@ def test_the_backend_conforms_without_pytest_or_a_network(examples):
     report = examples.accel("conform", "--device", "numpy", HF_HUB_OFFLINE="1")
     passed = {check["name"] for check in report["checks"] if check["status"] == "passed"}
     assert report["failed"] == 0
-    assert {"kernels/linear/int4/float32/sym_int4", "model/llama/sym_int4"} <= passed
+    assert {f"{section}/linear/int4/float32/sym_int4" for section in ("kernels", "sizes")} < passed
+    assert "model/llama/sym_int4" in passed
 
 
 def test_the_added_kernel_runs_a_model(examples):
@@ -57,7 +58,7 @@ def test_the_added_kernel_and_rule_conform(examples):
     report = examples.accel("conform", "--device", "cpu", *only)
     statuses = {cell["variant"]: cell["status"] for cell in report["matrix"]}
     assert statuses == {"plain": "passed", "layer-norm": "skipped", "grouped": "skipped"}
-    assert (report["passed"], report["failed"]) == (6, 0)
+    assert (report["passed"], report["failed"]) == (7, 0)
 
 
 def test_the_added_rule_fires_unless_its_plugin_is_disabled(examples):
