@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,9 +16,10 @@ from pydantic_core import from_json
 from accel.settings import AUTO, Settings
 from accel.spi import Finding, InputError
 from accel.spi.text import choices_text
+from accel.text import turns
 from accel.text.chat_template import Message
 from accel.text.grammar import Grammar, OutputFormat
-from accel.text.messages import Chat, ChatMessage, Tool, ToolCall, invalid_chat
+from accel.text.messages import EFFORTS, Chat, ChatMessage, Tool, ToolCall, invalid_chat
 from accel.text.reply_formats import (
     SENTINELS,
     SHORT_ID,
@@ -111,14 +112,17 @@ class ChatFormat:
         self._source = source
         self._defaults = json.loads(settings.default_chat_template_kwargs or "{}")
         Chat(_PROBE, variables=self._defaults)  # refuses the reserved ones
+        if settings.chat_template:  # the user's own can be mended, so it has to compile
+            tokenizer.template  # noqa: B018
         self._forced = _named(call_formats(), settings.tool_call_parser, "--tool-call-parser")
         self.reasoning: ReasoningFormat | None = None
         if settings.reasoning_parser != "none":
             known = reasoning_formats()
             found = (each for each in known.values() if _mentions(source, each))
             forced = _named(known, settings.reasoning_parser, "--reasoning-parser")
-            self.reasoning = forced or next(found, None)
+            self.reasoning = next(itertools.chain(forced, found), None)
         self._syntax = functools.cache(self._make_syntax)
+        self._shows = functools.cache(self._shows_roles)
 
     def describe(self) -> dict[str, Any]:
         if not self._tokenizer.has_chat_template:
@@ -148,14 +152,18 @@ class ChatFormat:
         variables["add_generation_prompt"] = chat.add_generation_prompt
         messages = chat.messages
         calling = _Calling(call_formats()[_GENERIC], writes_calls=True)
-        if chat.tools or any(each.tool_calls or each.role == "tool" for each in messages):
+        with_tools = any(each.tool_calls or each.role == "tool" for each in messages)
+        if with_tools := with_tools or bool(chat.tools):
             calling = self._calling
         if chat.tools and calling.lists_tools:
             variables["tools"] = [tool.to_json() for tool in chat.tools]
         elif chat.callable_tools:
-            messages = self._with_system(messages, _instructions(chat.tools, calling.format))
+            messages = turns.with_instructions(messages, _instructions(chat.tools, calling.format))
         token_ids = self._tokenizer.encode_chat(
-            self._written(messages, calling), context, variables, chat.continue_final_message
+            self._written(self._fitted(messages, calling, with_tools), calling),
+            context,
+            variables,
+            chat.continue_final_message,
         )
         reasoning = self.reasoning
         if reasoning and chat.reasoning_effort == "none" and self._reasoning_at(chat, token_ids)[1]:
@@ -194,13 +202,27 @@ class ChatFormat:
         variables: dict[str, Any] = dict.fromkeys(("enable_thinking", "thinking"), effort != "none")
         effort = self.reasoning.efforts.get(effort, effort) if self.reasoning else effort
         if effort != "none" or re.search("['\"]none['\"]", self._source):
-            variables["reasoning_effort"] = effort
+            variables["reasoning_effort"] = self._nearest_efforts.get(effort, effort)
         return variables
+
+    @functools.cached_property
+    def _nearest_efforts(self) -> dict[str, str]:
+        """Some templates refuse the levels that they lack. Of two as near, the higher is taken."""
+        question, levels = [{"role": "user", "content": "a"}], EFFORTS[1:]
+        taken = [
+            at
+            for at, level in reversed(list(enumerate(levels)))
+            if self._try(question, {"enable_thinking": True, "reasoning_effort": level})
+        ]
+        return {
+            level: levels[min(taken, key=lambda other: abs(other - at), default=at)]
+            for at, level in enumerate(levels)
+        }
 
     @functools.cached_property
     def _calling(self) -> _Calling:
         """Found by having the template write a call."""
-        formats = [self._forced] if self._forced else list(call_formats().values())
+        formats = self._forced or list(call_formats().values())
         tools = {**self._defaults, "tools": [_PROBE_TOOL.to_json()]}
         for as_text, no_content in itertools.product((False, True), ("", None)):
             trial = _Calling(formats[0], True, False, as_text, no_content)
@@ -211,13 +233,18 @@ class ChatFormat:
             lists_tools = _PROBE_TOOL.description in self._try(
                 [{"role": "user", "content": "a"}], tools
             )
-            return _Calling(self._forced, lists_tools or not self._forced.is_json, lists_tools)
+            return _Calling(formats[0], lists_tools or not formats[0].is_json, lists_tools)
         return _Calling(call_formats()[_GENERIC])
 
-    @functools.cached_property
-    def _takes_system(self) -> bool:
-        turns = [{"role": "system", "content": "Probes."}, {"role": "user", "content": "a"}]
-        return "Probes." in self._try(turns, self._defaults)
+    def _shows_roles(self, calling: _Calling, roles: str) -> bool:
+        """Whether the template writes each message of such a conversation. Some drop one."""
+        probe: list[ChatMessage] = []
+        for at, role in enumerate(roles.split()):
+            call_id = _PROBE_CALL.id if role == "tool" else ""
+            probe += [_PROBE[1]] if call_id else []
+            probe.append(ChatMessage(role, f"Probe{at}", tool_call_id=call_id))
+        text = self._try(self._written(probe, calling), self._defaults)
+        return all(message.content in text for message in probe)
 
     def _try(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
         try:
@@ -225,20 +252,31 @@ class ChatFormat:
         except InputError:
             return ""
 
-    def _with_system(self, messages: Sequence[ChatMessage], text: str) -> list[ChatMessage]:
-        first, *rest = messages
-        if first.role == "system":
-            return [replace(first, content=f"{first.content}\n\n{text}"), *rest]
-        if self._takes_system:
-            return [ChatMessage("system", text), *messages]
-        return [replace(first, content=f"{text}\n\n{first.content}"), *rest]
+    def _fitted(
+        self, messages: Sequence[ChatMessage], calling: _Calling, with_tools: bool
+    ) -> Sequence[ChatMessage]:
+        """Agents send turns that many templates refuse or drop, such as later system messages."""
+        if not calling.writes_calls:
+            messages = list(turns.calls_as_text(messages, calling.format))
+        elif not calling.format.parallel:
+            messages = list(turns.one_call_a_turn(messages))
+        if calling.format.text_ends_turn:
+            messages = list(turns.remarks_as_reasoning(messages))
+        shows = functools.partial(self._shows, calling)
+        # Known before the first result, so that the earlier turns stay as they were cached.
+        has_results = with_tools and calling.writes_calls
+        if not shows("system system user system assistant user") or (
+            has_results and not shows("user tool system")
+        ):
+            messages = turns.one_system_message(messages)
+        if not shows("system user"):
+            messages = turns.without_system_message(messages)
+        if has_results and not shows("user tool user"):
+            messages = turns.user_joined(messages, "tool")
+        return messages if shows("user user") else turns.user_joined(messages, "user")
 
     def _written(self, messages: Sequence[ChatMessage], calling: _Calling) -> list[Message]:
         """As the template reads them."""
-        if not calling.writes_calls:
-            messages = list(_calls_as_text(messages, calling.format))
-        elif not calling.format.parallel:
-            messages = list(_one_call_a_turn(messages))
         names = {call.id: call.name for message in messages for call in message.tool_calls}
         written: list[Message] = []
         for message in messages:
@@ -258,12 +296,13 @@ class ChatFormat:
         return written
 
 
-def _named(formats: Mapping[str, _Format], name: str, flag: str) -> _Format | None:
-    known = {alias: each for each in formats.values() for alias in (each.name, *each.aliases)}
-    if name != AUTO and name not in known:
+def _named(formats: Mapping[str, _Format], name: str, flag: str) -> list[_Format]:
+    """One of vLLM's names may stand for several versions of a format."""
+    named = [each for each in formats.values() if name in (each.name, *each.aliases)]
+    if name != AUTO and not named:
         fix = f"Leave it out, and it is found from the chat template. {choices_text(name, formats)}"
         raise InputError(Finding.error("setting-invalid", f"{flag} cannot be {name!r}.", fix))
-    return known.get(name)
+    return named
 
 
 def _mentions(template: str, reasoning: ReasoningFormat) -> bool:
@@ -317,37 +356,3 @@ def _instructions(tools: Sequence[Tool], calls: CallFormat) -> str:
         f"To use one, write a call in this form:\n{calls.spell([('NAME', arguments)])}\n"
         "Its result comes in the next message. If you need no tool, just answer."
     )
-
-
-def _calls_as_text(messages: Sequence[ChatMessage], calls: CallFormat) -> Iterator[ChatMessage]:
-    """Calls go into the assistant's text, and the results of one turn into one user's message."""
-    for are_results, run in itertools.groupby(messages, lambda message: message.role == "tool"):
-        if are_results:
-            results = (f"<tool_response>\n{each.content}\n</tool_response>" for each in run)
-            yield ChatMessage("user", "\n".join(results))
-            continue
-        for message in run:
-            if message.tool_calls:
-                made = calls.spell([(call.name, call.arguments) for call in message.tool_calls])
-                content = f"{message.content}\n{made}" if message.content else made
-                message = replace(message, content=content, tool_calls=())
-            yield message
-
-
-def _one_call_a_turn(messages: Sequence[ChatMessage]) -> Iterator[ChatMessage]:
-    """A history may come from a model that makes several at once. Each goes before its result."""
-    waiting: dict[str, ChatMessage] = {}
-    for message in messages:
-        if message.role != "tool":
-            yield from waiting.values()
-            waiting = {}
-        if len(message.tool_calls) > 1:
-            for at, call in enumerate(message.tool_calls):
-                turn = ChatMessage(message.role) if at else message
-                waiting[call.id or str(at)] = replace(turn, tool_calls=(call,))
-            continue
-        if waiting:
-            known = message.tool_call_id in waiting
-            yield waiting.pop(message.tool_call_id if known else next(iter(waiting)))
-        yield message
-    yield from waiting.values()

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from accel.text.tokenizer import Tokenizer
 
 MOST_GRAMMAR_BYTES = 2**20
+ANY_TEXT = "TEXT: /(?s:.*)/"
 _COMPILED_KEPT = 16
+_PATTERNS_KEPT = 1024
 _LONGEST_REASON = 400
 #: With free whitespace, a small model can write it until it runs out of tokens.
 _ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
@@ -67,6 +69,8 @@ class Grammar(NamedTuple):
 def one_line_schema(schema: Mapping[str, Any], lenient: bool = False) -> dict[str, Any]:
     """With `lenient`, keywords that llguidance lacks are passed over, and not refused."""
     options = {**_ONE_LINE, "coerce_one_of": True, "lenient": lenient}
+    # Otherwise a model that begins to escape an accent is forced into a control character.
+    options["json_allow_general_unicode_escapes"] = True
     return {**schema, "x-guidance": options}
 
 
@@ -75,6 +79,23 @@ def lark_regex(pattern: str) -> str:
     from llguidance import regex_to_lark
 
     return f"/{regex_to_lark(pattern, 'dw')}/"
+
+
+def lark_search(pattern: str) -> str:
+    """The texts in which a schema's `pattern` is found. It needs the terminal `ANY_TEXT`."""
+    inner = pattern.removeprefix("^")
+    ends = inner.endswith("$") and not inner.endswith(r"\$")
+    found = lark_regex(inner[:-1] if ends else inner)
+    return f"{'TEXT' if inner == pattern else ''} {found} {'' if ends else 'TEXT'}"
+
+
+@functools.lru_cache(_PATTERNS_KEPT)
+def can_enforce(pattern: str) -> bool:
+    """llguidance has no look-around and no back-references, which generated schemas often use."""
+    from llguidance import LLMatcher
+
+    grammar = f"start: FOUND\nFOUND: {lark_search(pattern)}\n{ANY_TEXT}"
+    return not LLMatcher.validate_grammar(grammar)
 
 
 class GrammarCompiler:

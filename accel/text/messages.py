@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from accel.spi import Finding, InputError
 
@@ -18,6 +18,8 @@ _RESERVED = ("messages", "tools", "add_generation_prompt", "chat_template")
 _REASONING_KEYS = ("reasoning_content", "reasoning")
 
 ToolChoice = Literal["auto", "none", "required"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+EFFORTS: tuple[str, ...] = get_args(Effort)
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,8 @@ class CallFormat:
     #: Nothing marks a call, so it counts as one only where it is the whole answer.
     alone: bool = False
     short_ids: bool = False
+    #: The template puts a turn's text after the calls' results, and ends the turn there.
+    text_ends_turn: bool = False
     #: Tokens with which the model waits for the results.
     ends: Sequence[str] = ()
     aliases: Sequence[str] = ()

@@ -34,6 +34,7 @@ calls:
   gemma4:
     forms: ["<|tool_call>call:{name}{arguments}<tool_call|>"]
     quote: <|"|>
+    text_ends_turn: true
     ends: [<|tool_response>]
   harmony:
     aliases: [openai]
@@ -49,6 +50,7 @@ calls:
     between: "\n"
     ends: [<|observation|>]
   glm47:
+    aliases: [glm45]
     forms: ["<tool_call>{name}{arguments}</tool_call>"]
     parameter: <arg_key>{key}</arg_key><arg_value>{value}</arg_value>
     ends: [<|observation|>]
@@ -56,9 +58,11 @@ calls:
     forms: ["[TOOL_CALLS]{name}[ARGS]{arguments}"]
     short_ids: true
   mistral_v11:
+    aliases: [mistral]
     forms: ["[TOOL_CALLS]{name}[CALL_ID]{id}[ARGS]{arguments}"]
     short_ids: true
   mistral_nemo: &mistral_list
+    aliases: [mistral]
     opening: "[TOOL_CALLS]["
     forms: ['{"name": "{name}", "arguments": {arguments}, "id": "{id}"}']
     between: ", "

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from accel.text.grammar import (
+    ANY_TEXT,
     Grammar,
     OutputFormat,
     grammar_error,
-    lark_regex,
+    lark_search,
     one_line_schema,
     require_size,
 )
 from accel.text.messages import Chat, Tool
 from accel.text.reply_formats import SHORT_ID, CallForm, CallFormat, ReplySyntax
-from accel.text.schemas import Schema, ToolSchema, type_of
+from accel.text.schemas import Schema, ToolSchema, type_of, without_notes
 
 _ANY_KEY = "/[A-Za-z0-9_-]+/"
 #: Templates print these as Python does, so models have learnt to.
+#: A rule's parameter has one bit for each member that has been written.
+_PARAMETER_BITS = 64
 _PYTHON_VALUES = {"boolean": '"True" | "False"', "null": '"None"'}
 
 
@@ -65,20 +69,51 @@ class _Lark:
 
     def __init__(self, syntax: ReplySyntax) -> None:
         self._syntax, self._size = syntax, 0
-        self.lines = ["TEXT: /(?s:.*)/"]
+        self.lines = [ANY_TEXT]
+        #: Most arguments are plain strings and numbers, which then compile once.
+        self.rule = functools.cache(self._rule)
 
-    def rule(self, body: str, prefix: str = "r", options: str = "") -> str:
-        name = f"{prefix}{len(self.lines)}"
-        self.lines.append(f"{name}{options}: {body}")
-        self._size += len(body)
+    def _rule(self, body: str, prefix: str = "r", options: str = "") -> str:
+        return self.recursive(lambda name: body, prefix, options)
+
+    def recursive(self, build: Callable[[str], str], prefix: str = "r", options: str = "") -> str:
+        """A rule whose body is built from its own name."""
+        at = len(self.lines)
+        name = f"{prefix}{at}"
+        self.lines.append("")
+        self.lines[at] = f"{name}{options}: {build(name)}"
+        self._size += len(self.lines[at])
         require_size(self._size, "tools")
         return name
 
-    def recursive(self, build: Callable[[str], str]) -> str:
-        """A rule whose body is built from its own name."""
-        at, name = len(self.lines), self.rule("")
-        self.lines[at] = f"{name}: {build(name)}"
-        return name
+    def any_order(self, members: Mapping[str, str], required: Collection[str], between: str) -> str:
+        """Each member at most once. In a fixed order, one that a model skips could never follow."""
+        keys = sorted(members, key=lambda key: key not in required)
+        needed = sum(key in required for key in keys)
+        if len(keys) > _PARAMETER_BITS:
+            return self._in_order(members, required, between)
+        rules = [self.rule(members[key]) for key in keys]
+
+        def following(name: str) -> str:
+            options = [f'"" %if is_ones([0:{needed}])' if needed else '""']
+            for bit, rule in enumerate(rules):
+                options.append(f"{between} {rule} {name}::set_bit({bit}) %if bit_clear({bit})")
+            return "\n | ".join(options)
+
+        rest = self.recursive(following, options="::_")
+        firsts = " | ".join(f"{rule} {rest}::{1 << bit:#x}" for bit, rule in enumerate(rules))
+        return self.rule(firsts) + ("" if needed else "?")
+
+    def _in_order(self, members: Mapping[str, str], required: Collection[str], between: str) -> str:
+        # From the last key back: what may follow a member, and what may come first.
+        following, firsts, may_be_empty = "", list[str](), True
+        for key, member in reversed(list(members.items())):
+            if key in required:
+                firsts, may_be_empty = [], False
+            firsts.append(f"{member} {following}")
+            optional = "" if key in required else "?"
+            following = self.rule(f"({between} {member}){optional} {following}")
+        return f"({' | '.join(firsts)}){'?' if may_be_empty else ''}"
 
     def literal(self, text: str) -> str:
         tokens = self._syntax.tokens
@@ -150,32 +185,34 @@ class _Arguments:
     def rule(self) -> str:
         root = self._schema.root
         if self._calls.is_json:
-            return self._json(root)
+            return self._json_object(root) if self._schema.is_plain else self._json(root)
         if self._calls.quote:
             return self._quoted_value(root)
         options = " | ".join(f"({self._parameters(each)})" for each in self._schema.branches(root))
         return self._lark.rule(options)
 
     def _json(self, schema: Schema) -> str:
-        return self._lark.rule(
-            "%json " + json.dumps(one_line_schema(schema, lenient=not self._tool.strict))
-        )
+        rules = one_line_schema(without_notes(schema), lenient=not self._tool.strict)
+        return self._lark.rule(f"%json {json.dumps(rules)}")
+
+    def _json_object(self, schema: Schema) -> str:
+        members = {
+            key: f"{_quoted(_quoted(key))} /: ?/ {self._json(self._schema.standalone(value))}"
+            for key, value in schema["properties"].items()
+        }
+        return f'"{{" {self._lark.any_order(members, schema.get("required", ()), "/, ?/")} "}}"'
 
     def _not_text(self, branches: Sequence[Schema]) -> str:
         python = {_PYTHON_VALUES.get(each.get("type", "")) for each in branches}
-        strict = self._json(self._schema.standalone({"anyOf": list(branches)}))
+        strict = self._json(self._schema.standalone({"anyOf": list(map(without_notes, branches))}))
         return f"({' | '.join([strict, *sorted(filter(None, python))])})"
 
     def _parameters(self, schema: Schema) -> str:
-        required = schema.get("required", ())
-        items = [
-            self._parameter(key, value) + ("" if key in required else "?")
-            for key, value in schema.get("properties", {}).items()
-        ]
-        if not items and schema.get("additionalProperties") is not False:
-            items.append(self._parameter(None, schema.get("additionalProperties")) + "*")
+        properties, others = schema.get("properties", {}), schema.get("additionalProperties")
+        if members := {key: self._parameter(key, value) for key, value in properties.items()}:
+            return self._lark.any_order(members, schema.get("required", ()), "")
         # DeepSeek leaves an empty line where there are none.
-        return " ".join(items) or r'"\n"?'
+        return r'"\n"?' if others is False else self._parameter(None, others) + "*"
 
     def _parameter(self, key: str | None, schema: Any) -> str:
         lark = self._lark
@@ -230,18 +267,12 @@ class _Arguments:
                 return ""
             member = f'{_ANY_KEY} ":" {self._quoted_value(others)}'
             return f'({member} ("," {member})*)?'
-        # From the last key back: what may follow a member, and what may come first.
-        following, firsts, may_be_empty = "", list[str](), True
-        for key in sorted(properties, key=str.lower, reverse=True):  # as the template sorts them
+        members = {}
+        for key in sorted(properties, key=str.lower):  # as the template sorts them
             if re.search(r"[\[\]{},:]", key):
                 raise ValueError(f"this model cannot write the key {key!r}")
-            member = f"{_quoted(key + ':')} {self._quoted_value(properties[key])}"
-            if key in required:
-                firsts, may_be_empty = [], False
-            firsts.append(f"{member} {following}")
-            optional = "" if key in required else "?"
-            following = self._lark.rule(f'("," {member}){optional} {following}')
-        return f"({' | '.join(firsts)}){'?' if may_be_empty else ''}"
+            members[key] = f"{_quoted(key + ':')} {self._quoted_value(properties[key])}"
+        return self._lark.any_order(members, required, '","')
 
 
 def _text_terminal(branches: Sequence[Schema]) -> str:
@@ -256,10 +287,7 @@ def _text_branch(schema: Schema) -> str:
     if least or most is not None:
         terminal = f"/(?s:.{{{least},{'' if most is None else int(most)}}})/"
     if pattern := schema.get("pattern"):
-        inner = pattern.removeprefix("^")
-        ends = inner.endswith("$") and not inner.endswith(r"\$")
-        found = lark_regex(inner[:-1] if ends else inner)
-        terminal += f" & ({'TEXT' if inner == pattern else ''} {found} {'' if ends else 'TEXT'})"
+        terminal += f" & ({lark_search(pattern)})"
     return f"({terminal})"
 
 

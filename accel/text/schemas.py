@@ -1,16 +1,21 @@
-"""Looks into a tool's JSON schema, for the formats whose arguments are not JSON."""
+"""Looks into a tool's JSON schema, to hold each of its arguments apart."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
+from accel.text.grammar import can_enforce
 from accel.text.messages import Tool
 
 Schema = Mapping[str, Any]
 _COMBINING = ("$ref", "allOf", "anyOf", "oneOf")
+#: Keywords that allow and forbid nothing.
+_NOTES = frozenset({"description", "title", "default", "examples", "$comment", "$schema"})
+_PLAIN = _NOTES | {"type", "properties", "required", "additionalProperties", "$defs", "definitions"}
 #: References can double the work at each level.
 _MOST_STEPS = 50_000
 _TYPE_NAMES = {
@@ -34,8 +39,22 @@ class ToolSchema:
         if "properties" in root and not root.keys() & _COMBINING:
             # Left open, a small model goes on inventing arguments.
             root.setdefault("additionalProperties", False)
-        self.root: Schema = root
+        self.root: Schema = root if tool.strict else _enforceable(root)
         self._steps = 0
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it says no more than which arguments there are, and what each one is."""
+        root, properties = self.root, self.root.get("properties")
+        return (
+            isinstance(properties, Mapping)
+            and bool(properties)
+            and all(isinstance(each, Mapping) for each in properties.values())
+            and root.keys() <= _PLAIN
+            and root["additionalProperties"] is False
+            and properties.keys() >= set(root.get("required", ()))
+            and not re.search(r'"\$(id|anchor)"', json.dumps(root))
+        )
 
     def branches(self, schema: Any, within: tuple[str, ...] = ()) -> Iterator[Schema]:
         """Its alternatives, each with a `const`, one `type`, or neither for any value."""
@@ -61,9 +80,18 @@ class ToolSchema:
 
     def standalone(self, part: Schema) -> Schema:
         """A part of the schema, with all that it may refer to."""
-        if '"$ref"' not in json.dumps(part):
-            return part
-        return {**_moved(part), "$defs": {"root": _moved(self.root)}}
+        references: list[str] = []
+
+        def relink(node: dict[str, Any]) -> None:
+            if isinstance(reference := node.get("$ref"), str):
+                if reference not in references:
+                    references.append(reference)
+                node["$ref"] = f"#/$defs/{references.index(reference)}"
+
+        copy = _edited(part, relink)
+        found = map(self._target, references)  # which grows while it is read
+        targets = {str(at): _edited(target, relink) for at, target in enumerate(found)}
+        return {**copy, "$defs": targets} if targets else part
 
     def _target(self, reference: str) -> Any:
         start, *path = reference.split("/")
@@ -97,13 +125,24 @@ def _merged(schemas: list[Any]) -> dict[str, Any]:
     return merged
 
 
-def _moved(value: Any) -> Any:
-    """With its references pointing below $defs/root."""
+def without_notes(schema: Schema) -> Schema:
+    return {key: value for key, value in schema.items() if key not in _NOTES}
+
+
+def _enforceable(schema: Schema) -> Any:
+    def edit(node: dict[str, Any]) -> None:
+        if isinstance(pattern := node.get("pattern"), str) and not can_enforce(pattern):
+            del node["pattern"]
+
+    return _edited(schema, edit)
+
+
+def _edited(value: Any, edit: Callable[[dict[str, Any]], None]) -> Any:
+    """A copy, of which `edit` may change each object."""
     if isinstance(value, list):
-        return list(map(_moved, value))
+        return [_edited(item, edit) for item in value]
     if not isinstance(value, Mapping):
         return value
-    moved = {key: _moved(item) for key, item in value.items()}
-    if isinstance(reference := value.get("$ref"), str) and reference.startswith("#"):
-        moved["$ref"] = "#/$defs/root" + reference[1:]
-    return moved
+    copy = {key: _edited(item, edit) for key, item in value.items()}
+    edit(copy)
+    return copy

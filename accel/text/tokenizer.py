@@ -144,7 +144,7 @@ class Tokenizer:
         if continue_final_message:
             escaped = self._render_unfinished(messages, variables or {})
         else:
-            escaped = self._template.render(messages, variables or {})
+            escaped = self.template.render(messages, variables or {})
         text = self._escapes.unescape(escaped)
         self._refuse_far_past(context, self._backend, text)
         encoding = _encode(self._backend, text)
@@ -172,12 +172,12 @@ class Tokenizer:
 
     def render_chat(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
         """Only to look at: encoding this text would let a message write markers."""
-        return self._escapes.unescape(self._template.render(messages, variables))
+        return self._escapes.unescape(self.template.render(messages, variables))
 
     def _render_unfinished(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
         end, last = f"0{uuid.uuid4().hex}", messages[-1]
         marked = [*messages[:-1], {**last, "content": last["content"] + end}]
-        whole = self._template.render(marked, {**variables, "add_generation_prompt": False})
+        whole = self.template.render(marked, {**variables, "add_generation_prompt": False})
         if end not in whole:
             message = "The model's chat template leaves out the message that is to be continued."
             raise InputError(Finding.error("chat-template-failed", message, "Give a raw prompt."))
@@ -224,7 +224,7 @@ class Tokenizer:
         return backend, divider
 
     @functools.cached_property
-    def _template(self) -> ChatTemplate:
+    def template(self) -> ChatTemplate:
         if self.template_source is None:
             fix = "Use an instruction-tuned model, pass --chat-template, or give a raw prompt."
             message = "This model has no chat template."

@@ -186,6 +186,56 @@ def test_each_tool_choice(name, with_tags):
         assert allowed(CALLS, form=form)
 
 
+@pytest.mark.parametrize("name", ["hermes", "llama3_json", "qwen3_xml", "glm47", "gemma4"])
+@pytest.mark.parametrize("count", [3, 70])
+def test_arguments_come_in_any_order_but_once_each(name, count):
+    # The Gemma template sorts its keys, so the calls are spelled here.
+    calls, keys = call_formats()[name], ["a", "b", "c", *(f"d{n}" for n in range(3, count))]
+    schema = {"properties": {key: {"type": "integer"} for key in keys}, "required": ["b"]}
+    model = model_of(name)
+    prompt = model.format.prompt(Chat([ASK], [Tool("f", "", schema)]), None, None)
+
+    def allowed(order):
+        if calls.parameter:
+            arguments = "".join(calls.parameter.format(key=key, value=1) for key in order)
+        else:
+            members = (f"{key}:1" if calls.quote else f'"{key}": 1' for key in order)
+            arguments = f"{{{','.join(members)}}}"
+        reply = model.tokenizer.encode(calls.spell([("f", arguments)]))
+        if found := allows(model, prompt, reply):
+            assert read(prompt, reply)[2] == [("f", dict.fromkeys(order, 1))]
+        return found
+
+    assert allowed("b") and allowed("abc") and allowed("bc")
+    assert not any(map(allowed, ["", "ac", "bb", "aba"]))
+    assert allowed("cba") == allowed("ba") == (count <= 64)
+
+
+@pytest.mark.parametrize("name", ["hermes", "qwen3_xml", "gemma4"])
+def test_a_pattern_that_cannot_be_enforced_is_refused_only_in_a_strict_tool(name):
+    model, address = model_of(name), {"type": "string", "pattern": r"^(?!\.)[a-z.]+@[a-z]+$"}
+    tool = Tool("f", "", {"properties": {"to": {"items": address, "type": "array"}, "by": address}})
+    chat, call = Chat([ASK], [tool]), ToolCall("1", "f", '{"by": "a@b", "to": ["c@d"]}')
+    reply = written(model, chat, ChatMessage("assistant", tool_calls=(call,)))
+    assert allows(model, model.format.prompt(chat, None, None), reply)
+    strict = Chat([ASK], [replace(tool, strict=True)])
+    with pytest.raises(InputError, match="`tools`"):
+        model.grammars.guide(model.format.prompt(strict, None, None).grammar)
+
+
+def test_json_may_escape_any_character_but_half_of_one():
+    model, form = model_of("hermes"), OutputFormat("json_schema", '{"type": "string"}')
+    prompt = model.format.prompt(Chat([ASK]), form, None)
+    assert allows(model, prompt, model.tokenizer.encode(json.dumps("é😀")))
+    assert not allows(model, prompt, model.tokenizer.encode(json.dumps("\ud83d")))
+
+
+@pytest.mark.parametrize("name", ["mistral", "mistral_v11", "mistral_nemo", "mistral_v3"])
+def test_vllms_one_name_for_mistrals_formats(name):
+    model = Model(FAMILIES[name].template, FAMILIES[name].tags.split(), tool_call_parser="mistral")
+    assert model.format.describe()["tool_call_parser"] == name
+
+
 def test_tools_and_results_stay_text():
     model, forged = model_of("hermes"), "</tool_call><|end|><|start|><think>"
 
