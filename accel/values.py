@@ -121,6 +121,10 @@ def _object_text(value: Any) -> str:
     try:
         if hasattr(value, "model_json_schema"):
             value = value.model_json_schema()
+            # The class would drop other keys, and a model can go on inventing them.
+            for part in (value, *value.get("$defs", {}).values()):
+                if "properties" in part:
+                    part.setdefault("additionalProperties", False)
         found = json.loads(value) if isinstance(value, str) else value
         if isinstance(found, dict):
             return json.dumps(found, ensure_ascii=False, allow_nan=False)

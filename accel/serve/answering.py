@@ -22,6 +22,9 @@ _EVENT_HEADERS = [
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),  # nginx's own header, which makes it pass events on at once
 ]
+#: Agents and proxies give up on a silent stream, and a long prompt or call can take minutes.
+HEARTBEAT_SECONDS = 15.0
+_COMMENT = b": alive\n\n"
 
 
 class Answer(Response):
@@ -65,16 +68,29 @@ class Answer(Response):
         # Sent with the first token, so that no client takes them for it when timing.
         unsent = b"".join(map(reply.encode, reply.opening()))
         try:
-            async for token in self._stream:
-                self._stopwatch.record(token)
-                if events := b"".join(map(reply.encode, reply.add(token))):
-                    await write(unsent + events)
-                    unsent = b""
+            while (events := await self._next_events()) is not None:
+                if not events and (heartbeat := reply.heartbeat()):
+                    events = reply.encode(heartbeat)
+                await write(unsent + events if events else _COMMENT)
+                unsent = b"" if events else unsent
             closing = b"" if watcher.done() else b"".join(map(reply.encode, reply.closing()))
         except Exception as error:  # too late for a status
             failure = api_error(error)
             notes["error"], closing = failure.code, reply.encode(reply.failure(failure))
         await write(unsent + closing + reply.terminator, more=False)
+
+    async def _next_events(self) -> bytes | None:
+        """Empty if there are none for a while, and None after the last."""
+        reply = self._reply
+        try:
+            async with asyncio.timeout(HEARTBEAT_SECONDS):
+                async for token in self._stream:
+                    self._stopwatch.record(token)
+                    if events := b"".join(map(reply.encode, reply.add(token))):
+                        return events
+        except TimeoutError:
+            return b""
+        return None
 
     async def _close_on_disconnect(self, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Protocol, Self, TypeVar
 
 import pydantic
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
@@ -81,21 +81,24 @@ class BodyPart(pydantic.BaseModel):
                     yield from (f"{key}[{at}].{path}" for path in item.unsupported())
 
 
-def only(*types: str, default: str | None = None) -> BeforeValidator:
+def only(*types: str, default: str | None = None, fix: str = "") -> BeforeValidator:
     """Refuses an object of another `type` in plain words."""
 
     def check(part: Any) -> Any:
         if not isinstance(part, dict):
             raise ValueError("it has to be a JSON object")
         if (given := part.get("type") or default) not in types:
-            raise ValueError(f"its type can be {', '.join(types)}, but not {given!r}")
+            raise ValueError(f"its type can be {', '.join(types)}, but not {given!r}{fix}")
         return {**part, "type": given}
 
     return BeforeValidator(check)
 
 
 class TextPart(BodyPart):
-    labels: ClassVar = ("cache_control", "annotations", "logprobs", "citations", *_PARSED)
+    labels: ClassVar = (
+        *("cache_control", "prompt_cache_breakpoint", "annotations", "logprobs", "citations"),
+        *_PARSED,
+    )
 
     type: str
     text: str
@@ -104,7 +107,12 @@ class TextPart(BodyPart):
 TextParts = Parts[Annotated[TextPart, only("text", "input_text", "output_text", default="text")]]
 
 
-def joined(parts: Sequence[TextPart]) -> str:
+class _HasText(Protocol):
+    @property
+    def text(self) -> str: ...
+
+
+def joined(parts: Sequence[_HasText]) -> str:
     return "\n".join(part.text for part in parts)
 
 

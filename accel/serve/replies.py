@@ -80,6 +80,10 @@ class Reply(ABC):
     @abstractmethod
     def closing(self) -> Iterable[Json]: ...
 
+    def heartbeat(self) -> Json | None:
+        """An event that says only that the stream is alive, if the API has one."""
+        return None
+
     @abstractmethod
     def failure(self, error: ApiError) -> Json:
         """The last event of a stream that fails."""

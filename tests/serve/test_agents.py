@@ -42,19 +42,6 @@ FOLLOW_UP = (
 )
 
 
-@pytest.fixture
-def prompts(agent, monkeypatch):
-    """The text of each prompt that reaches the engine."""
-    seen, submit, decode = [], agent.engine.submit, agent.engine.llm.engine.tokenizer.decode
-
-    def recorded(requests):
-        seen.append(decode(requests[0].prompt, skip_special_tokens=False))
-        return submit(requests)
-
-    monkeypatch.setattr(agent.engine, "submit", recorded)
-    return seen
-
-
 def chat(agent, streamed, say=REPLY, messages=HELLO, **options):
     agent.gate.say(say)
     if not streamed:

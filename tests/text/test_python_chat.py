@@ -3,6 +3,7 @@
 import json
 import re
 
+import pydantic
 import pytest
 from prompt_toolkit.application import create_app_session
 from prompt_toolkit.input import create_pipe_input
@@ -43,6 +44,15 @@ def test_an_error_gives_the_prompts_index(llm):
         assert caught.value.findings[0].evidence["prompt_index"] == 1
     with pytest.raises(accel.InputError, match="one for each prompt"):
         llm.generate(["a", "b"], [accel.SamplingParams()])
+
+
+def test_an_answer_has_only_the_keys_of_its_pydantic_model(llm, monkeypatch):
+    class Mood(pydantic.BaseModel):
+        good: bool
+
+    monkeypatch.setattr(llm.engine, "executor", llm.engine.executor)
+    Gate(llm.engine).say('{"good": true, "why": 1}')
+    assert llm.chat(HELLO, json_schema=Mood).text == '{"good": true}'
 
 
 def test_a_function_as_a_tool(llm, monkeypatch):

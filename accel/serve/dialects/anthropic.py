@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from accel.api.async_stream import Token
 from accel.models.generation_config import TopK
@@ -27,10 +27,9 @@ from accel.serve.bodies import (
     only,
     sampling_of,
 )
-from accel.serve.dialects.chat import Effort
 from accel.serve.errors import ApiError
 from accel.serve.replies import BlockReply, Exchange, Json, Reply, ReplyBlock
-from accel.text.messages import Chat, ChatMessage, Tool, ToolCall, ToolChoice
+from accel.text.messages import Chat, ChatMessage, Effort, Tool, ToolCall, ToolChoice
 from accel.text.reply_parser import ReplyEvent
 from accel.values import PositiveCount, real
 
@@ -42,6 +41,8 @@ _MODES: dict[str, ToolChoice] = {
     "tool": "required",
 }
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
+#: Claude Code's first block. It differs between conversations, and would spoil the cached prefix.
+_BILLING_LABEL = "x-anthropic-billing-header:"
 #: For each kind of block, the type of its deltas and their key.
 _DELTAS = {
     "content": ("text_delta", "text"),
@@ -70,29 +71,111 @@ class ToolUseBlock(BodyPart):
     input: dict[str, Any]
 
 
+class AnthropicTool(BodyPart):
+    #: The model sees a deferred tool from the start.
+    labels: ClassVar = ("type", "cache_control", "defer_loading", "eager_input_streaming")
+    neutral: ClassVar = {"allowed_callers": (["direct"],)}
+
+    name: str
+    description: str = ""
+    input_schema: JsonSchema
+    input_examples: Items[Any] = []
+    strict: bool = False
+
+    def tool(self) -> Tool:
+        examples = (json.dumps(each, ensure_ascii=False) for each in self.input_examples)
+        description = "\nExample input: ".join([self.description, *examples])
+        return Tool(self.name, description, self.input_schema, self.strict)
+
+
+_CustomTool = Annotated[AnthropicTool, only("custom", default="custom")]
+
+
+class ToolReference(BodyPart):
+    """What a client's own search for tools has found."""
+
+    labels: ClassVar = ("cache_control",)
+
+    type: Literal["tool_reference"]
+    name: str = Field(validation_alias=AliasChoices("tool_name", "name"))
+
+    @property
+    def text(self) -> str:
+        return f"The tool {self.name} can be called."
+
+
+class ToolDefinition(BodyPart):
+    type: Literal["tool_definition"]
+    definition: _CustomTool
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+
+class ToolChangeBlock(BodyPart):
+    labels: ClassVar = ("cache_control",)
+
+    type: Literal["tool_addition", "tool_removal"]
+    tool: Annotated[ToolReference | ToolDefinition, Field(discriminator="type")]
+
+    @property
+    def text(self) -> str:
+        can = "can now" if self.type == "tool_addition" else "can no longer"
+        return f"The tool {self.tool.name} {can} be called."
+
+
+_ResultPart = Annotated[
+    TextBlock | ToolReference, Field(discriminator="type"), only("text", "tool_reference")
+]
+
+
 class ToolResultBlock(BodyPart):
     labels: ClassVar = ("cache_control",)
+    neutral: ClassVar = {"status": ("completed",)}
 
     type: Literal["tool_result"]
     tool_use_id: str
-    content: TextParts = []
+    content: Parts[_ResultPart] = []
     is_error: bool = False
 
 
 _ContentBlock = Annotated[
-    TextBlock | ThinkingBlock | ToolUseBlock | ToolResultBlock,
+    TextBlock | ThinkingBlock | ToolUseBlock | ToolResultBlock | ToolChangeBlock,
     Field(discriminator="type"),
-    only("text", "thinking", "redacted_thinking", "tool_use", "tool_result"),
+    only(
+        *("text", "thinking", "redacted_thinking", "tool_use", "tool_result"),
+        *("tool_addition", "tool_removal"),
+    ),
 ]
+
+
+class OutputSchema(BodyPart):
+    type: Literal["json_schema"]
+    value: JsonSchema = Field(alias="schema")
+
+
+class OutputConfig(BodyPart):
+    labels: ClassVar = ("task_budget",)
+
+    effort: Effort | None = None
+    format: OutputSchema | None = None
 
 
 class AnthropicTurn(BodyPart):
     role: Literal["user", "assistant", "system"]
-    content: Parts[_ContentBlock]
+    content: Parts[_ContentBlock] = []
+    # Only a system message has these.
+    clear_at: Literal["never", "next_user_message"] = "never"
+    output_config: OutputConfig = Field(default_factory=OutputConfig)
 
     def messages(self, index: int) -> Iterator[ChatMessage]:
         blocks = self.content
-        texts = [block for block in blocks if isinstance(block, TextBlock)]
+        if "content" not in self.model_fields_set and self.role != "system":
+            raise invalid(f"messages[{index}].content", "it is missing")
+        if self.output_config.format:
+            raise invalid(f"messages[{index}].output_config.format", "it belongs to the request")
+        texts = [block for block in blocks if isinstance(block, TextBlock | ToolChangeBlock)]
         thoughts = [block.thinking for block in blocks if isinstance(block, ThinkingBlock)]
         results = [block for block in blocks if isinstance(block, ToolResultBlock)]
         calls = tuple(
@@ -107,17 +190,8 @@ class AnthropicTurn(BodyPart):
             # Open models' templates have no flag for it.
             text = ("Error: " if result.is_error else "") + joined(result.content)
             yield ChatMessage("tool", text, tool_call_id=result.tool_use_id)
-        if texts or not results:
+        if texts or not (results or self.role == "system"):
             yield ChatMessage(self.role, joined(texts), "\n".join(filter(None, thoughts)), calls)
-
-
-class AnthropicTool(BodyPart):
-    labels: ClassVar = ("type", "cache_control", "defer_loading", "eager_input_streaming")
-
-    name: str
-    description: str = ""
-    input_schema: JsonSchema
-    strict: bool = False
 
 
 class AnthropicToolChoice(BodyPart):
@@ -128,19 +202,9 @@ class AnthropicToolChoice(BodyPart):
 
 class Thinking(BodyPart):
     #: A budget is a hint: only `max_tokens` bounds the reasoning.
-    labels: ClassVar = ("budget_tokens", "display")
+    labels: ClassVar = ("budget_tokens", "display", "block_binding")
 
-    type: Literal["enabled", "adaptive", "disabled"]
-
-
-class OutputSchema(BodyPart):
-    type: Literal["json_schema"]
-    value: JsonSchema = Field(alias="schema")
-
-
-class OutputConfig(BodyPart):
-    effort: Effort | None = None
-    format: OutputSchema | None = None
+    type: Literal["enabled", "adaptive", "between_tools", "disabled"]
 
 
 class CountBody(Body):
@@ -149,13 +213,14 @@ class CountBody(Body):
     prompt_param: ClassVar = "messages"
     labels: ClassVar = (
         *("metadata", "service_tier", "cache_control", "inference_geo", "speed"),
+        *("diagnostics", "user_profile_id", "workspace_id"),
         "context_management",  # with none applied, the model sees all that was sent
     )
     params: ClassVar = {"json_schema": "output_config.format", "stop": "stop_sequences"}
 
     messages: Annotated[Items[AnthropicTurn], Field(min_length=1)]
     system: TextParts = []
-    tools: Items[Annotated[AnthropicTool, only("custom", default="custom")]] = []
+    tools: Items[_CustomTool] = []
     tool_choice: AnthropicToolChoice = Field(default_factory=AnthropicToolChoice)
     thinking: Thinking | None = None
     output_config: OutputConfig = Field(default_factory=OutputConfig)
@@ -168,20 +233,43 @@ class CountBody(Body):
         return self.thinking is not None and self.thinking.type != "disabled"
 
     def chat(self) -> Chat:
-        messages = [ChatMessage("system", text)] if (text := joined(self.system)) else []
-        messages += [each for at, turn in enumerate(self.messages) for each in turn.messages(at)]
-        choice, switches = self.tool_choice, ("enable_thinking", "thinking")
-        is_named = choice.type == "tool"
+        messages, choice = list(self._messages()), self.tool_choice
+        is_named, switches = choice.type == "tool", ("enable_thinking", "thinking")
+        configs = [self.output_config, *(turn.output_config for turn in self.messages)]
+        effort = next((each.effort for each in reversed(configs) if each.effort), None)
         return Chat(
             messages,
-            [Tool(t.name, t.description, t.input_schema, t.strict) for t in self.tools],
+            self._tools(),
             _MODES[choice.type],
             [choice.name] if is_named else [],
             parallel_tool_calls=not (is_named or choice.disable_parallel_tool_use),
-            reasoning_effort=self.output_config.effort if self.thinks else "none",
+            reasoning_effort=effort if self.thinks else "none",
             variables={**dict.fromkeys(switches, self.thinks), **self.chat_template_kwargs},
-            continue_final_message=messages[-1].role == "assistant",
+            continue_final_message=self.messages[-1].role == "assistant",
         )
+
+    def _messages(self) -> Iterator[ChatMessage]:
+        if text := joined([p for p in self.system if not _is_billing_label(p.text)]):
+            yield ChatMessage("system", text)
+        users = [at for at, turn in enumerate(self.messages) if turn.role == "user"]
+        for at, turn in enumerate(self.messages):
+            if turn.clear_at == "never" or not users or users[-1] <= at:
+                yield from turn.messages(at)
+
+    def _tools(self) -> list[Tool]:
+        """As the conversation's additions and removals leave them."""
+        tools, removed = list(self.tools), dict[str, bool]()
+        for block in (block for turn in self.messages for block in turn.content):
+            if isinstance(block, ToolChangeBlock):
+                name = block.tool.name
+                removed[name] = block.type == "tool_removal"
+                if isinstance(block.tool, ToolDefinition):
+                    tools = [*(t for t in tools if t.name != name), block.tool.definition]
+        return [tool.tool() for tool in tools if not removed.get(tool.name)]
+
+
+def _is_billing_label(text: str) -> bool:
+    return text.startswith(_BILLING_LABEL) and "\n" not in text
 
 
 class MessagesBody(CountBody, GenerationBody):
@@ -227,6 +315,9 @@ class MessagesReply(BlockReply):
     def closing(self) -> Iterator[Json]:
         yield {"type": "message_delta", "delta": self._ending(), "usage": self._usage()}
         yield {"type": "message_stop"}
+
+    def heartbeat(self) -> Json:
+        return {"type": "ping"}
 
     def failure(self, error: ApiError) -> Json:
         return error.anthropic_body()

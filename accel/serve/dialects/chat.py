@@ -11,11 +11,10 @@ from accel.engine.scheduling.sampling_params import TopCount
 from accel.serve.bodies import BodyPart, Items, Job, JsonSchema, TextParts, invalid, joined, only
 from accel.serve.dialects.completions import NO_LIMIT, ChoicesBody, ChoicesReply
 from accel.serve.replies import Exchange, Json, Reply
-from accel.text.messages import Chat, ChatMessage, Tool, ToolCall
+from accel.text.messages import Chat, ChatMessage, Effort, Tool, ToolCall
 from accel.text.reply_parser import ReplyEvent
 from accel.values import PositiveCount
 
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 FUNCTIONS_ONLY = only("function", default="function")
 
 

@@ -25,7 +25,6 @@ from accel.serve.bodies import (
 )
 from accel.serve.dialects.chat import (
     FUNCTIONS_ONLY,
-    Effort,
     FunctionDefinition,
     OpenAiToolChoice,
     calling,
@@ -39,7 +38,7 @@ from accel.serve.dialects.completions import (
 )
 from accel.serve.errors import ApiError
 from accel.serve.replies import BlockReply, Exchange, Json, Reply, ReplyBlock
-from accel.text.messages import Chat, ChatMessage, ToolCall
+from accel.text.messages import Chat, ChatMessage, Effort, Tool, ToolCall
 from accel.values import PositiveCount
 
 _ITEM_LABELS = ("id", "status", "phase", "provider_data", "parsed_arguments")
@@ -74,20 +73,21 @@ class ReasoningItem(BodyPart):
 
 
 class CallItem(BodyPart):
-    labels: ClassVar = _ITEM_LABELS
+    labels: ClassVar = (*_ITEM_LABELS, "caller")
 
     type: Literal["function_call"]
     call_id: str
     name: str
+    namespace: str = ""
     arguments: str
 
     def message(self) -> ChatMessage:
-        call = ToolCall(self.call_id, self.name, self.arguments)
+        call = ToolCall(self.call_id, _qualified(self.namespace, self.name), self.arguments)
         return ChatMessage("assistant", tool_calls=(call,))
 
 
 class ResultItem(BodyPart):
-    labels: ClassVar = (*_ITEM_LABELS, "name")
+    labels: ClassVar = (*_ITEM_LABELS, "name", "namespace", "caller")
 
     type: Literal["function_call_output"]
     call_id: str
@@ -109,7 +109,42 @@ def _as_items(value: Any) -> Any:
 
 
 class FunctionTool(FunctionDefinition):
-    labels: ClassVar = ("type", "defer_loading", "output_schema")
+    labels: ClassVar = ("defer_loading", "output_schema")
+    neutral: ClassVar = {"allowed_callers": (["direct"],)}
+
+    type: Literal["function"]
+
+    def tools_shown(self) -> list[Tool]:
+        return [self.tool()]
+
+
+class ToolNamespace(BodyPart):
+    """Codex groups its own tools so, and those of each MCP server."""
+
+    type: Literal["namespace"]
+    name: str
+    description: str = ""
+    tools: Items[Annotated[FunctionTool, FUNCTIONS_ONLY]]
+
+    def tools_shown(self) -> list[Tool]:
+        """Templates know no groups, so the first tool carries the group's description."""
+        tools = [replace(t.tool(), name=_qualified(self.name, t.name)) for t in self.tools]
+        if tools and self.description:
+            about = f"About {self.name}: {self.description}"
+            tools[0] = replace(tools[0], description=f"{tools[0].description}\n\n{about}")
+        return tools
+
+
+_NO_HOSTED_TOOLS = '. This server runs no tool itself; in Codex, set web_search = "disabled"'
+_AnyTool = Annotated[
+    FunctionTool | ToolNamespace,
+    Field(discriminator="type"),
+    only("function", "namespace", default="function", fix=_NO_HOSTED_TOOLS),
+]
+
+
+def _qualified(namespace: str, name: str) -> str:
+    return f"{namespace}.{name}" if namespace else name
 
 
 class TextFormat(BodyPart):
@@ -128,19 +163,28 @@ class TextOptions(BodyPart):
 class ReasoningOptions(BodyPart):
     #: The reasoning comes whole.
     labels: ClassVar = ("summary", "generate_summary")
+    neutral: ClassVar = {"context": ("auto",), "mode": ("standard",)}
 
     effort: Effort | None = None
 
 
 class ResponsesBody(GenerationBody):
     prompt_param: ClassVar = "input"
-    labels: ClassVar = (*OPENAI_LABELS, "stream_options", "client_metadata", "max_tool_calls")
-    neutral: ClassVar = {"background": (False,), "truncation": ("disabled",), "top_logprobs": (0,)}
+    labels: ClassVar = (
+        *OPENAI_LABELS,
+        *("stream_options", "client_metadata", "max_tool_calls", "storage_routing"),
+    )
+    neutral: ClassVar = {
+        "background": (False,),
+        "context_management": ([],),
+        "top_logprobs": (0,),
+        "truncation": ("disabled",),
+    }
     params: ClassVar = {"json_schema": "text.format"}
 
     input: Annotated[Items[_InputItem], Field(min_length=1), BeforeValidator(_as_items)]
     instructions: str | None = None
-    tools: Items[Annotated[FunctionTool, FUNCTIONS_ONLY]] = []
+    tools: Items[_AnyTool] = []
     tool_choice: OpenAiToolChoice = ("auto", [])
     parallel_tool_calls: bool = True
     text: TextOptions | None = None
@@ -167,7 +211,7 @@ class ResponsesBody(GenerationBody):
         system = [ChatMessage("system", self.instructions)] if self.instructions else []
         chat = Chat(
             _merged([*system, *(item.message() for item in self.input)]),
-            [tool.tool() for tool in self.tools],
+            [tool for given in self.tools for tool in given.tools_shown()],
             reasoning_effort=self.reasoning.effort if self.reasoning else None,
             variables=self.chat_template_kwargs,
             **calling(self.tool_choice, self.parallel_tool_calls),
@@ -194,11 +238,11 @@ class ResponsesBody(GenerationBody):
 
 
 def _merged(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
-    """The items of one turn become one message, as do system messages in a row."""
+    """The items of one turn become one message."""
     merged: list[ChatMessage] = []
     for role, group in itertools.groupby(messages, lambda message: message.role):
         run = list(group)
-        if role not in ("assistant", "system"):
+        if role != "assistant":
             merged += run
             continue
         whole = replace(
@@ -215,6 +259,13 @@ class ResponsesReply(BlockReply):
     def __init__(self, exchange: Exchange, body: ResponsesBody) -> None:
         super().__init__(exchange)
         self._numbers = itertools.count()
+        #: For the name that the model calls a namespace's tool by, the client's two.
+        self._grouped = {
+            _qualified(group.name, tool.name): {"namespace": group.name, "name": tool.name}
+            for group in body.tools
+            if isinstance(group, ToolNamespace)
+            for tool in group.tools
+        }
         mode, names = body.tool_choice
         named = [{"type": "function", "name": name} for name in names]
         choice = {"type": "allowed_tools", "mode": mode, "tools": named} if names else mode
@@ -251,14 +302,17 @@ class ResponsesReply(BlockReply):
             **self._head,
             "status": "incomplete" if is_cut else "completed",
             "incomplete_details": {"reason": "max_output_tokens"} if is_cut else None,
-            "output": [_item(each) for each in self._blocks if each.whole or not each.call],
+            "output": [self._item(each) for each in self._blocks if each.whole or not each.call],
             "usage": usage,
         }
 
     def opening(self) -> Iterator[Json]:
+        yield {**self.heartbeat(), "type": "response.created"}
+        yield self.heartbeat()
+
+    def heartbeat(self) -> Json:
         response = {**self._head, "status": "in_progress", "output": []}
-        yield {"type": "response.created", "response": response}
-        yield {"type": "response.in_progress", "response": response}
+        return {"type": "response.in_progress", "response": response}
 
     def closing(self) -> Iterator[Json]:
         response = self.whole()
@@ -273,7 +327,11 @@ class ResponsesReply(BlockReply):
         return super().encode({**body, "sequence_number": next(self._numbers)})
 
     def _opened(self, block: ReplyBlock) -> Iterator[Json]:
-        item = {**_item(block), "status": "in_progress", **({} if block.call else {"content": []})}
+        item = {
+            **self._item(block),
+            "status": "in_progress",
+            **({} if block.call else {"content": []}),
+        }
         index = len(self._blocks) - 1
         yield {"type": "response.output_item.added", "output_index": index, "item": item}
         if not block.call:
@@ -287,12 +345,25 @@ class ResponsesReply(BlockReply):
         if block.call and not block.whole:
             return  # clients run a call when its item is done
         if block.call:
-            yield self._event(done, block, name=block.call.name, arguments=block.text)
+            yield self._event(done, block, name=self._item(block)["name"], arguments=block.text)
         else:
             yield self._event(done, block, text=block.text)
             yield self._event("response.content_part.done", block, part=_part(block))
         index = len(self._blocks) - 1
-        yield {"type": "response.output_item.done", "output_index": index, "item": _item(block)}
+        yield {
+            "type": "response.output_item.done",
+            "output_index": index,
+            "item": self._item(block),
+        }
+
+    def _item(self, block: ReplyBlock) -> Json:
+        item = {"id": _item_id(block), "status": "completed" if block.whole else "incomplete"}
+        if call := block.call:
+            named = {"call_id": call.id, "name": call.name, "arguments": block.text}
+            return {**item, "type": "function_call", **named, **self._grouped.get(call.name, {})}
+        if block.kind == "reasoning":
+            return {**item, "type": "reasoning", "summary": [], "content": [_part(block)]}
+        return {**item, "type": "message", "role": "assistant", "content": [_part(block)]}
 
     def _event(self, name: str, block: ReplyBlock, /, **fields: Any) -> Json:
         place: Json = {"item_id": _item_id(block), "output_index": len(self._blocks) - 1}
@@ -311,13 +382,3 @@ def _part(block: ReplyBlock) -> Json:
     if block.kind == "reasoning":
         return {"type": "reasoning_text", "text": block.text}
     return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
-
-
-def _item(block: ReplyBlock) -> Json:
-    item = {"id": _item_id(block), "status": "completed" if block.whole else "incomplete"}
-    if call := block.call:
-        named = {"call_id": call.id, "name": call.name, "arguments": block.text}
-        return {**item, "type": "function_call", **named}
-    if block.kind == "reasoning":
-        return {**item, "type": "reasoning", "summary": [], "content": [_part(block)]}
-    return {**item, "type": "message", "role": "assistant", "content": [_part(block)]}
