@@ -11,9 +11,11 @@ from typing import Annotated, Any
 import typer
 
 from accel.cli.flags import JsonFlag
+from accel.cli.foreign_flags import PASSED_OVER
 from accel.cli.options import ModelArgument, PromptOptions, with_options
 from accel.cli.output import console, print_findings, print_json, print_wrapped, printable
-from accel.cli.own_launch import overlaid, parsed_options, port_findings
+from accel.cli.own_launch import as_parsed, chat_findings, overlaid, parsed_options, server_findings
+from accel.cli.serve import is_encoder
 from accel.doctor.diagnosis import Diagnosis, as_launched, diagnose, observe
 from accel.doctor.intent import resolve_intent
 from accel.doctor.scripts import read_script
@@ -24,10 +26,17 @@ from accel.serve.options import ServerOptions
 from accel.settings import Settings
 from accel.spi import AccelError, Finding, InputError, LaunchError, Severity
 from accel.spi.text import size_text
+from accel.validation.evaluation import by_severity
 from accel.validation.launch import ENGINES, OWN_ENGINE
 from accel.validation.snapshot import Snapshot, load_snapshot, save_snapshot
 
 _LONGEST_TIMEOUT_S = 3600
+_ENCODER = Finding(
+    "model-not-checked",
+    Severity.SKIPPED,
+    "The model is an encoder, which only `accel serve` runs. Its memory was not checked.",
+    fix="Launch it to find out.",
+)
 
 
 def _file(flag: str, help: str) -> Any:
@@ -78,6 +87,7 @@ def command(
         typer.Option(metavar="SECONDS", min=1, max=_LONGEST_TIMEOUT_S, help="Limit on a probe."),
     ] = None,
     as_json: JsonFlag = False,
+    passed_over: Annotated[list[str] | None, typer.Option(PASSED_OVER, hidden=True)] = None,
 ) -> None:
     """Say whether a launch will work on this machine, and if not, why and what to do.
 
@@ -93,7 +103,7 @@ def command(
     inherited = saved.env if saved else os.environ
     script = read_script(script_file, inherited) if script_file else None
     given = [name for name, value in context.params.items() if value not in (None, (), [])]
-    server, is_server = _server, bool(options_of(ServerOptions).keys() & given)
+    server, is_server = _server, bool(passed_over or options_of(ServerOptions).keys() & given)
     refusals: tuple[Finding, ...] = ()
     if script and script.own_arguments:
         try:
@@ -107,6 +117,7 @@ def command(
             server = overlaid(server, scripted, given)
             is_named = settings.model is not None
             settings = overlaid(settings, scripted, given)
+            script = as_parsed(script, settings)
             # A relative path depends on where the script is run from.
             is_found = not (saved or script.container) and Path(settings.model or "").is_absolute()
             if not is_named and not is_found:
@@ -121,15 +132,22 @@ def command(
         nodes=nodes,
         rehearse=rehearse,
     )
-    is_own_and_here = intent.launch.engine == OWN_ENGINE and not (saved or intent.launch.container)
+    is_own = intent.launch.engine == OWN_ENGINE
+    is_own_and_here = is_own and not (saved or intent.launch.container)
     if is_own_and_here and (is_server or (settings.model and not script)):
-        refusals += port_findings(server, is_server)
+        refusals += server_findings(server, is_server)
+    if is_own and (is_server or not script) and settings.model and is_encoder(settings, server):
+        intent = replace(intent, settings=replace(intent.settings, model=None))
+        refusals += (_ENCODER,)
     intent = replace(intent, findings=(*refusals, *intent.findings))
     seen = saved or observe(registry, intent, probe_timeout, trust_script)
     snapshot = as_launched(registry, seen, intent, inherited)
     if save_to:
         save_snapshot(snapshot, save_to)
     diagnosis = diagnose(registry, snapshot, intent)
+    if is_own_and_here and diagnosis.model and diagnosis.model.plan:
+        findings = (*diagnosis.findings, *chat_findings(diagnosis.model.plan))
+        diagnosis = replace(diagnosis, findings=by_severity(findings))
 
     if as_json:
         print_json(_result(diagnosis, snapshot), diagnosis.findings)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from accel.options import options_of, spellings
 from accel.serve.options import ServerOptions
@@ -58,15 +58,20 @@ _FLAG = re.compile(r"--?[A-Za-z]")
 _LEAST_LIKENESS = 0.85
 
 
-def translated(arguments: Sequence[str]) -> list[str]:
-    """The arguments of `serve` in Accel's own flags. Raises InputError with all unknown ones."""
+def translated(arguments: Sequence[str], more: Mapping[str, bool] | None = None) -> list[str]:
+    """The arguments of `serve` in Accel's own flags. Raises InputError with all unknown ones.
+
+    `more` has the flags of a command that stands in for `serve`, with whether each takes a value.
+    """
     end = arguments.index("--") if "--" in arguments else len(arguments)
-    takes_value = _own_flags()
+    own = {**_own_flags(), **(more or {})}
+    takes_value = dict(own)
     takes_value |= {f"--{name}": True for name in _TUNING_VALUES} | dict.fromkeys(_NEUTRAL, True)
     tuning = {f"--{no}{name}" for name in _TUNING_SWITCHES for no in ("", "no-")}
     takes_value |= dict.fromkeys([*tuning, *_SWITCHES_RENAMED], False)
     tuning |= {f"--{name}" for name in _TUNING_VALUES}
-    own, kept, unknown = _own_flags(), list[str](), list[str]()
+    tuning -= set(more or ())
+    kept, unknown = list[str](), list[str]()
     groups = list(_groups(arguments[:end], takes_value))
     has_model = any(flag in ("", "--model") for flag, _ in groups)
     for flag, values in groups:

@@ -118,11 +118,16 @@ def _run(arguments: list[str]) -> int:
     arguments = [flag for flag in flags if flag != "--debug"] + arguments[end_of_flags:]
     arguments = arguments or ["--help"]
     try:
+        app = build_app(arguments)
         if arguments[0] == "serve":
             from accel.cli.foreign_flags import translated
 
             arguments[1:] = translated(arguments[1:])
-        return int(build_app(arguments)(arguments, prog_name="accel", standalone_mode=False) or 0)
+        elif arguments[0] == "doctor":
+            from accel.cli.own_launch import translated_for_doctor
+
+            arguments[1:] = translated_for_doctor(arguments[1:], app)
+        return int(app(arguments, prog_name="accel", standalone_mode=False) or 0)
     except (KeyboardInterrupt, typer.Abort):
         return _INTERRUPTED
     except BrokenPipeError:
@@ -147,9 +152,6 @@ def explained(error: Exception, command: str) -> AccelError:
     if isinstance(error, _UsageError):
         message = error.format_message()  # type: ignore[attr-defined]
         usage = f"accel {command} --help" if command in COMMANDS else "accel --help"
-        fix = f"See `{usage}`."
-        if command == "doctor" and message.startswith("No such option"):
-            fix += " For another engine's flags, save its command in a file and give --script."
-        return InputError(Finding.error("usage", message, fix))
+        return InputError(Finding.error("usage", message, f"See `{usage}`."))
     fix = "Run it again with --debug for the traceback."
     return AccelError(Finding.error("unexpected-error", exception_text(error), fix))

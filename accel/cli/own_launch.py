@@ -12,16 +12,35 @@ from typing import Any, TypeVar
 
 import typer
 
+from accel.cli.foreign_flags import translated
 from accel.cli.help import Command
 from accel.cli.main import CONTEXT_SETTINGS, explained
 from accel.cli.options import with_options
+from accel.doctor.scripts import Script
 from accel.options import options_of
+from accel.planning.launch import LaunchPlan
 from accel.serve.options import ServerOptions
 from accel.settings import Settings
-from accel.spi import AccelError, Finding, Severity
+from accel.spi import AccelError, Finding, InputError, Severity
 
 _VARIABLE_PREFIX = "ACCEL_"
 _Group = TypeVar("_Group", Settings, ServerOptions)
+
+
+def translated_for_doctor(arguments: Sequence[str], app: typer.Typer) -> list[str]:
+    """The doctor's arguments, with vLLM's flags read as `serve` reads them."""
+    doctor = typer.main.get_group(app).commands["doctor"]
+    takes_value = {
+        flag: not getattr(parameter, "is_flag", False)
+        for parameter in doctor.params
+        for flag in (*parameter.opts, *parameter.secondary_opts)
+    }
+    try:
+        return translated(arguments, takes_value)
+    except InputError as error:
+        (refusal,) = error.findings
+        fix = "For another engine's flags, save its command in a file and give --script."
+        raise InputError(replace(refusal, fix=f"See `accel doctor --help`. {fix}")) from None
 
 
 def parsed_options(arguments: Sequence[str], environ: Mapping[str, str]) -> list[Any]:
@@ -40,9 +59,10 @@ def parsed_options(arguments: Sequence[str], environ: Mapping[str, str]) -> list
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     settings = {**CONTEXT_SETTINGS, "help_option_names": []}
     app.command(name, cls=Command, context_settings=settings)(with_options(record))
+    flags = [flag for flag in flags if flag != "--debug"]
     try:
         with _own_variables(environ):
-            app([flag for flag in flags if flag != "--debug"], "accel", standalone_mode=False)
+            app(translated(flags) if name == "serve" else flags, "accel", standalone_mode=False)
     except Exception as error:
         raise explained(error, name) from None
     return given
@@ -63,6 +83,14 @@ def overlaid(own: _Group, scripted: Sequence[Any], given: Collection[str]) -> _G
     )
 
 
+def as_parsed(script: Script, settings: Settings) -> Script:
+    """The script, with what the command's own parser makes of the flags that it names."""
+    names = (script.settings.keys() & options_of(Settings).keys()) - {"model"}
+    parsed = {name: getattr(settings, name) for name in names}
+    others = {name: script.settings[name] for name in script.settings.keys() - {"quantization"}}
+    return replace(script, settings=others | parsed)
+
+
 @contextlib.contextmanager
 def _own_variables(environ: Mapping[str, str]) -> Iterator[None]:
     def install(variables: Mapping[str, str]) -> None:
@@ -78,11 +106,15 @@ def _own_variables(environ: Mapping[str, str]) -> Iterator[None]:
         install(before)
 
 
-def port_findings(options: ServerOptions, is_server: bool) -> tuple[Finding, ...]:
-    """Take the port, and give it back. It is a blocker only if the launch is known to serve."""
-    from accel.serve.server import listen
+def server_findings(options: ServerOptions, is_server: bool) -> tuple[Finding, ...]:
+    """Load the certificate, and take the port and give it back.
+
+    A failure is a blocker only if the launch is known to serve.
+    """
+    from accel.serve.server import listen, require_certificate
 
     try:
+        require_certificate(options)
         listen(options.host, options.port).close()
     except AccelError as error:
         if is_server:
@@ -91,4 +123,17 @@ def port_findings(options: ServerOptions, is_server: bool) -> tuple[Finding, ...
             replace(found, severity=Severity.WARNING, message=f"For `serve`: {found.message}")
             for found in error.findings
         )
+    return ()
+
+
+def chat_findings(plan: LaunchPlan) -> tuple[Finding, ...]:
+    """Load the tokenizer, the chat template and the parsers, as a launch does at its start."""
+    from accel.text.chat import ChatFormat
+    from accel.text.tokenizer import load_tokenizer
+
+    try:
+        if tokenizer := load_tokenizer(plan.source, plan.settings.chat_template):
+            ChatFormat(tokenizer, plan.settings)
+    except AccelError as error:
+        return error.findings
     return ()

@@ -88,7 +88,7 @@ def _load(
     """The model, its description as JSON and as a line, and its findings."""
     from accel.api.async_llm import AsyncLLM
 
-    if _is_encoder(settings, options):
+    if is_encoder(settings, options):
         from accel.integrations.encoder import SentenceEncoder
 
         encoder = SentenceEncoder(settings, options.pooling, lambda f: print_findings([f]))
@@ -103,7 +103,7 @@ def _load(
     return engine, launch_json(engine.llm), launch_text(engine.llm), engine.llm.findings
 
 
-def _is_encoder(settings: Settings, options: ServerOptions) -> bool:
+def is_encoder(settings: Settings, options: ServerOptions) -> bool:
     """Whether it embeds, and is no causal decoder with a head. The launch reports any error."""
     try:
         source = open_model(settings.model, settings.revision)

@@ -29,8 +29,7 @@ class HttpServer:
     """
 
     def __init__(self, app: ASGIApp, options: ServerOptions) -> None:
-        if options.ssl_certfile or options.ssl_keyfile:
-            _require_certificate(options.ssl_certfile, options.ssl_keyfile)
+        require_certificate(options)
         self._socket = listen(options.host, options.port)
         host, port = self._socket.getsockname()[:2]
         scheme = "https" if options.ssl_certfile else "http"
@@ -72,8 +71,11 @@ class HttpServer:
         self._socket.close()
 
 
-def _require_certificate(chain: str | None, key: str | None) -> None:
-    """uvicorn would read them only in its thread, and ask the terminal for a key's password."""
+def require_certificate(options: ServerOptions) -> None:
+    """uvicorn would read it only in its thread, and ask the terminal for a key's password."""
+    chain, key = options.ssl_certfile, options.ssl_keyfile
+    if not chain and not key:
+        return
     try:
         if chain is None:
             raise OSError("--ssl-certfile is missing")

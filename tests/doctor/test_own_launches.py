@@ -5,6 +5,8 @@ import socket
 
 import pytest
 
+from accel.doctor.diagnosis import observe
+
 FULL = pytest.mark.full
 
 
@@ -13,9 +15,24 @@ def first_error(outcome):
     return next((found["code"] for found in errors), None)
 
 
+@pytest.fixture(scope="module")
+def observe_once():
+    """The real probes, which import torch in a child, once for each device and number of ranks."""
+    snapshots = {}
+
+    def remembered(registry, intent, *more):
+        key = intent.launch.device, intent.launch.world_size
+        if key not in snapshots:
+            snapshots[key] = observe(registry, intent, *more)
+        return snapshots[key]
+
+    return remembered
+
+
 @pytest.fixture
-def verdicts(cli, tmp_path):
+def verdicts(cli, tmp_path, monkeypatch, observe_once):
     """The first error of the launch, and of the doctor given its flags or its script."""
+    monkeypatch.setattr("accel.cli.doctor.observe", observe_once)
 
     def run(command, *flags):
         flags = [str(flag) for flag in flags]
@@ -76,11 +93,51 @@ def test_a_port_that_is_taken(verdicts, tiny_llama):
         )
 
 
+@pytest.mark.parametrize(
+    ("flags", "works"),
+    [
+        ("--disable-log-requests --block-size 8 --served-model-name a b --seed 1", True),
+        ("--ssl-certfile /absent/chain.pem", False),
+        ("--enable-lora", False),
+        ("--tool-call-parser absent", False),
+        *(
+            pytest.param(flags, True, marks=FULL)
+            for flags in (
+                "--max-model-len auto --quantization awq -dp 1",
+                "--tensor-parallel 1 --max_num_seqs=2 --trust-remote-code",
+                "--enable-auto-tool-choice --tool-call-parser hermes",
+            )
+        ),
+        *(
+            pytest.param(flags, False, marks=FULL)
+            for flags in (
+                "--port 70000",
+                "--max-n 0",
+                "--dtype int3",
+                "--quantization int3x",
+                "--data-parallel-size 2",
+                "--ssl-keyfile /absent/key.pem",
+                "--chat-template /absent/template.jinja",
+                "--reasoning-parser absent",
+                "--default-chat-template-kwargs []",
+                """--speculative-config '{"method": "mtp"}'""",
+                """--speculative-config '{"method": "draft_model", "model": "/absent"}'""",
+                "--allowed-origins [",
+            )
+        ),
+    ],
+)
+def test_serve(verdicts, tiny_llama, monkeypatch, flags, works):
+    monkeypatch.setattr("accel.cli.serve._serve", lambda *arguments: None)
+    launched, *diagnosed = verdicts("serve", tiny_llama, "--port", 0, *shlex.split(flags))
+    assert (launched is None) == works
+    assert diagnosed == [launched] * 2
+
+
 @FULL
-@pytest.mark.parametrize("flags", ["--port 70000", "--port 0 --max-n 0", "--port 0 --dtype int3"])
-def test_serve(verdicts, tiny_llama, flags):
-    launched, *diagnosed = verdicts("serve", tiny_llama, *flags.split())
-    assert launched and diagnosed == [launched] * 2
+def test_an_encoder_is_served(verdicts, monkeypatch):
+    monkeypatch.setattr("accel.cli.serve._serve", lambda *arguments: None)
+    assert verdicts("serve", "sentence-transformers/all-MiniLM-L6-v2", "--port", 0) == [None] * 3
 
 
 def test_the_doctor_takes_every_flag_of_run_and_serve():

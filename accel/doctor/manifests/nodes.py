@@ -12,6 +12,8 @@ from accel.doctor.shell.walk import ShellArgument
 
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
+#: A node takes as long to visit as this many characters of a script.
+_UNITS_A_NODE = 10
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class YamlValue:
         """A list's items. A lone value is a list of one."""
         if not isinstance(self.node, yaml.SequenceNode):
             return [self] if self else []
-        self.budget.spend(len(self.node.value))
+        self.budget.spend(len(self.node.value) * _UNITS_A_NODE)
         return [replace(self, node=item) for item in self.node.value]
 
     @property
@@ -67,7 +69,7 @@ class YamlValue:
         if not isinstance(self.node, yaml.MappingNode):
             return {}
         self.budget.line = self.line
-        self.budget.spend(len(self.node.value) + 1)
+        self.budget.spend((len(self.node.value) + 1) * _UNITS_A_NODE)
         merged: dict[str, YamlValue] = {}
         own = {}
         for key, node in self.node.value:
