@@ -329,13 +329,13 @@ flags:
     --max-num-seqs, --max-queued, --max-reply-tokens, --max-tokens, --min-p, --min-tokens, --model,
     --n-cpu-moe, --no-access-log, --no-enable-prefix-caching, --no-enforce-eager, --no-ignore-eos,
     --no-raw, --no-rehearse, --no-repeat-ngram-size, --no-show-worker-output, --no-skip-checks,
-    --no-strict, --no-trust-remote-code, --nodes, --pipeline-parallel-size, --pooling, --port,
-    --prefix-cache-tokens, --presence-penalty, --probe-timeout, --raw, --reasoning-parser, --regex,
-    --rehearse, --repetition-penalty, --revision, --save-snapshot, --script, --seed, --served-model-name,
-    --show-worker-output, --skip-checks, --snapshot, --speculative-config, --ssl-certfile, --ssl-keyfile,
-    --stall-timeout, --stop, --stop-token-ids, --strict, --suppress-tokens, --system, --temperature,
-    --tensor-parallel-size, --threads, --tool-call-parser, --top-k, --top-p, --trust-remote-code,
-    --trust-script, -pp, -tp]
+    --no-strict, --no-trust-remote-code, --nodes, --passed-over, --pipeline-parallel-size, --pooling,
+    --port, --prefix-cache-tokens, --presence-penalty, --probe-timeout, --raw, --reasoning-parser,
+    --regex, --rehearse, --repetition-penalty, --revision, --save-snapshot, --script, --seed,
+    --served-model-name, --show-worker-output, --skip-checks, --snapshot, --speculative-config,
+    --ssl-certfile, --ssl-keyfile, --stall-timeout, --stop, --stop-token-ids, --strict, --suppress-tokens,
+    --system, --temperature, --tensor-parallel-size, --threads, --tool-call-parser, --top-k,
+    --top-p, --trust-remote-code, --trust-script, -pp, -tp]
   accel explain: [LOG, --disable-plugin, --here, --json, --snapshot]
   accel convert: [MODEL, OUT, --calibration, --calibration-tokens, --chat-template, --config,
     --default-chat-template-kwargs, --device, --disable-plugin, --distributed-executor-backend,
@@ -396,6 +396,7 @@ codes:
   certificate-untrusted:
   chat-template-failed:
   chat-template-missing:
+  chat-template-refused:
   check-skipped:
   checkpoint-format-unsupported:
   checkpoint-layout-unknown:
@@ -406,8 +407,11 @@ codes:
   collective-wrong-result:
   collectives-started:
   compat-lib-shadows-driver-803:
+  compile-failed:
   config-invalid:
   conformance-failed:
+  connection-failed:
+  container-daemon-unreachable:
   container-hook-failed:
   container-not-inspected:
   container-runtime-broken:
@@ -443,6 +447,7 @@ codes:
   discovery-failed:
   disk-full:
   display-watchdog:
+  download-failed:
   draft-vocabulary-differs:
   driver-insufficient:
   driver-library-mismatch:
@@ -452,8 +457,10 @@ codes:
   driver-state-broken:
   driver-too-old:
   dtype-unsupported:
+  dtypes-differ:
   duplicate-gpu-ranks:
   end-token-unknown:
+  engine-bug:
   engine-closed:
   env-has-no-effect:
   env-name-unknown:
@@ -466,6 +473,9 @@ codes:
   extension-cache-unwritable:
   extension-op-missing:
   fabric-manager-802:
+  feature-unsupported:
+  file-not-found:
+  file-unreadable:
   filesystem-denied:
   flag-unknown:
   flags-passed-over:
@@ -485,16 +495,20 @@ codes:
   gpu-arch-too-old-for-wheel:
   gpu-arch-unchecked:
   gpu-hardware-fault:
+  gpu-job-timed-out:
   gpu-lost:
   gpu-memory-in-use:
   gpu-not-found:
   gpu-permission-denied:
   gpu-required:
+  gpu-reset:
   gpu-unused:
   grammar-invalid:
   graph-capture-failed:
   heads-not-divisible-by-tp:
+  hip-atomics-missing:
   hip-call-failed:
+  hip-code-refused:
   hip-gpu-not-found:
   hip-ipc-failed:
   hip-ipc-legacy-mode:
@@ -510,6 +524,8 @@ codes:
   hub-unreachable:
   igpu-dgpu-mix:
   igpu-passed-over:
+  image-unavailable:
+  import-failed:
   index-out-of-range:
   install-incomplete:
   instruction-set-unknown:
@@ -539,6 +555,7 @@ codes:
   library-not-mappable:
   library-version-mismatch:
   load-timed-out:
+  locale-not-utf8:
   log-damaged:
   log-empty:
   log-unreadable:
@@ -548,6 +565,7 @@ codes:
   math-library-failed:
   max-size-too-small:
   memlock-too-low:
+  memory-refused:
   mig-without-instance:
   mmap-unsupported:
   model-access-denied:
@@ -608,10 +626,12 @@ codes:
   package-interface-changed:
   package-missing:
   package-version-conflict:
+  path-missing:
   peer-lost:
   peer-unreachable:
   pinned-memory-unavailable:
   pipeline-stage-imbalance:
+  platform-unsupported:
   plugin-load-failed:
   plugin-unknown:
   port-forbidden:
@@ -621,8 +641,10 @@ codes:
   program-missing:
   prompt-invalid:
   prompt-too-long:
+  proxy-in-the-way:
   ptx-build-failed:
   python-differs:
+  python-fault:
   python-headers-missing:
   python-version-unsuitable:
   quantization-unsupported:
@@ -638,6 +660,7 @@ codes:
   reference-fallback:
   reference-mismatch:
   reference-quantized:
+  refused-as-unsupported:
   remote-code-not-run:
   remote-code-required:
   render-group-missing:
@@ -653,10 +676,12 @@ codes:
   script-unreadable:
   script-variable-not-exported:
   script-windows-text:
+  server-not-listening:
   server-unprotected:
   setting-invalid:
   setting-not-checked:
   settings-conflict:
+  shapes-differ:
   shm-too-small:
   signatures-invalid:
   snapshot-invalid:
@@ -667,6 +692,7 @@ codes:
   sycl-cache-persistent:
   symbol-missing:
   system-library-too-old:
+  tensor-refused:
   tensors-on-two-devices:
   text-too-short:
   text-unreadable:
@@ -693,8 +719,13 @@ codes:
   used-after-fork:
   user-unknown:
   uva-unavailable:
+  validation-failed:
   values-not-finite:
   vgpu-feature-missing:
+  vulkan-call-failed:
+  vulkan-driver-fault:
+  vulkan-driver-missing:
+  warm-up-failed:
   weight-expanded:
   weights-do-not-fit:
   weights-mismatch:
@@ -708,6 +739,7 @@ codes:
   width-unsuited-to-format:
   worker-failed:
   worker-stalled:
+  worker-vanished:
   world-size-mismatch:
   wrong-machine-type:
   wsl-pinned-memory-off:

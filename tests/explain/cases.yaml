@@ -78,7 +78,7 @@ open-file-limit:
   found: ["OSError: [Errno 24] Too many open files"]
   not: WARNING Found ulimit of 4096. This can cause too many open files.
 port-in-use:
-  found: ["OSError: [Errno 98] Address already in use", "Error: listen tcp 127.0.0.1:11434: bind: address already in use"]
+  found: ["OSError: [Errno 98] Address already in use", "Error: listen tcp 127.0.0.1:11434: bind: address already in use", "Bind for 0.0.0.0:8000 failed: port is already allocated"]
   not: "[W socket.cpp:426] [c10d] The server socket has failed to bind to [::]:29400 (errno: 98 - Address already in use)."
 heads-not-divisible-by-tp:
   found:
@@ -91,6 +91,7 @@ weights-not-divisible-by-tp:
   not: "note: 50 is not divisible by 8, padding"
 too-few-devices:
   found:
+    - "0/3 nodes are available: 3 Insufficient nvidia.com/gpu."
     - "AssertionError: Each process is one gpu"
     - "ValueError: The number of required GPUs exceeds the total number of available GPUs in the placement group."
     - "RuntimeError: CUDA error: invalid device ordinal"
@@ -121,7 +122,7 @@ script-windows-text:
   found: ["start.sh: line 2: $'\\r': command not found"]
   not: "start.sh: line 2: r: command not found"
 model-access-denied:
-  found: ["OSError: You are trying to access a gated repo."]
+  found: ["OSError: You are trying to access a gated repo.", "401 Client Error: Unauthorized for url: https://huggingface.co/a/b"]
   not: Using a gated linear unit
 model-not-found:
   found:
@@ -130,11 +131,13 @@ model-not-found:
   not: No model.safetensors.index.json found in remote.
 hub-unreachable:
   found:
+    - "429 Client Error: Too Many Requests"
     - "OSError: We couldn't connect to 'https://hub.example' to load the files"
     - "HTTPSConnectionPool(host='huggingface.co', port=443): Max retries exceeded"
   not: Retrying to connect to the hub
 architecture-unknown:
   found:
+    - "ValueError: Tokenizer class NewTokenizer does not exist or is not currently imported."
     - "ValueError: Model architectures ['NewForCausalLM'] are not supported for now."
     - "error loading model vocabulary: unknown pre-tokenizer type: 'new'"
   not: "Resolved architecture: LlamaForCausalLM"
@@ -143,6 +146,7 @@ remote-code-required:
   not: trust_remote_code=True
 model-file-damaged:
   found:
+    - "OSError: Consistency check failed: file should be of size 8"
     - "safetensors_rust.SafetensorError: Error while deserializing header: HeaderTooLarge"
     - "Error: digest mismatch, file must be downloaded again"
   not: "llama_model_loader: loaded meta data with 29 key-value pairs"
@@ -168,6 +172,7 @@ package-missing:
   not: "WARNING 05-01 importing.py:29] ModuleNotFoundError: No module named 'triton'"
 package-version-conflict:
   found:
+    - "_pickle.UnpicklingError: Weights only load failed."
     - "ERROR: ResolutionImpossible: for help visit the docs"
     - "ImportError: cannot import name 'shard_checkpoint' from 'transformers.modeling_utils'"
     - "A module that was compiled using NumPy 1.x cannot be run in NumPy 2"
@@ -234,6 +239,8 @@ no-device-detected:
   not: "device type: cuda"
 crashed:
   found:
+    - "ggml_vulkan: Found 1 Vulkan devices\nSegmentation fault"
+    - "ggml_sycl_init: found 1 device\nSegmentation fault"
     - "Segmentation fault (core dumped)"
     - "found 1 ROCm devices\nSegmentation fault"
   not: Loading the segmentation model
@@ -242,8 +249,9 @@ accel-refused:
   not: "warning [kernel-dropped] A kernel was left out."
 error-unrecognised:
   found:
+    - "0.01.200 E srv load: step failed"
     - "Failed to open the socket"
-    - "KeyError: 'rank'"
+    - "ValueError: rank"
     - "ZE_RESULT_ERROR_OVERLAPPING_REGIONS"
     - "AssertionError\n"
   not: "mean absolute error: 0.02"
@@ -363,6 +371,7 @@ nvcc-torch-mismatch:
   not: "torch cuda version ...... 12.1\nnvcc version ...... 12.4"
 nvcc-too-old-for-gpu:
   found:
+    - "RuntimeError: SM 12.x requires CUDA >= 12.9"
     - "nvcc fatal   : Unsupported gpu architecture 'compute_120'"
     - "ptxas fatal : Unsupported .version 8.7; current version is '8.4'"
   not: "nvcc fatal   : Unsupported gpu architecture 'compute_35'"
@@ -416,6 +425,7 @@ nccl-invalid-usage:
   not: "usage: vllm serve [-h]"
 kernel-fault:
   found:
+    - "NVRM: Xid (PCI:0000:01:00): 31, pid=1"
     - "Triton Error [CUDA]: an illegal memory access was encountered"
     - "CUDA error: misaligned address"
   not: Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.
@@ -433,7 +443,7 @@ ccl-shm-across-hosts:
   found: ["|CCL_ERROR| shm provider is requested as primary provider but global_count (4) != local_count (2)"]
   not: "|CCL_INFO| shm provider is requested but not available"
 env-value-invalid:
-  found: ["EXCEPTION: CCL_PROCESS_LAUNCHER: unexpected value: torch, expected values: hydra, torchrun, pmix, none"]
+  found: ["EXCEPTION: CCL_PROCESS_LAUNCHER: unexpected value: torch, expected values: hydra, torchrun, pmix, none", "ValueError: VLLM_PORT 'tcp://10.0.0.1:8000' appears to be a URI."]
   not: "colour: unexpected value: red, expected values: blue"
 ccl-iface-unusable:
   found: ["|CCL_ERROR| internal_kvs.cpp:269 fill_local_host_ip: can't find interface eth9 to get host IP"]
@@ -579,7 +589,6 @@ host-name-unresolved:
 hip-target-not-built:
   found:
     - "rocBLAS error: Cannot read /opt/rocm/lib/rocblas/library/TensileLibrary.dat"
-    - "RuntimeError: HIP error: invalid device function"
     - 'level=WARN msg="amdgpu is not supported" gpu_type=gfx803'
   not: "RuntimeError: CUDA error: invalid device function"
 kfd-access-denied:
@@ -595,7 +604,7 @@ hip-ipc-failed:
   found: ["NCCL WARN hipIpcGetMemHandle failed : invalid argument"]
   not: "hipIpcGetMemHandle: Returned hipSuccess"
 hip-call-failed:
-  found: ["Memory access fault by GPU node-1 on address 0x7f00", "RuntimeError: HIP error: invalid argument"]
+  found: ["Memory access fault by GPU node-1 on address 0x7f00", "RuntimeError: HIP error: invalid argument", "amdgpu: ring gfx_0.0.0 timeout, signaled seq=1"]
   not: "RuntimeError: HIP error: out of memory"
 rocm-library-missing:
   found: ["ImportError: libamdhip64.so.6: cannot open shared object file"]
@@ -607,7 +616,7 @@ cuda-error-803:
   found: ["Error 803: system has unsupported display driver / cuda driver combination", "cuInit err: 803"]
   not: "cuInit err: 80"
 gpu-hardware-fault:
-  found: ["RuntimeError: CUDA error: uncorrectable ECC error encountered"]
+  found: ["RuntimeError: CUDA error: uncorrectable ECC error encountered", "NVRM: Xid (PCI:0000:01:00): 48, pid=1"]
   not: "Error 214 from the proxy"
 vgpu-feature-missing:
   found: ["CUDA_ERROR_DEVICE_NOT_LICENSED"]
@@ -646,7 +655,7 @@ nccl-internal-error:
   found: ["ncclInternalError: Internal check failed."]
   not: "ncclSystemError: System call failed"
 xpu-call-failed:
-  found: ["level_zero backend failed with error: 2147483646 (UR_RESULT_ERROR_UNKNOWN)"]
+  found: ["level_zero backend failed with error: 2147483646 (UR_RESULT_ERROR_UNKNOWN)", "RuntimeError: UR error"]
   not: UR_RESULT_SUCCESS
 xpu-operation-unsupported:
   found: ["RuntimeError: could not create a primitive descriptor for a matmul primitive"]
@@ -738,3 +747,143 @@ gpu-required:
 mmap-unsupported:
   found: ["OSError: No such device (os error 19)"]
   not: "No such file or directory (os error 2)"
+proxy-in-the-way:
+  found:
+    - "ValueError: Unknown scheme for proxy URL URL('socks://127.0.0.1:1080/')"
+  not: "INFO using the proxy URL"
+refused-as-unsupported:
+  found:
+    - "ValueError: this mode is not supported"
+    - "NotImplementedError"
+  not: "WARNING this mode is not supported"
+python-fault:
+  found:
+    - "Loading failed: 'A' object has no attribute 'b'"
+    - "AttributeError: 'A' object has no attribute 'b'"
+    - "File \"/vllm/engine/a.py\"\nKeyError: 'b'"
+  not: "except KeyError as error"
+import-failed:
+  found:
+    - "ImportError: it broke"
+  not: "Ignore import error"
+file-not-found:
+  found:
+    - "FileNotFoundError: [Errno 2] No such file or directory: 'a/b.txt'"
+  not: "except FileNotFoundError as error"
+shapes-differ:
+  found:
+    - "RuntimeError: shape '[2, 3]' is invalid for input of size 8"
+  not: "the shape is [2, 3]"
+compile-failed:
+  found:
+    - "torch._dynamo.exc.InternalTorchDynamoError: it broke"
+  not: "raise torch._dynamo.exc.Unsupported("
+file-unreadable:
+  found:
+    - "json.decoder.JSONDecodeError: Expecting value"
+  not: "except JSONDecodeError as error"
+connection-failed:
+  found:
+    - "openai.APIConnectionError: Connection error."
+  not: "Connection opened"
+warm-up-failed:
+  found:
+    - "AssertionError: res=<Response [503]>"
+  not: "res=<Response [200]>"
+dtypes-differ:
+  found:
+    - "RuntimeError: expected scalar type Half but found Float"
+  not: "dtype=Half"
+locale-not-utf8:
+  found:
+    - "UnicodeDecodeError: 'gbk' codec can't decode byte 0x80"
+  not: "UnicodeDecodeError: 'utf-8' codec can't decode byte 0x80"
+platform-unsupported:
+  found:
+    - "ModuleNotFoundError: No module named 'fcntl'"
+  not: "ModuleNotFoundError: No module named 'resources'"
+rank-variables-invalid:
+  found:
+    - "KeyError: 'LOCAL_RANK'"
+  not: "KeyError: 'rank'"
+chat-template-refused:
+  found:
+    - "jinja2.exceptions.TemplateError: no"
+  not: "Using the Jinja template"
+validation-failed:
+  found:
+    - "ValidationError: 1 validation error for ModelConfig"
+  not: "validation passed for ModelConfig"
+vulkan-driver-missing:
+  found:
+    - "vk::createInstance: ErrorIncompatibleDriver"
+  not: "ggml_vulkan: Found 1 Vulkan devices"
+vulkan-call-failed:
+  found:
+    - "vk::Queue::submit: ErrorDeviceLost"
+    - "vk::createInstance: ErrorInitializationFailed"
+  not: "vk::Queue::submit: Success"
+device-node-missing:
+  found:
+    - "error gathering device information while adding custom device \"/dev/dri\": no such file"
+  not: "adding custom device /dev/dri"
+container-daemon-unreachable:
+  found:
+    - "Cannot connect to the Docker daemon at unix:///var/run/docker.sock"
+  not: "Connected to the Docker daemon"
+image-unavailable:
+  found:
+    - "no matching manifest for linux/arm64/v8"
+  not: "pulling manifest"
+killed-from-outside:
+  found:
+    - "Container llm failed startup probe, will be restarted"
+  not: "Container llm passed its startup probe"
+library-version-mismatch:
+  found:
+    - "OSError: [WinError 127] The specified procedure could not be found."
+  not: "OSError: [WinError 1271] no"
+hip-atomics-missing:
+  found:
+    - "Pcie atomics not enabled, hostcall not supported"
+  not: "PCIe atomics enabled"
+collective-backend-missing:
+  found:
+    - "RuntimeError: Distributed package doesn't have NCCL built in"
+  not: "NCCL is built in"
+gpu-reset:
+  found:
+    - "NVRM: Xid (PCI:0000:01:00): 119, pid=1"
+  not: "NVRM: Xid (PCI:0000:01:00): 11, pid=1"
+xpu-kernel-driver-missing:
+  found:
+    - "Your graphics device e20b is not officially supported by xe driver. Use xe.force_probe=e20b"
+  not: "xe: probe done"
+resizable-bar-off:
+  found:
+    - "WARNING: Small BAR detected for device 0000:03:00.0\nBus error"
+  not: "Resizable BAR detected"
+level-zero-too-old:
+  found:
+    - "libccl.so.1: undefined symbol: zesInit"
+  not: "libccl.so.1: undefined symbol: other"
+hip-code-refused:
+  found:
+    - "RuntimeError: HIP error: invalid device function"
+  not: "RuntimeError: CUDA error: invalid device function"
+tensor-refused:
+  found:
+    - "ValueError: no place for model.layers.0.gate"
+  not: "Loading model.layers.0.gate"
+memory-refused:
+  found:
+    - "RuntimeError: Insufficient VRAM for the model"
+  not: "WARNING: not enough memory for graphs"
+download-failed:
+  found:
+    - "Error: pull model manifest: EOF"
+  not: "pulling manifest"
+worker-vanished:
+  found:
+    - "Worker proc VllmWorker-1 died unexpectedly"
+  not: "Worker proc VllmWorker-1 started"

@@ -31,9 +31,9 @@ ERROR_35 = "CUDA driver version is insufficient for CUDA runtime version\n"
         (OLD_DRIVER + "CUDA used to build PyTorch: 13.0\n" + ERROR_35, "cause", "driver-too-old"),
         (OLD_DRIVER + "CUDA used to build PyTorch: 12.1\n" + ERROR_35, "candidates", None),
         (OLD_DRIVER + ERROR_35, "candidates", None),
-        ("PyTorch version: 2.9.0+cu128\nKeyError: 'a'", "cannot-tell", "cause-unknown"),
+        ("PyTorch version: 2.9.0+cu128\nValueError: a", "cannot-tell", "cause-unknown"),
         (
-            "PyTorch version: 2.9.0+cpu\nKeyError: 'a'",
+            "PyTorch version: 2.9.0+cpu\nValueError: a",
             "candidates",
             "torch-build-lacks-accelerator",
         ),
@@ -114,3 +114,29 @@ def test_here_probes_this_machine(cli, tmp_path, monkeypatch):
     (tmp_path / "log").write_text("ollama world_size=2 tp_size=2\nKeyError: 'a'")
     first = json.loads(cli("explain", tmp_path / "log", "--here", "--json").out)["findings"][0]
     assert first["code"] == "gloo-wrong-interface" and "absent0" in first["message"]
+
+
+def test_what_else_the_machine_shows_is_offered_even_for_a_hang(cli, tmp_path):
+    (tmp_path / "log").write_text("tensor_parallel_size=2\nINFO loading\n")
+    machine = changed(host(), env={"GLOO_SOCKET_IFNAME": "eth2"})
+    (tmp_path / "machine.json").write_text(json.dumps(machine.to_json()))
+    done = cli("explain", tmp_path / "log", "--snapshot", tmp_path / "machine.json", "--json")
+    severities = {finding["code"]: finding["severity"] for finding in done.json["findings"]}
+    assert (done.json["verdict"], severities["gloo-wrong-interface"]) == ("no-failure", "warning")
+
+
+@pytest.mark.parametrize(
+    ("log", "first"),
+    [
+        ("ValueError: AWQ is not supported here", "quantization-unsupported"),
+        ("ValueError: NewForCausalLM is not supported here", "architecture-unknown"),
+        ("TypeError: a batch of 2 is not supported", "feature-unsupported"),
+        ("TypeError: 'NoneType' object is not callable", "engine-bug"),
+        ("TypeError: f() takes 2 positional arguments", "package-version-conflict"),
+        ("TypeError: f() takes 2 positional arguments\n" + NCCL_FAILS, "shm-too-small"),
+        ("RuntimeError: it broke\nAttributeError: 'A' has no attribute 'b'", "cause-unknown"),
+    ],
+)
+def test_the_first_exceptions_class_and_wording_count_where_nothing_else_does(log, first):
+    explanation = explain(log)
+    assert (explanation.findings[0].code, explanation.verdict != "cause") == (first, True)

@@ -67,10 +67,10 @@ def test_ambiguous_text_lists_each_candidate_with_its_fix():
 
 
 def test_an_unknown_error_is_quoted_and_no_warning_is_blamed():
-    explanation = explain(saved_log("healthy") + "KeyError: 'rank'\n")
+    explanation = explain(saved_log("healthy") + "ValueError: rank\n")
     first, *others = explanation.findings
     assert (explanation.verdict, first.code) == ("cannot-tell", "cause-unknown")
-    assert first.evidence["lines"] == ["20: KeyError: 'rank'"]
+    assert first.evidence["lines"] == ["20: ValueError: rank"]
     assert {finding.severity for finding in others} == {"warning"}
 
 

@@ -15,7 +15,7 @@ from accel.doctor.logs.ranking import Verdict, rank
 from accel.doctor.logs.reader import LogReader, unreadable
 from accel.doctor.logs.scanner import Scan, scan
 from accel.doctor.logs.signatures import SignatureFile, load_signature_files
-from accel.doctor.logs.wording import Wording
+from accel.doctor.logs.wording import Wording, also_found
 from accel.registry.plugins import Registry, load_registry
 from accel.spi import Finding
 
@@ -69,11 +69,12 @@ def explain_stream(
     signatures = [signature for file in files for signature in file.signatures]
     verdict, findings = rank(seen, ready, Wording(signatures, facts.engine, Judged()))
     is_open = verdict in (Verdict.CANDIDATES, Verdict.CANNOT_TELL)
-    if (machine and verdict is not Verdict.NO_FAILURE) or (is_open and facts.shows_machine):
+    if machine or (is_open and facts.shows_machine):
         from accel.doctor.logs.judging import judge_log  # most logs need no rule
 
         judged = machine(facts) if machine else judge_log(registry, facts)
         verdict, findings = rank(seen, ready, Wording(signatures, facts.engine, judged))
+        findings += also_found(judged, findings)
     if reader.damage:
         message = f"{name} breaks off at line {scanned.lines}: {reader.damage}."
         fix = "Copy or download it again: the cause may be in the missing part."

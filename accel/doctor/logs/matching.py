@@ -17,7 +17,6 @@ from accel.validation.expressions import Expression, Template
 _MOST_VARIANTS = 16
 _MOST_COMBINATIONS = 64
 _LINE = "line"
-_EXCEPTION = re.compile(r"\w(Error|Exception): ")
 _NOT_IN_A_NAME = re.compile(r"[\W_]+")
 _NUMBER = re.compile(r"[^\w-]*(-?\d{1,18})\b")
 
@@ -108,9 +107,7 @@ class Sighting:
 
     def _is_raised_after(self, other: Sighting) -> bool:
         """An exception that comes after a failure is another run's, such as one in a comment."""
-        first = self.first
-        is_raised = not first.in_warning and bool(_EXCEPTION.search(first.before + first.text))
-        return is_raised and first.line > other.last.line
+        return self.first.is_raised and self.first.line > other.last.line
 
 
 def sightings(signatures: Iterable[Signature], scan: Scan, facts: LogFacts) -> list[Sighting]:

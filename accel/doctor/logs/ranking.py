@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import StrEnum
@@ -59,7 +60,8 @@ def rank(
         for hint in _unexplained(hints, causes)
         if hint not in causes
     ]
-    ambiguous = _roots([s for s in unexplained if s.leads])
+    ambiguous = _with_leads(unexplained)
+    subjects = ambiguous or _first_exception(symptoms) or [s for s in symptoms if not s.leads]
     if causes and not (ambiguous and _is_another_failure(ambiguous[0], causes)):
         consequences = [s for s in seen if s.signature.kind is not Kind.HINT and not is_past(s)]
         verdict = Verdict.CAUSE
@@ -67,9 +69,9 @@ def rank(
         findings += map(wording.loose_end, ambiguous)
     elif not symptoms:
         return Verdict.NO_FAILURE, [*asides, no_failure(ready)]
-    elif leads := _weighed((ambiguous or symptoms)[0], wording.judged):
+    elif leads := _weighed(subjects[0], wording.judged):
         verdict = Verdict.CANDIDATES
-        findings = list(wording.candidates((ambiguous or symptoms)[0], leads))
+        findings = list(wording.candidates(subjects[0], leads))
         findings += map(wording.loose_end, (*causes, *ambiguous[1:]))
     else:
         verdict, findings = Verdict.CANNOT_TELL, [wording.cannot_tell(symptoms)]
@@ -78,10 +80,26 @@ def rank(
     return verdict, [*findings, *asides]
 
 
+def _with_leads(seen: Iterable[Sighting]) -> list[Sighting]:
+    """The symptoms that have candidates, and follow from no other."""
+    return _roots([s for s in seen if s.signature.kind is Kind.SYMPTOM and s.leads])
+
+
+def _first_exception(failures: Sequence[Sighting]) -> list[Sighting]:
+    """What is known of its class and wording. Later ones come from cleaning up, or from comments.
+
+    Its wording stands further along the line than its class, and says more.
+    """
+    raised = (hit.line for failure in failures for hit in failure.hits if hit.is_raised)
+    line = min(raised, default=math.inf)
+    known = [s for s in failures if s.leads and s.first.line <= line]
+    return sorted(known, key=lambda s: (s.first.line, -s.first.offset))
+
+
 def _settled(seen: Sequence[Sighting], wording: Wording) -> Iterator[Sighting]:
     """The candidates that a second clue, or one of the doctor's rules, makes the cause."""
     causes = [sighting for sighting in seen if sighting.signature.kind is Kind.CAUSE]
-    for symptom in _roots([sighting for sighting in seen if sighting.leads]):
+    for symptom in _with_leads(seen):
         if any(cause.explains(symptom) for cause in causes):
             continue
         for lead in _weighed(symptom, wording.judged):

@@ -26,6 +26,7 @@ _LEVEL = re.compile(
     r"(?P<harmless>(?i:warn|\bignor)|\b(INFO|DEBUG)\b|_TRACE|\[W\d* |: [WI] \w+/|\b[WI]\d{4} )"
     r"|\bERROR\b|Error: |Traceback|, line \d+, in |\^\^\^"
 )
+_EXCEPTION = re.compile(r"\w(Error|Exception): ")
 #: Servers log what their users send, and users ask about error messages.
 _IN_REQUEST = re.compile(
     rb"""(?:prompt|content|inputs)\\?["']?[:=] ?\\?["'](?:(?!["'], )[^\n])*\Z"""
@@ -53,6 +54,11 @@ class Hit:
         """
         signs = list(_LEVEL.finditer(self.before))
         return bool(signs and signs[-1]["harmless"])
+
+    @property
+    def is_raised(self) -> bool:
+        """Whether it is in the last line of a traceback."""
+        return not self.in_warning and bool(_EXCEPTION.search(self.before + self.text + " "))
 
     @property
     def quote(self) -> str:

@@ -27,7 +27,10 @@ from accel.values import Several
 #: Each file builds on those before it.
 CORE_FILES = tuple(
     Path(__file__).with_name("tables") / f"{name}.yaml"
-    for name in ("facts", "memory", "model", "software", "cluster", "hip", "failures")
+    for name in (
+        *("facts", "memory", "model", "software", "cluster", "containers"),
+        *("hip", "failures", "exceptions", "vulkan"),
+    )
 )
 #: What a signature's expressions see of the matching line, beside the pattern's holes.
 CONTEXT_NAMES = ("before", "text", "after", "in_warning")
@@ -43,7 +46,7 @@ class Kind(StrEnum):
     HINT = "hint"
     #: Something failed, but this is not why.
     SYMPTOM = "symptom"
-    #: It has the form of an error, and no more is known.
+    #: It has the form or the class of an error. Its candidates count where nothing else is known.
     ERROR = "error"
 
 
@@ -202,8 +205,8 @@ def _inherit(signature: Signature, first: Signature) -> None:
     if not signature.summary or not signature.fix:
         missing = "fix" if signature.summary else "summary"
         raise ValueError(f"{signature.code}: {missing} is missing")
-    if signature.candidates and signature.kind is not Kind.SYMPTOM:
-        raise ValueError(f"{signature.code}: only a symptom has candidates")
+    if signature.candidates and signature.kind not in (Kind.SYMPTOM, Kind.ERROR):
+        raise ValueError(f"{signature.code}: only a symptom or an error has candidates")
 
 
 def _own_names(patterns: Iterable[Pattern]) -> set[str]:

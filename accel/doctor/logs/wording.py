@@ -98,6 +98,17 @@ class Wording:
         )
 
 
+def also_found(judged: Judged, shown: Sequence[Finding]) -> list[Finding]:
+    """What else the doctor finds on the machine. A hang's log points to none of it."""
+    codes = {finding.code for finding in shown}
+    note = "The doctor found this on the machine, and the log does not point to it."
+    return [
+        replace(found, severity=Severity.WARNING, message=_sentences(found.message, note))
+        for found in (each.finding for each in judged.found.values() if each.of_machine)
+        if found.code not in codes
+    ]
+
+
 def with_first_error(finding: Finding, first: Hit) -> Finding:
     """The finding, with the log's first error if it does not quote that line yet."""
     quoted = [*finding.evidence["lines"], *finding.evidence.get("led_to", ())]

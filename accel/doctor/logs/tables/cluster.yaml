@@ -21,6 +21,7 @@ signatures:
       - "Error: The client socket has <timed out|failed to connect>"
       - Timed out after {:int} seconds waiting for clients
       - "Rendezvous<Connection|Timeout>Error"
+      - "DistStoreError: <Socket Timeout|wait timeout>"
     kind: symptom
     summary: The ranks did not all reach the rendezvous.
     candidates: [peer-unreachable, rank-failed-elsewhere]
@@ -100,3 +101,8 @@ signatures:
     summary: The master's host name does not resolve.
     fix: Give MASTER_ADDR as an address, or put the name in /etc/hosts on every node.
     explains: [rendezvous-unreachable]
+  - code: collective-backend-missing
+    source: torch.distributed
+    match: "Distributed package doesn't have {} built in"
+    summary: The installed torch lacks that collective library, as its CPU, Windows and macOS builds do.
+    fix: Install the build of torch for your device, on Linux; or use the gloo backend.

@@ -32,12 +32,13 @@ clues:
   tensors_loaded: ["KV self size =", "KV buffer size =", "compute buffer size =", llama runner started in]
   triton_denied: "<Permission denied|Read-only file system>: ... /.triton"
   compiled_part_missing: Failed to import from vllm._C with ModuleNotFoundError
+  vulkan: ["ggml_vulkan:", "Vulkan0:", library=Vulkan]
   no_device: [Failed to infer device type, No XPU devices are available]
 
 facts:
   launch.engine:
     - {match: [sglang, "scheduler hit an exception"], value: "'sglang'"}
-    - {match: [ollama, llama runner, "source=server.go"], value: "'ollama'"}
+    - {match: [ollama, llama runner, pull model manifest, "source=server.go"], value: "'ollama'"}
     - {match: [text_generation_<launcher|server>, ShardCannotStart], value: "'tgi'"}
     - match: ["/vllm/<v1|worker|engine|model_|entry|_C|distr>", EngineCore, APIServer pid, vllm serve, VllmWorker]
       value: "'vllm'"
@@ -65,7 +66,7 @@ facts:
     - match: [/usr/local/cuda/compat, /opt/conda/lib, docker run, docker compose, nvidia-container, APIServer pid=1)]
       value: "'docker'"
   system.wsl:
-    - {match: [microsoft-standard, /usr/lib/wsl, as WSL is detected, /dev/dxg, "<on|under> WSL2"], value: "true"}
+    - {match: [microsoft-standard, /usr/lib/wsl, as WSL is detected, /dev/dxg, "File /mnt/<c|d|e|f>/", "<on|under> WSL2"], value: "true"}
   system.windows:
     - {match: [WinError, AppData, 'C:\Users', exit status 0xc0], value: "true"}
   system.amd:

@@ -35,6 +35,7 @@ signatures:
     match:
       - <Segmentation fault|Segfault encountered|SIGSEGV|Aborted (core dumped)|GGML_ASSERT>
       - <terminate called|SIGABRT|Fatal Python error|exit status 0xc0000|double free or corruption|access violation>
+      - <-1073741819|-1073740791|3221225477|3221226505|AccessViolation|UNREACHABLE executed|free():invalid|stack smashing detected>
       - "<exitcode:|exit code|return code => -<11|6>"
       - shutdown with signal <11|6>
     summary: A process crashed in native code.
@@ -43,7 +44,7 @@ signatures:
     kind: symptom
     source: signals, in a process that uses ROCm
     match: [Segmentation fault, SIGSEGV, exited with code -11]
-    when: system.amd
+    when: system.amd and not vulkan
     candidates: [hip-stack-fault, hip-target-not-built, kernel-bug]
   - code: runner-died
     kind: symptom
@@ -95,6 +96,13 @@ signatures:
     source: sentences of failure, at the start of a line or at the level of an error
     match: [failed to, unable to, Error loading, Error while, Error occurred]
     when: not in_warning and matches(before, r'^\s*$|(^|\s)E(\d{4})? ')
+  - code: error-unrecognised
+    kind: error
+    source: the level E of llama.cpp and glog, and sentences that say that an error happened
+    match: [" failed", Exception caught, Exception in, Exception during, "<critical|internal|unexpected|unknown> error", error occurred]
+    when: >-
+      not in_warning and not matches(before + text + after, r'(?i)\b(0|no|if|when|retry\w*) |failed\W*0\b|Exception ignored')
+      and (not matches(text, 'failed') or matches(before, r'(^|\s)E(\d{4})? |ERRO') or matches(after, r'^(: \S|\.?\s*$)'))
   - code: worker-failed
     kind: symptom
     source: vLLM, SGLang, TGI, ollama, llama.cpp, torchrun, DeepSpeed, DeepSpeed-MII and Ray
@@ -105,3 +113,11 @@ signatures:
       - <exits with return code =|server crashed for some reason|Got fatal signal from worker>
     summary: A worker failed.
     fix: Look at the first error quoted. If it is only the launcher's, give the worker's own log too.
+  - code: worker-vanished
+    kind: error
+    source: vLLM, SGLang and ollama, on a process that left no error of its own
+    match: [died unexpectedly, EngineDeadError, llama runner terminated, Watchdog timeout (self.watchdog_timeout]
+    when: not in_warning
+    summary: A worker ended, and its own error is not in this log.
+    candidates: [engine-bug, activations-do-not-fit, host-memory-exhausted]
+    fix: Give the whole log, and look at `sudo dmesg -T`.

@@ -15,11 +15,15 @@ signatures:
       HSA_OVERRIDE_GFX_VERSION lets a card pass as a near one: 10.3.0 for RDNA2, 11.0.0 for RDNA3.
       Hide an integrated GPU with ROCR_VISIBLE_DEVICES.
     explains: [crashed, kernel-fault, hip-call-failed]
-  - code: hip-target-not-built
+  - code: hip-code-refused
+    kind: symptom
     source: hipError_t
     match: &hip-status [HIP error, ROCm error, CUDA error, "Triton Error [HIP]: Code:"]
     status: [98, 209, InvalidDeviceFunction, NoBinaryForGpu, no kernel image, InvalidImage, device kernel image is invalid, SharedObjectInitFailed, shared object initialization failed]
     when: system.amd or not matches(text, '(?i)cuda')
+    summary: HIP found no code that it can run on this GPU.
+    candidates: [{code: hip-target-not-built, sure: amd_card}, hip-stack-fault]
+    fix: AMD_LOG_LEVEL=1 shows the targets that it looked for.
     explains: [no-kernel-image]
   - code: hip-target-not-built
     kind: hint
@@ -80,7 +84,7 @@ signatures:
   - code: hip-call-failed
     kind: symptom
     source: the HSA runtime
-    match: [Memory access fault by GPU node, HW Exception by GPU node, HSA_STATUS_ERROR]
+    match: [Memory access fault by GPU node, HW Exception by GPU node, HSA_STATUS_ERROR, Memory critical error by agent, "rocdevice.cpp ... Aborting with error"]
     summary: Work on the AMD GPU failed.
     candidates: [hip-stack-fault, hip-target-not-built, kernel-bug]
     fix: Unset HSA_OVERRIDE_GFX_VERSION if the build has the card's own target.
@@ -89,6 +93,23 @@ signatures:
     source: hipError_t
     match: [HIP error, HIP_ERROR_, ROCm error]
     status: [InvalidValue, invalid argument, IllegalState, the operation cannot be performed, unspecified launch failure, HIPBLAS_STATUS, CUBLAS_STATUS]
+    candidates:
+      - {code: hip-atomics-missing, when: &state "matches(after, 'IllegalState|present state')", likely: *state}
+      - hip-stack-fault
+      - hip-target-not-built
+      - kernel-bug
+  - code: hip-call-failed
+    kind: symptom
+    source: amdgpu, in the kernel's log
+    match: ["amdgpu: [<gfxhub|gfxhub0|mmhub>] ... page fault", "ring {} timeout, signaled", "amdgpu: GPU reset begin", "MES failed to respond"]
+    candidates: [hip-stack-fault, gpu-job-timed-out, kernel-bug]
+  - code: hip-atomics-missing
+    source: the HIP runtime and amdkfd
+    match: [Pcie atomics not enabled, PCI rejects atomics]
+    summary: The card's slot, or a virtual machine, does not pass the PCIe atomics that ROCm needs.
+    check: "`sudo lspci -vv` shows AtomicOpsCap without 64bit+ on a bridge above the card."
+    fix: Move the card to a slot that hangs from the CPU, or upgrade ROCm.
+    explains: [hip-gpu-not-found]
   - code: rocm-library-missing
     source: the dynamic loader
     match: "{library}: cannot open shared object"
@@ -97,3 +118,6 @@ signatures:
     detail: The library is {library}.
     fix: Install the build for your ROCm release, and put /opt/rocm/lib on the library path.
     explains: [library-missing]
+
+clues:
+  amd_card: [Radeon, AMD Instinct, "ROCm devices: ... gfx", gpu_type=gfx]

@@ -130,6 +130,7 @@ signatures:
       - {code: weights-do-not-fit, when: not (tensors_loaded or loaded) or loading}
       - {code: activations-do-not-fit, likely: running or tensors_loaded or loaded}
       - {code: gpu-memory-in-use, likely: "matches(after, 'cumem_allocator')"}
+      - {code: wsl-pinned-memory-off, when: system.wsl}
     fix: The traceback above the error shows whether it was loading or running.
 
   # The host.
@@ -244,8 +245,11 @@ signatures:
     fix: Upgrade the engine, or launch without CPU offload and with VLLM_USE_V2_MODEL_RUNNER=0.
   - code: wsl-pinned-memory-off
     source: vLLM
-    summary: Under WSL2 vLLM turns pinned memory off, and this launch needs it.
+    summary: WSL2 limits pinned host memory, and this launch needs more of it than it gets.
     check: "`uname -r` names microsoft under WSL2."
+    fix_for:
+      llama.cpp: &no-pinning Set GGML_CUDA_NO_PINNED=1.
+      ollama: *no-pinning
     fix: Run `export VLLM_WSL2_ENABLE_PIN_MEMORY=1`.
   - code: uva-unavailable
     kind: symptom
@@ -266,10 +270,6 @@ signatures:
     summary: The job's user may not read or write a path that it needs.
     detail: The path is {path}.
     fix: Give the user that path. In a container that runs as another user, set HOME to a writable volume.
-  - code: device-out-of-memory
-    kind: symptom
-    source: Vulkan, Metal and ggml
-    match: [ErrorOutOfDeviceMemory, kIOGPUCommandBufferCallbackErrorOutOfMemory, MPS backend out of memory, "Device memory allocation of size {:int} failed"]
   - code: context-failed
     kind: symptom
     source: llama.cpp and its bindings

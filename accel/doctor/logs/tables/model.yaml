@@ -45,6 +45,7 @@ signatures:
       - is not valid for this configuration. Reason
       - does not support attention logits soft capping
     summary: The attention kernels on offer lack something that this model needs on this device.
+    check: Launch with another --attention-backend.
     fix: >-
       The message says what. Stop forcing a backend (VLLM_ATTENTION_BACKEND, --attention-backend) or
       a KV cache type; failing that, the model needs a newer device or engine.
@@ -99,6 +100,8 @@ signatures:
     source: huggingface_hub and transformers
     match: ["We couldn't connect to ... to load", "LocalEntryNotFoundError:"]
     summary: The model is not in the cache, and the hub cannot be reached.
+    check: "`curl -I https://huggingface.co` where the job runs."
+    fix_for: {ollama: "Set HTTPS_PROXY, and never HTTP_PROXY, for the server; and pull again, which resumes."}
     fix: Set HTTPS_PROXY or HF_ENDPOINT, or download the model elsewhere and give its folder.
   - code: architecture-unknown
     source: transformers, vLLM, TGI and llama.cpp
@@ -176,6 +179,7 @@ signatures:
       - is not supported for quantization method
     when: not in_warning
     summary: The engine cannot use this quantization with this checkpoint, dtype or device.
+    check: Load the model's unquantized release, or a smaller one of its family. If that works, this is it.
     fix: >-
       Leave out --quantization, which the checkpoint's config gives. Failing that, upgrade the
       engine or take a checkpoint in a format that it lists for your device.
@@ -220,13 +224,14 @@ signatures:
   - code: model-load-failed
     kind: symptom
     source: llama.cpp and its bindings
-    match: [failed to load model from, unable to load model, Could not load Llama model from path]
+    match: [failed to load model from, unable to load model, Could not load Llama model from path, error loading model /, unexpectedly reached end of file, failed to read tensor info]
     summary: The model did not load.
     candidates:
-      - {code: model-not-found, likely: "matches(before, 'llama_model_loader: $')"}
+      # A file that was opened, or that ollama keeps, is there.
+      - {code: model-not-found, when: "not file_opened and not matches(after, 'blobs.sha256')", likely: "matches(before, 'llama_model_loader: $')"}
       - architecture-unknown
-      - model-file-damaged
-      - {code: model-format-wrong, likely: "matches(after, r'ggmlv?\\d|\\.bin\\b')"}
+      - {code: model-file-damaged, likely: "matches(text, 'end of file') and not old_format"}
+      - {code: model-format-wrong, likely: "old_format or matches(after, r'ggmlv?\\d|\\.bin\\b')"}
       - weights-do-not-fit
     fix: The loader's own line, above this one, gives the reason.
   - code: flag-unknown
@@ -270,3 +275,28 @@ signatures:
     summary: A server's certificate is not trusted, as behind a proxy that inspects traffic.
     fix: Point SSL_CERT_FILE and REQUESTS_CA_BUNDLE at your organisation's certificates.
     explains: [hub-unreachable]
+  - code: architecture-unknown
+    source: transformers, MLX and llama.cpp's converter
+    match:
+      - "<Tokenizer|Processor> class {} does not exist"
+      - Model type {} not supported
+      - "Model {} is not supported$"
+      - <unknown projector type|may be incompatible with your version of Ollama|requires a newer version of Ollama>
+    when: not in_warning
+  - code: model-file-damaged
+    source: SentencePiece, torch and huggingface_hub
+    match: [model_proto->ParseFromArray, Unable to load weights from pytorch checkpoint, Consistency check failed]
+  - code: model-access-denied
+    source: huggingface_hub and TGI
+    match: ["<401|403> Client Error ... huggingface.co", "is restricted. You must", is restricted and you are not in the authorized list]
+    when: not in_warning and not missing_repository
+  - code: hub-unreachable
+    source: huggingface_hub, its downloaders and Harmony
+    match: [429 Client Error, CAS service error, error downloading or loading vocab file, An error occurred while downloading using hf_transfer]
+    when: not in_warning
+    advice: A 429 is the hub's rate limit, which HF_TOKEN raises. HF_HUB_DISABLE_XET=1 downloads over plain HTTPS.
+
+clues:
+  file_opened: [loaded meta data with, "gguf_init_from_{}: <tensor|failed to read|invalid>"]
+  old_format: ["loading model from {}.bin", "invalid magic number 6767"]
+  missing_repository: Repository Not Found

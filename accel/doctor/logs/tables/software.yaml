@@ -49,6 +49,7 @@ signatures:
     when: not in_warning and '.' not in module
     summary: A Python package is not installed for the Python that ran the job.
     detail: The module is {module}.
+    check: "`python -m pip show NAME`, with the job's Python."
     fix: Install it with that Python's own pip (`python -m pip install`).
   - code: package-version-conflict
     source: Python and NumPy
@@ -56,7 +57,7 @@ signatures:
       - cannot import name
       - numpy.dtype size changed
       - "RuntimeError: Numpy is not available"
-    when: not in_warning
+    when: not in_warning and not matches(after, 'partially initialized')
     summary: Two installed packages are of versions that do not work together.
     check: "`python -m pip check`, and the versions that the engine's release pins."
     fix: Run `python -m pip check`, or install the engine into a fresh environment.
@@ -64,6 +65,7 @@ signatures:
     source: the dynamic loader
     match: "version <GLIBC_|GLIBCXX_|CXXABI_>{:version} not found"
     summary: A binary needs a newer C or C++ library than the one that was loaded.
+    check: It works outside conda, or with the system's libstdc++.so.6 in LD_PRELOAD.
     fix: >-
       In conda, `conda install -c conda-forge libstdcxx-ng`. For GLIBC, use a newer system or a
       container.
@@ -310,3 +312,12 @@ signatures:
       - {code: install-incomplete, likely: "matches(text, 'cadam')"}
       - package-version-conflict
     fix: "`accel devices` says why each backend has no device."
+  - code: library-version-mismatch
+    source: the loaders of Windows and macOS
+    match: ["OSError: [WinError <127|182|1114>]", "Symbol not found: ... Referenced from"]
+    when: not in_warning and not matches(before, 'Failed to load image')
+    explains: [library-missing]
+  - code: package-version-conflict
+    source: torch, transformers and NumPy
+    match: [Weights only load failed, we now require users to upgrade torch, _ARRAY_API not found, "Error: ... is not compatible with the installed version"]
+    when: not in_warning

@@ -223,6 +223,10 @@ signatures:
       Install a newer toolkit and point CUDA_HOME at it. For Triton, upgrade it or set
       TRITON_PTXAS_PATH.
     explains: [extension-build-failed]
+  - code: nvcc-too-old-for-gpu
+    source: FlashInfer and DeepGEMM
+    match: ["SM 12.x requires CUDA >=", "NVCC version <must|should> be >="]
+    explains: [extension-build-failed, gpu-arch-too-old-for-kernel, kernel-lacks-this-gpu]
   - code: nvcc-too-new-for-gpu
     source: nvcc
     match: Unsupported gpu architecture compute_{sm:int}

@@ -144,7 +144,13 @@ signatures:
       - cuda-visible-devices-hides-gpu
       - {code: container-without-gpu, likely: system.container}
       - driver-missing
+      - {code: mig-without-instance, when: "cuda.used[0].capability in [[8, 0], [9, 0], [10, 0]]"}
     fix: Run `accel doctor` where the job runs.
+  - code: mig-without-instance
+    source: the MIG user guide
+    summary: A card is in MIG mode and has no instance to run on.
+    check: "`nvidia-smi` shows MIG as enabled, and no MIG devices."
+    fix: Create an instance with `sudo nvidia-smi mig -cgi PROFILE -C`, or turn MIG off.
   - code: cuda-visible-devices-uuid
     source: vLLM
     match: "invalid literal for int() with base 10: <MIG-|GPU->"

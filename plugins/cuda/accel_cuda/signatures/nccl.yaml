@@ -147,3 +147,16 @@ signatures:
     candidates: [kernel-bug, {code: p2p-unsupported, when: launch.has_peers}, gpu-hardware-fault]
     fix: Run it again with CUDA_LAUNCH_BLOCKING=1, and without graphs, to find the kernel.
     explains: [nccl-cuda-error, collective-timeout]
+  - code: gpu-hardware-fault
+    source: the kernel module's Xid catalogue
+    match: &xid "NVRM: Xid (PCI:{}:{}:{}):"
+    status: [48, 63, 64, 74, 94, 95]
+  - {code: kernel-fault, kind: symptom, source: the kernel module's Xid catalogue, match: *xid, status: [13, 31, 43]}
+  - code: gpu-reset
+    kind: symptom
+    source: the kernel module's Xid catalogue
+    match: *xid
+    status: [8, 62, 109, 119, 120]
+    summary: The GPU or its firmware stopped answering.
+    candidates: [driver-state-broken, gpu-hardware-fault]
+    fix: Try another driver release.

@@ -169,7 +169,7 @@ signatures:
   - code: nccl-internal-error
     kind: symptom
     source: NCCL and torch, on ncclInternalError
-    match: [ncclInternalError, "NCCL error: internal error", "Message truncated : received"]
+    match: [ncclInternalError, "NCCL error: internal error", please report this issue to the NCCL developers, "Message truncated : received"]
     summary: One of NCCL's own checks failed.
     candidates: [nccl-wrong-interface, nccl-ifname-matches-nothing, nccl-version-mismatch]
     fix: Run it again with NCCL_DEBUG=WARN, which prints the reason.

@@ -3,6 +3,9 @@ clues:
   provider: can't create providers for name
   shm_provider: can't create providers for name shm
   integrated: ["Intel(R) <UHD|Iris(R) Xe|Iris Xe> Graphics", "Intel <UHD|Iris Xe> Graphics"]
+  sycl: [ggml_sycl, libsycl, intel_extension_for, torch/xpu, libze_, PersistentDeviceCodeCache]
+  conda: ["<miniconda3|anaconda3|miniforge3|.conda>/envs/"]
+  sycl_cache: [SYCL_CACHE_PERSISTENT=1, PersistentDeviceCodeCache]
   discrete: ["Arc(TM) <A|B|Pro >", "Intel Arc <A|B|Pro >"]
 
 signatures:
@@ -162,7 +165,7 @@ signatures:
     match:
       - "<libmkl_|libsycl|libsvml|libimf|libdnnl|libccl|libintlc|libpti_|libur_loader>{}: cannot open shared object"
       - "undefined symbol: <_ZN4sycl|_ZNK4sycl|iJIT_NotifyEvent>"
-      - Error loading ... intel-ext-pt-gpu
+      - "Error loading ... <intel-ext-pt-gpu|c10_xpu.dll|torch_xpu.dll>"
     when: not in_warning
     summary: >-
       The package needs libraries of a oneAPI release that is not installed, or not on the library
@@ -219,7 +222,45 @@ signatures:
       - {code: container-without-gpu, likely: system.container}
       - oneapi-version-mismatch
       - {code: opencl-driver-hidden, when: system.windows, likely: "true"}
+      - {code: system-library-too-old, when: not system.windows, likely: conda}
+      - {code: xpu-kernel-driver-missing, when: not system.windows and not system.wsl}
+      - {code: resizable-bar-off, when: not system.wsl}
     fix: Run `accel doctor` where the job runs.
+  - code: xpu-kernel-driver-missing
+    source: the xe and i915 drivers
+    match: not officially supported ... force_probe
+    summary: The running kernel has no driver for the Intel GPU.
+    check: "`lspci -k` shows no kernel driver in use for the card."
+    fix: Move to a newer kernel and firmware. Battlemage needs Linux 6.12 or later.
+  - code: resizable-bar-off
+    source: Intel's compute runtime
+    match: [Small BAR detected for device, Resizable BAR not detected for device]
+    kind: hint
+    summary: The card shows only a small window of its memory, and the runtime may then hide it.
+    check: "`lspci -v` shows a memory region of 256M for the card."
+    fix: Turn on Resizable BAR and Above 4G Decoding in the firmware's settings.
+    explains: [crashed, bus-error]
+  - code: level-zero-too-old
+    source: the dynamic loader
+    match: "undefined symbol: <zesInit|zeInitDrivers|zelLoader|zeCommandList>"
+    summary: The Level Zero loader is older than a library that uses it.
+    fix: Upgrade libze1, and take older copies off the library path.
+    explains: [symbol-missing, oneapi-version-mismatch]
+  - code: sycl-cache-persistent
+    source: the SYCL runtime
+    summary: The SYCL runtime's disk cache is on, which is reported to crash.
+    check: Launch with SYCL_CACHE_PERSISTENT=0. If that works, this is it.
+    fix: Unset SYCL_CACHE_PERSISTENT, and remove ~/.cache/libsycl_cache.
+  - code: crashed
+    kind: symptom
+    source: signals, in a process that uses SYCL
+    match: [Segmentation fault, SIGSEGV, "0xc0000005"]
+    when: sycl
+    candidates:
+      - xpu-driver-fault
+      - {code: sycl-cache-persistent, likely: sycl_cache}
+      - oneapi-version-mismatch
+      - {code: xpu-peer-transfer-fails, when: launch.has_peers, likely: "true"}
   - code: oneapi-device-selector-invalid
     source: the SYCL runtime
     match:
@@ -309,12 +350,14 @@ signatures:
       - {code: activations-do-not-fit, likely: running or tensors_loaded or loaded}
       - arc-4gb-allocation-limit
       - {code: xpu-peer-transfer-fails, when: launch.has_peers}
+      - {code: xpu-driver-fault, when: "not matches(text, '(?i)device.memory')"}
   - code: xpu-device-lost
     kind: symptom
     source: the SYCL runtime and Level Zero
     match:
       - _ERROR_DEVICE_<LOST|NOT_AVAILABLE>
       - "Native API returns: -999"
+      - "<Engine reset: engine_class|Timedout job: seqno|Engine memory CAT error|GPU HANG: ecode>"
     summary: The runtime lost the GPU.
     candidates:
       - xpu-driver-fault

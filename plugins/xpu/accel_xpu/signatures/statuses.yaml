@@ -14,6 +14,10 @@ signatures:
       - {code: igpu-dgpu-mix, when: integrated, likely: discrete}
       - oneapi-version-mismatch
     fix: UR_LOG_LEVEL_ZERO=level:debug shows the call.
+  - code: xpu-call-failed
+    kind: symptom
+    source: the SYCL runtime, which may give no status
+    match: ["RuntimeError: UR error", No kernel named _Z, "SYCL error: CHECK_TRY_ERROR"]
   - {code: xpu-device-lost, kind: symptom, source: ze_result_t and ur_result_t, match: *status, status: [DEVICE_REQUIRES_RESET, DEVICE_IN_LOW_POWER_STATE, SURVIVABILITY_MODE_DETECTED]}
   - {code: xpu-kernel-build-failed, kind: symptom, source: ze_result_t and ur_result_t, match: *status, status: [MODULE_BUILD_FAILURE, MODULE_LINK_FAILURE, PROGRAM_LINK_FAILURE, INVALID_NATIVE_BINARY, INVALID_BINARY, COMPILER_NOT_AVAILABLE]}
   - {code: xpu-not-found, kind: symptom, source: ze_result_t and ur_result_t, match: *status, status: [UNINITIALIZED, DEVICE_NOT_FOUND, DEPENDENCY_UNAVAILABLE], when: not in_warning}
