@@ -49,7 +49,7 @@ def test_it_takes_a_serve_command_line_as_it_stands(doctor):
     flags = "--served-model-name m --port 80 --trust-remote-code --max-tokens 5 -tp 2 -pp 2"
     outcome = doctor(machine(H100, H100), *flags.split())
     assert (outcome.codes, outcome.json["launch"]["world_size"]) == (["duplicate-gpu-ranks"], 4)
-    assert "--script" in doctor(machine(H100), "--swap-space", "4").err
+    assert "--script" in doctor(machine(H100), "--enable-lora").err
 
 
 @pytest.mark.parametrize("script", ["\n", "#!/bin/sh\n./start_the_real_one\n"])

@@ -253,7 +253,7 @@ error-unrecognised:
     - "Failed to open the socket"
     - "ValueError: rank"
     - "ZE_RESULT_ERROR_OVERLAPPING_REGIONS"
-    - "AssertionError\n"
+    - "RuntimeError\n"
   not: "mean absolute error: 0.02"
 worker-failed:
   found: ["RuntimeError: Engine core initialization failed. See root cause above."]
@@ -322,6 +322,7 @@ triton-libcuda-not-found:
   not: "/usr/bin/ld: cannot find -lcudart"
 cuda-init-failed:
   found:
+    - "UserWarning: CUDA initialization: CUDA unknown error - this may be due to an incorrectly set up environment"
     - "RuntimeError: CUDA error: initialization error"
     - "cuInit err: 999"
   not: CUDA initialization finished
@@ -887,3 +888,11 @@ worker-vanished:
   found:
     - "Worker proc VllmWorker-1 died unexpectedly"
   not: "Worker proc VllmWorker-1 started"
+image-tokens-differ:
+  found:
+    - "ValueError: Image features and image tokens do not match"
+  not: "image tokens: 729"
+header-missing:
+  found:
+    - "a.cpp:1:10: fatal error: 'vector' file not found"
+  not: "#include <vector>"

@@ -149,7 +149,7 @@ signatures:
   - code: connection-failed
     kind: error
     source: the exception classes of sockets, requests, httpx and OpenAI's client
-    match: ["<ConnectionRefused|Connection|Connect|APIConnection|ConnectTimeout|Proxy|ReadTimeout>Error:", "connect: connection refused"]
+    match: ["<ConnectionRefused|Connection|Connect|APIConnection|ConnectTimeout|Proxy|ReadTimeout>Error:", "connect: connection refused", "Connection error.", could not connect to ollama]
     when: not in_warning
     summary: A connection failed.
     candidates:
@@ -164,7 +164,7 @@ signatures:
       - "<pull model manifest:|Error: max retries exceeded:|Max retries exceeded with url: /{}/resolve>"
       - <no such host|Temporary failure in name resolution|Name or service not known|TLS handshake timeout>
       - "<ChunkedEncodingError|IncompleteRead|SSLError|Network is unreachable>"
-    when: not in_warning and matches(before + text, '[eE]rror')
+    when: not in_warning and matches(before + text, '[eE]rror') and not plain_http
     summary: A download, or another connection beyond this host, failed.
     candidates: [hub-unreachable, proxy-in-the-way]
     fix: A service or a container has its own DNS and proxy settings.
@@ -246,3 +246,7 @@ signatures:
     summary: The engine refused its configuration.
     candidates: [setting-invalid, architecture-unknown]
     fix: The reason is on the next line.
+
+clues:
+  # Hubs are reached over HTTPS, so this is a server of the user's own.
+  plain_http: HTTPConnectionPool(host=

@@ -154,6 +154,19 @@ signatures:
     fix: >-
       Upgrade the engine. If the checkpoint was converted, merged or quantized by another tool, take
       one that was made for this engine.
+  - code: adapter-for-another-model
+    source: PEFT
+    summary: The adapter was trained on another base model, or with another rank.
+    check: Compare base_model_name_or_path and r in adapter_config.json with the launch.
+    fix: Load it on the model that its adapter_config.json names.
+  - code: image-tokens-differ
+    kind: symptom
+    source: vLLM and transformers
+    match: [multimodal tokens to, Image features and image tokens do not match]
+    when: not in_warning
+    summary: The processor and the model count an image's tokens differently.
+    candidates: [package-version-conflict, engine-bug]
+    fix: A prompt that was cut short gives this too.
   - code: weights-mismatch
     kind: symptom
     source: llama.cpp, vLLM, SGLang, TGI and torch
@@ -168,7 +181,10 @@ signatures:
       - <assert param_data.shape ==|Attempted to load weight>
     when: not in_warning
     summary: The weights do not fit the model that the engine built.
-    candidates: [checkpoint-layout-unknown, model-file-damaged]
+    candidates:
+      - {code: adapter-for-another-model, when: "matches(after, 'lora_[AB]|PeftModel')"}
+      - checkpoint-layout-unknown
+      - model-file-damaged
     fix: The message names the first tensor that differs.
   - code: quantization-unsupported
     source: vLLM, SGLang and transformers
@@ -262,6 +278,7 @@ signatures:
     source: torch's indexing kernels
     match: [srcIndex < srcSelectDimSize, index out of range in self, "index out of bounds ... failed", vectorized gather kernel index out of bounds]
     summary: An index is beyond its table, such as a token beyond the vocabulary or a position beyond the context.
+    check: On the CPU the same input raises an IndexError.
     fix: Use the model's own tokenizer, and keep inputs within its max_position_embeddings.
     explains: [kernel-fault, math-library-failed]
   - code: load-timed-out

@@ -75,6 +75,7 @@ signatures:
       - Failed to find C compiler
       - Failed to find C++ compiler
       - No working C++ compiler found
+      - <No CMAKE_C_COMPILER could|No CMAKE_CXX_COMPILER could|CMAKE_C_COMPILER not set|Microsoft Visual C++ 14.0 or greater is required>
       - "Command [which, c++] returned non-zero"
     summary: Kernels are built at run time, and there is no compiler.
     check: "`cc --version` and `c++ --version` where the job runs."
@@ -297,7 +298,7 @@ signatures:
   - code: wheel-build-failed
     kind: symptom
     source: pip and CMake
-    match: [Failed building wheel for, Could not build wheels for, CMake configuration failed]
+    match: [Failed building wheel for, Could not build wheels for, CMake configuration failed, "Building wheel for ... did not run successfully"]
     summary: A package did not build from source.
     candidates: [c-compiler-missing, c-compiler-broken, python-headers-missing, python-version-unsuitable]
     fix: The reason is the first `error` in the output of `pip install -v`.
@@ -321,3 +322,14 @@ signatures:
     source: torch, transformers and NumPy
     match: [Weights only load failed, we now require users to upgrade torch, _ARRAY_API not found, "Error: ... is not compatible with the installed version"]
     when: not in_warning
+  - code: header-missing
+    kind: error
+    source: gcc and clang
+    match: ["fatal error: {header} file not found", "fatal error: {header}: No such file"]
+    summary: A compiler did not find a header.
+    detail: It is {header}.
+    candidates:
+      - {code: c-compiler-missing, when: "not matches(header, r'\\.') or matches(header, '^std')"}
+      - package-missing
+      - c-compiler-broken
+    fix: "`apt-file search NAME` names the package that has it."

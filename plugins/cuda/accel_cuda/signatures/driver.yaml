@@ -161,10 +161,8 @@ signatures:
       Upgrade the engine, or give the GPU's index. Put a MIG slice alone in a container, where it is
       device 0.
   - code: driver-state-broken
-    source: the CUDA runtime (error 999) and NVML
-    match:
-      - CUDA unknown error - this may be due to
-      - "Failed to initialize NVML: Unknown Error"
+    source: NVML
+    match: "Failed to initialize NVML: Unknown Error"
     summary: >-
       The driver or the GPU is in a bad state, as after a suspend, a fault or a reload of the host's
       cgroups.
@@ -202,6 +200,12 @@ signatures:
       - driver-state-broken
       - container-without-gpu
     fix: Run `accel doctor` where the job runs.
+  - code: cuda-init-failed
+    kind: symptom
+    source: torch, on error 999
+    match: CUDA unknown error - this may be due to
+    candidates: [driver-state-broken, cuda-visible-devices-hides-gpu]
+    explains: *no-gpu
   - code: container-runtime-broken
     source: the NVIDIA Container Toolkit
     summary: The container runtime cannot reach the host's driver, as with Docker Desktop on Linux, a snap or an old toolkit.

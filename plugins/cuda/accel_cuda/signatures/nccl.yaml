@@ -144,7 +144,11 @@ signatures:
       - an illegal <memory access|instruction> was encountered
       - <device-side assert triggered|unspecified launch failure>
     summary: A kernel faulted, and the traceback may point at a later call.
-    candidates: [kernel-bug, {code: p2p-unsupported, when: launch.has_peers}, gpu-hardware-fault]
+    candidates:
+      - {code: index-out-of-range, when: "matches(text, 'assert')"}
+      - kernel-bug
+      - {code: p2p-unsupported, when: launch.has_peers}
+      - gpu-hardware-fault
     fix: Run it again with CUDA_LAUNCH_BLOCKING=1, and without graphs, to find the kernel.
     explains: [nccl-cuda-error, collective-timeout]
   - code: gpu-hardware-fault

@@ -134,6 +134,7 @@ signatures:
       - {code: bf16-unsupported, when: "matches(after, '16BF')", likely: "matches(after, '^NOT_SUP')", sure: "cuda.used[0].capability < [8, 0]"}
       - {code: gpu-arch-too-old-for-wheel, when: "matches(after, '^ARCH')", sure: "true"}
       - {code: kernel-bug, likely: "matches(after, '^EXEC')"}
+      - {code: index-out-of-range, when: "matches(after, '^EXEC|^NOT_INIT')"}
     fix: They also report faults of earlier kernels, which CUDA_LAUNCH_BLOCKING=1 brings out.
 
   - code: nvcc-too-old-for-gpu
