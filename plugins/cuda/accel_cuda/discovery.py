@@ -100,9 +100,10 @@ def _device(card: dict[str, Any], facts: Facts, triton_blocker: Finding | None) 
         "driver": facts["cuda"]["driver"],
         "driver_cuda": facts["libcuda"]["cuda"],
         "libcuda": facts["libcuda"]["path"],
-        "torch": facts["torch"]["version"],
-        "torch_cuda": facts["torch"]["cuda"],
     }
+    with contextlib.suppress(ProbeFailed):  # a container's torch is not known, and ollama has none
+        if facts["torch"]:
+            details |= {"torch": facts["torch"]["version"], "torch_cuda": facts["torch"]["cuda"]}
     if triton_blocker:
         details["triton_blocker"] = triton_blocker.to_json()
     return Device(
