@@ -360,6 +360,7 @@ flags:
 codes:
   accel-refused:
   activations-do-not-fit:
+  adapter-for-another-model:
   arc-4gb-allocation-limit:
   architecture-unknown:
   argument-invalid:
@@ -505,6 +506,7 @@ codes:
   gpu-unused:
   grammar-invalid:
   graph-capture-failed:
+  header-missing:
   heads-not-divisible-by-tp:
   hip-atomics-missing:
   hip-call-failed:
@@ -524,6 +526,7 @@ codes:
   hub-unreachable:
   igpu-dgpu-mix:
   igpu-passed-over:
+  image-tokens-differ:
   image-unavailable:
   import-failed:
   index-out-of-range:
