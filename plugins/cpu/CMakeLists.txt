@@ -48,6 +48,7 @@ function(add_instruction_set name header)
     csrc/kernels/spans.c
     csrc/kernels/sparse_attention.c
     csrc/kernels/streams.c
+    csrc/kernels/stripes.c
     csrc/kernels/tiles.c
     csrc/kernels/widening.c)
   target_compile_options(kernels_${name} PRIVATE ${ARGN})

@@ -4,15 +4,19 @@
  * attends to each span by itself, and the results are merged in order. Prefill merges as it goes.
  * Decode gives the spans to different threads and merges afterwards, to the very same bits.
  */
-#include "spans.h"
+#include "stripes.h"
 
 enum {
     /* Rows that share a span while it is in the CPU's cache. */
-    PIECE_ROWS = 16 * TILE_ROWS,
+    PIECE_ROWS = 192,
+    /* The same, where larger pieces would leave some threads without work. */
+    SMALL_PIECE_ROWS = 64,
     /* With this many pieces for each thread, the load is even without splitting a context. */
     AMPLE_PIECES = 16,
     UNSPLIT = -1,
 };
+
+_Static_assert(PIECE_ROWS % TILE_ROWS == 0 && PIECE_ROWS % STRIPE_ROWS == 0, "a piece is whole");
 
 /* Some rows of one sequence and KV head, against some spans. Rows count by token, then by head. */
 typedef struct {
@@ -25,7 +29,7 @@ typedef struct {
     const accel_attention *op;
     piece *pieces, *merges;
     int64_t piece_count, merge_count, partial_count;
-    /* Each thread has a piece's queries, its totals, and a tile's results. */
+    /* Each thread has a piece's queries, its totals, and a tile's results or a wide span. */
     uint8_t *partials, *thread_memory;
     int64_t partial_bytes, query_bytes, thread_bytes;
 } plan;
@@ -136,13 +140,11 @@ static void attend_span(const plan *all, const piece *work, int64_t span, const 
     }
 }
 
-static void attend_piece(const void *job, int64_t index, int64_t thread) {
-    const plan *all = job;
+static void attend_in_tiles(const plan *all, const piece *work, const piece *next,
+                            uint8_t *memory) {
     const accel_attention *op = all->op;
-    const piece *work = &all->pieces[index], *next = index + 1 < all->piece_count ? work + 1 : work;
     const bool split = work->first_partial != UNSPLIT;
-    uint8_t *memory = all->thread_memory + thread * all->thread_bytes,
-            *own = memory + all->query_bytes;
+    uint8_t *own = memory + all->query_bytes;
     uint8_t *totals = split ? all->partials + work->first_partial * all->partial_bytes : own;
 
     span_tile tile = {.op = op, .queries = (float *)memory, .first = true};
@@ -167,6 +169,63 @@ static void attend_piece(const void *job, int64_t index, int64_t thread) {
     }
     for (int64_t row = 0; !split && row < work->rows; row++)
         finish(op, work, row, partial_at(all, totals, row));
+}
+
+/* A row's value in a column of its stripe. */
+INLINE float *cell(column values, int64_t row) { return (float *)values + row % STRIPE_ROWS; }
+
+static void attend_in_stripes(const plan *all, const piece *work, uint8_t *memory) {
+    const accel_attention *op = all->op;
+    const int64_t key_size = round_up(op->cache.head_dim, LANES);
+    const int64_t size = round_up(value_dim(&op->cache), LANES);
+    const int64_t count = ceil_div(work->rows, STRIPE_ROWS), last = work->rows - 1;
+    column *columns = memset(memory, 0, (size_t)(count * (key_size + size)) * sizeof(column));
+    stripe stripes[PIECE_ROWS / STRIPE_ROWS];
+    for (int64_t s = 0; s < count; s++, columns += key_size + size)
+        stripes[s] = (stripe){.max = {splat(-INFINITY), splat(-INFINITY)},
+                              .queries = columns,
+                              .values = columns + key_size};
+    const wide_span wide = {op, (float *)columns, (float *)columns + WIDE_SPAN * key_size};
+
+    int64_t ends[PIECE_ROWS];
+    for (int64_t row = 0; row <= last; row++) {
+        const float *query = head_of(op, op->query, op->cache.head_dim, work, row);
+        column *queries = stripes[row / STRIPE_ROWS].queries;
+        for (int64_t i = 0; i < op->cache.head_dim; i++)
+            *cell(queries[i], row) = query[i] * (float)op->scale;
+        ends[row] = keys_end(op, work, row);
+    }
+    for (int64_t span = work->first_span; span < work->end_span; span++) {
+        span_offsets offsets;
+        locate_span(op, work, span, offsets);
+        PER_SET(widen_span)
+        (&wide, offsets, within_span(keys_start(op, ends[0]), span), within_span(ends[last], span));
+        for (int64_t row = 0; row < count * STRIPE_ROWS; row++) {
+            const int64_t end = ends[least(row, last)];
+            stripe *own = &stripes[row / STRIPE_ROWS];
+            *cell(own->from, row) = (float)within_span(keys_start(op, end), span);
+            *cell(own->to, row) = (float)within_span(end, span);
+        }
+        for (int64_t s = 0; s < count; s++) PER_SET(attend_stripe)(&wide, &stripes[s]);
+    }
+    partial *total = (partial *)wide.keys;
+    for (int64_t row = 0; row <= last; row++) {
+        stripe *own = &stripes[row / STRIPE_ROWS];
+        total->max = *cell(own->max, row);
+        total->sum = *cell(own->sum, row);
+        for (int64_t i = 0; i < size; i++) total->values[i] = *cell(own->values[i], row);
+        finish(op, work, row, total);
+    }
+}
+
+static void attend_piece(const void *job, int64_t index, int64_t thread) {
+    const plan *all = job;
+    const piece *work = &all->pieces[index];
+    uint8_t *memory = all->thread_memory + thread * all->thread_bytes;
+    /* Stripes pay for widening the span, and for the lanes that the last one leaves empty. */
+    if (work->first_partial == UNSPLIT && work->rows >= 2 * STRIPE_ROWS)
+        attend_in_stripes(all, work, memory);
+    else attend_in_tiles(all, work, index + 1 < all->piece_count ? work + 1 : work, memory);
 }
 
 static void merge_spans(const void *job, int64_t index, int64_t thread) {
@@ -204,13 +263,15 @@ static void list_pieces(plan *into) {
     const accel_attention *op = into->op;
     const int64_t threads = pool_threads();
     const bool few = threads > 1 && op->sequences * op->cache.kv_heads < AMPLE_PIECES * threads;
+    const int64_t small_pieces = op->tokens * op->cache.heads / SMALL_PIECE_ROWS;
+    const int64_t step = small_pieces < AMPLE_PIECES * threads ? SMALL_PIECE_ROWS : PIECE_ROWS;
     for (int64_t sequence = 0; sequence < op->sequences; sequence++) {
         if (!op->context_lens[sequence]) continue;
         const int64_t tokens = op->query_starts[sequence + 1] - op->query_starts[sequence];
         const int64_t rows = tokens * group_size(op);
         for (int64_t kv_head = 0; kv_head < op->cache.kv_heads; kv_head++) {
-            for (int64_t row = 0; row < rows; row += PIECE_ROWS) {
-                piece work = {sequence, kv_head, row, least(PIECE_ROWS, rows - row), 0, 0, UNSPLIT};
+            for (int64_t row = 0; row < rows; row += step) {
+                piece work = {sequence, kv_head, row, least(step, rows - row), 0, 0, UNSPLIT};
                 work.first_span = keys_start(op, keys_end(op, &work, 0)) / SPAN;
                 work.end_span = ceil_div(keys_end(op, &work, work.rows - 1), SPAN);
                 if (few && tokens == 1 && work.end_span - work.first_span > 1)
@@ -257,8 +318,9 @@ accel_status PER_SET(attention)(const accel_call *call) {
     list_pieces(&sizes);
     work.partial_bytes =
         (int64_t)sizeof(partial) + round_up(value_dim(&op->cache) * FLOAT_BYTES, CACHE_LINE);
-    work.query_bytes = PIECE_ROWS * round_up(op->cache.head_dim * FLOAT_BYTES, CACHE_LINE);
-    work.thread_bytes = work.query_bytes + (PIECE_ROWS + TILE_ROWS) * work.partial_bytes;
+    const int64_t key_bytes = round_up(op->cache.head_dim * FLOAT_BYTES, CACHE_LINE);
+    work.query_bytes = PIECE_ROWS * key_bytes;
+    work.thread_bytes = (PIECE_ROWS + WIDE_SPAN) * (key_bytes + work.partial_bytes);
     const int64_t team_bytes = pool_threads() * work.thread_bytes;
     const int64_t split_bytes = sizes.partial_count * work.partial_bytes;
     const int64_t list_bytes = (sizes.piece_count + sizes.merge_count) * (int64_t)sizeof(piece);

@@ -11,9 +11,22 @@
 static const int8_t NF4_DIGITS[][16] = {{EACH_NF4_LEVEL(NF4_HIGH)}, {EACH_NF4_LEVEL(NF4_LOW)}};
 static const float NF4_UNITS[] = {1.0f / INT8_LIMIT, 1.0f / INT8_LIMIT / NF4_BASE};
 
+/* A block's bytes, with its share of its span's header. */
+INLINE int64_t mean_block_bytes(int64_t format) {
+    const int span = ENCODINGS[format].span_blocks;
+    return block_bytes(format) + (span == WHOLE_ROW ? 0 : header_bytes(format) / span);
+}
+
+/* A stream fetches a few lines for each quad, in step with its reads. */
+INLINE void prefetch_share(int64_t format, const uint8_t *ahead, int quad) {
+    const int lines = (int)ceil_div(mean_block_bytes(format), CACHE_LINE);
+    UNROLLED (line, lines)
+        if (line * BLOCK_QUADS / lines == quad) prefetch_near(ahead, line * CACHE_LINE);
+}
+
 /* The columns of one scale. Only nf4 has a second `digit`. */
 INLINE void add_group(int64_t format, int group, int digit, int tokens, block_place at,
-                      const rounded_block *x, vfloat sums[][PANEL_VECTORS]) {
+                      const rounded_block *x, vfloat sums[][PANEL_VECTORS], const uint8_t *ahead) {
     const bool small = ENCODINGS[format].centre;
     const int quads = BLOCK_QUADS / block_groups(format);
     vint dots[MAX_TILE_TOKENS][PANEL_VECTORS];
@@ -21,6 +34,7 @@ INLINE void add_group(int64_t format, int group, int digit, int tokens, block_pl
         UNROLLED (v, PANEL_VECTORS) dots[t][v] = splat_word(&x[t].starts[group]);
     UNROLLED (q, quads) {
         const int quad = group * quads + q;
+        if (ahead && digit == 0) prefetch_share(format, ahead, quad);
         vint codes[PANEL_VECTORS];
         UNROLLED (v, PANEL_VECTORS) {
             codes[v] = load_codes(format, at.block, quad, v);
@@ -47,16 +61,17 @@ INLINE void add_group(int64_t format, int group, int digit, int tokens, block_pl
     }
 }
 
+/* `ahead` is how far a stream has come, or NULL. */
 INLINE void add_integer_block(int64_t format, int tokens, block_place at, const rounded_block *x,
-                              vfloat sums[][PANEL_VECTORS]) {
+                              vfloat sums[][PANEL_VECTORS], const uint8_t *ahead) {
     const int groups = block_groups(format), digits = format == ACCEL_NF4 ? 2 : 1;
     UNROLLED (group, groups)
-        UNROLLED (digit, digits) add_group(format, group, digit, tokens, at, x, sums);
+        UNROLLED (digit, digits) add_group(format, group, digit, tokens, at, x, sums, ahead);
 }
 
 /* With BF16_DOTS, each of x's cells is a pair. */
-INLINE void add_dense_block(int64_t format, int tokens, const uint8_t *block, const vfloat *scales,
-                            accel_rows x, int64_t index, vfloat sums[][PANEL_VECTORS]) {
+INLINE void add_dense_block(int64_t format, int tokens, const uint8_t *block, accel_rows x,
+                            int64_t index, vfloat sums[][PANEL_VECTORS]) {
     vfloat values[PANEL_VECTORS];
 #ifdef HAS_PAIR_DOT
     if (format == BF16_DOTS) {
@@ -70,7 +85,7 @@ INLINE void add_dense_block(int64_t format, int tokens, const uint8_t *block, co
 #endif
     const int columns = (int)block_columns(format);
     UNROLLED (column, columns) {
-        UNROLLED (v, PANEL_VECTORS) values[v] = load_values(format, block, column, v, scales);
+        UNROLLED (v, PANEL_VECTORS) values[v] = load_values(format, block, column, v);
         UNROLLED (t, tokens) {
             const vfloat factor = splat(row_of(x, t)[index * columns + column]);
             UNROLLED (v, PANEL_VECTORS) sums[t][v] = fused(values[v], factor, sums[t][v]);

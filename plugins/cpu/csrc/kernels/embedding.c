@@ -5,12 +5,11 @@ static void read_dense_row(const accel_weight *weight, int64_t panel, int vector
                            float *out) {
     const int64_t format = form_of(weight), blocks = panel_blocks(weight);
     const uint8_t *block = panel_at(weight, panel);
-    vfloat fp8_scales[PANEL_VECTORS] = {0};
+    vfloat scales[PANEL_VECTORS] = {splat(1), splat(1)};
     for (int64_t b = 0; b < blocks; b++, block += block_bytes(format)) {
-        if (is_fp8(format) && b % FP8_SCALE_COLUMNS == 0)
-            find_fp8_scales(weight, panel, b, fp8_scales);
+        if (is_fp8(format) && b % FP8_SCALE_COLUMNS == 0) find_fp8_scales(weight, panel, b, scales);
         for (int column = 0; column < block_columns(format); column++)
-            *out++ = load_values(format, block, column, vector, fp8_scales)[lane];
+            *out++ = load_values(format, block, column, vector)[lane] * scales[vector][lane];
     }
 }
 

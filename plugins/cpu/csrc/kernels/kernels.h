@@ -51,6 +51,12 @@ INLINE void prefetch(const void *base, int64_t offset) {
     __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset), 0, PREFETCH_LOCALITY);
 }
 
+/* For a stream, whose loop is about to read what lies STREAM_PREFETCH_BYTES further on. */
+INLINE void prefetch_near(const void *base, int64_t offset) {
+    const uintptr_t address = (uintptr_t)base + (uintptr_t)offset + STREAM_PREFETCH_BYTES;
+    __builtin_prefetch((const void *)address, 0, INTO_L1);
+}
+
 INLINE void prefetch_bytes(const uint8_t *base, int64_t offset, int64_t bytes) {
     const int lines = (int)ceil_div(bytes, CACHE_LINE);
     UNROLLED (line, lines) prefetch(base, offset + line * CACHE_LINE);

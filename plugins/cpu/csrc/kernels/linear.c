@@ -10,6 +10,8 @@ enum {
     MOST_GROUP_TILES = 32,
 };
 
+_Static_assert(FP8_SCALE_COLUMNS *PANEL_ROWS *FLOAT_BYTES <= SLICE_BYTES, "fp8 has a fixed slice");
+
 typedef struct {
     const product *products;
     int64_t count;
@@ -22,20 +24,25 @@ static void multiply_group(const product *p, int64_t panel, int64_t first, int64
     const int64_t step = tile_tokens(stored), tiles = ceil_div(tokens, step);
     const int64_t format = tiles < WIDENING_TILES && has_tiles(stored) ? stored : widened(stored);
     const int64_t spread = block_columns(stored) / block_columns(format);
-    const int64_t slice =
-        ceil_div(blocks, ceil_div(blocks, SLICE_BYTES / (spread * block_bytes(format))));
+    const int64_t slices = ceil_div(blocks, SLICE_BYTES / (spread * block_bytes(format)));
+    const int64_t slice = is_fp8(stored) ? FP8_SCALE_COLUMNS : ceil_div(blocks, slices);
     const accel_rows bias = {(float *)panel_bias(p, panel), 0}, x = dense_x(p);
     const uint8_t *weights = panel_at(p->weight, panel);
     /* Each pass over a slice fetches a part of the next. */
     const int64_t passes = tiles * spread + (format != stored);
     const int64_t fetched = ceil_div(panel_bytes(p->weight), blocks * passes);
     _Alignas(CACHE_LINE) uint8_t wide[SLICE_BYTES];
+    vfloat scales[PANEL_VECTORS];
 
     for (int64_t b = 0; b < blocks; b += slice) {
         tile work = {weights, b, least(slice, blocks - b), .upcoming_step = fetched};
         work.upcoming = weights + bytes_before(stored, b + work.blocks);
+        if (is_fp8(stored)) {
+            find_fp8_scales(p->weight, panel, b, scales);
+            work.fp8_scales = scales;
+        }
         if (format != stored) {
-            PER_SET(widen)(p->weight, panel, &work, wide);
+            PER_SET(widen)(stored, &work, wide);
             work.upcoming += work.blocks * fetched;
             work.panel = wide, work.first = 0, work.blocks *= spread;
         }

@@ -104,12 +104,26 @@ static void pack_integer_panel(const void *data, int64_t panel, int64_t thread) 
     }
 }
 
+/* An fp8 block goes between the order of its rows and that of panels.h. */
+static void interleave(const uint8_t *from, uint8_t *to, bool undo) {
+    for (int row = 0; row < PANEL_ROWS; row++) {
+        const int place = row % LANES * PANEL_VECTORS + row / LANES;
+        to[undo ? row : place] = from[undo ? place : row];
+    }
+}
+
 static void pack_dense_panel(const void *data, int64_t panel, int64_t thread) {
     const packing *job = data;
     const int64_t blocks = panel_blocks(job->weight), bytes = block_bytes(form_of(job->weight));
     uint8_t *block = panel_at(job->weight, panel);
-    for (int64_t b = 0; b < blocks; b++, block += bytes)
-        transfer(job, panel, block, job->parts.codes, (int)(bytes / PANEL_ROWS), b, blocks);
+    const bool fp8 = is_fp8(job->weight->format);
+    uint8_t in_order[PANEL_ROWS] = {0};
+    for (int64_t b = 0; b < blocks; b++, block += bytes) {
+        if (fp8 && job->undo) interleave(block, in_order, true);
+        transfer(job, panel, fp8 ? in_order : block, job->parts.codes, (int)(bytes / PANEL_ROWS), b,
+                 blocks);
+        if (fp8 && !job->undo) interleave(in_order, block, false);
+    }
 }
 
 void PER_SET(pack)(const accel_weight *weight, const accel_parts *parts, bool undo) {

@@ -3,12 +3,14 @@
  * A matrix is cut into panels of PANEL_ROWS rows, and a panel into blocks of columns. Inside a
  * block the rows are interleaved, so that a vector's lane is one row and a product needs no
  * horizontal sum. A block of a dense or fp8 format is one value of each row, or one pair; the
- * scales of fp8 stay outside. encodings.h has the blocks of the integer formats.
+ * scales of fp8 stay outside, and its two vectors take turns byte by byte. encodings.h has the
+ * blocks of the integer formats.
  */
 #pragma once
 
 #include "encodings.h"
 
+/* The products of this many columns of fp8 codes are summed, and then scaled together. */
 enum { FP8_SCALE_COLUMNS = 128 };
 
 _Static_assert(ACCEL_BIAS_MULTIPLE % PANEL_ROWS == 0, "a panel would read past the bias");
@@ -76,12 +78,23 @@ INLINE vfloat one_of_pair(vbits pairs, int which) {
     return (vfloat)(which ? pairs & 0xffff0000u : pairs << 16);
 }
 
-/* One of the columns of a dense block. Only fp8 reads `scales`. */
-INLINE vfloat load_values(int64_t format, const uint8_t *block, int column, int vector,
-                          const vfloat *scales) {
+/* One vector's codes become float16 values in place, which keeps subnormals right. */
+INLINE vfloat load_fp8_block(int64_t format, const uint8_t *block, int vector) {
+    typedef int16_t vsigned_halves __attribute__((vector_size(sizeof(vhalves))));
+    enum { E5M2_BITS = 0xff00, E4M3_BITS = 0xbf80 };
+    vhalves halves;
+    memcpy(&halves, block, sizeof halves);
+    if (vector == 0) halves <<= BYTE_BITS;
+    if (format == ACCEL_FP8_E4M3) halves = (vhalves)((vsigned_halves)halves >> 1) & E4M3_BITS;
+    else if (vector == 1) halves &= E5M2_BITS;
+    return load_fp16(&halves);
+}
+
+/* One of the columns of a dense block. That of fp8 is not yet scaled. */
+INLINE vfloat load_values(int64_t format, const uint8_t *block, int column, int vector) {
     const uint8_t *values = block + vector * block_bytes(format) / PANEL_VECTORS;
     if (is_paired(format)) return one_of_pair((vbits)load(values), column);
-    if (is_fp8(format)) return load_fp8(format, values) * scales[vector];
+    if (is_fp8(format)) return load_fp8_block(format, block, vector);
     return load_as(format, values, LANES);
 }
 

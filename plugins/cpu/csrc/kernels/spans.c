@@ -2,11 +2,6 @@
 
 enum { TILE_KEYS = 4, TILE_VECTORS = 4 };
 
-INLINE const uint8_t *value_cache(int64_t format, const accel_cache *cache) {
-    if (!cache->latent_dim) return cache->values;
-    return cache->keys + (cache->head_dim - cache->latent_dim) * value_bytes(format);
-}
-
 INLINE void add_key_products(int64_t format, int rows, const float *queries,
                              const uint8_t *const *keys, int64_t i, int64_t count,
                              vfloat sums[][TILE_KEYS]) {
@@ -59,7 +54,9 @@ static void weigh_scores(const span_tile *work, int rows, int row, float *scores
         sums += weights;
     }
     work->results[row]->max = max;
-    work->results[row]->sum = lane_sum(sums);
+    float totals[TILE_KEYS];
+    lane_sums(totals, sums, sums, sums, sums); /* in the order that stripes.c follows */
+    work->results[row]->sum = totals[0];
 }
 
 /* The weighted sum of `vectors` vectors of each value, from element `i` on. */

@@ -31,4 +31,9 @@ INLINE int64_t value_dim(const accel_cache *cache) {
     return cache->latent_dim ? cache->latent_dim : cache->head_dim;
 }
 
+INLINE const uint8_t *value_cache(int64_t format, const accel_cache *cache) {
+    if (!cache->latent_dim) return cache->values;
+    return cache->keys + (cache->head_dim - cache->latent_dim) * value_bytes(format);
+}
+
 void PER_SET(attend_tile)(int64_t rows, const span_tile *work);

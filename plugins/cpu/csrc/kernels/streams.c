@@ -3,35 +3,37 @@
 
 typedef vfloat stream_vectors[STREAMS][PANEL_VECTORS];
 
-/* Where the fp8 scales that hold for `block` end. */
-INLINE int64_t scales_end(const accel_weight *weight, int64_t block) {
-    return weight->bands ? round_up(block + 1, FP8_SCALE_COLUMNS) : panel_blocks(weight);
+/* The blocks from `b` to `end`. */
+INLINE void stream_dense(int64_t format, const product *p, int64_t index, int64_t apart, int64_t b,
+                         int64_t end, stream_vectors sums) {
+    const int64_t stream_bytes = apart * panel_bytes(p->weight), bytes = block_bytes(format);
+    const int line_blocks = (int)ceil_div(CACHE_LINE, bytes);
+    const int lines = (int)ceil_div(bytes, CACHE_LINE);
+    const uint8_t *first = panel_at(p->weight, index);
+    const accel_rows x = dense_x(p);
+    for (; b + line_blocks <= end; b += line_blocks)
+        UNROLLED (s, STREAMS) {
+            const uint8_t *line = first + s * stream_bytes + b * bytes;
+            UNROLLED (i, lines) prefetch_near(line, i * CACHE_LINE);
+            UNROLLED (i, line_blocks)
+                add_dense_block(format, 1, line + i * bytes, x, b + i, &sums[s]);
+        }
+    for (; b < end; b++)
+        UNROLLED (s, STREAMS)
+            add_dense_block(format, 1, first + s * stream_bytes + b * bytes, x, b, &sums[s]);
 }
 
-INLINE void stream_dense(int64_t format, const product *p, int64_t index, int64_t apart,
-                         stream_vectors sums) {
-    const accel_weight *weight = p->weight;
-    const int64_t stream_bytes = apart * panel_bytes(weight), blocks = panel_blocks(weight);
-    const int line_blocks = (int)ceil_div(CACHE_LINE, block_bytes(format));
-    const uint8_t *first = panel_at(weight, index);
-    const accel_rows x = dense_x(p);
-    stream_vectors scales;
-    for (int64_t b = 0; b < blocks;) {
-        for (int s = 0; is_fp8(format) && s < STREAMS; s++)
-            find_fp8_scales(weight, index + s * apart, b, scales[s]);
-        const int64_t end = is_fp8(format) ? scales_end(weight, b) : blocks;
-        for (; b + line_blocks <= end; b += line_blocks)
-            UNROLLED (s, STREAMS) {
-                const uint8_t *line = first + s * stream_bytes + b * block_bytes(format);
-                prefetch_bytes(line, STREAM_PREFETCH_BYTES, block_bytes(format));
-                UNROLLED (i, line_blocks)
-                    add_dense_block(format, 1, line + i * block_bytes(format), scales[s], x, b + i,
-                                    &sums[s]);
-            }
-        for (; b < end; b++)
-            UNROLLED (s, STREAMS)
-                add_dense_block(format, 1, first + s * stream_bytes + b * block_bytes(format),
-                                scales[s], x, b, &sums[s]);
+INLINE void stream_fp8(int64_t format, const product *p, int64_t index, int64_t apart,
+                       stream_vectors sums) {
+    const int64_t blocks = p->weight->columns;
+    stream_vectors scales = {0};
+    for (int64_t b = 0; b < blocks; b += FP8_SCALE_COLUMNS) {
+        for (int s = 0; (b == 0 || p->weight->bands) && s < STREAMS; s++)
+            find_fp8_scales(p->weight, index + s * apart, b, scales[s]);
+        stream_vectors dots = {0};
+        stream_dense(format, p, index, apart, b, least(b + FP8_SCALE_COLUMNS, blocks), dots);
+        UNROLLED (s, STREAMS)
+            UNROLLED (v, PANEL_VECTORS) sums[s][v] = fused(dots[s][v], scales[s][v], sums[s][v]);
     }
 }
 
@@ -40,13 +42,20 @@ INLINE void stream_integers(int64_t format, const product *p, int64_t index, int
     const int64_t stream_bytes = apart * panel_bytes(p->weight), blocks = panel_blocks(p->weight);
     const uint8_t *first = panel_at(p->weight, index);
     const rounded_block *x = p->rounded;
-    for (int64_t b = 0; b < blocks; b++)
-        UNROLLED (s, STREAMS) {
-            const block_place at = place_of(format, first + s * stream_bytes, b);
-            prefetch_bytes(at.block, STREAM_PREFETCH_BYTES,
-                           block_bytes(format) + header_bytes(format));
-            add_integer_block(format, 1, at, &x[b], &sums[s]);
+    const int64_t span = ENCODINGS[format].span_blocks > 1 ? ENCODINGS[format].span_blocks : blocks;
+    for (int64_t start = 0; start < blocks; start += span) {
+        block_place at = place_of(format, first, start);
+        const uint8_t *ahead = at.header;
+        for (int64_t b = start; b < start + span; b++) {
+            UNROLLED (s, STREAMS) {
+                const int64_t offset = s * stream_bytes;
+                add_integer_block(format, 1, (block_place){at.header + offset, at.block + offset},
+                                  &x[b], &sums[s], ahead + offset);
+            }
+            at.block += block_bytes(format);
+            ahead += mean_block_bytes(format);
         }
+    }
 }
 
 INLINE void multiply_streams_of(int64_t format, const product *p, int64_t index) {
@@ -54,7 +63,9 @@ INLINE void multiply_streams_of(int64_t format, const product *p, int64_t index)
     stream_vectors sums;
     UNROLLED (s, STREAMS)
         UNROLLED (v, PANEL_VECTORS) sums[s][v] = load(panel_bias(p, index + s * apart) + v * LANES);
-    if (is_dense(format)) stream_dense(format, p, index, apart, sums);
+    if (is_fp8(format)) stream_fp8(format, p, index, apart, sums);
+    else if (is_dense(format))
+        stream_dense(format, p, index, apart, 0, panel_blocks(p->weight), sums);
     else stream_integers(format, p, index, apart, sums);
     float results[STREAMS][PANEL_ROWS];
     UNROLLED (s, STREAMS)

@@ -40,6 +40,7 @@ typedef struct {
     int64_t first, blocks;
     const rounded_block *rounded; /* for integer weights */
     accel_rows x;                 /* for dense weights */
+    const vfloat *fp8_scales;     /* for widened fp8 codes, and else NULL */
     accel_rows start, out;
     /* Weights to fetch meanwhile, and how far to move along them for each block. */
     const uint8_t *upcoming;
@@ -61,6 +62,7 @@ INLINE int tile_tokens(int64_t format) {
 #define TILED_FORMATS(each)                                                                        \
     each(ACCEL_FP32) each(ACCEL_FP16) each(ACCEL_BF16) WITH_PAIR_DOT(each(BF16_DOTS))              \
     each(ACCEL_SYM_INT4) each(ACCEL_NF4) each(ACCEL_SYM_INT8) each(ACCEL_Q4_K)                     \
+    each(ACCEL_Q6_K) each(ACCEL_MXFP4)                                                             \
     each(WIDE_SMALL) each(WIDE_SMALL_SHIFTED) each(WIDE_HALVES) each(WIDE_HALVES_SHIFTED)          \
     each(WIDE_BYTES) each(WIDE_BYTES_SHIFTED)
 /* clang-format on */
@@ -116,7 +118,7 @@ void PER_SET(multiply_streams)(const product *p, int64_t index);
 void PER_SET(multiply_tile)(int64_t format, int64_t tokens, const tile *work);
 
 /* Reads only the weights of `slice`, and fetches its upcoming ones. */
-void PER_SET(widen)(const accel_weight *weight, int64_t panel, const tile *slice, uint8_t *to);
+void PER_SET(widen)(int64_t format, const tile *slice, uint8_t *to);
 
 /* Run products side by side. They have one format, and each has a token at least. */
 accel_status PER_SET(multiply_all)(product *products, int64_t count);

@@ -1,19 +1,14 @@
 /* Unpacks a slice of a panel once, for all the tiles that will pass over it. */
 #include "tiles.h"
 
-INLINE void widen_dense(int64_t format, const accel_weight *weight, int64_t panel,
-                        const tile *slice, uint8_t *to) {
+INLINE void widen_dense(int64_t format, const tile *slice, uint8_t *to) {
     const uint8_t *from = slice->panel + slice->first * block_bytes(format);
     const int columns = (int)block_columns(format);
-    vfloat scales[PANEL_VECTORS] = {0};
     for (int64_t i = 0; i < slice->blocks; i++, from += block_bytes(format)) {
-        const int64_t b = slice->first + i;
         prefetch_bytes(slice->upcoming, i * slice->upcoming_step, block_bytes(format));
-        if (is_fp8(format) && (i == 0 || b % FP8_SCALE_COLUMNS == 0))
-            find_fp8_scales(weight, panel, b, scales);
         UNROLLED (column, columns)
             UNROLLED (v, PANEL_VECTORS) {
-                store(to, load_values(format, from, column, v, scales));
+                store(to, load_values(format, from, column, v));
                 to += sizeof(vfloat);
             }
     }
@@ -41,16 +36,16 @@ INLINE void widen_integers(int64_t format, const tile *slice, uint8_t *to) {
     }
 }
 
-void PER_SET(widen)(const accel_weight *weight, int64_t panel, const tile *slice, uint8_t *to) {
+void PER_SET(widen)(int64_t stored, const tile *slice, uint8_t *to) {
 #define DENSE(format)                                                                              \
     case format:                                                                                   \
-        widen_dense(format, weight, panel, slice, to);                                             \
+        widen_dense(format, slice, to);                                                            \
         break;
 #define INTEGERS(format)                                                                           \
     case format:                                                                                   \
         if (widened(format) != format) widen_integers(format, slice, to);                          \
         break;
-    switch (form_of(weight)) {
+    switch (stored) {
         DENSE(ACCEL_FP16)
         DENSE(ACCEL_BF16)
         DENSE(BF16_PAIRS)

@@ -5,9 +5,9 @@
 
 DEFINE_VECTORS(16);
 enum { INTEGER_TILE_TOKENS = 6, DENSE_TILE_TOKENS = 8, ATTENTION_TILE_ROWS = 4 };
-/* Tuned on Zen 4, where a second stream, or fetching into L1, costs a tenth of the bandwidth.
- * The distance is from Zen 5, where a third of it leaves the larger blocks waiting. */
-enum { STREAMS = 1, STREAM_PREFETCH_BYTES = 3072, PREFETCH_LOCALITY = INTO_L2 };
+/* Tuned on Zen 4. Fetching further ahead disturbs the CPU's own prefetcher: a distance of 3 KiB
+ * costs the K-quants a third of the bandwidth. */
+enum { STREAMS = 2, STREAM_PREFETCH_BYTES = 256, PREFETCH_LOCALITY = INTO_L2 };
 
 INLINE vfloat fused(vfloat a, vfloat b, vfloat c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vfloat larger(vfloat a, vfloat b) { return _mm512_max_ps(a, b); }

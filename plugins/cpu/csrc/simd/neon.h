@@ -45,7 +45,9 @@ INLINE float lane_sum(vfloat values) { return vaddvq_f32(values); }
 INLINE float lane_max(vfloat values) { return vmaxvq_f32(values); }
 
 INLINE void lane_sums(float *to, vfloat a, vfloat b, vfloat c, vfloat d) {
-    vst1q_f32(to, vpaddq_f32(vpaddq_f32(a, b), vpaddq_f32(c, d)));
+    const vfloat ab = vzip1q_f32(a, b) + vzip2q_f32(a, b), cd = vzip1q_f32(c, d) + vzip2q_f32(c, d);
+    vst1q_f32(to, vcombine_f32(vget_low_f32(ab), vget_low_f32(cd)) +
+                      vcombine_f32(vget_high_f32(ab), vget_high_f32(cd)));
 }
 
 INLINE int32_t int8_start(int32_t x_sum) { return 0; }

@@ -6,7 +6,7 @@
  *   LANES                           and the sizes of the kernels' register tiles
  *   STREAMS                         panels that a thread reads side by side for one token
  *   STREAM_PREFETCH_BYTES           how far ahead it fetches in each
- *   PREFETCH_LOCALITY               the cache that is fetched into
+ *   PREFETCH_LOCALITY               the cache that all else is fetched into
  *   fused(a, b, c)                  a * b + c
  *   larger(a, b)                    the maximum, and NaN where b is NaN
  *   load_fp16, store_fp16           rounding to nearest even
@@ -14,7 +14,8 @@
  *   load_i8, store_i8               the same for signed bytes, which are loaded as 16 bits
  *   load_bytes                      signed bytes as 32 bits
  *   look_up(table, indices)         each byte, from 0 to 15, picks one of the table's
- *   lane_sum, lane_max, lane_sums   reductions in a fixed order; the last does four vectors
+ *   lane_sum, lane_max, lane_sums   reductions in a fixed order. The last does four vectors, in
+ *                                   the order of `summed_lane`
  *   small_start, small_dot,         for each lane, the sum of (code - centre) * x, four bytes at a
  *   small_end                       time: over 32 unsigned codes within 16 of the centre, or 16
  *                                   within 32. small_start takes the sums of x's first and last
@@ -55,6 +56,12 @@
 enum { INTO_L2 = 2, INTO_L1 = 3 };
 
 #include SIMD_HEADER
+
+/* `lane_sums` is a balanced tree of this many levels. Its leaves are the lanes 0, 2, 1, 3, 4, 6, 5,
+ * 7 and so on. The function is its own inverse. */
+enum { LANE_LEVELS = LANES == 16 ? 4 : LANES == 8 ? 3 : 2 };
+
+INLINE int summed_lane(int leaf) { return (leaf & ~3) | (leaf & 1) << 1 | (leaf & 2) >> 1; }
 
 INLINE vfloat load(const void *from) {
     vfloat values;
