@@ -115,7 +115,7 @@ def test_without_a_compiler_the_install_works_and_says_so(tmp_path, tiny_llama):
     bare |= {"PATH": str(tools), "CC": str(tools / "cc")}
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation"]
     run(*pip, "--target", target, ROOT, env=bare)
-    assert (target / "accel_cpu/ops.py").is_file()
+    assert (target / "accel_cpu/ops/base.py").is_file()
     assert not list(target.rglob("*.so"))
 
     # -S leaves out the .pth files, and with them the editable install.

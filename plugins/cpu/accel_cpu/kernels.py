@@ -41,12 +41,13 @@ _FEATURES = {
     "rotary": {"fp8-cache", "latent", "partial", "write-only", "rotate-only"},
     "attention": {"fp8-cache", "latent", "window", "soft-cap", "sinks"},
 }
-#: Where an op's class is, if not in `ops`.
+#: The module of `accel_cpu.ops` that has each op's class.
 _MODULES = {
-    "convolution": "recurrent",
-    "scan": "recurrent",
-    "indexer": "sparse",
-    "sparse_attention": "sparse",
+    **dict.fromkeys(("embedding", "linear", "experts"), "products"),
+    **dict.fromkeys(("gather", "norm", "activation", "gate", "route", "sample"), "rowwise"),
+    **dict.fromkeys(("rotary", "attention"), "attention"),
+    **dict.fromkeys(("convolution", "scan"), "recurrent"),
+    **dict.fromkeys(("indexer", "sparse_attention"), "sparse"),
 }
 
 
@@ -102,7 +103,7 @@ KERNELS = tuple(
         name=NAME,
         op=op,
         backend=backend.NAME,
-        bind=lazy(f"accel_cpu.{_MODULES.get(op, 'ops')}:{op.title().replace('_', '')}"),
+        bind=lazy(f"accel_cpu.ops.{_MODULES[op]}:{op.title().replace('_', '')}"),
         objections=objections,
         features=frozenset(_FEATURES.get(op, ())),
         capturable=True,

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from accel.spi import Call, Device, run_calls
-from accel_cpu.ops import NativeOp
+from accel_cpu.ops.base import NativeOp
 
 
 class _Recording:

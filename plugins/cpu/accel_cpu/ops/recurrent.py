@@ -6,7 +6,7 @@ from torch import Tensor, float32, int32
 
 from accel.spi import L2_NORM_EPS, Batch, ConvolutionProblem, Device, ScanProblem
 from accel_cpu import library
-from accel_cpu.ops import _NO_ROWS, NativeOp, _layout
+from accel_cpu.ops.base import NO_ROWS, NativeOp, call_layout
 from accel_cpu.tensors import address, rows, unfit
 
 
@@ -27,7 +27,7 @@ def _states(state: Tensor, shape: tuple[int, ...], batch: Batch, tokens: int) ->
 
 
 class Convolution(NativeOp):
-    _LAYOUT = _layout("18q")
+    _LAYOUT = call_layout("18q")
 
     def __init__(
         self, problem: ConvolutionProblem, device: Device, weight: Tensor, bias: Tensor | None
@@ -55,7 +55,7 @@ class Convolution(NativeOp):
 
 
 class Scan(NativeOp):
-    _LAYOUT = _layout("d28q")
+    _LAYOUT = call_layout("d28q")
 
     def __init__(
         self,
@@ -103,6 +103,6 @@ class Scan(NativeOp):
             *rows("key", key, tokens, key_width),
             *rows("value", value, tokens, value_width),
             *rows("step", step, tokens, problem.heads),
-            *(_NO_ROWS if beta is None else rows("beta", beta, tokens, problem.heads)),
+            *(NO_ROWS if beta is None else rows("beta", beta, tokens, problem.heads)),
             *rows("out", out, tokens, value_width),
         )

@@ -7,7 +7,7 @@ from torch import Tensor, int32
 
 from accel.spi import Batch, Device, IndexerProblem, SparseAttentionProblem, SparseProblem
 from accel_cpu import library
-from accel_cpu.ops import _NULL, NativeOp, _layout
+from accel_cpu.ops.base import NULL, NativeOp, call_layout
 from accel_cpu.tensors import address, rows
 
 
@@ -25,7 +25,7 @@ def _selection(
         library.CACHE_DTYPES[problem.cache_dtype],
         blocks,
         address("key_cache", key_cache, dtype, blocks, 1, problem.block_size, problem.head_dim),
-        _NULL,
+        NULL,
         problem.top_k,
         tokens,
         *rows("query", query, tokens, problem.heads, problem.head_dim),
@@ -34,7 +34,7 @@ def _selection(
 
 
 class Indexer(NativeOp):
-    _LAYOUT = _layout("22q")
+    _LAYOUT = call_layout("22q")
 
     def __init__(self, problem: IndexerProblem, device: Device) -> None:
         super().__init__(problem, device)
@@ -56,7 +56,7 @@ class Indexer(NativeOp):
 
 
 class SparseAttention(NativeOp):
-    _LAYOUT = _layout("d17q")
+    _LAYOUT = call_layout("d17q")
 
     def __init__(self, problem: SparseAttentionProblem, device: Device) -> None:
         super().__init__(problem, device)

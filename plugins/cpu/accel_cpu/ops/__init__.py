@@ -1,0 +1,1 @@
+"""The ctypes side of each op in csrc/accel_cpu.h."""
