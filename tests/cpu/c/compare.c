@@ -11,6 +11,10 @@
 
 enum { MAX_BUFFERS = 128, SEQUENCES = 3, EXPERTS = 4, TOP_K = 2 };
 
+/* A product takes each format with each of these, and then again with x in bfloat16. */
+static const int64_t PRODUCT_TOKENS[] = {1, 5, 29};
+enum { PRODUCT_SIZES = 3, PRODUCT_VARIANTS = 2 * PRODUCT_SIZES };
+
 static uint64_t state, round_number;
 static void *buffers[MAX_BUFFERS];
 static int buffer_count;
@@ -132,16 +136,19 @@ static accel_weight *weights(int64_t set, int64_t count, int64_t format, int64_t
 }
 
 /* Each format takes its turn. */
-static accel_weight *any_weights(int64_t set, int64_t count) {
+static accel_weight *any_weights(int64_t set, int64_t count, bool rounds_x) {
     const int64_t format = (int64_t)(round_number % ACCEL_FORMAT_COUNT);
     const int64_t height = PICK(1, 15, 32, 45, 70);
     const bool super_blocks = format >= ACCEL_Q2_K && format <= ACCEL_IQ4_XS;
     const bool wide_groups = format >= ACCEL_SYM_INT4_G128 && format < ACCEL_INT8_ROW;
-    const int64_t width = format < ACCEL_SYM_INT4 ? PICK(1, 19, 333, 384)
-                          : super_blocks          ? 256 * PICK(1, 3)
-                          : wide_groups           ? 128 * PICK(1, 5)
-                                                  : 32 * PICK(1, 3, 37);
-    return weights(set, count, format, height, width);
+    const int64_t width = format < ACCEL_SYM_INT4
+                              ? (rounds_x ? PICK(334, 384) : PICK(1, 19, 333, 384))
+                          : super_blocks ? 256 * PICK(1, 3)
+                          : wide_groups  ? 128 * PICK(1, 5)
+                                         : 32 * PICK(1, 3, 37);
+    accel_weight *all = weights(set, count, format, height, width);
+    for (int64_t i = 0; i < count; i++) all[i].rounds_x = rounds_x;
+    return all;
 }
 
 /* The rotary call that fills a cache, and the attention call that reads it. */
@@ -155,7 +162,7 @@ static void paged(accel_rotary *rotary, accel_attention *attention) {
     int32_t *starts = integers(SEQUENCES + 1, 1), *contexts = integers(SEQUENCES, 1);
     int64_t width = 0;
     for (int s = 0; s < SEQUENCES; s++) {
-        const int64_t tokens = PICK(1, 1, 2, 19);
+        const int64_t tokens = s == SEQUENCES - 1 ? PICK(1, 23) : PICK(1, 1, 2, 7);
         starts[s + 1] = (int32_t)(starts[s] + tokens);
         contexts[s] = (int32_t)(tokens + PICK(0, 5, 120, 260));
         const int64_t blocks = (contexts[s] + cache.block_size - 1) / cache.block_size;
@@ -195,9 +202,11 @@ static void paged(accel_rotary *rotary, accel_attention *attention) {
         rows(tokens, cache.heads * (cache.latent_dim ? cache.latent_dim : cache.head_dim));
 }
 
-static accel_linear linear(int64_t set, int64_t tokens) {
+static accel_linear linear(int64_t set, uint64_t seed) {
+    const int64_t variant = seed % PRODUCT_VARIANTS, tokens = PRODUCT_TOKENS[seed % PRODUCT_SIZES];
+    round_number = seed / PRODUCT_VARIANTS;
     accel_linear op = {.groups = PICK(1, 1, 2), .tokens = tokens};
-    op.weights = any_weights(set, op.groups);
+    op.weights = any_weights(set, op.groups, variant >= PRODUCT_SIZES);
     const int64_t height = op.weights->rows;
     if (below(2)) op.bias = values(ACCEL_FP32, height + (-height & (ACCEL_BIAS_MULTIPLE - 1)));
     op.out = rows(tokens, op.groups * height);
@@ -318,11 +327,25 @@ static void sparse(accel_indexer *indexer, accel_sparse_attention *attention) {
     cache.keys = (uint8_t *)keys.data;
     const accel_selection selection = {
         cache, top_k, tokens, dense.query, {integers(tokens * top_k, 1), top_k}};
-    *indexer = (accel_indexer){selection,          rows(tokens, cache.heads), SEQUENCES,
-                               dense.table_width,  dense.query_starts,        dense.context_lens,
+    *indexer = (accel_indexer){selection,         rows(tokens, cache.heads), SEQUENCES,
+                               dense.table_width, dense.query_starts,        dense.context_lens,
                                dense.block_tables};
     *attention =
         (accel_sparse_attention){0.25, selection, rows(tokens, cache.heads * cache.latent_dim)};
+}
+
+/* The last token by itself takes other loops than in a prompt, and has to give the same bits. */
+static void decode_last_token(accel_call call) {
+    accel_attention *op = &call.attention;
+    const float *expected = op->out.data + (op->tokens - 1) * op->out.stride;
+    op->query.data += (op->tokens - 1) * op->query.stride;
+    op->context_lens += SEQUENCES - 1;
+    op->block_tables += (SEQUENCES - 1) * op->table_width;
+    op->query_starts = (const int32_t[]){0, 1};
+    op->tokens = op->sequences = 1;
+    op->out = rows(1, op->out.stride);
+    if (accel_run(&call, 1, 2) || memcmp(op->out.data, expected, (size_t)op->out.stride * 4))
+        abort();
 }
 
 /* Rotary, route and the indexer run along with the op that reads their results. */
@@ -339,11 +362,12 @@ static float *run(int64_t set, accel_op op, uint64_t seed, int64_t *count) {
     const int64_t width = PICK(1, 13, 256, 1001);
     accel_rows out = rows(tokens, width);
     if (op == ACCEL_EMBEDDING) {
-        const accel_weight *w = any_weights(set, 1);
+        const accel_weight *w = any_weights(set, 1, false);
         out = rows(tokens, w->columns);
         calls->embedding = (accel_embedding){2, w, tokens, integers(tokens, w->rows), out};
     } else if (op == ACCEL_LINEAR) {
-        calls->linear = linear(set, tokens);
+        calls->linear = linear(set, seed);
+        tokens = calls->linear.tokens;
         out = calls->linear.out;
     } else if (op == ACCEL_GATHER) {
         int32_t *columns = integers(width, 8);
@@ -394,6 +418,7 @@ static float *run(int64_t set, accel_op op, uint64_t seed, int64_t *count) {
         out = rows(tokens, 1);
     }
     if (accel_run(calls, 1 + is_follower((accel_op)calls[1].op), 1 + below(3))) abort();
+    if (op == ACCEL_ROTARY) decode_last_token(calls[1]);
     for (int64_t row = 0; op == ACCEL_SAMPLE && row < tokens; row++)
         out.data[row] = (float)calls->sample.out[row];
 
@@ -424,9 +449,11 @@ int main(int count, char **arguments) {
     const uint64_t rounds = count > 1 ? strtoul(arguments[1], NULL, 10) : 1;
     for (int64_t set = 0; accel_instruction_set_name(set); set++) {
         if (!accel_instruction_set_usable(set)) continue;
-        for (accel_op op = 0; op < ACCEL_OP_COUNT; op++)
-            for (uint64_t seed = 0; !is_follower(op) && seed < rounds; seed++)
+        for (accel_op op = 0; op < ACCEL_OP_COUNT; op++) {
+            const uint64_t seeds = rounds * (op == ACCEL_LINEAR ? PRODUCT_VARIANTS : 1);
+            for (uint64_t seed = 0; !is_follower(op) && seed < seeds; seed++)
                 compare(set, op, seed);
+        }
         puts(accel_instruction_set_name(set));
     }
 }
