@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy
 import torch
@@ -44,16 +45,20 @@ def peer_pass(options: argparse.Namespace, gguf: Path) -> tuple[list[list[int]],
     return tokens.tolist(), torch.from_numpy(codes * step + least)
 
 
-def accel_pass(gguf: Path, chunks: list[list[int]], threads: int) -> Tensor:
+def accel_pass(model: Path, chunks: list[list[int]], **settings: Any) -> Tensor:
+    """The log-probabilities at the positions that llama-perplexity scores."""
     rows = []
-    with accel.LLM(gguf, device="cpu", threads=threads, strict=True) as llm:
+    with accel.LLM(model, device="cpu", strict=True, **settings) as llm:
         for chunk in chunks:
             # The prefix cache makes each longer prompt cheap.
             for end in range(len(chunk) // 2 + 1, len(chunk)):
                 (answer,) = llm.generate([chunk[:end]], max_tokens=1, return_logits=True)
                 rows += answer.logits
-    exact = torch.stack(rows).log_softmax(-1)
-    # The same floor as in the peer's saved rows.
+    return torch.stack(rows).double().log_softmax(-1)
+
+
+def floored(exact: Tensor) -> Tensor:
+    """With the same floor as the peer's saved rows."""
     return exact.clamp(min=exact.amax(-1, keepdim=True) + LEAST_LOG_PROBABILITY)
 
 
@@ -68,14 +73,14 @@ def main() -> None:
     parser.add_argument("text", type=Path)
     parser.add_argument("base", type=Path, help="The 16-bit GGUF file.")
     parser.add_argument("ggufs", nargs="+", type=Path, metavar="GGUF")
-    parser.add_argument("--chunks", type=int, default=4)
+    parser.add_argument("--chunks", type=int, default=2)
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
 
     chunks, base = peer_pass(options, options.base)
     for gguf in options.ggufs:
         theirs = divergence(base, peer_pass(options, gguf)[1])
-        ours = divergence(base, accel_pass(gguf, chunks, options.threads))
+        ours = divergence(base, floored(accel_pass(gguf, chunks, threads=options.threads)))
         print(
             f"{gguf.stem}: KL over {len(base)} tokens: Accel {ours:.5f}, llama.cpp {theirs:.5f} "
             f"({ours / theirs - 1:+.1%})"

@@ -12,7 +12,7 @@ Rounds = list[dict[str, float]]
 Results = dict[str, Rounds]
 
 _COLOURS = ("#2b6cb0", "#dd8a2e", "#4a9d6e")
-_LABEL_WIDTH, _PLOT_WIDTH, _MARGIN, _BAR = 250, 430, 44, 12
+_LABEL_WIDTH, _PLOT_WIDTH, _MARGIN, _BAR = 290, 430, 44, 12
 
 
 def ratios(rounds: Rounds, peer: str) -> list[float]:

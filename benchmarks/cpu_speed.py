@@ -33,8 +33,9 @@ WORKLOADS = {
     "decode": Workload("decode 32", 0, 32),
     "prefill": Workload("prefill 256", 256),
     "batch": Workload("16 sequences", 16, 32, 16),
-    "long": Workload("decode after 4,096", 4096, 32),
+    "long": Workload("decode after 2,048", 2048, 32),
 }
+WARM_UP_TOKENS = 16
 BENCH_RESULT = re.compile(r'"n_prompt": (\d+),\s*"n_gen": (\d+),.*?"avg_ts": ([0-9.]+)', re.DOTALL)
 BATCHED_BENCH = "llama-batched-bench"
 #: A row of llama-batched-bench's table, up to the speed of decoding.
@@ -62,8 +63,9 @@ def measure_peer(peer: list[str], gguf: Path, works: list[Workload], threads: in
     plain = {work[1:3]: work for work in works if not (work.prompt and work.output)}
     if plain:
         prompt, steps = map(max, zip(*plain, strict=True))
-        output = run(*bench, *common, "-p", prompt, "-n", steps, "-r", 1, "-o", "json").stdout
-        for prompt, steps, speed in BENCH_RESULT.findall(output):
+        sizes = ("-p", f"{WARM_UP_TOKENS},{prompt}", "-n", steps, "-r", 1)
+        _, *results = BENCH_RESULT.findall(run(*bench, *common, *sizes, "-o", "json").stdout)
+        for prompt, steps, speed in results:
             figures[plain[int(prompt), int(steps)]] = {name: float(speed)}
     for work in (work for work in works if work.prompt and work.output):
         done = run(
@@ -125,7 +127,9 @@ def main() -> None:
                 )
                 print(f"{rows[work]}: {rounds[work][-1]}", file=sys.stderr)
             saved.write_text(json.dumps(results, indent=1))
-    peers = [peer[0] for peer in options.peer]
+    names = (name for rounds in results.values() for each in rounds for name in each)
+    peers = sorted(set(names) - {ACCEL, BANDWIDTH_SHARE}, reverse=True)
+    results = {row: rounds for row, rounds in results.items() if rounds}
     print(table(results, peers))
     if options.chart:
         options.chart.write_text(chart(results, peers))

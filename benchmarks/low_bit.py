@@ -1,8 +1,8 @@
-"""Bytes, KL and decode speed of each format, beside llama.cpp's; and what converting costs.
+"""Bytes, KL and decode speed of each format, beside llama.cpp's; and what calibrating costs.
 
     python benchmarks/low_bit.py quality --gguf Q4_0.gguf --gguf Q4_K_M.gguf --folder calibrated
     python benchmarks/low_bit.py speed --gguf Q4_0.gguf --llama-bench PATH/TO/llama-bench
-    python benchmarks/low_bit.py converting
+    python benchmarks/low_bit.py calibration
 
 Every KL is `accel verify`'s, so all rows share one text, one reference and one way of rounding
 activations. A GGUF's types other than Q4_0, Q4_1 and Q8_0 are expanded to float16 for it, which
@@ -21,7 +21,6 @@ from pathlib import Path
 from harness import accel, run
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 FORMATS = ("sym_int4", "nf4", "asym_int4", "fp8_e5m2", "fp8_e4m3", "sym_int8", "fp16", "bf16")
 MEGA = 1e6
 
@@ -70,24 +69,15 @@ def speed(arguments: argparse.Namespace) -> None:
         print(f"| {name} | {statistics.median(each):.0f} tokens/s |")
 
 
-def converting(arguments: argparse.Namespace) -> None:
-    start = time.perf_counter()
-    result = accel("run", LARGE_MODEL, "Hi", "--low-bit", "sym_int4", "--max-tokens", 1)
-    print(
-        f"{LARGE_MODEL} on load: {time.perf_counter() - start:.1f} s to the first token, "
-        f"{result['weight_bytes'] / MEGA:.0f} MB of weights, "
-        f"{result['peak_host_bytes'] / MEGA:.0f} MB at the peak",
-        flush=True,
-    )
-    if arguments.calibrate:
-        with tempfile.TemporaryDirectory() as scratch:
-            start = time.perf_counter()
-            accel("convert", arguments.model, Path(scratch, "out"), "--calibration", "auto")
-            print(f"{arguments.model} calibrated: {time.perf_counter() - start:.0f} s")
+def calibration(arguments: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        start = time.perf_counter()
+        accel("convert", arguments.model, Path(scratch, "out"), "--calibration", "auto")
+        print(f"{arguments.model} calibrated: {time.perf_counter() - start:.0f} s")
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (quality, speed, converting)}
+    parts = {part.__name__: part for part in (quality, speed, calibration)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -100,7 +90,6 @@ def main() -> None:
     parser.add_argument("--tokens", default=2048, type=int)
     parser.add_argument("--output-tokens", default=64, type=int)
     parser.add_argument("--turns", default=3, type=int)
-    parser.add_argument("--calibrate", action="store_true", help="time a calibration too")
     arguments = parser.parse_args()
     parts[arguments.part](arguments)
 

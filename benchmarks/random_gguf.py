@@ -46,7 +46,7 @@ class Model(NamedTuple):
 
 MODELS = {
     "Qwen3-4B-Q4_K_M": Model("qwen3", 36, 2560, 9728, 32, 8, 128, 151936),
-    "Qwen3-30B-A3B-8-layers-Q4_K_M": Model("qwen3moe", 8, 2048, 768, 32, 4, 128, 151936, 128, 8),
+    "Qwen3-30B-A3B-12-layers-Q4_K_M": Model("qwen3moe", 12, 2048, 768, 32, 4, 128, 151936, 128, 8),
     "Qwen3.5-4B-Q4_K_M": Model("qwen35", 32, 2560, 9216, 16, 4, 256, 248320),
     "gpt-oss-20b-4-layers-MXFP4": Model("gpt-oss", 4, 2880, 2880, 64, 8, 64, 201088, 32, 4),
 }
