@@ -290,8 +290,8 @@ flags:
     --no-skip-checks, --no-strict, --pipeline-parallel-size, --prefix-cache-tokens, --presence-penalty,
     --raw, --reasoning-parser, --regex, --repetition-penalty, --revision, --seed, --show-worker-output,
     --skip-checks, --speculative-config, --stall-timeout, --stop, --stop-token-ids, --strict,
-    --suppress-tokens, --system, --temperature, --tensor-parallel-size, --threads, --tool-call-parser,
-    --top-k, --top-p, -pp, -tp]
+    --suppress-tokens, --system, --temperature, --tensor-parallel-size, --threads, --top-k,
+    --top-p, -pp, -tp]
   accel serve: [MODEL, --access-log, --allowed-origins, --api-key, --chat-template, --config,
     --default-chat-template-kwargs, --device, --disable-plugin, --distributed-executor-backend,
     --drain-timeout, --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization,
@@ -299,27 +299,26 @@ flags:
     --load-in-low-bit, --low-bit, --max-body-bytes, --max-model-len, --max-n, --max-num-batched-tokens,
     --max-num-seqs, --max-queued, --max-reply-tokens, --model, --n-cpu-moe, --no-access-log,
     --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output, --no-skip-checks,
-    --no-strict, --no-trust-remote-code, --passed-over, --pipeline-parallel-size, --pooling,
-    --port, --prefix-cache-tokens, --reasoning-parser, --revision, --served-model-name, --show-worker-output,
-    --skip-checks, --speculative-config, --ssl-certfile, --ssl-keyfile, --stall-timeout, --strict,
-    --tensor-parallel-size, --threads, --tool-call-parser, --trust-remote-code, -pp, -tp]
-  accel bench: [MODEL, --batch-size, --chat-template, --config, --default-chat-template-kwargs,
-    --device, --disable-plugin, --distributed-executor-backend, --dtype, --enable-prefix-caching,
-    --enforce-eager, --gpu-memory-utilization, --join-timeout, --json, --kernel, --kv-cache-dtype,
-    --kv-cache-tokens, --load-format, --load-in-low-bit, --low-bit, --max-model-len, --max-num-batched-tokens,
-    --max-num-seqs, --model, --n-cpu-moe, --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output,
-    --no-skip-checks, --no-strict, --output-tokens, --pipeline-parallel-size, --prefix-cache-tokens,
-    --prompt-tokens, --reasoning-parser, --revision, --runs, --show-worker-output, --skip-checks,
-    --speculative-config, --stall-timeout, --strict, --tensor-parallel-size, --threads, --tool-call-parser,
-    -pp, -tp]
-  accel plan: [MODEL, --chat-template, --config, --default-chat-template-kwargs, --device, --devices,
-    --disable-plugin, --distributed-executor-backend, --dtype, --enable-prefix-caching, --enforce-eager,
-    --gpu-memory-utilization, --host-memory, --join-timeout, --json, --kernel, --kv-cache-dtype,
-    --kv-cache-tokens, --load-format, --load-in-low-bit, --low-bit, --max-model-len, --max-num-batched-tokens,
-    --max-num-seqs, --model, --n-cpu-moe, --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output,
-    --no-skip-checks, --no-strict, --pipeline-parallel-size, --prefix-cache-tokens, --reasoning-parser,
-    --revision, --show-worker-output, --skip-checks, --speculative-config, --stall-timeout,
-    --strict, --tensor-parallel-size, --threads, --tool-call-parser, -pp, -tp]
+    --no-strict, --no-trust-remote-code, --pipeline-parallel-size, --pooling, --port, --prefix-cache-tokens,
+    --reasoning-parser, --revision, --served-model-name, --show-worker-output, --skip-checks,
+    --speculative-config, --ssl-certfile, --ssl-keyfile, --stall-timeout, --strict, --tensor-parallel-size,
+    --threads, --tool-call-parser, --trust-remote-code, -pp, -tp]
+  accel bench: [MODEL, --batch-size, --config, --device, --disable-plugin, --distributed-executor-backend,
+    --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
+    --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
+    --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --model, --n-cpu-moe,
+    --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output, --no-skip-checks,
+    --no-strict, --output-tokens, --pipeline-parallel-size, --prefix-cache-tokens, --prompt-tokens,
+    --revision, --runs, --show-worker-output, --skip-checks, --speculative-config, --stall-timeout,
+    --strict, --tensor-parallel-size, --threads, -pp, -tp]
+  accel plan: [MODEL, --config, --device, --devices, --disable-plugin, --distributed-executor-backend,
+    --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --host-memory,
+    --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
+    --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --model, --n-cpu-moe,
+    --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output, --no-skip-checks,
+    --no-strict, --pipeline-parallel-size, --prefix-cache-tokens, --revision, --show-worker-output,
+    --skip-checks, --speculative-config, --stall-timeout, --strict, --tensor-parallel-size,
+    --threads, -pp, -tp]
   accel doctor: [MODEL, --access-log, --allowed-origins, --api-key, --bad-words-ids, --chat-template,
     --choice, --config, --default-chat-template-kwargs, --device, --disable-plugin, --distributed-executor-backend,
     --drain-timeout, --dtype, --enable-prefix-caching, --enforce-eager, --engine, --frequency-penalty,
@@ -337,24 +336,21 @@ flags:
     --system, --temperature, --tensor-parallel-size, --threads, --tool-call-parser, --top-k,
     --top-p, --trust-remote-code, --trust-script, -pp, -tp]
   accel explain: [LOG, --disable-plugin, --here, --json, --snapshot]
-  accel convert: [MODEL, OUT, --calibration, --calibration-tokens, --chat-template, --config,
-    --default-chat-template-kwargs, --device, --disable-plugin, --distributed-executor-backend,
-    --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
-    --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
+  accel convert: [MODEL, OUT, --calibration, --calibration-tokens, --config, --device, --disable-plugin,
+    --distributed-executor-backend, --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization,
+    --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
     --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --max-size, --model,
     --n-cpu-moe, --no-enable-prefix-caching, --no-enforce-eager, --no-overwrite, --no-show-worker-output,
     --no-skip-checks, --no-strict, --overwrite, --pipeline-parallel-size, --prefix-cache-tokens,
-    --reasoning-parser, --revision, --show-worker-output, --skip-checks, --speculative-config,
-    --stall-timeout, --strict, --tensor-parallel-size, --threads, --tool-call-parser, -pp, -tp]
-  accel verify: [MODEL, --chat-template, --config, --default-chat-template-kwargs, --device,
-    --disable-plugin, --distributed-executor-backend, --dtype, --enable-prefix-caching, --enforce-eager,
-    --gpu-memory-utilization, --join-timeout, --json, --kernel, --kv-cache-dtype, --kv-cache-tokens,
-    --load-format, --load-in-low-bit, --low-bit, --max-model-len, --max-num-batched-tokens,
-    --max-num-seqs, --model, --n-cpu-moe, --no-enable-prefix-caching, --no-enforce-eager, --no-show-worker-output,
-    --no-skip-checks, --no-strict, --pipeline-parallel-size, --prefix-cache-tokens, --reasoning-parser,
-    --reference, --revision, --show-worker-output, --skip-checks, --speculative-config, --stall-timeout,
-    --strict, --tensor-parallel-size, --text, --threads, --tokens, --tool-call-parser, -pp,
-    -tp]
+    --revision, --show-worker-output, --skip-checks, --stall-timeout, --strict, --tensor-parallel-size,
+    --threads, -pp, -tp]
+  accel verify: [MODEL, --config, --device, --disable-plugin, --distributed-executor-backend,
+    --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization, --join-timeout,
+    --json, --kernel, --kv-cache-dtype, --kv-cache-tokens, --load-format, --load-in-low-bit,
+    --low-bit, --max-model-len, --max-num-batched-tokens, --max-num-seqs, --model, --no-enable-prefix-caching,
+    --no-enforce-eager, --no-show-worker-output, --no-skip-checks, --no-strict, --pipeline-parallel-size,
+    --prefix-cache-tokens, --reference, --revision, --show-worker-output, --skip-checks, --stall-timeout,
+    --strict, --tensor-parallel-size, --text, --threads, --tokens, -pp, -tp]
   accel conform: [--device, --disable-plugin, --json, --kernel, --only, --save-inputs, --skip-checks,
     --threads, --timeout, --traceback]
 codes:

@@ -6,9 +6,8 @@ from dataclasses import asdict
 
 from accel.bench.speed import Workload, measure_speed
 from accel.cli.loading import launch_json, launch_text, load_model
-from accel.cli.options import JsonFlag, ModelArgument, with_options
+from accel.cli.options import ChatlessSettings, JsonFlag, ModelArgument, with_options
 from accel.cli.output import print_json, printable
-from accel.settings import Settings
 
 _GIGA = 1e9
 
@@ -17,7 +16,7 @@ _GIGA = 1e9
 def command(
     *,
     model_name: ModelArgument = None,
-    settings: Settings,
+    settings: ChatlessSettings,
     workload: Workload,
     as_json: JsonFlag = False,
 ) -> None:

@@ -8,11 +8,10 @@ from typing import Annotated
 import typer
 
 from accel.cli.flags import JsonFlag
-from accel.cli.options import ModelArgument, with_options
+from accel.cli.options import ConvertSettings, ModelArgument, with_options
 from accel.cli.output import print_findings, print_json, printable
 from accel.cli.stages import stage_bar
 from accel.conversion.options import Conversion
-from accel.settings import Settings
 from accel.spi.text import size_text
 
 _Out = Annotated[
@@ -25,7 +24,7 @@ def command(
     *,
     model_name: ModelArgument = None,
     out: _Out = None,
-    settings: Settings,
+    settings: ConvertSettings,
     how: Conversion,
     as_json: JsonFlag = False,
 ) -> None:

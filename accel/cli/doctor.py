@@ -87,7 +87,6 @@ def command(
         typer.Option(metavar="SECONDS", min=1, max=_LONGEST_TIMEOUT_S, help="Limit on a probe."),
     ] = None,
     as_json: JsonFlag = False,
-    passed_over: Annotated[list[str] | None, typer.Option(PASSED_OVER, hidden=True)] = None,
 ) -> None:
     """Say whether a launch will work on this machine, and if not, why and what to do.
 
@@ -103,9 +102,10 @@ def command(
     inherited = saved.env if saved else os.environ
     script = read_script(script_file, inherited) if script_file else None
     given = [name for name, value in context.params.items() if value not in (None, (), [])]
-    server, is_server = _server, bool(passed_over or options_of(ServerOptions).keys() & given)
+    server = _server
+    is_server = bool(context.meta[PASSED_OVER] or options_of(ServerOptions).keys() & given)
     refusals: tuple[Finding, ...] = ()
-    if script and script.own_arguments:
+    if script and script.own_arguments and OWN_ENGINE in (script.engine, engine):
         try:
             scripted = parsed_options(script.own_arguments, script.environment(inherited))
         except AccelError as error:

@@ -13,6 +13,7 @@ from typing import Annotated
 
 import typer
 
+from accel.cli.foreign_flags import VllmCommand
 from accel.cli.help import Command, Group, summary
 from accel.cli.output import print_findings, print_json
 from accel.spi import AccelError, Finding, InputError
@@ -82,8 +83,12 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
             from accel.cli.ranks import as_rank
 
             command = as_rank(command)
-        app.command(name, cls=Command, short_help=summary(command.__doc__))(command)
+        app.command(name, cls=command_class(name), short_help=summary(command.__doc__))(command)
     return app
+
+
+def command_class(name: str) -> type[Command]:
+    return VllmCommand if name in ("serve", "doctor") else Command
 
 
 def _is_rank(command: str) -> bool:
@@ -118,16 +123,7 @@ def _run(arguments: list[str]) -> int:
     arguments = [flag for flag in flags if flag != "--debug"] + arguments[end_of_flags:]
     arguments = arguments or ["--help"]
     try:
-        app = build_app(arguments)
-        if arguments[0] == "serve":
-            from accel.cli.foreign_flags import translated
-
-            arguments[1:] = translated(arguments[1:])
-        elif arguments[0] == "doctor":
-            from accel.cli.own_launch import translated_for_doctor
-
-            arguments[1:] = translated_for_doctor(arguments[1:], app)
-        return int(app(arguments, prog_name="accel", standalone_mode=False) or 0)
+        return int(build_app(arguments)(arguments, prog_name="accel", standalone_mode=False) or 0)
     except (KeyboardInterrupt, typer.Abort):
         return _INTERRUPTED
     except BrokenPipeError:

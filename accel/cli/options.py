@@ -8,7 +8,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, get_args, get_type_hints
 
 import typer
 
@@ -45,6 +45,20 @@ SHARED_GROUPS: dict[type[OptionGroup], str] = {
 #: As in vLLM.
 _SHORT_NAMES = {"tp": "tensor_parallel_size", "pp": "pipeline_parallel_size"}
 
+
+@dataclasses.dataclass(frozen=True)
+class Without:
+    """Annotates an option group with those of its options that a command has no use for."""
+
+    names: tuple[str, ...]
+
+
+_CHAT = ("chat_template", "default_chat_template_kwargs", "tool_call_parser", "reasoning_parser")
+RunSettings = Annotated[Settings, Without(("tool_call_parser",))]
+ChatlessSettings = Annotated[Settings, Without(_CHAT)]
+ConvertSettings = Annotated[Settings, Without((*_CHAT, "speculative_config"))]
+VerifySettings = Annotated[Settings, Without((*_CHAT, "speculative_config", "n_cpu_moe"))]
+
 #: A command's parameter of this type, named `model_name`, fills `Settings.model`.
 ModelArgument = Annotated[
     str | None,
@@ -72,10 +86,12 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
     """
     hints = get_type_hints(command, include_extras=True)
     groups: dict[str, Any] = {
-        name: hint
-        for name, hint in hints.items()
-        if isinstance(hint, type) and issubclass(hint, OptionGroup)
+        name: kind
+        for name, kind in get_type_hints(command).items()
+        if isinstance(kind, type) and issubclass(kind, OptionGroup)
     }
+    marks = (mark for name in groups for mark in get_args(hints[name])[1:])
+    unused = {name for mark in marks for name in mark.names}
     own = [
         parameter.replace(annotation=hints[name], kind=inspect.Parameter.KEYWORD_ONLY)
         for name, parameter in inspect.signature(command).parameters.items()
@@ -85,6 +101,7 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
         _flag(group, name, hidden=parameter.startswith("_"))
         for parameter, group in groups.items()
         for name in options_of(group)
+        if name not in unused
     ]
     # A command's own group comes before the launch flags, which all of them have.
     flags.sort(key=lambda flag: flag.name in options_of(Settings))
@@ -123,6 +140,8 @@ def _resolve(
 ) -> OptionGroup:
     values = {}
     for name, declared in options_of(group).items():
+        if name not in flags:
+            continue
         variables = [_VARIABLE_PREFIX + spelling.upper() for spelling in (name, *declared.aliases)]
         variable = next((variable for variable in variables if os.environ.get(variable)), None)
         if flags[name] not in (None, [], ()):

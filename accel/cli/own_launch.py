@@ -12,35 +12,17 @@ from typing import Any, TypeVar
 
 import typer
 
-from accel.cli.foreign_flags import translated
-from accel.cli.help import Command
-from accel.cli.main import CONTEXT_SETTINGS, explained
+from accel.cli.main import CONTEXT_SETTINGS, command_class, explained
 from accel.cli.options import with_options
 from accel.doctor.scripts import Script
 from accel.options import options_of
 from accel.planning.launch import LaunchPlan
 from accel.serve.options import ServerOptions
 from accel.settings import Settings
-from accel.spi import AccelError, Finding, InputError, Severity
+from accel.spi import AccelError, Finding, Severity
 
 _VARIABLE_PREFIX = "ACCEL_"
 _Group = TypeVar("_Group", Settings, ServerOptions)
-
-
-def translated_for_doctor(arguments: Sequence[str], app: typer.Typer) -> list[str]:
-    """The doctor's arguments, with vLLM's flags read as `serve` reads them."""
-    doctor = typer.main.get_group(app).commands["doctor"]
-    takes_value = {
-        flag: not getattr(parameter, "is_flag", False)
-        for parameter in doctor.params
-        for flag in (*parameter.opts, *parameter.secondary_opts)
-    }
-    try:
-        return translated(arguments, takes_value)
-    except InputError as error:
-        (refusal,) = error.findings
-        fix = "For another engine's flags, save its command in a file and give --script."
-        raise InputError(replace(refusal, fix=f"See `accel doctor --help`. {fix}")) from None
 
 
 def parsed_options(arguments: Sequence[str], environ: Mapping[str, str]) -> list[Any]:
@@ -58,11 +40,11 @@ def parsed_options(arguments: Sequence[str], environ: Mapping[str, str]) -> list
 
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     settings = {**CONTEXT_SETTINGS, "help_option_names": []}
-    app.command(name, cls=Command, context_settings=settings)(with_options(record))
+    app.command(name, cls=command_class(name), context_settings=settings)(with_options(record))
     flags = [flag for flag in flags if flag != "--debug"]
     try:
         with _own_variables(environ):
-            app(translated(flags) if name == "serve" else flags, "accel", standalone_mode=False)
+            app(flags, "accel", standalone_mode=False)
     except Exception as error:
         raise explained(error, name) from None
     return given

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from accel.cli.options import JsonFlag, ModelArgument, with_options
+from accel.cli.options import ChatlessSettings, JsonFlag, ModelArgument, with_options
 from accel.cli.output import console, print_findings, print_json, printable
 from accel.options import checked
 from accel.planning.hardware import described_devices
 from accel.planning.launch import HOST_EXPERTS, kernel_names
 from accel.planning.preview import Preview, preview
 from accel.registry.kernels import KernelPicker, reason_text
-from accel.settings import Settings
 from accel.spi import ExpertsProblem, Finding, InputError, LaunchError
 from accel.spi.text import size_text
 from accel.values import ByteCount
@@ -39,7 +38,7 @@ _SIZES = ("weight_bytes", "buffer_bytes", "kv_bytes", "headroom_bytes")
 def command(
     *,
     model_name: ModelArgument = None,
-    settings: Settings,
+    settings: ChatlessSettings,
     devices: Annotated[
         str | None,
         typer.Option(metavar="COUNTxSIZE", help="Plan for these devices, such as 32x44.53GiB."),

@@ -10,11 +10,10 @@ import typer
 
 from accel.cli.flags import JsonFlag
 from accel.cli.loading import launch_json, launch_text, load_model
-from accel.cli.options import ModelArgument, PromptOptions, with_options
+from accel.cli.options import ModelArgument, PromptOptions, RunSettings, with_options
 from accel.cli.output import print_findings, print_json
 from accel.cli.transcript import Transcript, print_summary, show_answer, speed_text
 from accel.engine.scheduling.sampling_params import SamplingParams
-from accel.settings import Settings
 from accel.spi import Finding, InputError
 
 
@@ -26,7 +25,7 @@ def command(
         str | None,
         typer.Argument(metavar="PROMPT", help="Without it: read stdin, or chat on a terminal."),
     ] = None,
-    settings: Settings,
+    settings: RunSettings,
     params: SamplingParams,
     prompting: PromptOptions,
     as_json: JsonFlag = False,

@@ -8,7 +8,7 @@ import re
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -43,11 +43,11 @@ _OPEN_TO_ALL = Finding.warning(
 @with_options
 def command(
     *,
+    context: typer.Context,
     model_name: ModelArgument = None,
     settings: Settings,
     options: ServerOptions,
     as_json: JsonFlag = False,
-    passed_over: Annotated[list[str] | None, typer.Option(PASSED_OVER, hidden=True)] = None,
 ) -> None:
     """Serve OpenAI's and Anthropic's APIs until SIGTERM or Ctrl-C.
 
@@ -60,7 +60,7 @@ def command(
     api = Api(options, names)
     with _access_log(options.access_log), HttpServer(api.app, options) as server:
         notices = [_NO_REMOTE_CODE] if options.trust_remote_code else []
-        if passed_over:
+        if passed_over := context.meta[PASSED_OVER]:
             notices.append(passed_over_notice(passed_over))
         if not server.is_local and options.api_key is None:
             notices.append(_OPEN_TO_ALL)

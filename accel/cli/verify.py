@@ -7,11 +7,10 @@ from dataclasses import asdict
 import typer
 
 from accel.cli.flags import JsonFlag
-from accel.cli.options import ModelArgument, with_options
+from accel.cli.options import ModelArgument, VerifySettings, with_options
 from accel.cli.output import print_findings, print_json, printable
 from accel.cli.stages import stage_bar
 from accel.conversion.options import Comparison
-from accel.settings import Settings
 from accel.spi import AccelError
 from accel.spi.text import size_text
 
@@ -20,7 +19,7 @@ from accel.spi.text import size_text
 def command(
     *,
     model_name: ModelArgument = None,
-    settings: Settings,
+    settings: VerifySettings,
     how: Comparison,
     as_json: JsonFlag = False,
 ) -> None:

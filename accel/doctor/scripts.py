@@ -26,6 +26,8 @@ from accel.validation.launch import OWN_ENGINE
 from accel.validation.privacy import without_tokens
 
 _OWN_COMMANDS = ("run", "serve")
+#: `accel serve` takes their launch lines.
+_VLLM_ENGINES = ("vllm", "ipex-llm")
 _LONGEST_QUOTE = 200
 #: A token that starts inside a quote is looked for this far into the line.
 _TOKEN_REACH = 4096
@@ -62,6 +64,7 @@ class Script:
     hosts_unknown: bool
     container: Container | None
     #: For `accel run` or `accel serve`, all that follows `accel`, if every word is known.
+    #: For vLLM's server, the `serve` that would take its place.
     own_arguments: tuple[str, ...] | None
     #: The line of each variable, setting and sourced file.
     lines: Mapping[str, int]
@@ -202,7 +205,10 @@ def _own_arguments(launch: LaunchCommand) -> tuple[str, ...] | None:
         for place, (program, word) in enumerate(pairwise(launch.invocation.arguments), start=1)
         if word.text in _OWN_COMMANDS and engines.program_name(program) == OWN_ENGINE
     )
-    if launch.engine != OWN_ENGINE or (start := next(starts, None)) is None:
+    if launch.engine in _VLLM_ENGINES:
+        words = ["serve" if word.endswith(".api_server") else word for word in words]
+        starts = (place for place, word in enumerate(words) if word == "serve")
+    if launch.engine not in (OWN_ENGINE, *_VLLM_ENGINES) or (start := next(starts, None)) is None:
         return None
     is_known = not any(why_unknown(word) or word.startswith("--config") for word in words[start:])
     return tuple(words[start:]) if is_known else None

@@ -153,3 +153,16 @@ def test_a_name_that_the_hub_does_not_know(tmp_path):
             assert run_with_hub_at(server.server_port, tmp_path) == (2, "model-not-found")
         finally:
             server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("command", "flag"),
+    [
+        *((command, "--chat-template") for command in ("bench", "plan", "convert", "verify")),
+        ("convert", "--speculative-config"),
+        ("run", "--tool-call-parser"),
+    ],
+)
+def test_a_command_does_not_take_a_flag_that_it_would_ignore(cli, command, flag):
+    outcome = cli(command, "M", flag, "a", "--json")
+    assert outcome.codes == ["usage"] and f"No such option: {flag}" in outcome.out

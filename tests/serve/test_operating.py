@@ -12,8 +12,9 @@ from urllib.parse import urlsplit
 import openai
 import pytest
 
-from accel import InputError
-from accel.cli.foreign_flags import translated
+from accel import InputError, Settings
+from accel.cli.own_launch import parsed_options
+from accel.doctor.scripts import read_script
 from accel.serve.app import Api
 from accel.serve.options import ServerOptions
 from accel.serve.server import HttpServer
@@ -86,18 +87,32 @@ def test_tls(tmp_path):
         ("M --served-model-name a b", "M --served-model-name=a --served-model-name=b"),
         ("--served-model-name a M", "--served-model-name=a M"),
         ("M --tokenizer_mode mistral --load_format mistral --api-key --x", "M --api-key --x"),
+        ("M -O3 -cc.mode=1 --limit-mm-per-prompt.image 0 --port 1", "M --port 1"),
         ("M --no-enable-chunked-prefill --disable-uvicorn-access-log", "M --no-access-log"),
     ],
 )
 def test_launch_lines_of_other_servers(line, own):
-    assert [a for a in translated(line.split()) if "--passed-over" not in a] == own.split()
+    def options(text):
+        given = parsed_options(["serve", *text.split()], {})
+        return [each for each in given if isinstance(each, Settings | ServerOptions)]
+
+    assert options(line) == options(own) != options("M")
 
 
 def test_flags_that_would_change_the_answers_are_refused_together(cli):
     line = "M --enable-lora --lora-modules a=b c=d --cpu-offload-gb 4 --tokenizer T --prot 1"
+    line += " --passed-over a --speculative-config.method mtp"
     outcome = cli("serve", *line.split(), "--json")
     assert (outcome.status, outcome.codes) == (2, ["usage"])
     assert "--enable-lora, --lora-modules, --cpu-offload-gb 4, --tokenizer, --prot" in outcome.out
+    assert ", --passed-over, --speculative-config.method" in outcome.out
+
+
+@pytest.mark.parametrize("program", ["vllm serve", "python -m vllm.entrypoints.openai.api_server"])
+def test_the_doctor_says_what_a_vllm_script_would_lack(tmp_path, program):
+    (tmp_path / "a.sh").write_text(f"{program} --model M --block-size 16 --enable-lora")
+    with pytest.raises(InputError, match=r"option: --enable-lora\."):
+        parsed_options(read_script(tmp_path / "a.sh").own_arguments, {})
 
 
 def test_ipex_llms_launch_line_starts_with_one_notice(tiny_llama, tmp_path):
