@@ -166,7 +166,7 @@ class Engine:
             scheduler.remove(self._aborted.popleft())
         start = time.perf_counter()
         while step := scheduler.schedule():
-            self._handles.append(self.executor.submit(list(map(self._chunk, step))))
+            self._handles.append(self.executor.submit(self._chunks(step)))
         results: Sequence[ChunkResult] = ()
         if self._handles:
             results, step = self._handles.popleft().result(), scheduler.retire()
@@ -189,25 +189,28 @@ class Engine:
             raise grammar_error("with `ignore_eos` the answer could not end", grammar.setting)
         return self.grammars.guide(grammar)
 
-    def _chunk(self, work: Work[Request]) -> Chunk:
-        chunk = work.sequence.chunk(work)
-        if self.speculator and self.speculator.drafter.reads_hidden and work.sequence.generates:
-            chunk.hidden_rows = len(chunk.token_ids)
-        return chunk
+    def _chunks(self, step: Sequence[Work[Request]]) -> list[Chunk]:
+        chunks = [work.sequence.chunk(work) for work in step]
+        if self.speculator and self.speculator.drafter.reads_hidden:
+            for work, chunk in zip(step, chunks, strict=True):
+                if work.sequence.generates:
+                    chunk.hidden_rows = len(chunk.token_ids)
+        return chunks
 
     def _commit(self, work: Work[Request], result: ChunkResult) -> list[Update]:
         request, rotary_offset = work.sequence, work.sequence.rotary_offset
         tokens = request.take(work, result)
         self.scheduler.commit(work)
-        self.drafted_tokens += len(work.drafts)
-        self.accepted_tokens += len(result.tokens[1:])
+        if work.drafts:
+            self.drafted_tokens += len(work.drafts)
+            self.accepted_tokens += len(result.tokens[1:])
         updates = [Update(request, token_id, text, None) for token_id, text in tokens]
         if reason := request.finish_reason:
             self.scheduler.remove(request)
             if request.failure or not updates:
                 return [*updates, Update(request, None, "", reason)]
             updates[-1] = updates[-1]._replace(finish_reason=reason)
-        elif request.follow_rope() != rotary_offset:
+        elif self._long_rope_from and request.follow_rope() != rotary_offset:
             # Its keys so far were rotated with the short context's frequencies.
             self.scheduler.requeue(request)
         return updates

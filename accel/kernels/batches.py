@@ -24,6 +24,10 @@ class BatchBuilder:
     def add(self, start: int, stop: int, blocks: Sequence[int], rotary_offset: int = 0) -> None:
         """A sequence's tokens from `start` to `stop`, in a paged cache."""
         size = self._block_size
+        if stop == start + 1:  # as in every decode step
+            self.slots.append(blocks[start // size] * size + start % size)
+            self._add((start + rotary_offset,), stop, blocks)
+            return
         for index in range(start // size, -(-stop // size)):
             shift = (blocks[index] - index) * size
             self.slots += range(

@@ -65,6 +65,8 @@ class Detokenizer:
         return self._decode(self._context + token_ids)[known:]
 
     def _release(self, text: str, final: bool) -> str:
+        if not self._stop:
+            return text
         text = self._held + text
         if found := [(at, stop) for stop in self._stop if (at := text.find(stop)) >= 0]:
             (end, self.stopped), self._held = min(found), ""

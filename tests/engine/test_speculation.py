@@ -230,7 +230,7 @@ def test_an_ngram_is_the_latest_of_the_longest_matches():
 
         drafter, request = NgramDrafter(2, 12), Request(token_ids=token_ids)
         drafter.offer(request, most)
-        return drafter.propose({request: most})[request]
+        return drafter.propose({request: most}).get(request, [])
 
     assert guesses([1, 2, 3, 4, 9, 2, 3, 5, 7, 1, 2, 3]) == [4, 9, 2, 3]
     assert guesses([2, 3, 4, 2, 3, 5, 6, 7, 8, 2, 3]) == [5, 6, 7, 8]

@@ -24,8 +24,8 @@ _FLOAT_SECTIONS = (*_SAMPLING_SECTIONS[:3], *_ADJUSTMENT_SECTIONS[:2])
 #: The device may still be reading one pinned buffer while the host fills the next.
 _PINNED_BUFFERS = 2
 
-#: A name, or a group for its slots.
-_Section = str | CacheGroup
+#: A name, or a group's index for its slots.
+_Section = str | int
 
 
 #: Stands in for a row whose logits are computed along with the others' and not wanted.
@@ -59,8 +59,14 @@ class _BlockTables:
         self._is_shared = self.device is host
         self._sent: list[Sequence[int] | None] = [()] * sequences
 
-    def send(self, tables: Sequence[Sequence[int]], staging: Tensor) -> None:
-        changed = [row for row, own in enumerate(tables) if own and own != self._sent[row]]
+    def send(self, tables: Sequence[Sequence[int]], staging: Tensor, start: int) -> None:
+        """`staging` is free from `start` on."""
+        sent = self._sent
+        changed = [
+            row
+            for row, own in enumerate(tables)
+            if own is not sent[row] and own and own != sent[row]
+        ]
         if not changed:
             return
         for row in changed:
@@ -69,7 +75,7 @@ class _BlockTables:
         if not self._is_shared:
             part = slice(changed[0], changed[-1] + 1), slice(max(len(tables[r]) for r in changed))
             values = self._host[part]
-            packed = staging[: values.size].view(values.shape)
+            packed = staging[start : start + values.size].view(values.shape)
             packed.numpy()[:] = values
             self.device[part].copy_(packed.to(self.device.device, non_blocking=True))
         for row in changed:
@@ -94,7 +100,7 @@ class InputBuffers:
             *_ADJUSTMENT_SECTIONS,
         )
         sizes: dict[_Section, int] = {
-            **dict.fromkeys(("token_ids", "positions", *plan.groups), tokens),
+            **dict.fromkeys(("token_ids", "positions", *range(len(plan.groups))), tokens),
             **dict.fromkeys(for_each_sequence, sequences),
             "query_starts": sequences + 1,
         }
@@ -104,11 +110,12 @@ class InputBuffers:
             end += -(-size // _ALIGNMENT) * _ALIGNMENT
         self._sections_end = end
         self._tables: dict[CacheGroup, _BlockTables] = {}
-        self._table_starts: dict[CacheGroup, int] = {}
+        self._table_starts: list[int] = []
         for group in plan.groups:
             width = 1 if group.kind is CacheKind.RECURRENT else group.blocks_for(plan.max_model_len)
             self._tables[group] = _BlockTables(sequences, width, device.torch_device)
-            self._table_starts[group], end = end, end + sequences * width
+            self._table_starts.append(end)
+            end += sequences * width
 
         buffers = [torch.zeros(end, dtype=torch.int32)]
         sections = buffers[0][: self._sections_end]
@@ -137,14 +144,14 @@ class InputBuffers:
         return {
             group: Batch(
                 positions=self._device["positions"][:tokens],
-                slots=self._device[group][:tokens],
+                slots=self._device[index][:tokens],
                 query_starts=self._device["query_starts"][: sequences + 1],
                 context_lens=self._device["context_lens"][:sequences],
                 block_tables=tables.device[:sequences],
                 host_query_starts=self._query_starts,
                 host_context_lens=self._context_lens,
             )
-            for group, tables in self._tables.items()
+            for index, (group, tables) in enumerate(self._tables.items())
         }
 
     def sampling(self, rows: int) -> Sampling:
@@ -170,10 +177,8 @@ class InputBuffers:
 
         `sources` maps each token that is still on the device to its row among the sampled ids.
         """
-        builders = {
-            group: _build(group, index, chunks, shape) for index, group in enumerate(self._tables)
-        }
-        first = next(iter(builders.values()))
+        builders = [_build(group, index, chunks, shape) for index, group in enumerate(self._tables)]
+        first = builders[0]
         self._query_starts[:], self._context_lens[:] = first.query_starts, first.context_lens
         token_ids = [token for chunk in chunks for token in chunk.token_ids]
         metadata = [*metadata, *[UNWANTED] * (shape.logit_rows - len(metadata))]
@@ -182,11 +187,15 @@ class InputBuffers:
             "positions": first.positions,
             "query_starts": first.query_starts,
             "context_lens": first.context_lens,
-            "logit_rows": [*logit_rows, *[0] * (shape.logit_rows - len(logit_rows))],
+            "temperature": [each.temperature for each in metadata],
+            "top_p": [each.top_p for each in metadata],
+            "top_k": [each.top_k for each in metadata],
+            "uniform": [each.uniform for each in metadata],
         }
-        sections.update((group, builder.slots) for group, builder in builders.items())
-        for name in _SAMPLING_SECTIONS:
-            sections[name] = [getattr(each, name) for each in metadata]
+        if logit_rows:
+            sections["logit_rows"] = [*logit_rows, *[0] * (shape.logit_rows - len(logit_rows))]
+        for index, builder in enumerate(builders):
+            sections[index] = builder.slots
         if self._adjusts:
             penalties = [each.repetition_penalty if each.repeated_ids else 1 for each in metadata]
             sections["repetition_penalty"] = penalties
@@ -205,8 +214,8 @@ class InputBuffers:
         if not self._is_shared:
             # A buffer that is not pinned is staged by the driver before this returns.
             self._device_buffer.copy_(host.values[: self._sections_end], non_blocking=True)
-        for group, tables in self._tables.items():
-            tables.send(builders[group].block_tables, host.values[self._table_starts[group] :])
+        for index, tables in enumerate(self._tables.values()):
+            tables.send(builders[index].block_tables, host.values, self._table_starts[index])
         if self._overlap:
             host.copied = self._overlap.record_event(self._target)
 

@@ -33,6 +33,10 @@ class StepCalls:
         self.sampled = model.hidden.new_zeros(most_rows, dtype=torch.int32)
         self.finite = torch.zeros_like(self.sampled)
 
+    def outputs(self, rows: int) -> tuple[Tensor, Tensor]:
+        """The logits of a step that has this many, and the ids sampled from them."""
+        return self.logits[:rows], self.sampled[:rows]
+
     def of(self, shape: StepShape) -> list[Call]:
         """Without tokens, only the head, on rows that an earlier list has left."""
         model, inputs, rows = self.model, self.inputs, shape.logit_rows

@@ -29,11 +29,15 @@ class Readback:
 
     def add(self, tensor: Tensor) -> Later:
         """Of the tensor as it is now. Everything becomes float32, which holds any token id."""
+        if tensor.is_cpu:  # NumPy copies a few values in a fraction of torch's time
+            readable = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+            values = readable.numpy().astype(np.float32)
+            return lambda: values
         self._parts.append(tensor.to(torch.float32, copy=True))
         return partial(self._values.__getitem__, len(self._parts) - 1)
 
     def start(self) -> None:
-        if self._parts and not self._parts[0].is_cpu:
+        if self._parts:
             packed = torch.cat([part.flatten() for part in self._parts])
             if self._overlap:
                 pinned = self._overlap.pinned(packed.nbytes, self._device).view(torch.float32)
@@ -50,7 +54,6 @@ class Readback:
         if self._event:
             self._event.synchronize()
         if self._packed is None:
-            self._values[:] = [part.numpy() for part in self._parts]
             return
         ends = list(itertools.accumulate(part.numel() for part in self._parts))
         flat = np.split(self._packed.numpy(), ends[:-1])

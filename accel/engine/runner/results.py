@@ -53,6 +53,8 @@ class QueuedStep:
 
 def _verified(chunk: Chunk, rows: Sequence[Sampled | None]) -> ChunkResult:
     """A row counts only if every draft before it is the token that was sampled in its place."""
+    if len(rows) == 1 and (only := rows[0]):
+        return ChunkResult([only])
     tokens: list[Sampled] = []
     for remaining, sampled in zip(range(len(rows), 0, -1), rows, strict=True):
         if tokens and tokens[-1].token_id != chunk.token_ids[-remaining]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -75,6 +77,8 @@ class Runner:
             sampler = AdjustingSampler(sample, rows, model.vocab_size, device, overlap)
         self._inputs = InputBuffers(plan, device, overlap, sampler is not None)
         self._calls = StepCalls(model, self._caches, self._inputs, sampler, rows)
+        # Slicing a tensor takes as long as scheduling a sequence.
+        self._outputs = functools.cache(self._calls.outputs)
         #: Among the ids that the newest step has sampled, the first row of each of its chunks.
         self._first_rows: Sequence[int] = ()
 
@@ -114,7 +118,7 @@ class Runner:
 
     def submit(self, chunks: Sequence[Chunk]) -> QueuedStep:
         """Queue a step. Where the backend has `overlap`, this does not wait for the device."""
-        starts = [0, *itertools.accumulate(len(chunk.token_ids) for chunk in chunks)]
+        starts = [0, *itertools.accumulate([len(chunk.token_ids) for chunk in chunks])]
         tokens, rows = starts[-1], list[int]()
         if tokens == len(chunks):
             # A decode step: the head runs on every row, which keeps its shapes few.
@@ -127,14 +131,14 @@ class Runner:
                 rows += range(end - len(chunk.samples), end)
                 metadata += chunk.samples
         sources = {
-            start: self._first_rows[chunk.source]
-            for chunk, start in zip(chunks, starts, strict=False)
+            starts[index]: self._first_rows[chunk.source]
+            for index, chunk in enumerate(chunks)
             if chunk.source is not None
         }
         step = QueuedStep(chunks, first_rows, Readback(self._device, self._backend.overlap))
         self._first_rows = first_rows
 
-        with on_device(self._backend, self._device):
+        with torch.no_grad(), self._backend.context(self._device):
             shape, program = self._program(StepShape(tokens, len(chunks), len(metadata)))
             self._inputs.send(chunks, shape, metadata, rows, sources)
             if self._calls.sampler:
@@ -164,11 +168,12 @@ class Runner:
         self, sample: BoundOp, metadata: Sequence[SamplingMetadata], readback: Readback
     ) -> SampledRows:
         calls, rows = self._calls, len(metadata)
-        logits, out = calls.logits[:rows], calls.sampled[:rows]
+        logits, out = self._outputs(rows)
 
         def choose() -> Later:
             if calls.sampler:  # the step's own calls have
-                return readback.add(calls.finite[:rows])
+                finite = readback.add(calls.finite[:rows])
+                return lambda: np.where(finite(), np.float32(0), np.float32(np.nan))
             return choose_tokens(
                 logits, metadata, sample, self._inputs.sampling(rows), out, readback
             )
@@ -210,11 +215,11 @@ class Runner:
         """The shape that a step is padded to, and its calls."""
         if self._graphs and (padded := self._graphs.padded(shape)):
             return padded
-        if shape not in self._recent:
+        if (program := self._recent.get(shape)) is None:
             calls, replay = self._calls.of(shape), self._record_any
             body = [Call(replay.record(calls, self._device), ())] if replay else calls
-            self._recent[shape] = prepare_calls(calls) + body
+            program = self._recent[shape] = prepare_calls(calls) + body
             if len(self._recent) > _KEPT_SHAPES:
                 self._recent.popitem(last=False)
         self._recent.move_to_end(shape)
-        return shape, self._recent[shape]
+        return shape, program

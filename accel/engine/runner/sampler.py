@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -20,8 +21,8 @@ _LEAST_LOGPROB = -9999.0
 class SampledRows:
     """Queues what a step returns of each row of logits.
 
-    `choose` leaves the tokens in `out`, and gives for each row whether its logits are finite. It
-    may change the logits.
+    `choose` leaves the tokens in `out`, and gives for each row a number that is finite only if
+    its logits are. It may change the logits.
     """
 
     def __init__(
@@ -32,23 +33,27 @@ class SampledRows:
         out: Tensor,
         readback: Readback,
     ) -> None:
-        rows = dict(enumerate(metadata))
         self._metadata = metadata
-        self._logits = {row: readback.add(logits[row]) for row in rows if rows[row].keep_logits}
-        scored = [row for row, each in rows.items() if each.logprobs is not None]
-        self._scored = {row: index for index, row in enumerate(scored)}
-        if scored:
+        self._logits: dict[int, Later] = {}
+        #: For each row that is scored, its index among those.
+        self._scored: dict[int, int] = {}
+        for row, each in enumerate(metadata):
+            if each.keep_logits:
+                self._logits[row] = readback.add(logits[row])
+            if each.logprobs is not None:
+                self._scored[row] = len(self._scored)
+        if scored := list(self._scored):
             index = _send(scored, np.int64, logits)
             logprobs = logits.index_select(0, index).float().log_softmax(-1)
-        self._finite = choose()
+        self._spreads = choose()
         self._token_ids = readback.add(out)
         if scored:
             self._scores = ScoredRows(logprobs, out.index_select(0, index), readback)
 
     def read(self) -> list[Sampled | None]:
         """None for a row whose logits are not finite."""
-        pairs = zip(self._token_ids().tolist(), self._finite().tolist(), strict=True)
-        rows = [Sampled(int(token)) if finite else None for token, finite in pairs]
+        pairs = zip(self._token_ids().tolist(), self._spreads().tolist(), strict=True)
+        rows = [Sampled(int(token)) if math.isfinite(spread) else None for token, spread in pairs]
         for row in (*self._logits, *self._scored):
             if sampled := rows[row]:
                 if row in self._logits:
@@ -86,16 +91,23 @@ def choose_tokens(
     readback: Readback,
 ) -> Later:
     """For a kernel without the feature `adjustments`, which are made here, in the logits."""
-    rows, sizes = dict(enumerate(metadata)), spreads(logits, readback)
-    _penalize(logits, rows)
-    for row, each in rows.items():
-        if each.min_p and each.temperature:
-            _apply_min_p(logits[row], each, sampling.top_p[row])
-    sampled = [each for each in metadata if each.temperature]
-    sampling.all_greedy = not sampled
-    sampling.any_truncated = any(m.top_p < 1 or m.top_k < logits.shape[1] for m in sampled)
+    sizes, vocab_size = spreads(logits, readback), logits.shape[1]
+    adjusted = {
+        row: each
+        for row, each in enumerate(metadata)
+        if each.repeated_ids or each.bias_ids or each.banned_ids or each.allowed
+    }
+    if adjusted:
+        _penalize(logits, adjusted)
+    sampling.all_greedy, sampling.any_truncated = True, False
+    for row, each in enumerate(metadata):
+        if each.temperature:
+            sampling.all_greedy = False
+            sampling.any_truncated |= each.top_p < 1 or each.top_k < vocab_size
+            if each.min_p:
+                _apply_min_p(logits[row], each, sampling.top_p[row])
     sample(logits, sampling, out)
-    return lambda: np.isfinite(sizes()).astype(np.float32)
+    return sizes
 
 
 def spreads(rows: Tensor, readback: Readback) -> Later:
@@ -103,9 +115,9 @@ def spreads(rows: Tensor, readback: Readback) -> Later:
     if not (rows.is_cpu and rows.dtype == torch.float32):
         return readback.add(rows.sum(-1, dtype=torch.float32))
     # torch would wake threads of its own, which then compete with the CPU kernels' threads.
-    with np.errstate(invalid="ignore", over="ignore"):
-        values = np.ptp(rows.numpy(), axis=1)
-    return lambda: values
+    values = rows.numpy()
+    largest = np.maximum(np.maximum.reduce(values, 1), -np.minimum.reduce(values, 1))
+    return lambda: largest
 
 
 def _penalize(logits: Tensor, rows: Mapping[int, SamplingMetadata]) -> None:

@@ -27,6 +27,8 @@ class CacheAllocator:
         self._blocks, self._prefix_tokens = blocks, prefix_tokens
         self._block_size = next(iter(blocks)).block_size
         self._saves_states = prefix_tokens is not None and any(map(_is_recurrent, blocks))
+        #: Whether a running sequence ever has blocks that it no longer needs.
+        self.frees_early = any(group.kind is not CacheKind.PAGED for group in blocks)
         self.pools: dict[CacheGroup, BlockPool] = {}
         self.reset()
 
@@ -84,8 +86,8 @@ class CacheAllocator:
         start = sequence.computed
         stop = start + count
         for table in sequence.tables or ():
-            reached = table.reserve(start, stop, drafts)
-            stop, drafts = reached, max(0, drafts - (stop - reached))
+            if (reached := table.reserve(start, stop, drafts)) < stop:
+                stop, drafts = reached, max(0, drafts - (stop - reached))
         return stop - start
 
     def prompt_chunk(self, sequence: TokenSequence, most: int) -> int:

@@ -138,13 +138,13 @@ class Request(TokenSequence):
         return self._detokenizer.stopped
 
     def chunk(self, work: Work[Request]) -> Chunk:
-        _, start, stop, tables, samples, drafts, source = work
-        rules, known = self._rules, self.token_ids
-        token_ids = [*known[start:stop], *drafts] if source is None else [0]
-        sampling = [
-            rules.metadata(stop - samples + 1 + row, known, drafts[:row]) for row in range(samples)
-        ]
-        chunk = Chunk(token_ids, start, tables, sampling, self.rotary_offset, source)
+        start, stop, drafts, known = work.start, work.stop, work.drafts, self.token_ids
+        token_ids = known[start:stop] if work.source is None else [0]
+        sampling = [self._rules.metadata(stop - len(drafts), known, ())] if work.samples else []
+        for count, draft in enumerate(drafts, 1):
+            token_ids.append(draft)
+            sampling.append(self._rules.metadata(len(known) + count, known, drafts[:count]))
+        chunk = Chunk(token_ids, start, work.tables, sampling, self.rotary_offset, work.source)
         if start < len(self._prompt):
             self.queue_seconds = self.queue_seconds or time.perf_counter() - self._arrived
             top = self._outputs.prompt_logprobs
@@ -171,8 +171,9 @@ class Request(TokenSequence):
             wanted = range(self._first_hidden + len(self.hidden), len(self._prompt))
             self.hidden += [row for position, row in rows if position in wanted]
             self._note_missing_rows()
-        self._drafted += len(work.drafts)
-        self._confirmed += len(result.tokens[1:])
+        if work.drafts:
+            self._drafted += len(work.drafts)
+            self._confirmed += len(result.tokens[1:])
         accepted: list[tuple[int, str]] = []
         for sampled in result.tokens:
             if self._guide and (stuck := self._guide.failure(self.token_ids, len(self._prompt))):

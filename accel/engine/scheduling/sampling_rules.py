@@ -38,6 +38,7 @@ class SamplingRules:
         self._temperature = (
             0.0 if params.greedy else min(params.temperature or 0, _MOST_TEMPERATURE)
         )
+        self._top_p = max(params.top_p or 1.0, _LEAST_TOP_P)
         self._top_k = params.top_k if params.top_k and 0 < params.top_k < vocab_size else vocab_size
         self._random, self._draws = random.Random(params.seed), list[int]()
         words = params.bad_words_ids or ()
@@ -50,6 +51,7 @@ class SamplingRules:
         self.reads_answer = bool(
             self._seen or self._counts or self._phrases or params.no_repeat_ngram_size or guide
         )
+        self._adjusts = self.reads_answer or params.logit_bias or self._banned or params.min_tokens
 
     def metadata(self, position: int, known: list[int], drafts: Sequence[int]) -> SamplingMetadata:
         """For the token at `position`, which follows these unless `reads_answer` is False."""
@@ -59,13 +61,15 @@ class SamplingRules:
             self._draws.extend(map(self._random.getrandbits, _DRAWS_AT_ONCE))
         metadata = SamplingMetadata(
             temperature=self._temperature,
-            top_p=max(params.top_p or 1.0, _LEAST_TOP_P),
+            top_p=self._top_p,
             top_k=self._top_k,
             uniform=self._draws[index] / 2**_DRAW_BITS,
             min_p=params.min_p or 0.0,
             keep_logits=self._keep_logits,
             logprobs=params.logprobs,
         )
+        if not self._adjusts:
+            return metadata
         bias, banned = dict(params.logit_bias), self._banned
         if index < (params.min_tokens or 0):
             banned = [*banned, *self._stop_token_ids]

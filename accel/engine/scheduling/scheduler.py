@@ -6,7 +6,8 @@ import operator
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from accel.engine.scheduling.allocator import CacheAllocator
 from accel.engine.scheduling.sequence import TokenSequence
@@ -15,7 +16,8 @@ from accel.spi import MOST_DRAFTS
 _Sequence = TypeVar("_Sequence", bound=TokenSequence)
 
 
-class Work(NamedTuple, Generic[_Sequence]):
+@dataclass(slots=True)
+class Work(Generic[_Sequence]):
     """The tokens of one sequence in one step."""
 
     sequence: _Sequence
@@ -75,8 +77,11 @@ class Scheduler(Generic[_Sequence]):
     @property
     def draft_rows(self) -> int:
         """The drafts that the next step can check. Beside a prompt none: they would delay it."""
-        if self.waiting or any(len(each.token_ids) - each.computed > 1 for each in self.running):
+        if self.waiting:
             return 0
+        for sequence in self.running:
+            if len(sequence.token_ids) - sequence.computed > 1:
+                return 0
         return self._max_rows - len(self.running)
 
     def add(self, sequence: _Sequence, first: bool = False) -> None:
@@ -98,31 +103,30 @@ class Scheduler(Generic[_Sequence]):
         if len(self.in_flight) == self.depth or self._must_wait():
             return []
         preemptions = self.preemptions
-        ready = self._reserve_running()
         # Decoding sequences come first, so that a long prompt never stalls a stream.
-        decoding = [each for each in ready if len(each.token_ids) - each.computed <= 1]
-        prefilling = deque(each for each in ready if len(each.token_ids) - each.computed > 1)
+        decoding, prefilling = self._reserve_running()
         # Equal shares keep every stage of a pipeline busy. Who has waited longest goes first.
         share = -(-len(self.running) // self._stages)
         if len(decoding) > share:
             decoding = sorted(decoding, key=operator.attrgetter("last_step"))[:share]
 
         step: list[Work[_Sequence]] = []
-        spare_rows = self.draft_rows
+        spare_rows, budget = self.draft_rows, self._max_tokens - len(decoding)
         for sequence in decoding:
             drafts = self._reserve_drafts(sequence, spare_rows) if sequence.drafts else 0
             spare_rows -= drafts
+            budget -= drafts
             self._advance(step, sequence, 1 + drafts, drafts)
-        budget = self._max_tokens - sum(work.stop - work.start for work in step)
         may_admit = preemptions == self.preemptions
         while budget and (prefilling or (may_admit and self._admit())):
-            sequence = prefilling.popleft() if prefilling else self.running[-1]
+            sequence = prefilling.pop(0) if prefilling else self.running[-1]
             rest = len(sequence.token_ids) - sequence.computed
             count = self.allocator.prompt_chunk(sequence, min(rest, budget))
             self._advance(step, sequence, count)
             budget -= count
         if step:
             self.in_flight.append(step)
+        if self.allocator.frees_early:
             for work in step:
                 self.allocator.settle(work.sequence)
         return step
@@ -139,7 +143,9 @@ class Scheduler(Generic[_Sequence]):
             sequence.awaited -= 1
             if work.drafts:
                 sequence.computed = min(sequence.computed, len(sequence.token_ids) - 1)
-            self.allocator.settle(sequence)
+            # Only drafts, or a step that runs ahead, have computed a token before it was known.
+            if work.drafts or sequence.awaited:
+                self.allocator.settle(sequence)
 
     def requeue(self, sequence: _Sequence) -> None:
         """Have a sequence start again, from whatever prefix the cache then has."""
@@ -192,9 +198,14 @@ class Scheduler(Generic[_Sequence]):
             and (self._stages == 1 or len(self._sequences) == 1)
         )
 
-    def _reserve_running(self) -> list[_Sequence]:
-        """Give each sequence that is ready room for a token, at the youngest's expense."""
-        ready, index = [], 0
+    def _reserve_running(self) -> tuple[list[_Sequence], list[_Sequence]]:
+        """Give each sequence that is ready room for a token, at the youngest's expense.
+
+        Returns those that decode, and those in their prompts.
+        """
+        decoding: list[_Sequence] = []
+        prefilling: list[_Sequence] = []
+        index = 0
         while index < len(self.running):
             sequence = self.running[index]
             if self._is_ready(sequence):
@@ -202,9 +213,10 @@ class Scheduler(Generic[_Sequence]):
                     self.requeue(self.running[-1])
                     self.preemptions += 1
                     continue
-                ready.append(sequence)
+                decodes = len(sequence.token_ids) - sequence.computed <= 1
+                (decoding if decodes else prefilling).append(sequence)
             index += 1
-        return ready
+        return decoding, prefilling
 
     def _reserve_drafts(self, sequence: TokenSequence, most: int) -> int:
         if sequence.awaited or not sequence.generates:
@@ -234,8 +246,10 @@ class Scheduler(Generic[_Sequence]):
         tables = self.allocator.advance(sequence, count, drafts)
         is_last = sequence.computed >= len(sequence.token_ids)
         samples = 1 + drafts if is_last and sequence.generates else 0
-        guesses, sequence.drafts = sequence.drafts[:drafts], []
-        sequence.awaited += bool(samples)
+        guesses: Sequence[int] = ()
+        if sequence.drafts:
+            guesses, sequence.drafts = sequence.drafts[:drafts], []
+        sequence.awaited += samples > 0
         sequence.last_step = self._retired_steps + len(self.in_flight)
         sequence.last_index = len(step)
         step.append(Work(sequence, start, sequence.computed, tables, samples, guesses, source))

@@ -50,7 +50,8 @@ class TokenSequence:
     @property
     def accepted(self) -> int:
         """The computed tokens that the host knows and that cannot be rejected."""
-        return min(self.computed, len(self.token_ids))
+        known = len(self.token_ids)
+        return self.computed if self.computed < known else known
 
     def key(self, index: int, block_size: int) -> bytes:
         keys = self.keys

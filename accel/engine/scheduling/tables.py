@@ -70,7 +70,7 @@ class BlockTable(Table):
         super().__init__(group, pool, keys)
         self._blocks: list[int] = []
         self._freed = self._published = 0
-        self._null = pool.total
+        self._null, self._size = pool.total, group.block_size
 
     @property
     def held(self) -> list[int]:
@@ -83,7 +83,7 @@ class BlockTable(Table):
                 if not self.group.window:
                     break
                 last_missing = index
-            if self._first_seen((index + 1) * self.group.block_size) > last_missing:
+            if self._first_seen((index + 1) * self._size) > last_missing:
                 hits.add(index + 1)
         return hits
 
@@ -91,16 +91,18 @@ class BlockTable(Table):
         return self._pool.has_room(*self._first_blocks(hit, length))
 
     def start(self, hit: int, length: int) -> None:
-        self._freed, self._published = self._first_seen(hit * self.group.block_size), hit
+        self._freed, self._published = self._first_seen(hit * self._size), hit
         blocks = self._pool.allocate(*self._first_blocks(hit, length))
         assert blocks is not None
         self._blocks = [self._null] * self._freed + blocks
 
     def reserve(self, start: int, stop: int, drafts: int = 0) -> int:
-        if (lacking := self.group.blocks_for(stop) - len(self._blocks)) > 0:
-            more = self._pool.allocate(min(lacking, self._pool.free))
-            self._blocks = [*self._blocks, *(more or ())]
-        return min(stop, len(self._blocks) * self.group.block_size)
+        if stop <= len(self._blocks) * self._size:
+            return stop
+        lacking = self.group.blocks_for(stop) - len(self._blocks)
+        more = self._pool.allocate(min(lacking, self._pool.free))
+        self._blocks = [*self._blocks, *(more or ())]
+        return min(stop, len(self._blocks) * self._size)
 
     def advance(self, start: int, stop: int, drafts: int) -> list[int]:
         return self._blocks
@@ -108,7 +110,7 @@ class BlockTable(Table):
     def publish(self, accepted: int) -> None:
         # In each layer, a step writes all of its keys and values before it reads any. So equal
         # prompts that arrive together are computed once.
-        while self._keys and self._published < accepted // self.group.block_size:
+        while self._keys and self._published < accepted // self._size:
             self._pool.name(self._blocks[self._published], self._keys(self._published))
             self._published += 1
 
@@ -123,11 +125,11 @@ class BlockTable(Table):
     def _first_seen(self, position: int) -> int:
         """The index of the first block that the token at this position attends to."""
         window = self.group.window
-        return max(0, position - window + 1) // self.group.block_size if window else 0
+        return max(0, position - window + 1) // self._size if window else 0
 
     def _first_blocks(self, hit: int, length: int) -> tuple[int, Sequence[int]]:
         """How many new blocks a start takes, and which cached ones."""
-        start, window = hit * self.group.block_size, self.group.window
+        start, window = hit * self._size, self.group.window
         # A prompt gets all its room at once, or two half-read ones could evict each other.
         stop = min(length, max(start + 1, window)) if window else length
         found = map(self._find, range(self._first_seen(start), hit))

@@ -30,8 +30,8 @@ class Drafter(Protocol):
         """The kind of each guess that it could make now, up to `most`."""
 
     def propose(self, lengths: Mapping[Request, int]) -> Mapping[Request, Sequence[int]]:
-        """Guesses for the requests that were just asked about. Any beyond a length are not
-        checked by a step, and only show how good they would have been."""
+        """Guesses for the requests that were just asked about, where it has any. Any beyond a
+        length are not checked by a step, and only show how good they would have been."""
 
     def forget(self, request: Request) -> None: ...
 

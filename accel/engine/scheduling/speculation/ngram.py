@@ -34,8 +34,7 @@ class NgramDrafter:
         known = self._texts.get(request, "")
         text = self._texts[request] = known + "".join(map(chr, request.token_ids[len(known) :]))
         length, end = self._match(text)
-        if not length:
-            self._guesses[request] = []
+        if not length or not most:
             return ()
         # A match near the end runs into its own guesses, which then repeat.
         following = request.token_ids[end : end + most]
@@ -43,7 +42,8 @@ class NgramDrafter:
         return [bisect.bisect_left(_MATCH_LENGTHS, length + index) for index in range(most)]
 
     def propose(self, lengths: Mapping[Request, int]) -> Mapping[Request, Sequence[int]]:
-        return {request: self._guesses.pop(request) for request in lengths}
+        guesses, self._guesses = self._guesses, {}
+        return guesses
 
     def forget(self, request: Request) -> None:
         self._texts.pop(request, None)
@@ -54,7 +54,7 @@ class NgramDrafter:
     def _match(self, text: str) -> tuple[int, int]:
         """The length of the longest ending that also stands earlier, and where it last ends."""
         found, end, wanted = 0, len(text) - 1, self._shortest
-        while wanted <= min(self._longest, end):
+        while wanted <= self._longest and wanted <= end:
             start = text.rfind(text[-wanted:], 0, end)
             if start < 0:
                 break

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from accel.engine.scheduling.request import Request
 from accel.engine.scheduling.scheduler import Work
 from accel.engine.scheduling.speculation.drafter import Drafter
-from accel.engine.step import ChunkResult
+from accel.engine.step import ChunkResult, Sampled
 
 #: A prior counts as this many guesses.
 _PRIOR_GUESSES = 3.0
@@ -35,12 +35,14 @@ class _Acceptance:
         self.kinds: Sequence[int] = ()
         self.guesses: Sequence[int] = ()
 
-    def learn(self, token_ids: Sequence[int]) -> None:
+    def learn(self, tokens: Sequence[Sampled]) -> None:
         self._steps_unfaded += 1
-        for kind, guess, token_id in zip(self.kinds, self.guesses, token_ids, strict=False):
+        if not self.guesses:
+            return
+        for kind, guess, sampled in zip(self.kinds, self.guesses, tokens, strict=False):
             self._fade()
             self._tried[kind] += 1
-            if guess != token_id:
+            if guess != sampled.token_id:
                 break
             self._right[kind] += 1
         self.guesses = ()
@@ -124,32 +126,38 @@ class Speculator:
         rows: int,
     ) -> None:
         """The next step has `rows` for drafts. Longer ones would be made for nothing."""
-        if step and all(work.samples == work.stop - work.start for work in step):
-            self.cost.observe(sum(work.samples for work in step), seconds)
-        for request in [each for each in self._requests if each.finish_reason]:
-            del self._requests[request]
-            self.drafter.forget(request)
+        drafter, requests = self.drafter, self._requests
+        for request in [each for each in requests if each.finish_reason]:
+            del requests[request]
+            drafter.forget(request)
 
         chances: dict[Request, Sequence[float]] = {}
+        sampled = computed = 0
+        longest = min(self._most, rows)
         for work, result in zip(step, results, strict=True):
             request = work.sequence
+            sampled += work.samples
+            computed += work.stop - work.start
             if request.finish_reason or not request.generates:
                 continue
-            if request not in self._requests:
-                self._requests[request] = _Acceptance(self.drafter.priors)
-            self.drafter.observe(work, result)
+            if (own := requests.get(request)) is None:
+                own = requests[request] = _Acceptance(drafter.priors)
+            drafter.observe(work, result)
             if result.tokens:
-                own = self._requests[request]
-                own.learn([sampled.token_id for sampled in result.tokens])
-                room = max(0, request.horizon - len(request.token_ids))
-                own.kinds = self.drafter.offer(request, min(self._most, room, rows))
+                own.learn(result.tokens)
+                room = request.horizon - len(request.token_ids)
+                own.kinds = drafter.offer(request, longest if room > longest else max(0, room))
                 chances[request] = own.chances() if own.kinds else ()
+        if sampled and sampled == computed:
+            self.cost.observe(sampled, seconds)
+        if not any(chances.values()):
+            return
 
         fixed = self.cost.fixed_seconds
-        pass_cost = self.drafter.pass_seconds / fixed if fixed else 0.0
+        pass_cost = drafter.pass_seconds / fixed if fixed else 0.0
         lengths = draft_lengths(chances, self.cost.row_cost, pass_cost)
-        for request, guesses in self.drafter.propose(lengths).items():
-            self._requests[request].guesses = guesses
+        for request, guesses in drafter.propose(lengths).items():
+            requests[request].guesses = guesses
             request.drafts = list(guesses[: lengths[request]])
 
     def reset(self) -> None:
