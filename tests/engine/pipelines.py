@@ -33,7 +33,7 @@ class Pipeline:
         return sent(self.inner.submit(step).result(), ChunkResult)
 
 
-def with_pipeline(llm, stages, overlaps=False):
+def with_pipeline(llm, stages, overlaps=False, speculator=None):
     pipeline = Pipeline(llm.engine.executor, stages, overlaps)
     llm.engine = Engine(
         pipeline,
@@ -43,5 +43,6 @@ def with_pipeline(llm, stages, overlaps=False):
         GenerationConfig(),
         prefix_cache_tokens=64,
         long_rope_from=llm.plan.layout.spec.long_rope_from,
+        speculator=speculator,
     )
     return pipeline

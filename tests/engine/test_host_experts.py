@@ -11,16 +11,20 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 import accel
 import accel_cpu
+from accel.kernels import timing
 from accel.kernels.portable import FEATURES
 from accel.lowbit import convert
 from accel.registry import plugins
-from accel.spi import Backend, Discovery, Kernel, lazy
+from accel.spi import Backend, Discovery, Kernel, Severity, lazy
+from accel_cuda.kernels import kernels as cuda_kernels
 from tests import tiny
 from tests.engine.test_speculation import GREEDY, add_head
 from tests.families import FAMILIES, save_family
+from tests.gpu import cards
 from tests.lowbit import test_gguf_families as gguf_files
 from tests.lowbit.models import assert_near, last_logits
 from tests.plugins import registry_of, toy_device
+from tests.support.interpreter import interpret_on
 from tests.support.strict_device import TORCH_DEVICE, DeviceTensor, StrictDevice
 
 LIMITS = {"max_model_len": 96, "max_num_seqs": 4, "max_num_batched_tokens": 32}
@@ -188,6 +192,27 @@ def test_drafts_change_no_token(card, qwen, monkeypatch, method):
     tiny.assert_matches_transformers(llm, qwen, lengths=(9,), max_tokens=4)
     (completion,) = llm.generate([[5, 6] * 4], **{**GREEDY, "max_tokens": 6}, logit_bias={5: 99})
     assert completion.token_ids == [5] * 6 and completion.accepted_tokens
+
+
+@pytest.mark.full
+def test_beside_tritons_kernels_and_their_fusions(card, tmp_path, monkeypatch):
+    launches = interpret_on(card, monkeypatch)
+    monkeypatch.setattr(timing, "_LONG_S", 0)
+    sizes = {"hidden_size": 64, "num_attention_heads": 2, "num_key_value_heads": 1}
+    folder, device = save_family(tmp_path, "qwen2-moe", **sizes), cards.card()
+    registry = cards.registry_of(card, device, cuda_kernels())
+    registry.add_plugin("cpu", lambda: accel_cpu)
+    llm = accel.LLM(
+        folder,
+        registry=registry,
+        strict=True,
+        n_cpu_moe=99,
+        kernel=["linear=triton", "attention=triton", "sample=torch"],
+        **{**LIMITS, "max_num_seqs": 1, "max_num_batched_tokens": 4},
+    )
+    tiny.assert_matches_transformers(llm, folder, lengths=(3,), max_tokens=2)
+    assert llm.replays and launches and "experts" not in llm.kernels
+    assert [each.code for each in llm.findings if each.severity is Severity.WARNING] == []
 
 
 @pytest.mark.full

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -17,6 +18,7 @@ from accel.engine.scheduling.speculation import speculator
 from accel.engine.scheduling.speculation.ngram import NgramDrafter
 from accel.engine.scheduling.speculation.speculator import StepCost, draft_lengths
 from tests import tiny
+from tests.engine.pipelines import with_pipeline
 from tests.families import FAMILIES, save_family
 
 OFF = {"method": "off"}
@@ -132,6 +134,59 @@ def test_several_ranks(tmp_path, eager_drafts, split):
     folder = save_family(tmp_path, "deepseek-v3")
     add_head(folder, "appended")
     assert assert_changes_nothing(folder, {"method": "mtp"}, rounds=2, **{split: 2}) < 0.5
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "family, method, stages, room, happens",
+    [
+        ("qwen3.5", "mtp", 3, 160, ["preemptions", "cached_tokens"]),
+        # With two slots for states, none is left to keep a prefix.
+        ("qwen3.5", "draft_model", 1, 160, ["preemptions"]),
+        ("qwen3.5", "off", 1, 256, ["cached_tokens"]),
+        ("gemma3", "draft_model", 2, 160, ["preemptions", "cached_tokens"]),
+        ("gemma3", "ngram", 1, 160, ["preemptions", "cached_tokens"]),
+    ],
+)
+def test_steps_in_flight_with_preemption_aborts_and_interrupts(
+    tmp_path, eager_drafts, monkeypatch, family, method, stages, room, happens
+):
+    folder, config = save_family(tmp_path / "model", family), {"method": method}
+    if method == "mtp":
+        add_head(folder, "apart")
+    elif method == "draft_model":
+        config["model"] = str(spoilt(folder, tmp_path / "draft", 0.05))
+    plain = accel.LLM(folder, device="cpu", speculative_config=OFF)
+    limits = {"kv_cache_tokens": room, "max_model_len": 160, "max_num_batched_tokens": 24}
+    llm = accel.LLM(folder, device="cpu", speculative_config=config, **limits)
+    pipeline = with_pipeline(llm, stages, overlaps=True, speculator=llm.engine.speculator)
+    engine, draw, read = llm.engine, random.Random(0), pipeline.result
+
+    def result(step):
+        results = read(step)
+        if draw.random() < 0.01:
+            raise KeyboardInterrupt
+        return results
+
+    monkeypatch.setattr(pipeline, "result", result)
+    for seed in range(16):
+        requests = list(random_requests(random.Random(seed)))
+        added = [engine.add(*request, Outputs(logits=True)) for request in requests]
+        while engine.busy:
+            if draw.random() < 0.01:
+                engine.abort(draw.choice(added))
+            with suppress(KeyboardInterrupt):
+                engine.step()
+            engine.scheduler.check_integrity()
+        for request, (*_, logits) in zip(added, answers(plain, requests), strict=True):
+            own = [row.tolist() for row in request.completion().logits]
+            aborted = request.finish_reason == "abort" and not request.failure
+            assert own == (logits[: len(own)] if aborted else logits), seed
+        drafter = engine.speculator and engine.speculator.drafter
+        for allocator in (engine.scheduler.allocator, getattr(drafter, "allocator", None)):
+            assert allocator is None or allocator.free == allocator.total
+    assert all(getattr(engine.scheduler, count) for count in happens)
+    assert method == "off" or engine.drafted_tokens > engine.accepted_tokens > 0
 
 
 def add_head(folder, style):
