@@ -48,9 +48,11 @@ def test_the_kit_knows_every_op_feature_and_format():
 def test_the_cpu_backend_conforms_with_no_reference_kernel(cli, sections):
     outcome = cli("conform", "--device", "cpu", "--json", *(f"--only={each}" for each in sections))
     report = outcome.json
-    assert [check for check in report["checks"] if check["status"] != "passed"] == []
-    assert (outcome.status, report["failed"], report["skipped"]) == (0, 0, 0)
-    assert report["passed"] == len(report["checks"])
+    others = {check["name"]: check for check in report["checks"] if check["status"] != "passed"}
+    # The engine applies them itself. Only a device graph gains from a kernel that does.
+    assert others.keys() <= {"kernels/sample/native/float32/adjustments"}, others
+    assert (outcome.status, report["failed"], report["skipped"]) == (0, 0, len(others))
+    assert report["passed"] == len(report["checks"]) - len(others)
     assert {(cell["op"], cell["kernel"]) for cell in report["matrix"]} == {
         (op, "native") for op in OPS
     }

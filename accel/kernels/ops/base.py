@@ -92,6 +92,8 @@ class OpDefinition(ABC, Generic[P]):
     chooses_columns: ClassVar[bool] = False
     #: What a token's input is multiplied by, to overflow a naive square or exponential.
     large_input: ClassVar[float] = 1
+    #: Variants whose work the engine does itself where no kernel takes them.
+    optional_variants: ClassVar[Sequence[str]] = ()
     #: The steps on which the GPU check runs `model_sized`.
     model_steps: ClassVar[Sequence[StepShape]] = (((1,), None), MIXED_STEP)
 

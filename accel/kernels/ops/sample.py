@@ -136,6 +136,7 @@ def _seeded_adjustments(seeded: Seeded, vocab_size: int) -> Adjustments:
 
 class SampleDefinition(OpDefinition[SampleProblem]):
     chooses_columns = True
+    optional_variants = ("adjustments",)
     model_steps = (((1,), None), ((24,), None))
 
     def is_recorded(self, problem: SampleProblem) -> bool:

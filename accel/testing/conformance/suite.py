@@ -110,7 +110,7 @@ def _cells(subject: Subject, dtypes: list[str]) -> Iterator[tuple[Cell, bool]]:
         for dtype in dtypes:
             for variant, problems in variants(op, dtype, subject.registry.formats).items():
                 accepts = {kernel.name: _accepts(kernel, problems, subject) for kernel in kernels}
-                if not any(accepts.values()):
+                if not any(accepts.values()) and variant not in definition_of(op).optional_variants:
                     accepts[REFERENCE] = False
                 yield from (
                     (Cell(op, name, dtype, variant), does) for name, does in accepts.items()
