@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import random
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -51,7 +52,7 @@ def check_model(
     error = 0.0
     for completion in _generate(llm):
         tokens = torch.tensor([completion.prompt_token_ids + completion.token_ids[:-1]])
-        with torch.no_grad():
+        with torch.no_grad(), _quiet():
             expected = oracle(tokens).logits[0, -len(completion.token_ids) :]
         error = max(error, row_error(torch.stack(completion.logits), expected))
     allowed = _LOW_BIT_TOLERANCE if low_bit else _TOLERANCES[dtype]
@@ -86,6 +87,17 @@ def check_replay(subject: Subject, dtype: str, in_thread: bool = False) -> Outco
 def _judge(error: float, allowed: float, note: str) -> Outcome:
     status = Status.PASSED if error <= allowed else Status.FAILED
     return Outcome(status, f"logits differ by {error:.2g} (allowed: {allowed:.2g}); {note}")
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """transformers warns of its own slow paths, which a backend's author would take for theirs."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity(logging.ERROR)
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from accel.testing.conformance.subject import Subject
 from accel.testing.supervisor import Check
 
 #: Between them and Llama these use every op that a model without a quantized checkpoint can.
-MODEL_FAMILIES = ("gemma2", "deepseek-v3.2", "qwen3.5")
+_FAMILIES = ("gemma2", "deepseek-v3.2", "qwen3.5")
 #: The sections that have a check for each cell of the support matrix, with their functions.
 _CELL_SECTIONS = {"kernels": "kernels:check_variant", "sizes": "kernels:check_sizes"}
 
@@ -97,7 +97,7 @@ def _checks(subject: Subject, save_inputs: Path | None) -> Iterator[Check]:
         yield check("model", f"llama/{low_bit}", "models:check_model", dtype, low_bit)
         yield check("replay", f"llama/{dtype}", "models:check_replay", dtype)
     # In 16 bits, a near tie between two experts may fall the other way and change everything.
-    for family in MODEL_FAMILIES if "float32" in dtypes else ():
+    for family in _FAMILIES if "float32" in dtypes else ():
         yield check("model", f"{family}/float32", "models:check_model", "float32", None, family)
     yield check("collectives", "plan", "collectives:check_plans")
     yield check("collectives", "two-ranks", "collectives:check_two_ranks")
