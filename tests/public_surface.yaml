@@ -328,13 +328,13 @@ flags:
     --max-num-seqs, --max-queued, --max-reply-tokens, --max-tokens, --min-p, --min-tokens, --model,
     --n-cpu-moe, --no-access-log, --no-enable-prefix-caching, --no-enforce-eager, --no-ignore-eos,
     --no-raw, --no-rehearse, --no-repeat-ngram-size, --no-show-worker-output, --no-skip-checks,
-    --no-strict, --no-trust-remote-code, --nodes, --passed-over, --pipeline-parallel-size, --pooling,
-    --port, --prefix-cache-tokens, --presence-penalty, --probe-timeout, --raw, --reasoning-parser,
-    --regex, --rehearse, --repetition-penalty, --revision, --save-snapshot, --script, --seed,
-    --served-model-name, --show-worker-output, --skip-checks, --snapshot, --speculative-config,
-    --ssl-certfile, --ssl-keyfile, --stall-timeout, --stop, --stop-token-ids, --strict, --suppress-tokens,
-    --system, --temperature, --tensor-parallel-size, --threads, --tool-call-parser, --top-k,
-    --top-p, --trust-remote-code, --trust-script, -pp, -tp]
+    --no-strict, --no-trust-remote-code, --nodes, --pipeline-parallel-size, --pooling, --port,
+    --prefix-cache-tokens, --presence-penalty, --probe-timeout, --raw, --reasoning-parser, --regex,
+    --rehearse, --repetition-penalty, --revision, --save-snapshot, --script, --seed, --served-model-name,
+    --show-worker-output, --skip-checks, --snapshot, --speculative-config, --ssl-certfile, --ssl-keyfile,
+    --stall-timeout, --stop, --stop-token-ids, --strict, --suppress-tokens, --system, --temperature,
+    --tensor-parallel-size, --threads, --tool-call-parser, --top-k, --top-p, --trust-remote-code,
+    --trust-script, -pp, -tp]
   accel explain: [LOG, --disable-plugin, --here, --json, --snapshot]
   accel convert: [MODEL, OUT, --calibration, --calibration-tokens, --config, --device, --disable-plugin,
     --distributed-executor-backend, --dtype, --enable-prefix-caching, --enforce-eager, --gpu-memory-utilization,
