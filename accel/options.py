@@ -13,7 +13,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from accel.spi import Finding, InputError
 from accel.spi.text import choices_text
-from accel.values import parse
+from accel.values import Switch, parse
 
 _Value = TypeVar("_Value")
 
@@ -29,6 +29,11 @@ class Option:
     aliases: tuple[str, ...]
     #: The flag may be given several times.
     repeats: bool
+
+    @property
+    def is_switch(self) -> bool:
+        """Its flag takes no value, and has a `--no-` form."""
+        return self.kind in (Switch, Switch | None)
 
     def read(self, value: Any, source: str) -> Any:
         """The parsed value. `source` says where it came from, for the error."""

@@ -127,7 +127,9 @@ class Settings(OptionGroup):
     reasoning_parser: Name = option(AUTO, "That of reasoning, or none. Default: found.", "NAME")
     threads: PositiveCount | None = option(None, "CPU threads. Default: the usable cores.")
     strict: Switch = option(False, "Fail rather than fall back to a reference kernel.")
-    enforce_eager: Switch = option(False, "Do not record and replay steps.")
+    enforce_eager: Switch | None = option(
+        None, "Do not record and replay steps. Default: off, except on several Intel GPUs."
+    )
     skip_checks: Switch = option(False, "Launch even if a check of the machine fails.")
     kernel: Several[_ForcedKernel] = option(
         (), "Use this kernel for an op, or fail.", "OP=NAME", repeats=True

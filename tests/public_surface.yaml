@@ -66,7 +66,7 @@ python:
     gpu_memory_utilization=0.9, kv_cache_dtype='auto', kv_cache_tokens=None, enable_prefix_caching=True,
     prefix_cache_tokens=None, speculative_config=None, load_format='auto', chat_template=None,
     default_chat_template_kwargs=None, tool_call_parser='auto', reasoning_parser='auto', threads=None,
-    strict=False, enforce_eager=False, skip_checks=False, kernel=(), disable_plugin=())
+    strict=False, enforce_eager=None, skip_checks=False, kernel=(), disable_plugin=())
   accel.Settings.world_size:
   accel.ToolCall: (id, name, arguments)
   accel.ToolCall.from_json: (data)
@@ -81,11 +81,13 @@ python:
   accel.kernels.triton.PRIORITY:
   accel.kernels.triton.RULES:
   accel.kernels.triton.Tunings: (*, programs=128, matvec=..., matvec_tokens=1, quick_nibbles=False,
-    matmul=..., decode=..., prefill=..., scan=...)
+    warps_factor=1, matmul=..., decode=..., prefill=..., scan=...)
   accel.kernels.triton.Tunings.from_data: (data)
-  accel.kernels.triton.triton_kernels: (backend, tunings=..., objections=...)
+  accel.kernels.triton.triton_kernels: (backend, tunings=..., objections=..., against_dot=None)
   accel.list_devices: (disable_plugin=())
   accel.load_low_bit: (model, folder, *, device='auto')
+  accel.lowbit.formats.ASYM_INT4:
+  accel.lowbit.formats.ASYM_INT4_G128:
   accel.lowbit.formats.DENSE_DTYPES:
   accel.lowbit.formats.FORMATS:
   accel.lowbit.formats.FP8_BLOCK:
@@ -119,8 +121,8 @@ python:
   accel.spi.Call: (op, args)
   accel.spi.Checks: (*, backend, probes=(), derived=(), variables=(), packages=(), rule_files=(),
     signature_files=(), is_wanted=...)
-  accel.spi.CollectivePlan: (*, transport, settings=(), imports=(), shared_variables=(), per_rank_variables=(),
-    shares_devices=False, findings=())
+  accel.spi.CollectivePlan: (*, transport, settings=(), imports=(), load_libraries=None, shared_variables=(),
+    per_rank_variables=(), shares_devices=False, findings=())
   accel.spi.ConvolutionProblem: (*, dtype, width, taps, gated=False)
   accel.spi.ConvolutionProblem.features:
   accel.spi.ConvolutionProblem.in_width:
@@ -178,7 +180,7 @@ python:
   accel.spi.InputError: (*findings)
   accel.spi.InputError.exit_status:
   accel.spi.Kernel: (*, name, op, backend, bind, objections=..., features=..., priority=0, capturable=False,
-    layout=None, cache=None, pads_prompts=False, self_tests=None, compile_ahead=None)
+    layout=None, cache=None, pads_prompts=False, self_tests=None, checked_at_size=False, compile_ahead=None)
   accel.spi.L2_NORM_EPS:
   accel.spi.LaunchError: (*findings)
   accel.spi.LaunchError.exit_status:
@@ -203,7 +205,7 @@ python:
   accel.spi.Rank: (*, rank, world_size, local_rank, local_world_size, environ=...)
   accel.spi.Rank.spans_hosts:
   accel.spi.Reason:
-  accel.spi.Replay: (*, record, any_step=False, objection=..., prompt_tokens=...)
+  accel.spi.Replay: (*, record, any_step=False, objection=..., prompt_tokens=..., several_devices=True)
   accel.spi.RotaryProblem: (*, dtype, heads, kv_heads, head_dim, block_size, cache_dtype, latent_dim=0,
     unrotated=0, rotates=True, writes=True)
   accel.spi.RotaryProblem.features:
@@ -266,9 +268,11 @@ python:
   accel.toolkit.binding.bind_activation: (problem, device)
   accel.toolkit.binding.piecewise: (bind)
   accel.toolkit.binding.place_bias: (problem, device, bias)
+  accel.toolkit.binding.prompt_runs: (batch)
   accel.toolkit.binding.scratch_bytes: (device)
   accel.toolkit.binding.spans: (length, step)
   accel.toolkit.binding.stacked: (weights)
+  accel.toolkit.binding.sub_batch: (batch, sequences)
   accel.toolkit.binding.write_slots: (cache, slots, rows)
   accel.toolkit.device_context: (device)
   accel.toolkit.free_memory: (device)
@@ -387,6 +391,7 @@ codes:
   ccl-rehearsal-passed:
   ccl-shm-across-hosts:
   ccl-shm-not-enabled:
+  ccl-sycl-kernels-fault:
   ccl-topology-unavailable:
   ccl-transport-failed:
   ccl-worker-affinity:
@@ -713,6 +718,7 @@ codes:
   triton-libcuda-not-found:
   triton-missing:
   triton-needs-newer-driver:
+  triton-xpu-overwritten:
   unexpected-error:
   usage:
   used-after-fork:
@@ -721,6 +727,7 @@ codes:
   validation-failed:
   values-not-finite:
   vgpu-feature-missing:
+  vllm-xpu-kernels-unused:
   vulkan-call-failed:
   vulkan-driver-fault:
   vulkan-driver-missing:
@@ -746,6 +753,7 @@ codes:
   xpu-device-lost:
   xpu-driver-fault:
   xpu-free-memory-query-unsupported:
+  xpu-graphs-on-several-cards:
   xpu-kernel-build-failed:
   xpu-kernel-driver-missing:
   xpu-not-found:

@@ -166,7 +166,7 @@ def _flag(group: Any, name: str, hidden: bool) -> inspect.Parameter:
         "hidden": hidden,
         "rich_help_panel": SHARED_GROUPS.get(group),
     }
-    if declared.kind is Switch:
+    if declared.is_switch:
         both_ways = f"{names[0]}/--no-{names[0].removeprefix('--')}"
         return _keyword(name, Annotated[bool | None, typer.Option(both_ways, **common)])
     # Values stay text here, so that one parser reads flags, variables and files alike.

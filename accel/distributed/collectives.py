@@ -177,6 +177,8 @@ def _prepare(
             os.environ[setting.name] = setting.value
         for module in plan.imports:
             importlib.import_module(module)
+        if plan.load_libraries:
+            plan.load_libraries()
     except AccelError:
         raise
     except Exception as error:

@@ -14,7 +14,7 @@ from accel.spi import Finding, Severity
 
 #: Under such a name even a bare word is a program or a folder, as in CC=reboot.
 _FILE_VARIABLE = re.compile(
-    r"PATH|DIR|HOME|ROOT|PREFIX|FILE|LIB|PLUGIN|DRIVERS|ADAPTER|LAYERS|COMPILER"
+    r"PATH|DIR|HOME|ROOT|PREFIX|FILE|LIB|PLUGIN|DRIVERS|ADAPTER|LAYERS|COMPILER|VENDORS"
     r"|^(CC|CXX|VIRTUAL_ENV)$"
 )
 #: Words, numbers and lists of them, with no slash, and no dot but a number's.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from accel.spi import NO_SLOT, Batch, BoundOp, Call, prepare_calls, run_calls
+from accel.spi import MOST_DRAFTS, NO_SLOT, Batch, BoundOp, Call, prepare_calls, run_calls
 
 
 class BatchBuilder:
@@ -74,6 +75,34 @@ class BatchBuilder:
         self.query_starts.append(len(self.positions))
         self.context_lens.append(context_len)
         self.block_tables.append(blocks)
+
+
+def prompt_runs(batch: Batch) -> Iterator[tuple[bool, range]]:
+    """Neighbouring sequences, and whether they are prompts. The rest decode or check drafts."""
+    starts, lengths = batch.host_query_starts, batch.host_context_lens
+
+    def is_prompt(sequence: int) -> bool:
+        return lengths[sequence] > 0 and starts[sequence + 1] - starts[sequence] > MOST_DRAFTS + 1
+
+    for are_prompts, members in itertools.groupby(range(len(lengths)), is_prompt):
+        run = list(members)
+        yield are_prompts, range(run[0], run[-1] + 1)
+
+
+def sub_batch(batch: Batch, sequences: range) -> tuple[slice, Batch]:
+    """These sequences' tokens, and their batch."""
+    first, stop = sequences.start, sequences.stop
+    starts = batch.host_query_starts[first : stop + 1]
+    tokens = slice(starts[0], starts[-1])
+    return tokens, Batch(
+        positions=batch.positions[tokens],
+        slots=batch.slots[tokens],
+        query_starts=batch.query_starts[first : stop + 1] - starts[0],
+        context_lens=batch.context_lens[first:stop],
+        block_tables=batch.block_tables[first:stop],
+        host_query_starts=[start - starts[0] for start in starts],
+        host_context_lens=batch.host_context_lens[first:stop],
+    )
 
 
 def run_prepared(op: BoundOp, *arguments: object) -> None:

@@ -38,7 +38,7 @@ _VALUES_FOR_GAIN = 2048
 _MOST_GAIN_ERROR = 1e-2
 _TINY = torch.finfo(torch.float32).tiny
 
-_HOST = Device(backend="host", name="host", torch_device="cpu", total_memory=0, free_memory=0)
+HOST = Device(backend="host", name="host", torch_device="cpu", total_memory=0, free_memory=0)
 
 
 def self_test(
@@ -110,8 +110,8 @@ def run_case(
     """
     given = in_layout(case.arguments, kernel.cache)
     expected = copy.deepcopy(given)
-    reference = reference_kernel(problem, _HOST.backend)
-    reference.bind(problem, _HOST, *case.constants)(*expected.values())
+    reference = reference_kernel(problem, HOST.backend)
+    reference.bind(problem, HOST, *case.constants)(*expected.values())
 
     arguments, buffers = _placed(kernel, device, given, strided)
     run_prepared(kernel.bind(problem, device, *case.constants), *arguments)

@@ -23,6 +23,8 @@ from accel.spi import DTYPE_BYTES, Encoding, Finding, Format, lazy
 
 #: What a plugin may import.
 __all__ = [
+    "ASYM_INT4",
+    "ASYM_INT4_G128",
     "DENSE_DTYPES",
     "FORMATS",
     "FP8_BLOCK",

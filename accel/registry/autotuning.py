@@ -29,6 +29,8 @@ from accel.spi.text import exception_text
 JOIN = "+"
 #: A kernel has to beat one of higher priority by this factor, or noise would decide between them.
 _MARGIN = 1.05
+#: The host's time for one call of a step that no graph holds.
+_CALL_SECONDS = 2.5e-5
 
 _Assignment = list[tuple[ShapeClass, Kernel]]
 
@@ -43,6 +45,8 @@ class Autotuner:
     replay: Replay | None
     kernels: Sequence[Kernel]
     cache: TimingCache
+    #: The calls of a step, of all ops, for each call of this problem.
+    step_calls: float
     seconds: Seconds = field(default_factory=dict, init=False)
     #: What each kernel that dropped out got wrong.
     faults: dict[str, str] = field(default_factory=dict, init=False)
@@ -64,11 +68,10 @@ class Autotuner:
     def _running(self) -> list[Kernel]:
         return [kernel for kernel in self.kernels if kernel.name not in self.faults]
 
-    def _candidates(self, shapes: ShapeClass) -> list[Kernel]:
-        running = self._running()
-        # One kernel that a graph cannot hold would cost every decode step its graph.
-        capturable = [k for k in running if k.capturable and k.name not in self._unrecorded]
-        return capturable if capturable and self.replay and shapes.decodes else running
+    def _loses_graph(self, shapes: ShapeClass, kernel: Kernel) -> bool:
+        """Whether decode steps, with all their other calls, would then run eagerly."""
+        recorded = kernel.capturable and kernel.name not in self._unrecorded
+        return bool(self.replay) and shapes.decodes and not recorded
 
     def _holds_prompts(self, shapes: ShapeClass, kernel: Kernel) -> bool:
         if isinstance(self.problem, PagedProblem):
@@ -118,13 +121,13 @@ class Autotuner:
         classes = SHAPE_CLASSES[self.problem.op]
 
         def cost(shapes: ShapeClass, kernel: Kernel) -> float:
-            if kernel not in self._candidates(shapes):
-                return math.inf
-            seconds = self.seconds[shapes.name][kernel.name]
+            seconds = self.seconds[shapes.name][kernel.name] * _MARGIN ** self.kernels.index(kernel)
             records = self.replay and self.replay.prompt_tokens(self.device) > shapes.beyond
-            if records and not self._holds_prompts(shapes, kernel):
+            if self._loses_graph(shapes, kernel):
+                seconds += self.step_calls * _CALL_SECONDS
+            elif records and not self._holds_prompts(shapes, kernel):
                 seconds += shapes.eager_seconds
-            return seconds * _MARGIN ** self.kernels.index(kernel)
+            return seconds
 
         by_layout: dict[str | None, list[Kernel]] = {}
         for kernel in self._running():

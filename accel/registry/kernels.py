@@ -26,6 +26,7 @@ from accel.spi import (
     InputError,
     Kernel,
     LaunchError,
+    LinearProblem,
     PagedProblem,
     Problem,
     Reason,
@@ -34,6 +35,8 @@ from accel.spi.findings import unique
 from accel.spi.text import choices_text, exception_text
 
 _SELF_TEST_FAILED = "kernel-self-test-failed"
+#: The calls of a usual layer.
+_LAYER_CALLS = 12
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ class KernelPicker:
     forced: Mapping[str, str] = field(default_factory=dict)
     #: Steps will not be recorded, so autotuning records nothing and counts each launch's cost.
     eager: bool = False
+    #: The problem of each call in a step, from which autotuning knows what a graph is worth.
+    step: Sequence[Problem] = ()
     choices: dict[Problem, KernelChoice] = field(default_factory=dict, init=False)
     #: Where `choose_all` has taken a group of kernels with a cache of their own.
     cache_layout: CacheLayout | None = field(default=None, init=False)
@@ -246,8 +251,9 @@ class KernelPicker:
         replay = backend.replay if backend and not self.eager else None
         if replay and replay.objection(self.device):
             replay = None
-        formats = self.registry.formats
-        autotuner = Autotuner(problem, self.device, formats, replay, kernels, self.timings)
+        formats, own = self.registry.formats, self.step.count(problem)
+        calls = len(self.step) / own if own else _LAYER_CALLS
+        autotuner = Autotuner(problem, self.device, formats, replay, kernels, self.timings, calls)
         winner = autotuner.run()
         for name, faults in autotuner.faults.items():
             refused[name] = (self._dropped(name, problem, faults),)
@@ -287,11 +293,23 @@ class KernelPicker:
             from accel.kernels.check import self_test
 
             faults = self_test(kernel, problem, self.device, self.registry.formats)
+            if kernel.checked_at_size and not faults:
+                faults = self._faults_at_size(kernel, problem)
         except Exception as error:
             if self.self_test:
                 raise_if_fatal(error, self.device, kernel)
             faults = [exception_text(error)]
         return (self._dropped(kernel.name, problem, "; ".join(faults)),) if faults else ()
+
+    def _faults_at_size(self, kernel: Kernel, problem: Problem) -> list[str]:
+        """At both ends of each shape class."""
+        from accel.kernels.full_size import check_full_size
+
+        assert isinstance(problem, LinearProblem)
+        ends = [
+            tokens for shapes in SHAPE_CLASSES["linear"] for tokens in shapes.checked + shapes.timed
+        ]
+        return check_full_size(kernel, problem, self.device, self.registry.formats, ends)
 
     def _dropped(self, name: str, problem: Problem, faults: str) -> Finding:
         return Finding.warning(

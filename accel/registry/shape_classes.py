@@ -62,7 +62,14 @@ SHAPE_CLASSES: Mapping[str, Sequence[ShapeClass]] = {
     ),
     "experts": (
         ShapeClass(
-            name="up to 128 tokens", holds=lambda x, *_: len(x) <= 128, timed=(16,), checked=(1,)
+            name="up to 16 tokens", holds=lambda x, *_: len(x) <= 16, timed=(4,), checked=(1,)
+        ),
+        ShapeClass(
+            name="up to 128 tokens",
+            holds=lambda x, *_: len(x) <= 128,
+            timed=(64,),
+            checked=(17,),
+            beyond=16,
         ),
         ShapeClass(
             name="more tokens",

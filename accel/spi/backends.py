@@ -31,6 +31,9 @@ class Replay:
     #: Steps with prompts or drafts are recorded too, up to this many tokens. That pays while the
     #: host would take longer to launch a step than the device to run it.
     prompt_tokens: Callable[[Device], int] = lambda device: 0
+    #: False where recordings are not to be trusted in a launch on several devices. Such a launch
+    #: then runs eagerly, unless the user passes `--no-enforce-eager`.
+    several_devices: bool = True
 
 
 class Event(Protocol):

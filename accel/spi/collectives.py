@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from accel.spi.findings import Finding
@@ -43,6 +43,8 @@ class CollectivePlan:
     settings: tuple[Setting, ...] = ()
     #: Modules to import first, because they register the transport.
     imports: tuple[str, ...] = ()
+    #: Runs after the settings and the imports, to load what the transport would not find itself.
+    load_libraries: Callable[[], None] | None = field(default=None, compare=False)
     #: Prefixes of the variables on which all ranks have to agree.
     shared_variables: tuple[str, ...] = ()
     #: Variables with those prefixes that may differ from rank to rank.

@@ -42,7 +42,8 @@ class CacheLayout:
     #: In memory a block is `[block_size, kv_heads, head_dim]`. Ops still receive the usual shape,
     #: as a transposed view.
     token_major: bool = False
-    #: The cache starts as zeros. Its rotary kernel has to keep NaN and infinity out of it.
+    #: The cache starts as zeros. Its rotary kernel has to keep NaN and infinity out of whatever
+    #: the attention kernel reads without a mask.
     finite: bool = False
 
 
@@ -77,6 +78,9 @@ class Kernel:
     #: For a problem and a device, smaller problems with the query lengths of a step, which between
     #: them launch all the code that the problem will. They replace the usual self-test.
     self_tests: Callable[[Any, Device], Iterable[tuple[Problem, Sequence[int]]]] | None = None
+    #: For a linear kernel whose library picks or generates code by the sizes. At load it is also
+    #: checked at the weight's real size, in each shape class, which builds that code as well.
+    checked_at_size: bool = False
     #: For a kernel that compiles at its first call. It receives a function that makes calls, and
     #: may run that so that they compile side by side and launch nothing.
     compile_ahead: Callable[[Callable[[], None]], None] | None = None

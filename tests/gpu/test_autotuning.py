@@ -152,13 +152,23 @@ def test_when_every_racer_fails_the_next_kernel_runs(field):
     assert (choice.kernel.name, set(choice.refused)) == ("plain", {"first", "second"})
 
 
-@pytest.mark.parametrize(("eager", "decoder"), [(False, "recordable"), (True, "quick")])
-def test_decode_steps_stay_recordable(field, eager, decoder):
-    field.enter("recordable", lambda tokens: 9, op="attention")
-    field.enter("quick", lambda tokens: 1, op="attention", capturable=False)
-    picker = field.picker(eager=eager)
+@pytest.mark.parametrize(
+    ("slower", "options", "decoder"),
+    [
+        (2, {}, "recordable"),
+        (2, {"eager": True}, "quick"),
+        (1000, {}, "quick"),
+        (10, {}, "quick"),
+        (10, {"step": [ATTENTION, *[LINEAR] * 48]}, "recordable"),
+    ],
+)
+def test_a_kernel_that_no_graph_holds_competes_on_the_whole_step(field, slower, options, decoder):
+    field.enter("recordable", lambda tokens: slower * 1e-4, op="attention")
+    field.enter("quick", lambda tokens: 1e-4, op="attention", capturable=False)
+    field.gpu.replay = Replay(record=lambda calls, _: partial(run_calls, calls))
+    picker = field.picker(**options)
     assert field.serving(picker, ATTENTION, [1, 1], [5], [5, 1]) == [decoder, "quick", "quick"]
-    assert picker.choose(ATTENTION).kernel.capturable is not eager
+    assert picker.choose(ATTENTION).kernel.capturable is (decoder == "recordable")
 
 
 @pytest.mark.parametrize("eager", [False, True])

@@ -32,6 +32,32 @@ def test_a_check_that_did_not_run_is_no_pass(monkeypatch, capsys, seconds, statu
     assert capsys.readouterr().out.splitlines()[-1].startswith(f"kernels  fine  {word}")
 
 
+def test_the_report_names_the_card_and_nobody(cpu, monkeypatch, tmp_path):
+    serial, model = "8680a056-0800-0000-0300", "models/merger-plan"
+    device = replace(
+        cpu.device, name="Arc A770", identity=serial, details={"uuid": serial, "id": "56a0"}
+    )
+    detail = f"jdoe on jdoe-desk at 10.1.2.3 cannot read /mnt/acme/weights.bin of {model}"
+    trace = 'File "/srv/Jane Doe/env/linear.py", line 3'
+    monkeypatch.setenv("USER", "jdoe")
+    monkeypatch.setattr("socket.gethostname", lambda: "jdoe-desk")
+    monkeypatch.setattr(program, "_choose", lambda name: replace(cpu, device=device))
+    monkeypatch.setattr(program, "_checks", lambda *arguments: [FINE])
+    failure = Outcome(Status.FAILED, detail, traceback=trace)
+    monkeypatch.setattr(program, "_outcomes", lambda *arguments: [failure])
+    assert program.main(["--model", model, "--output", str(tmp_path / "report")]) == 1
+    report = (tmp_path / "report").read_text()
+    assert all(each in report for each in ("Arc A770", "id: 56a0", "FAILED", '"linear.py", line 3'))
+    assert not [
+        each for each in (serial, "merger", "jdoe", "Jane", "acme", "10.1.") if each in report
+    ]
+
+
+def test_a_report_is_written_where_no_device_works_too(tmp_path):
+    assert program.main(["--device", "xpu", "--output", str(tmp_path / "report")]) != 0
+    assert "No Intel GPU was found" in (tmp_path / "report").read_text()
+
+
 def test_a_wrong_kernel_fails():
     sound = reference_kernel(NormProblem(dtype="float32", width=1, eps=1), "toy")
 

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 from accel.validation.launch import Launch
@@ -112,7 +113,14 @@ class Host:
         )
 
     def facts(self, launch=None, **options):
-        return LiveFacts([CHECKS], launch or Launch(device="xpu"), **options)
+        # The stand-in is no OpenCL driver. `make test-intel` asks Intel's own.
+        probes = [
+            replace(p, when=lambda facts: False) if p.name == "xpu_opencl" else p
+            for p in CHECKS.probes
+        ]
+        return LiveFacts(
+            [replace(CHECKS, probes=tuple(probes))], launch or Launch(device="xpu"), **options
+        )
 
     def discover(self, launch=None, **options):
         return discover(self.facts(launch, **options))

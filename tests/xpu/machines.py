@@ -9,6 +9,7 @@ from tests.validation.machines import GiB, changed, host
 
 REGISTRY = load_registry()
 IPEX = "intel-extension-for-pytorch"
+VLLM_KERNELS = "vllm-xpu-kernels"
 LIBRARIES = "/srv/env/lib"
 
 A770 = {
@@ -18,6 +19,7 @@ A770 = {
     "memory": 16 * GiB,
     "largest_allocation": 4 * GiB - 8192,
     "execution_units": 512,
+    "sub_group": 8,
     "xmx": True,
     "fp16": True,
     "bf16": True,
@@ -32,6 +34,7 @@ B580 = A770 | {
     "memory": 12 * GiB,
     "largest_allocation": 11 * GiB,
     "execution_units": 160,
+    "sub_group": 16,
     "fp64": True,
 }
 UHD770 = A770 | {
@@ -40,6 +43,9 @@ UHD770 = A770 | {
     "xmx": False,
     "bf16": False,
 }
+PANTHER_LAKE = B580 | {"name": "Intel(R) Arc(TM) B390", "device_id": "b080", "integrated": True}
+METEOR_LAKE = UHD770 | {"name": "Intel(R) Arc(TM) Graphics", "device_id": "7d55", "fp64": True}
+GPUS = {"A770": A770, "B580": B580, "Panther Lake": PANTHER_LAKE, "Meteor Lake": METEOR_LAKE}
 
 
 def card(number=0, gpu=A770, node=None, **changes):
@@ -59,6 +65,7 @@ def card(number=0, gpu=A770, node=None, **changes):
 
 def machine(*gpus):
     """A healthy machine with these GPUs, torch 2.13 for XPU and the oneCCL that comes with it."""
+    discrete = [gpu for gpu in gpus if not gpu["integrated"]]
     facts = {
         "torch": {"version": "2.13.0+xpu", "xpu": "20260100"},
         "torch_import": {"transports": ["gloo", "xccl"]},
@@ -76,12 +83,12 @@ def machine(*gpus):
         "torch_xpu": {
             "imported": True,
             "error": None,
-            "gpus": [
-                {"name": g["name"], "memory": g["memory"]} for g in gpus if not g["integrated"]
-            ],
+            "gpus": [{"name": g["name"], "memory": g["memory"]} for g in discrete or gpus],
         },
         "toolkit_runtime": None,
-        "xpu_toolchain": {"cxx": "/usr/bin/g++", "error": None},
+        "xpu_toolchain": {"cxx": "/usr/bin/g++", "error": None, "damaged": None},
+        "xpu_opencl": {"error": None, "gpus": len(gpus)},
+        "vllm_kernels_import": None,
         "ipex_import": {"error": None, "xpu": True},
         "oneccl": {
             "folder": LIBRARIES,

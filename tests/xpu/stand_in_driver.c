@@ -34,16 +34,17 @@ struct usable_memory {
 
 static const struct model {
     const char *key, *name;
-    uint32_t id, subslices, tiles;
+    uint32_t id, subslices, tiles, sub_group;
     uint64_t memory, largest_allocation, usable_memory;
     bool integrated, xmx, fp64;
 } models[] = {
-    {"a770", "Intel(R) Arc(TM) A770 Graphics", 0x56a0, 32, 1, 16 * GIB, 4 * GIB - 8192, .xmx = true},
-    {"b580", "Intel(R) Arc(TM) B580 Graphics", 0xe20b, 10, 1, 12 * GIB, 11 * GIB, 9 * GIB,
+    {"a770", "Intel(R) Arc(TM) A770 Graphics", 0x56a0, 32, 1, 8, 16 * GIB, 4 * GIB - 8192,
+     .xmx = true},
+    {"b580", "Intel(R) Arc(TM) B580 Graphics", 0xe20b, 10, 1, 16, 12 * GIB, 11 * GIB, 9 * GIB,
      .xmx = true, .fp64 = true},
-    {"uhd770", "Intel(R) UHD Graphics 770", 0x4680, 2, 1, 28 * GIB, 2 * GIB, .integrated = true},
-    {"max1550", "Intel(R) Data Center GPU Max 1550", 0x0bd5, 32, 2, 64 * GIB, 60 * GIB, .xmx = true,
-     .fp64 = true},
+    {"uhd770", "Intel(R) UHD Graphics 770", 0x4680, 2, 1, 8, 28 * GIB, 2 * GIB, .integrated = true},
+    {"max1550", "Intel(R) Data Center GPU Max 1550", 0x0bd5, 32, 2, 16, 64 * GIB, 60 * GIB,
+     .xmx = true, .fp64 = true},
 };
 
 #define MODEL_COUNT (sizeof models / sizeof *models)
@@ -128,6 +129,7 @@ static ze_result_t device_properties(ze_device_handle_t device, ze_device_proper
     out->deviceId = model->id;
     out->flags = model->integrated ? ZE_DEVICE_PROPERTY_FLAG_INTEGRATED : 0;
     out->maxMemAllocSize = model->largest_allocation;
+    out->physicalEUSimdWidth = model->sub_group;
     out->numEUsPerSubslice = 16;
     out->numSubslicesPerSlice = model->subslices;
     out->numSlices = device->width;

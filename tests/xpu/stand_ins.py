@@ -98,7 +98,10 @@ def device_of(snapshot, **changes):
 
 
 def registry_on(gpu, device):
-    """The XPU plugin, with only torch.xpu's part of it played by `gpu`."""
+    """The XPU plugin, with only torch.xpu's part of it played by `gpu`.
+
+    Kernels go by their priority, since timings of stand-ins would decide at random.
+    """
     (backend,) = accel_xpu.accel_backends()
     backend = replace(
         backend,
@@ -108,4 +111,5 @@ def registry_on(gpu, device):
         overlap=replace(backend.overlap, record_event=gpu.overlap.record_event),
         replay=replace(backend.replay, record=gpu.replay.record),
     )
-    return registry_of(backends=[backend], kernels=kernels())
+    offered = [replace(each, layout=None) for each in kernels()]
+    return registry_of(backends=[backend], kernels=offered)

@@ -37,7 +37,9 @@ def test_one_a770_is_described_without_importing_torch(host):
     assert device.max_allocation == 4 * GIB - 2**21
     assert device.details == {
         "kind": "discrete",
+        "id": "56a0",
         "execution_units": 512,
+        "sub_group": 8,
         "largest_allocation": 4 * GIB - 8192,
         "driver": "1.6.33578",
         "torch": "2.13.0+xpu",
@@ -313,3 +315,29 @@ def test_accel_devices_lists_the_cards(host, cli):
     outcome = cli("devices")
     assert outcome.status == 0
     assert all(text in outcome.out for text in ("xpu:0", "A770", "xpu:1", "B580", "xmx"))
+
+
+@pytest.mark.parametrize(
+    ("compiler", "usable"), [("intel", True), ("another", False), (None, False)]
+)
+def test_a_triton_whose_files_another_has_replaced_is_not_used(host, compiler, usable):
+    host.add_gpu("a770")
+    host.install("triton-xpu", "3.7.0")
+    record = host.site / "triton_xpu-3.7.0.dist-info"
+    (record / "METADATA").write_text("Name: triton-xpu\nVersion: 3.7.0\n")
+    (record / "RECORD").write_text(f"libtriton.so,,{len('intel')}\n")
+    if compiler:
+        (host.site / "libtriton.so").write_text(compiler)
+    assert ("triton" in host.discover().devices[0].features) == usable
+
+
+@pytest.mark.parametrize(("source", "error"), [("", None), ("import os; os.abort()", "crashed")])
+def test_vllm_xpu_kernels_is_first_imported_in_a_child(host, source, error):
+    host.add_gpu("b580", driver="xe")
+    modules = {f"vllm_xpu_kernels__{name}": source for name in ("_xpu_C", "_vllm_fa2_C")}
+    host.install("vllm-xpu-kernels", "0.1.13.1", vllm_xpu_kernels="", **modules)
+    discovery = host.discover()
+    assert discovery.devices[0].details.get("vllm_kernels") == (None if error else "0.1.13.1")
+    said = [f.message for f in discovery.findings if f.code == "vllm-xpu-kernels-unused"]
+    assert [error in message for message in said] == [True] * bool(error)
+    assert "vllm_xpu_kernels" not in sys.modules

@@ -1,6 +1,7 @@
 """The backend's kernels and whole models, on a device that refuses what an Arc card refuses."""
 
 import sys
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -10,15 +11,15 @@ import accel
 from accel.kernels.check import check_case
 from accel.kernels.ops import make_case
 from accel.lowbit.convert import quantize
-from accel.lowbit.formats import SYM_INT4, SYM_INT8
+from accel.lowbit.formats import ASYM_INT4, SYM_INT4, SYM_INT8
 from accel.registry.kernels import KernelPicker
-from accel.spi import AttentionProblem, LinearProblem
-from accel_xpu.kernels import kernels
+from accel.spi import AttentionProblem, ExpertsProblem, LinearProblem, ScanProblem, Weight
+from accel_xpu.kernels import INT4_FORMATS, kernels
 from tests.support.interpreter import interpret_on
 from tests.support.strict_device import TORCH_DEVICE, StrictDevice
 from tests.tiny import assert_matches_transformers, load_oracle, oracle_logits, prompts, save_llama
 from tests.validation.machines import changed
-from tests.xpu.machines import A770, IPEX, UHD770, machine
+from tests.xpu.machines import A770, B580, IPEX, UHD770, machine
 from tests.xpu.stand_ins import INT4_OP, device_of, int4_matmul, ipex_module, registry_on
 
 ARC = machine(A770)
@@ -118,11 +119,14 @@ def test_triton_kernels_run_in_graphs_where_triton_is_installed(gpu, tmp_path, m
     shape = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
     folder = save_llama(tmp_path, dtype=torch.float16, num_attention_heads=2, **shape)
     launches = interpret_on(gpu, monkeypatch)
-    llm = load(gpu, folder, ARC, kernel=["attention=triton", "linear=triton"], max_num_seqs=1)
+    llm = load(gpu, folder, ARC, kernel=["linear=torch-dense"], max_num_seqs=1)
     (completion,) = llm.generate(prompts(5), max_tokens=2, temperature=0, return_logits=True)
     expected = oracle_logits(load_oracle(folder), completion)
     assert (torch.stack(completion.logits) - expected).norm() < 0.005 * expected.norm()
-    assert launches and llm.kernels["norm"] == "triton"
+    assert launches and (llm.kernels["norm"], llm.kernels["attention"]) == (
+        "triton",
+        "triton-vector",
+    )
     assert gpu.replayed
 
 
@@ -147,10 +151,80 @@ def test_int4_in_pieces_of_weights_and_of_tokens(gpu, dtype, query_lens):
     )
 
 
-def test_int4_takes_groups_of_128(gpu):
-    problem = LinearProblem(**vars(INT4) | {"format": "sym_int4_g128", "in_features": 256})
+@pytest.mark.parametrize("format", INT4_FORMATS)
+def test_int4_takes_wide_groups_and_zero_points(gpu, format):
+    problem = LinearProblem(**vars(INT4) | {"format": format, "in_features": 256})
     assert not kernel("linear", "onednn-int4").refusals(problem, device_of(ARC))
     assert faults(gpu, "onednn-int4", problem, (3,), device_of(ARC)) == []
+
+
+def test_zero_points_in_small_groups_reach_the_op_as_the_file_has_them(gpu):
+    """asym_int4 keeps them as rounded minimums."""
+    zeros, scales = torch.randint(17, (40, 3)), torch.rand(40, 3).add(0.01).half()
+    codes = torch.randint(256, (40, 48), dtype=torch.uint8)
+    parts = {"codes": codes, "scales": scales, "minimums": (-scales.float() * zeros).half()}
+    x = torch.eye(96, dtype=torch.float16)
+    problem = replace(INT4, format="asym_int4", bias=False)
+    with gpu.context():
+        out = torch.empty(96, 40, dtype=x.dtype, device=TORCH_DEVICE)
+        bind = kernel("linear", "onednn-int4").bind
+        bind(problem, device_of(ARC), Weight(ASYM_INT4, 40, 96, parts), None)(
+            x.to(TORCH_DEVICE), out
+        )
+        out = out.cpu()
+    levels = torch.stack([codes & 15, codes >> 4], -1).view(40, 3, 32) - zeros.unsqueeze(2)
+    assert torch.equal(out.T, (levels * scales.float().unsqueeze(2)).flatten(1).half())
+
+
+@pytest.mark.parametrize("tokens", [1, 4, 40, 1024])
+def test_int4_is_checked_at_its_real_size_in_each_shape_class(gpu, tokens):
+    def wrong_at_one_size(x, codes, *rest):
+        product = int4_matmul(x, codes, *rest)
+        return (
+            product.roll(128, 1) if len(codes) == 512 and tokens <= len(x) < 2 * tokens else product
+        )
+
+    gpu.ops[INT4_OP], device = wrong_at_one_size, device_of(NO_TRITON)
+    with gpu.context():
+        picker = KernelPicker(registry_on(gpu, device), device)
+        chosen = [
+            picker.choose(replace(INT4, out_features=rows)).kernel.name for rows in (384, 512)
+        ]
+    assert chosen == ["onednn-int4", "torch-tiles"]
+    assert "at full size" in picker.findings()[0].evidence["faults"]
+
+
+EXPERTS = ExpertsProblem(dtype="float16", format="sym_int4", experts=5, top_k=2, width=64, inner=32)
+SCAN = ScanProblem(dtype="float16", heads=2, key_heads=1, key_dim=16, value_dim=16, delta_rule=True)
+
+
+@pytest.mark.parametrize("problem", [replace(INT4, format="nf4"), ATTENTION, EXPERTS, SCAN])
+def test_tl_dot_is_used_only_where_it_reaches_xmx(problem):
+    def names(gpu, dtype="float16"):
+        device, posed = device_of(machine(gpu)), replace(problem, dtype=dtype)
+        able = {k.name for k in kernels() if k.op == posed.op and not k.refusals(posed, device)}
+        return able & {"triton", "triton-vector"}
+
+    from_old_snapshot = {key: value for key, value in B580.items() if key != "sub_group"}
+    assert names(A770) == names(B580, "float32") == names(from_old_snapshot) == {"triton-vector"}
+    assert names(B580) == {"triton"}
+
+
+@pytest.mark.parametrize(
+    ("name", "problem", "query_lens"),
+    [
+        ("triton-vector", replace(INT4, format="nf4", out_features=8), (7,)),
+        (
+            "triton-vector",
+            replace(ATTENTION, heads=3, kv_heads=1, window=20, sinks=True),
+            (2, 20, 0),
+        ),
+        ("triton-tiles", replace(EXPERTS, bias=True), (9,)),
+    ],
+)
+def test_kernels_without_dot_in_the_interpreter(gpu, monkeypatch, name, problem, query_lens):
+    interpret_on(gpu, monkeypatch)
+    assert faults(gpu, name, problem, query_lens, device_of(ARC)) == []
 
 
 def test_int4_holds_the_portable_values_exactly(gpu):
@@ -172,10 +246,11 @@ def test_int4_holds_the_portable_values_exactly(gpu):
     ("snapshot", "changes", "chosen", "reason"),
     [
         (ARC, {}, "onednn-int4", None),
-        (ARC, {"dtype": "float32"}, "triton", "float16 or bfloat16"),
-        (ARC, {"format": "sym_int8"}, "triton", "needs sym_int4"),
-        (changed(ARC, torch={"version": "2.7.1+xpu"}), {}, "triton", "needs torch 2.8"),
-        (changed(machine(UHD770), torch_xpu=None), {}, "triton", "needs XMX"),
+        (ARC, {"dtype": "float32"}, "triton-vector", "float16 or bfloat16"),
+        (ARC, {"format": "sym_int8"}, "triton-vector", "needs sym_int4"),
+        (machine(B580), {"format": "sym_int8"}, "triton", "needs sym_int4"),
+        (changed(ARC, torch={"version": "2.7.1+xpu"}), {}, "triton-vector", "needs torch 2.8"),
+        (changed(machine(UHD770), torch_xpu=None), {}, "triton-vector", "needs XMX"),
         (NO_TRITON, {"format": "sym_int8"}, "torch-tiles", "needs sym_int4"),
     ],
 )

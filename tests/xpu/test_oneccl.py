@@ -193,6 +193,19 @@ def test_the_founding_case_end_to_end():
         assert (result["passed"], codes(result, "error")) == (True, []), command
 
 
+@pytest.mark.parametrize("release", [OLD, NEW])
+def test_ranks_and_the_rehearsal_load_a_oneccl_that_is_off_the_loaders_path(release):
+    """As pip installs it. The plug-in for host memory plays the one for GPU memory."""
+    environ = {"LD_LIBRARY_PATH": None, "CCL_ROOT": str(libraries(release).parent)}
+    findings = in_sandbox(release, ROOMY, environ, *DOCTOR)["findings"]
+    assert "ccl-rehearsal-passed" in [finding["code"] for finding in findings]
+    statuses = [
+        in_sandbox(release, ROOMY, environ, "-m", "tests.xpu.first_call", how)
+        for how in ("planned", "bare")
+    ]
+    assert statuses[0] == 0 != statuses[1]
+
+
 def test_the_doctor_rehearses_and_leaves_nothing_behind():
     script = (
         "import json, os, subprocess, sys;"

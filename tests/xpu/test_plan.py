@@ -120,7 +120,7 @@ def test_a_rehearsal_ends_whatever_the_library_does(tmp_path, body, error):
         f"#include <stdlib.h>\n#include <unistd.h>\nvoid onecclGetUniqueId(void) {{ {body}; }}"
     )
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
-    result = rehearsal.all_reduce(str(library), {}, 0.5 if "pause" in body else 30)
+    result = rehearsal.all_reduce([str(library)], {}, 0.5 if "pause" in body else 30)
     assert not result["passed"]
     assert result["error"].startswith(error)
 

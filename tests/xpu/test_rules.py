@@ -38,7 +38,9 @@ TOOLKIT = "/opt/intel/oneapi/compiler/2025.2/lib"
 MKL_MISSING = "ImportError: libmkl_sycl.so.3: cannot open shared object file"
 CONTAINER = {"image": "image", "gpus": None, "devices": [], "mounts": [], "privileged": False}
 WITH_IPEX = changed(ONE, packages={IPEX: "2.13.10+xpu"})
-B60 = pair(B580 | {"name": "Intel(R) Arc(TM) Pro B60 Graphics"})
+#: Drivers before 25.44 know no better name for it.
+B60 = pair(B580 | {"name": "Intel(R) Graphics [0xe211]", "device_id": "e211"})
+B70 = pair(B580 | {"device_id": "e223"})
 
 
 def with_card(*cards):
@@ -203,6 +205,15 @@ CASES = {
         changed(TWO, xpu_cards=NO_BY_PATH),
     ),
     "ccl-allreduce-hangs": (changed(B60, oneccl={"version": "2022.1.1"}), B60),
+    "ccl-sycl-kernels-fault": (B70, env(B70, CCL_ENABLE_SYCL_KERNELS="0")),
+    "xpu-graphs-on-several-cards": tuple(
+        env(snapshot, VLLM_XPU_ENABLE_XPU_GRAPH="1") for snapshot in (TWO_VLLM, ONE_VLLM)
+    ),
+    "opencl-driver-hidden": (changed(ONE, xpu_opencl={"gpus": 0}), ONE),
+    "triton-xpu-overwritten": (changed(ONE, xpu_toolchain={"damaged": "triton-xpu"}), ONE),
+    "vllm-xpu-kernels-unused": tuple(
+        changed(ONE, packages={"vllm-xpu-kernels": version}) for version in ("0.1.16.2", "0.1.13.1")
+    ),
     "ccl-host-only-plugin": (env(CCL_PLUGIN="ONECCL_LEGACY_CPU"), env(CCL_PLUGIN="ONECCL_LEGACY")),
     "ccl-rehearsal-failed": (changed(TWO, ccl_rehearsal={"passed": False, "error": "no"}), TWO),
     "ccl-rehearsal-passed": (TWO, changed(TWO, launch={"rehearse": False})),

@@ -9,7 +9,9 @@ import pytest
 import torch
 
 import accel_xpu
+from accel.engine.runner.replay import is_eager
 from accel.kernels import graphs
+from accel.settings import Settings
 from accel.spi import Call, LaunchError
 from accel_xpu import runtime
 from accel_xpu.discovery import discover
@@ -83,3 +85,17 @@ def test_a_step_is_captured_in_an_xpu_graph(xpu, monkeypatch):
     runtime.record([Call(log.append, ("op",))], FIRST)()
     assert log == ["op", "capture", "op", "replay"]
     assert capture.call_args.args == (graph,)
+
+
+@pytest.mark.parametrize(
+    ("settings", "eager"),
+    [
+        ({}, False),
+        ({"tensor_parallel_size": 2}, True),
+        ({"pipeline_parallel_size": 2}, True),
+        ({"tensor_parallel_size": 2, "enforce_eager": False}, False),
+    ],
+)
+def test_several_cards_run_eagerly_unless_told_otherwise(settings, eager):
+    (backend,) = accel_xpu.accel_backends()
+    assert is_eager(Settings(**settings), backend.replay) is eager

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from accel.distributed.wire import restore
-from accel.engine.runner.replay import Peers, start_replay
+from accel.engine.runner.replay import Peers, is_eager, start_replay
 from accel.engine.runner.runner import Runner, on_device
 from accel.models.cache_range import with_safe_cache
 from accel.models.decoder import Decoder, Progress
@@ -22,7 +22,7 @@ from accel.planning.launch import LaunchPlan, host_picker, kernel_names
 from accel.planning.memory import MemoryPlan, plan_again
 from accel.registry.kernels import KernelPicker
 from accel.settings import DUMMY
-from accel.spi import Device, Finding, LaunchError
+from accel.spi import Device, Finding, LaunchError, Problem
 from accel.spi.findings import unique
 from accel.spi.text import exception_text
 
@@ -50,7 +50,7 @@ def load(
     peers: Peers | None = None,
     drafts_for: Model | None = None,
 ) -> Loaded:
-    layout, settings = plan.layout, plan.settings
+    layout = plan.layout
     links = peers.links if peers else None
     try:
         on_host = _choose_host_kernels(plan)
@@ -66,7 +66,7 @@ def load(
                 memory = memory.within(restore(peers.exchange(memory), list[MemoryPlan]))
             runner = _runner(decoder, plan, picker, memory, links)
             can_replay = plan.backend.replay is not None and isinstance(decoder, Decoder)
-            wants_replay = can_replay and not settings.enforce_eager
+            wants_replay = can_replay and not picker.eager
             obstacles = start_replay(plan, picker, runner, peers) if wants_replay else []
             if _has_own_memory(plan, peers):
                 runner.rehearse()
@@ -103,7 +103,8 @@ def _choose_kernels(plan: LaunchPlan) -> KernelPicker:
         plan.device,
         strict=settings.strict,
         forced=settings.forced_kernels,
-        eager=settings.enforce_eager,
+        eager=is_eager(settings, plan.backend.replay),
+        step=[op.what for op in plan.layout.ops if isinstance(op.what, Problem)],
     )
     picker.choose_all(problems, {plan.layout.sample: replace(plan.layout.sample, adjusts=True)})
     return picker

@@ -16,6 +16,7 @@ from accel.models.protocol import RankLinks
 from accel.planning.launch import LaunchPlan
 from accel.registry.faults import raise_if_fatal
 from accel.registry.kernels import KernelPicker
+from accel.settings import Settings
 from accel.spi import Call, Device, Finding, Problem, Replay, run_calls
 from accel.spi.text import exception_text
 
@@ -35,6 +36,13 @@ class Peers(Protocol):
 
 class _Obstacle(Exception):
     """Why steps are not replayed."""
+
+
+def is_eager(settings: Settings, replay: Replay | None) -> bool:
+    """Whether the user, or else the backend, asks that no step be recorded."""
+    if settings.enforce_eager is not None:
+        return settings.enforce_eager
+    return replay is not None and not replay.several_devices and settings.world_size > 1
 
 
 def start_replay(

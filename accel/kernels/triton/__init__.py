@@ -60,6 +60,7 @@ _FEATURES: Mapping[str, frozenset[str]] = {
     "attention": frozenset({"window", "soft-cap", "sinks", "latent", "fp8-cache"}),
     "sample": frozenset({"adjustments"}),
 }
+_USE_DOT = ("linear", "experts", "attention", "scan", "indexer", "sparse_attention")
 _PADS_PROMPTS = ("rotary", "attention", "convolution", "scan")
 #: The ops whose binaries the usual self-test would not all reach. `self_tests.py` has theirs.
 _OWN_SELF_TESTS = ("linear", "experts", "sample")
@@ -70,17 +71,33 @@ def triton_kernels(
     backend: str,
     tunings: Callable[[Device], Tunings] = lambda device: Tunings(),
     objections: Objections = lambda problem, device: (),
+    against_dot: Objections | None = None,
 ) -> list[Kernel]:
-    """The kernels under a backend's name. Its `objections` are added to each kernel's own."""
+    """The kernels under a backend's name. Its `objections` are added to each kernel's own.
+
+    `against_dot` gives the reasons why `tl.dot` would not suit a problem on a device. Where there
+    are any, the kernels that use it refuse, and those named `triton-vector` take their place.
+    """
 
     def tiles_for(problem: Problem, device: Device) -> Tunings:
         # The larger tiles are for tensor cores, which have no exact float32 product.
-        return Tunings() if problem.dtype == "float32" else tunings(device)
+        return Tunings() if problem.dtype == "float32" and not against_dot else tunings(device)
 
-    def self_tests(problem: Problem, device: Device) -> Any:
-        return lazy(f"{__name__}.self_tests:{problem.op}")(tiles_for(problem, device), problem)
+    def self_tests(name: str) -> Any:
+        tests = lazy(f"{__name__}.self_tests:{name}")
+        return lambda problem, device: tests(tiles_for(problem, device), problem)
+
+    def dot_is_slow(problem: Problem, device: Device) -> list[Reason]:
+        return list(against_dot(problem, device)) if against_dot else []
+
+    def dot_is_fast(problem: Problem, device: Device) -> Iterator[Reason]:
+        if not dot_is_slow(problem, device):
+            yield "is for problems that tl.dot does not suit"
 
     def kernel(name: str, op: str, target: str, *own: Objections, **more: Any) -> Kernel:
+        if name == "triton" and op in _USE_DOT:
+            own = (dot_is_slow, *own)
+
         def bind(problem: Problem, device: Device, *constants: Any) -> BoundOp:
             tiles = tiles_for(problem, device)
             bound: BoundOp = lazy(f"{__name__}.{target}")(tiles, problem, device, *constants)
@@ -89,23 +106,44 @@ def triton_kernels(
         def every_objection(problem: Problem, device: Device) -> list[Reason]:
             return [reason for ask in (objections, *own) for reason in ask(problem, device)]
 
+        usual: dict[str, Any] = {
+            "features": _FEATURES[op],
+            "pads_prompts": op in _PADS_PROMPTS,
+            "priority": PRIORITY,
+        }
+        if name == "triton" and op in _OWN_SELF_TESTS:
+            usual["self_tests"] = self_tests(op)
         return Kernel(
             name=name,
             op=op,
             backend=backend,
             bind=bind,
             objections=every_objection,
-            priority=PRIORITY,
             capturable=True,
-            pads_prompts=op in _PADS_PROMPTS,
-            self_tests=self_tests if name == "triton" and op in _OWN_SELF_TESTS else None,
             compile_ahead=_COMPILE_AHEAD,
-            **{"features": _FEATURES[op], **more},
+            **{**usual, **more},
         )
+
+    def vector(op: str, target: str, *own: Objections, **more: Any) -> Kernel:
+        """It ranks above `triton-tiles`, as `triton` does by its name."""
+        return kernel("triton-vector", op, target, dot_is_fast, *own, priority=PRIORITY + 1, **more)
 
     autotuned = {"layout": PORTABLE_LAYOUT}
     tiles = {"features": frozenset({"bias"}), **autotuned}
+    experts = _no_reader, _experts_too_large
+    passes = {"self_tests": self_tests("linear_in_passes"), **autotuned}
+    pairs = {"self_tests": self_tests("experts"), **autotuned}
+    without_dot = [
+        vector("linear", "vector:bind_linear", _no_reader, **passes),
+        vector(
+            "attention", "vector_attention:bind", _head_too_large, pads_prompts=False, **autotuned
+        ),
+        vector("scan", "vector:bind_scan", _key_too_large),
+        vector("experts", "vector:ExpertsByPairs", *experts, **pairs),
+        kernel("triton-tiles", "experts", "expert_tiles:ExpertsByTiles", *experts, **pairs),
+    ]
     return [
+        *(without_dot if against_dot else ()),
         kernel("triton", "linear", "linear:bind_fused", _no_reader, **autotuned),
         kernel(
             "triton-tiles", "linear", "lookup:bind_tiles", _no_reader, nothing_to_expand, **tiles
@@ -121,9 +159,7 @@ def triton_kernels(
         kernel("triton", "activation", "fused:ActivationOp"),
         kernel("triton", "route", "route:bind"),
         kernel("triton", "sample", "sample:bind"),
-        kernel(
-            "triton", "experts", "experts:ExpertsOp", _no_reader, _experts_too_large, **autotuned
-        ),
+        kernel("triton", "experts", "experts:ExpertsOp", *experts, **autotuned),
         *(kernel("triton", op, f"fused:bind_{op}") for op in ("gate", "gather")),
     ]
 

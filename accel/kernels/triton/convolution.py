@@ -14,6 +14,7 @@ from accel.spi import MOST_DRAFTS, Batch, BoundOp, ConvolutionProblem, Device
 _DECODE_CHANNELS = 256
 _PROMPT_CHANNELS = 64
 _PROMPT_TOKENS = 16
+_PROMPT_WARPS = 4
 #: A prompt is split until each of the device's usual programs has this many to switch between.
 _WAVES = 8
 
@@ -121,6 +122,7 @@ def bind(
         # No later split may reach back into the state.
         "TOKENS": max(_PROMPT_TOKENS, history),
         "SAVED_TOKENS": power_of_two(MOST_DRAFTS + 1),
+        "num_warps": _PROMPT_WARPS * tunings.warps_factor,
     }
 
     def convolution(x: Tensor, state: Tensor, batch: Batch, out: Tensor) -> None:

@@ -163,17 +163,34 @@ class ExpertsOp:
         }
         self._activation = ActivationOp(tunings, problem.activation, device)
         pair_bytes = max(2 * problem.inner, problem.width) * DTYPE_BYTES[problem.dtype]
-        self._most_tokens = scratch_bytes(device) // (problem.top_k * pair_bytes)
+        self._scratch_bytes = scratch_bytes(device)
+        self._most_tokens = self._scratch_bytes // (problem.top_k * pair_bytes)
 
     def __call__(self, x: Tensor, expert_ids: Tensor, weights: Tensor, out: Tensor) -> None:
         for tokens in spans(len(x), self._most_tokens):
             self._run(x[tokens], expert_ids[tokens], weights[tokens], out[tokens])
 
+    def takes_tiles(self, expert_ids: Tensor) -> bool:
+        """With fewer pairs than this, few of them would share an expert."""
+        return len(expert_ids) > 1 and 2 * expert_ids.numel() > self._problem.experts
+
     def _run(self, x: Tensor, expert_ids: Tensor, weights: Tensor, out: Tensor) -> None:
+        problem = self._problem
+        over(_combine, len(x), cdiv(problem.width, _COMBINE_WIDTH))(
+            self._pair_results(x, expert_ids),
+            weights,
+            out,
+            weights.stride(0),
+            out.stride(0),
+            TOP_K=problem.top_k,
+            WIDTH=problem.width,
+            STEP=_COMBINE_WIDTH,
+        )
+
+    def _pair_results(self, x: Tensor, expert_ids: Tensor) -> Tensor:
         problem, tokens = self._problem, len(x)
         listed = None
-        # With fewer pairs than this, few of them would share an expert.
-        if tokens > 1 and 2 * expert_ids.numel() > problem.experts:
+        if self.takes_tiles(expert_ids):
             listed = (
                 expert_ids.new_empty(problem.experts, tokens),
                 expert_ids.new_empty(problem.experts),
@@ -184,16 +201,7 @@ class ExpertsOp:
         hidden = self._multiply(self._gate_up, x, expert_ids, listed, problem.top_k)
         activated = hidden.new_empty(len(hidden), problem.inner)
         self._activation(hidden, activated)
-        over(_combine, tokens, cdiv(problem.width, _COMBINE_WIDTH))(
-            self._multiply(self._down, activated, expert_ids, listed, 1),
-            weights,
-            out,
-            weights.stride(0),
-            out.stride(0),
-            TOP_K=problem.top_k,
-            WIDTH=problem.width,
-            STEP=_COMBINE_WIDTH,
-        )
+        return self._multiply(self._down, activated, expert_ids, listed, 1)
 
     def _multiply(
         self,

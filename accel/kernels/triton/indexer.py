@@ -15,6 +15,7 @@ from accel.kernels.portable.pieces import scratch_bytes, spans
 from accel.kernels.triton.common import MIN_DOT_SIZE, cdiv, dot, over, power_of_two
 from accel.kernels.triton.fp8 import as_bits, load_cached
 from accel.kernels.triton.tunings import Tunings
+from accel.kernels.triton.work import token_context
 from accel.spi import NO_SLOT, Batch, BoundOp, Device, IndexerProblem
 
 _NO_SLOT = tl.constexpr(NO_SLOT)
@@ -30,20 +31,6 @@ _PROGRAMS = 256
 _LEAST_SPLIT_KEYS = 256
 _STEP_VALUES = ["sequence_count", "table_width", "first_token"]
 _METADATA = ["query_starts", "context_lens", "block_tables"]
-
-
-@triton.jit
-def _context(
-    query_starts: tl.tensor, context_lens: tl.tensor, sequence_count: tl.tensor, token: tl.tensor
-) -> tuple[tl.tensor, tl.tensor]:
-    """A token's sequence, and how many of its tokens it sees."""
-    low, high = sequence_count * 0, sequence_count
-    while high - low > 1:
-        middle = (low + high) // 2
-        reached = tl.load(query_starts + middle) <= token
-        low, high = tl.where(reached, middle, low), tl.where(reached, high, middle)
-    later = tl.load(query_starts + low + 1) - 1 - token
-    return low.to(tl.int64), tl.maximum(tl.load(context_lens + low) - later, 0)
 
 
 @triton.jit(do_not_specialize=_STEP_VALUES, do_not_specialize_on_alignment=_METADATA)
@@ -69,7 +56,7 @@ def _score(
     KEYS: tl.constexpr,
 ) -> None:
     token = first_token + tl.program_id(0)
-    sequence, seen = _context(query_starts, context_lens, sequence_count, token)
+    sequence, seen = token_context(query_starts, context_lens, sequence_count, token)
     if seen <= TOP_K:
         return
     heads, dims = tl.arange(0, PADDED_HEADS)[:, None], tl.arange(0, PADDED_DIM)[None, :]
@@ -129,7 +116,7 @@ def _choose(
     KEYS: tl.constexpr,
 ) -> None:
     token = first_token + tl.program_id(0)
-    sequence, seen = _context(query_starts, context_lens, sequence_count, token)
+    sequence, seen = token_context(query_starts, context_lens, sequence_count, token)
     table = block_tables + sequence * table_width
     out = chosen + token.to(tl.int64) * chosen_stride
     if seen <= TOP_K:

@@ -47,7 +47,7 @@ def _expand(
     store(out_rows + columns, tile.to(tl.float32) * SCALE, found[:, None] & (columns < COLUMNS))
 
 
-def _expand_rows(
+def expand_rows(
     weight: StoredParts, ids: Tensor | None, shift: int, out: Tensor, scale: float = 1.0
 ) -> None:
     over(_expand, cdiv(len(out), _ROWS), cdiv(weight.columns, _DEPTH))(
@@ -74,7 +74,7 @@ def bind_embedding(
 
     def embedding(token_ids: Tensor, out: Tensor) -> None:
         for first_row, piece in pieces if len(out) else ():
-            _expand_rows(piece, token_ids, -first_row, out, problem.scale)
+            expand_rows(piece, token_ids, -first_row, out, problem.scale)
 
     return embedding
 
@@ -95,7 +95,7 @@ def _bind_tiles(
     def tile(rows: slice) -> Tensor:
         shape = (rows.stop - rows.start, problem.in_features)
         values = torch.empty(shape, dtype=dtype, device=device.torch_device)
-        _expand_rows(stored, None, rows.start, values)
+        expand_rows(stored, None, rows.start, values)
         return values
 
     return over_tiles(problem, device, tile, bias)

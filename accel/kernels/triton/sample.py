@@ -20,6 +20,7 @@ from accel.spi import Adjustments, BoundOp, Device, SampleProblem, Sampling
 SLICE_TOKENS = 4096
 #: Any vocabulary of up to this many slices takes the same binaries.
 LEAST_SLICES = 64
+_WARPS = 8
 _SLICE = tl.constexpr(SLICE_TOKENS)
 #: A slice reports the largest logit of each of this many groups of its tokens.
 _GROUPS = tl.constexpr(16)
@@ -258,6 +259,7 @@ def _choose(
 def bind(tunings: Tunings, problem: SampleProblem, device: Device) -> BoundOp:
     slices = cdiv(problem.vocab_size, SLICE_TOKENS)
     padded = max(LEAST_SLICES, power_of_two(slices))
+    warps = _WARPS * tunings.warps_factor
 
     def adjusted(
         logits: Tensor,
@@ -279,11 +281,13 @@ def bind(tunings: Tunings, problem: SampleProblem, device: Device) -> BoundOp:
             for size in (_GROUPS.value, 1, SLICE_TOKENS)
         )
         how = logits, rules, sampling.temperature, sampling.top_p, sampling.top_k
-        over(_survey, rows, slices)(logits, rules, maxima, firsts, flaws, *sizes, num_warps=8)
-        over(_weigh, rows, slices)(*how, maxima, sums, counts, lists, *sizes, padded, num_warps=8)
+        over(_survey, rows, slices)(logits, rules, maxima, firsts, flaws, *sizes, num_warps=warps)
+        over(_weigh, rows, slices)(
+            *how, maxima, sums, counts, lists, *sizes, padded, num_warps=warps
+        )
         found = maxima, firsts, flaws, sums, counts, lists
         over(_choose, rows)(
-            *how, sampling.uniform, *found, out, finite, *sizes, padded, num_warps=8
+            *how, sampling.uniform, *found, out, finite, *sizes, padded, num_warps=warps
         )
 
     if problem.adjusts:

@@ -26,6 +26,11 @@ def linear(tunings: Tunings, problem: LinearProblem) -> _Tests:
         yield small, (tokens,)
 
 
+def linear_in_passes(tunings: Tunings, problem: LinearProblem) -> _Tests:
+    """Each size of the matrix-vector kernel, and then one pass more."""
+    return ((smaller(problem), (tokens,)) for tokens in range(1, tunings.matvec_tokens + 2))
+
+
 def experts(tunings: Tunings, problem: ExpertsProblem) -> _Tests:
     """Each of the two matrices at its real width in turn, by pairs and in both tiles."""
     small = smaller(problem)

@@ -45,7 +45,7 @@ class AttentionTile:
 class ScanTile:
     """One program's part of a scan."""
 
-    #: In each chunk of a prompt.
+    #: In each chunk of a prompt. With 0, its tokens go one by one.
     tokens: int
     #: Of a head's state.
     columns: int
@@ -65,6 +65,9 @@ class Tunings:
     matvec_tokens: int = 1
     #: Uniform 4-bit codes take the ways of `nibbles.py`, which need PTX and subnormal float32.
     quick_nibbles: bool = False
+    #: The sampler, and a prompt's convolution, take this many times their usual warps. More than 1
+    #: suits a GPU whose threads have few registers.
+    warps_factor: int = 1
     #: By rising `tokens`. A step takes the first that holds its tokens, or else the last.
     matmul: tuple[MatmulTile, ...] = (
         MatmulTile(tokens=16, rows=32, depth=32),

@@ -91,3 +91,17 @@ def find_item(
         passed += tl.sum(items)
     keys = tl.minimum(tl.load(batch[1] + sequence), batch[3])
     return sequence, item - before, _splits(tl.cdiv(keys, KEYS), span, FEW), partials
+
+
+@triton.jit
+def token_context(
+    query_starts: tl.tensor, context_lens: tl.tensor, sequence_count: tl.tensor, token: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """A token's sequence, and how many of its tokens it sees."""
+    low, high = sequence_count * 0, sequence_count
+    while high - low > 1:
+        middle = (low + high) // 2
+        reached = tl.load(query_starts + middle) <= token
+        low, high = tl.where(reached, middle, low), tl.where(reached, high, middle)
+    later = tl.load(query_starts + low + 1) - 1 - token
+    return low.to(tl.int64), tl.maximum(tl.load(context_lens + low) - later, 0)

@@ -6,21 +6,26 @@ import argparse
 import contextlib
 import itertools
 import os
+import platform
+import re
 import sys
 import textwrap
 import time
 from collections.abc import Iterator, Sequence
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from accel.kernels.ops import OPS
 from accel.settings import Settings
-from accel.spi import AccelError, Finding, LaunchError
+from accel.spi import AccelError, Device, Finding, LaunchError, version_tuple
+from accel.spi.text import size_text
 from accel.testing.conformance.subject import Subject, find_subject
 from accel.testing.families import FAMILIES
 from accel.testing.gpu_check.shapes import LLAMA_8B, QWEN_35B_A3B
 from accel.testing.supervisor import Check, Outcome, Status, supervise
+from accel.validation.privacy import redactor
 
 #: The module that holds each section's checks.
 _MODULES = {
@@ -41,6 +46,8 @@ _CPUS_A_WORKER = 2
 _LOW_BITS = {"16 bits": None, "sym_int4": "sym_int4"}
 _THREADS = "OMP_NUM_THREADS"
 _DETAIL_WIDTH = 160
+#: All of a path but its last name. A folder's name may have blanks where the path is quoted.
+_FOLDERS = re.compile(r"""(?<=["'])/[^"'\n]*/|(?<![\w/])/(?:[^/\s]+/)+""")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -54,11 +61,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--model", help="a folder to time, in place of Llama-3.1-8B's shapes")
     parser.add_argument("--report", help="a folder for the timings of autotuning")
+    parser.add_argument("--output", type=Path, help="a file for a report that can be posted")
     options = parser.parse_args(arguments)
     try:
         subject = _choose(options.device)
     except AccelError as error:
         _say(*error.findings)
+        _write(options.output, [_versions(), *map(str, error.findings)])
         return error.exit_status
 
     offered = _checks(subject, options.model, options.report)
@@ -70,8 +79,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _say(f"{when} {check.section}, {check.name}: {outcome.status}: {outcome.detail}")
         sys.stderr.write(outcome.traceback)
         outcomes.append(outcome)
-    print(f"{subject.device.label}: {subject.device.name}; {_versions()}")
-    print(_table(checks, outcomes))
+    heading, table = (
+        f"{subject.device.label}: {subject.device.name}; {_versions()}",
+        _table(checks, outcomes),
+    )
+    print(heading, table, sep="\n")
+    failures = (
+        f"{c.name}: {o.detail}\n{o.traceback}"
+        for c, o in zip(checks, outcomes, strict=True)
+        if o.status is Status.FAILED
+    )
+    parts = [heading, _description(subject.device), *map(str, subject.findings), table, *failures]
+    _write(options.output, parts, subject.device.identity, options.model, options.report)
     return int(any(outcome.status in (Status.FAILED, Status.NOT_RUN) for outcome in outcomes))
 
 
@@ -86,6 +105,29 @@ def _outcomes(checks: Sequence[Check], seconds: float) -> Iterator[Outcome]:
             yield from supervise(
                 list(some), seconds * _CHECK_SHARE, time.monotonic() + seconds, workers
             )
+
+
+def _description(device: Device) -> str:
+    # A kernel's own suffix may be its builder's name.
+    kernel = ".".join(map(str, version_tuple(platform.release())))
+    system = f"{platform.system()} {kernel}, Python {platform.python_version()}"
+    facts = {"memory": size_text(device.total_memory), "features": sorted(device.features)}
+    return "\n".join([system, *(f"{k}: {v}" for k, v in (facts | dict(device.details)).items())])
+
+
+def _write(file: Path | None, parts: Sequence[str], *private: str | None) -> None:
+    """Without folders, the card's serial number, or the names and addresses of users and hosts."""
+    if file is None:
+        return
+    text = "\n\n".join(parts)
+    for each in sorted(filter(None, private), key=len, reverse=True):
+        text = re.sub(rf"(?<![\w.]){re.escape(each)}(?!\w)", "REDACTED", text)
+    try:
+        file.write_text(redactor()(_FOLDERS.sub("", text)) + "\n", encoding="utf-8")
+    except OSError as error:
+        _say(f"The report cannot be written to {file}: {error.strerror}. Pass another --output.")
+    else:
+        _say(f"Wrote {file}, which has no personal detail and can be posted.")
 
 
 def _say(*lines: object) -> None:
@@ -144,7 +186,7 @@ def _table(checks: Sequence[Check], outcomes: Sequence[Outcome]) -> str:
 
 def _versions() -> str:
     found = []
-    for package in ("torch", "triton", "transformers"):
+    for package in ("accel-backends", "torch", "triton", "triton-xpu", "transformers"):
         with contextlib.suppress(PackageNotFoundError):
             found.append(f"{package} {version(package)}")
     return ", ".join(found)

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from accel.spi import DTYPE_BYTES, MOST_DRAFTS, AttentionProblem, Batch, BoundOp, Device
-from accel.toolkit.binding import scratch_bytes, spans
+from accel.spi import DTYPE_BYTES, AttentionProblem, Batch, BoundOp, Device
+from accel.toolkit.binding import prompt_runs, scratch_bytes, spans, sub_batch
 
 
 @dataclass(frozen=True)
@@ -102,17 +102,10 @@ class FlashAttention:
             out[:, heads] = self._flash(problem, query[:, heads], keys, values, *part.bounds)
 
     def _plan(self, batch: Batch) -> Iterator[_Prompts | tuple[slice, Batch]]:
-        starts, lengths = batch.host_query_starts, batch.host_context_lens
-
-        def is_prompt(sequence: int) -> bool:
-            return (
-                lengths[sequence] > 0 and starts[sequence + 1] - starts[sequence] > MOST_DRAFTS + 1
-            )
-
-        for prompts, members in itertools.groupby(range(len(lengths)), is_prompt):
-            run = list(members)
-            if not prompts:
-                yield _some(batch, run[0], run[-1] + 1)
+        lengths = batch.host_context_lens
+        for are_prompts, run in prompt_runs(batch):
+            if not are_prompts:
+                yield sub_batch(batch, run)
                 continue
             together = self._most_rows // (self._problem.kv_heads * max(lengths[s] for s in run))
             for some in spans(len(run), together):
@@ -134,18 +127,3 @@ class FlashAttention:
         sent = torch.tensor(sums, dtype=torch.int32).to(where, non_blocking=True)
         bounds = sent[0], sent[1], max(queries), max(keys)
         return _Prompts(slice(starts[0], starts[-1]), torch.cat(rows), bounds)
-
-
-def _some(batch: Batch, first: int, stop: int) -> tuple[slice, Batch]:
-    """These sequences' tokens, and their batch."""
-    starts = batch.host_query_starts[first : stop + 1]
-    tokens = slice(starts[0], starts[-1])
-    return tokens, Batch(
-        positions=batch.positions[tokens],
-        slots=batch.slots[tokens],
-        query_starts=batch.query_starts[first : stop + 1] - starts[0],
-        context_lens=batch.context_lens[first:stop],
-        block_tables=batch.block_tables[first:stop],
-        host_query_starts=[start - starts[0] for start in starts],
-        host_context_lens=batch.host_context_lens[first:stop],
-    )

@@ -24,6 +24,8 @@ def accel_backends() -> Iterable[Backend]:
         replay=Replay(
             record=lazy("accel_xpu.runtime:record"),
             objection=lazy("accel_xpu.runtime:graph_objection"),
+            # Across cards, graphs are reported to give wrong text under load, with no error.
+            several_devices=False,
         ),
         overlap=toolkit.OVERLAP,
         collective_plan=lazy("accel_xpu.oneccl.plan:collective_plan"),

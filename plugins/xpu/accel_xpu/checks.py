@@ -54,6 +54,9 @@ _DEVICE_PROBES = (
         advice="Look for GPU resets in `dmesg`, and update Intel's compute runtime.",
     ),
     Probe(
+        name="xpu_opencl", target="accel_xpu.opencl:probe", when=_torch_can_look, standalone=True
+    ),
+    Probe(
         name="toolkit_runtime",
         target="accel_xpu.software:toolkit_runtime",
         needs=("env",),
@@ -72,6 +75,12 @@ _DEVICE_PROBES = (
         name="ipex_import",
         target="accel_xpu.software:ipex_import",
         when=_ipex_may_load,
+        timeout_s=60,
+    ),
+    Probe(
+        name="vllm_kernels_import",
+        target="accel_xpu.software:vllm_kernels_import",
+        when=lambda facts: _torch_can_look(facts) and stack.vllm_kernels_match(facts),
         timeout_s=60,
     ),
     Probe(
@@ -122,6 +131,8 @@ CHECKS = Checks(
         Derived("xpu_gpu_count", stack.gpu_count),
         Derived("xpu_torch", stack.torch_add_ons),
         Derived("ipex", stack.ipex),
+        Derived("vllm_kernels", stack.vllm_kernels),
+        Derived("xpu_lacks_opencl", stack.lacks_opencl),
         Derived("ccl_used", _oneccl_is_used),
         Derived("ccl_env", lazy("accel_xpu.oneccl.settings:effective_environ")),
         Derived("ccl_pidfd", lazy("accel_xpu.oneccl.settings:has_pidfd")),
@@ -138,10 +149,11 @@ CHECKS = Checks(
         *("CCL_[!KOP]*", "CCL_K[!V]*", "CCL_KVS_[!I]*", "CCL_KVS_I[!P]*"),
         *("CCL_O[!C]*", "CCL_P[!O]*", "FI_*", "ZE_*", "ZES_*", "SYCL_*", "UR_*", "ONEAPI_*"),
         *("I_MPI_ROOT", "I_MPI_OFI_LIBRARY", "I_MPI_PIN_INFO"),
+        *("OCL_ICD_VENDORS", "VLLM_XPU_ENABLE_XPU_GRAPH"),
         *("MPI_LOCALRANKID", "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE", "PMIX_RANK"),
     ),
     packages=(
-        *(stack.IPEX, stack.TORCH_CCL, *stack.TRITON),
+        *(stack.IPEX, stack.TORCH_CCL, stack.VLLM_KERNELS, *stack.TRITON),
         *("oneccl", "impi-rt", "modified-libfabric", "intel-sycl-rt"),
     ),
     rule_files=(

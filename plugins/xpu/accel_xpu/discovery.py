@@ -88,6 +88,7 @@ def _device(facts: Facts, index: int, gpu: Mapping[str, Any]) -> Device:
     free = _free_memory(facts, gpu, seen)
     largest = min(gpu["largest_allocation"], _ALLOCATION_LIMIT)
     torch = {} if facts["xpu_in_other_image"] else facts["torch"] or {}
+    vllm = {} if facts["xpu_in_other_image"] else facts["vllm_kernels"]
     return Device(
         backend=NAME,
         index=index,
@@ -102,10 +103,13 @@ def _device(facts: Facts, index: int, gpu: Mapping[str, Any]) -> Device:
         identity=gpu["uuid"],
         details={
             "kind": "integrated" if gpu["integrated"] else "discrete",
+            "id": gpu["device_id"],
             "execution_units": gpu["execution_units"],
+            "sub_group": gpu.get("sub_group"),
             "largest_allocation": gpu["largest_allocation"],
             "driver": gpu["driver_version"],
             "torch": torch.get("version"),
+            **({"vllm_kernels": vllm["version"]} if vllm.get("usable") else {}),
             **({"free_memory": _UNREPORTED} if free is None else {}),
         },
     )

@@ -183,6 +183,7 @@ def _describe(call: Callable[..., None], handle: c_void_p) -> dict[str, Any]:
         "free_memory": _free_memory(call, handle),
         "largest_allocation": device.largest_allocation,
         "execution_units": device.eus_per_subslice * device.subslices_per_slice * device.slices,
+        "sub_group": device.simd_width,
         "xmx": xmx,
         "fp16": bool(module.flags & _MODULE_FP16),
         "bf16": xmx,  # GPUs without XMX only emulate it

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import re
 import site
 import sys
@@ -12,6 +13,8 @@ from typing import Any
 from accel.spi import Facts, exception_text
 from accel_xpu.runtime import torch_devices
 
+#: Importing these registers the attention op, and the matmuls.
+VLLM_MODULES = ("vllm_xpu_kernels._vllm_fa2_C", "vllm_xpu_kernels._xpu_C")
 #: The libraries that a torch wheel and an installed oneAPI toolkit both bring.
 _RUNTIME_LIBRARIES = ("libur_loader.so*", "libsycl.so*")
 _RELEASE_IN_PATH = re.compile(r"(?<=/)20[0-9]{2}\.[0-9]+(?=[./]|$)")
@@ -72,3 +75,13 @@ def ipex_import() -> dict[str, Any]:
         return {"error": None, "xpu": bool(ipex._C._has_xpu())}
     except (Exception, SystemExit) as error:
         return {"error": exception_text(error), "xpu": False}
+
+
+def vllm_kernels_import() -> str | None:
+    """The error in importing vllm-xpu-kernels, whose libraries may crash beside another torch."""
+    try:
+        for module in ("torch", *VLLM_MODULES):
+            importlib.import_module(module)
+    except Exception as error:
+        return exception_text(error)
+    return None

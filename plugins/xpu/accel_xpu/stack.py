@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,9 @@ IPEX = "intel-extension-for-pytorch"
 TORCH_CCL = "oneccl-bind-pt"
 #: Triton's distribution for XPU has had both names.
 TRITON = ("triton-xpu", "pytorch-triton-xpu")
+VLLM_KERNELS = "vllm-xpu-kernels"
+#: The torch that each of its releases is built for, which its metadata does not state.
+_VLLM_KERNELS_TORCH = {"0.1.12": (2, 13), "0.1.13": (2, 13), "0.1.16": (2, 14)}
 
 _RENDER_NODE = re.compile(r"/dev/dri/renderD\d+")
 _POD_GPUS = re.compile(r"gpu\.intel\.com/(?:i915|xe)=(\d{1,9})")
@@ -135,3 +139,39 @@ def ipex(facts: Facts) -> dict[str, Any]:
     except ProbeFailed as failure:
         imported = {"error": failure.reason, "xpu": False}
     return {"usable": imported["xpu"], "error": imported["error"]}
+
+
+def _suitable_vllm_kernels(facts: Facts) -> list[str]:
+    torch = version_tuple((facts["torch"] or {}).get("version"))[:2]
+    return [release for release, needed in _VLLM_KERNELS_TORCH.items() if needed == torch]
+
+
+def vllm_kernels_match(facts: Facts) -> bool:
+    release = version_tuple(facts["packages"].get(VLLM_KERNELS))[:3]
+    return release in map(version_tuple, _suitable_vllm_kernels(facts))
+
+
+def vllm_kernels(facts: Facts) -> dict[str, Any]:
+    """Whether vllm-xpu-kernels may be imported; and if it is installed and may not, why."""
+    version, error = facts["packages"].get(VLLM_KERNELS), None
+    if vllm_kernels_match(facts):
+        try:
+            error = facts["vllm_kernels_import"]
+        except ProbeFailed as failure:
+            error = failure.reason
+    elif version:
+        error = "it is not a release that Accel knows to be built for this torch."
+    return {
+        "version": version,
+        "usable": bool(version) and not error,
+        "error": error,
+        "suitable": next(reversed(_suitable_vllm_kernels(facts)), None),
+    }
+
+
+def lacks_opencl(facts: Facts) -> bool:
+    """Another vendor's driver may crash the probe, which says nothing about Intel's."""
+    with contextlib.suppress(ProbeFailed):
+        if found := facts["xpu_opencl"]:
+            return not found["gpus"] and not in_other_image(facts)
+    return False

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import csv
+import importlib.metadata
 import importlib.util
 import os
 import shutil
@@ -11,6 +14,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from accel_xpu.stack import TRITON
+
+#: It holds every backend that a Triton was built with.
+_COMPILER_LIBRARY = "libtriton.so"
 #: In Triton's order.
 _COMPILERS = ("icpx", "clang++", "g++")
 _SOURCE = b"""
@@ -25,7 +32,20 @@ def probe() -> dict[str, Any]:
     """The C++ compiler, and its first complaint on building against Level Zero as Triton does."""
     names = filter(None, (os.environ.get("CXX"), *_COMPILERS))
     cxx = next(filter(None, map(shutil.which, names)), None)
-    return {"cxx": cxx, "error": _build_error(cxx) if cxx else None}
+    return {"cxx": cxx, "error": _build_error(cxx) if cxx else None, "damaged": _damaged()}
+
+
+def _damaged() -> str | None:
+    """Intel's Triton, if its compiler is no longer the file that pip installed."""
+    for name in TRITON:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            package = importlib.metadata.distribution(name)
+            # Not its `files`, which leaves out those that are gone.
+            for path, _, size in csv.reader((package.read_text("RECORD") or "").splitlines()):
+                if path.endswith(_COMPILER_LIBRARY) and size:
+                    file = Path(str(package.locate_file(path)))
+                    return None if file.exists() and file.stat().st_size == int(size) else name
+    return None
 
 
 def _build_error(cxx: str) -> str | None:

@@ -6,7 +6,7 @@ import ctypes
 import importlib.util
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from accel_xpu.software import library_path, release_in, wheel_library_folders
 TORCH_CCL_MODULE = "oneccl_bindings_for_pytorch"
 
 _ENGINE = "libccl.so.1"
-_C_API = ("libccl.so.2", "libccl_legacy_cpu.so")
+GPU_PLUG_IN, HOST_PLUG_IN = "libccl_legacy.so", "libccl_legacy_cpu.so"
+_C_API = ("libccl.so.2", HOST_PLUG_IN)
 _FABRIC_NAMES = ("libfabric.so", "libfabric.so.1")
 #: Where one release of Intel's libfabric or another keeps its providers, from its own folder.
 _PROVIDER_FOLDERS = ("libfabric", "libfabric/prov", "prov", ".")
@@ -41,6 +42,12 @@ def locate(facts: Facts) -> dict[str, Any] | None:
         "c_api": str(folder / _C_API[0]) if all((folder / n).exists() for n in _C_API) else None,
         **_fabric(facts, [*library_path(facts), folder]),
     }
+
+
+def loaded_by_name(oneccl: Mapping[str, Any], plug_in: str) -> list[str]:
+    """The files that oneCCL will ask for by name, and would not find off the loader's path."""
+    files = Path(oneccl["folder"], plug_in), Path(oneccl["libfabric"])
+    return [str(file) for file in files if file.is_absolute() and file.exists()]
 
 
 def _first_file(files: Iterable[Path]) -> Path | None:

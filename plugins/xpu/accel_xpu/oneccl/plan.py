@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from accel.spi import CollectivePlan, Facts, Finding, Rank, Setting, Severity, Stage, rule_findings
 from accel_xpu import NAME
-from accel_xpu.oneccl.install import TORCH_CCL_MODULE
+from accel_xpu.oneccl.install import GPU_PLUG_IN, TORCH_CCL_MODULE, loaded_by_name
+from accel_xpu.oneccl.rank import load
 from accel_xpu.oneccl.settings import planned
 
 #: Each host has its own interfaces, folders and CPUs, and each rank its own place.
@@ -39,11 +42,19 @@ def collective_plan(rank: Rank, facts: Facts) -> CollectivePlan:
     return CollectivePlan(
         transport="ccl" if bindings else "xccl",
         imports=(TORCH_CCL_MODULE,) if bindings else (),
+        load_libraries=None if bindings else partial(_load_oneccl, facts),
         settings=tuple(settings),
         shared_variables=("CCL_", "FI_"),
         per_rank_variables=_PER_RANK_VARIABLES,
         findings=tuple(findings),
     )
+
+
+def _load_oneccl(facts: Facts) -> None:
+    """As the rehearsal does, but with the plug-in for GPU memory."""
+    if oneccl := facts["oneccl"]:
+        for library in loaded_by_name(oneccl, GPU_PLUG_IN):
+            load(library)
 
 
 def _has_xccl(facts: Facts) -> bool:

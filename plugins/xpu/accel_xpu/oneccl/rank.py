@@ -1,25 +1,51 @@
 """One rank of the rehearsal: an all-reduce on host memory through oneCCL's C API.
 
-It runs as a script, `rank.py LIBRARY RANK PIPE`, and imports nothing of Accel, so that it starts
-at once. Rank 0 writes the group's id to the file descriptor PIPE, and rank 1 reads it there.
+It runs as a script, `rank.py LIBRARY RANK PIPE [PLUG_IN...]`, and imports nothing of Accel, so that
+it starts at once. Rank 0 writes the group's id to the file descriptor PIPE, and rank 1 reads it
+there. Real ranks load their libraries through this module too.
 """
 
 import ctypes
 import os
+import re
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 
 RANKS = 2
 _VALUES = 1024
 _FLOAT32 = 7
 _SUM = 0
+_NOT_FOUND = re.compile(r"([^/:]+): cannot open shared object file")
 
 
 class _UniqueId(ctypes.Structure):
     _fields_ = (("data", ctypes.c_byte * 4096),)
 
 
-def main(library: str, rank: int, pipe: int) -> None:
-    oneccl = ctypes.CDLL(library)
+def load(library: str) -> ctypes.CDLL:
+    """Loads it by its path, and first whatever it needs that only its own folder has.
+
+    Intel's wheels record no search path, and oneCCL asks for its plug-in and for libfabric by name
+    alone. The dynamic loader answers to the name of a library that it already holds.
+    """
+    tried = set()
+    while True:
+        try:
+            return ctypes.CDLL(library)
+        except OSError as error:
+            missing = _NOT_FOUND.match(str(error))
+            beside = missing and Path(library).with_name(missing[1])
+            if not beside or beside in tried or not beside.exists():
+                raise
+            tried.add(beside)
+            load(str(beside))
+
+
+def main(library: str, rank: int, pipe: int, plug_ins: Sequence[str]) -> None:
+    oneccl = load(library)
+    for each in plug_ins:
+        load(each)
 
     def call(name: str, *arguments: object) -> None:
         if status := getattr(oneccl, name)(*arguments):
@@ -46,4 +72,4 @@ def main(library: str, rank: int, pipe: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:])

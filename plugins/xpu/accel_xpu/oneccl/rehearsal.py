@@ -9,12 +9,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 from accel.spi import Facts
 from accel_xpu.oneccl import rank as rank_program
+from accel_xpu.oneccl.install import HOST_PLUG_IN, loaded_by_name
 from accel_xpu.oneccl.settings import LOOPBACK
 
 TIMEOUT_S = 15.0
@@ -42,20 +43,22 @@ def probe(facts: Facts) -> dict[str, Any]:
         for name, value in {**os.environ, **facts["ccl_env"]}.items()
         if not name.startswith(_RENDEZVOUS_PREFIXES)
     }
-    folders = filter(None, (environ.get("LD_LIBRARY_PATH"), oneccl["folder"]))
-    environ |= _ON_THIS_HOST | _ON_HOST_MEMORY | {"LD_LIBRARY_PATH": ":".join(folders)}
-    return all_reduce(oneccl["c_api"], environ)
+    environ |= _ON_THIS_HOST | _ON_HOST_MEMORY
+    return all_reduce([oneccl["c_api"], *loaded_by_name(oneccl, HOST_PLUG_IN)], environ)
 
 
 def all_reduce(
-    library: str, environ: Mapping[str, str], timeout_s: float = TIMEOUT_S
+    libraries: Sequence[str], environ: Mapping[str, str], timeout_s: float = TIMEOUT_S
 ) -> dict[str, Any]:
-    """Whether it `passed`, in how many `seconds`, and otherwise the first `error` it gave."""
+    """Whether it `passed`, in how many `seconds`, and otherwise the first `error` it gave.
+
+    The first of the `libraries` is the C API.
+    """
     started = time.monotonic()
     with tempfile.TemporaryFile() as output, contextlib.ExitStack() as cleanup:
         ranks = []
         for rank, pipe in enumerate(reversed(os.pipe())):
-            ranks.append(_start(library, environ, rank, pipe, output))
+            ranks.append(_start(libraries, environ, rank, pipe, output))
             cleanup.callback(_stop, ranks[-1])
             os.close(pipe)
         # One rank's failure would leave the other waiting for minutes.
@@ -74,15 +77,16 @@ def all_reduce(
 
 
 def _start(
-    library: str, environ: Mapping[str, str], rank: int, pipe: int, output: IO[bytes]
+    libraries: Sequence[str], environ: Mapping[str, str], rank: int, pipe: int, output: IO[bytes]
 ) -> subprocess.Popen[bytes]:
     place = {
         "CCL_PROCESS_LAUNCHER": "none",
         "CCL_LOCAL_RANK": str(rank),
         "CCL_LOCAL_SIZE": str(rank_program.RANKS),
     }
+    arguments = libraries[0], str(rank), str(pipe), *libraries[1:]
     return subprocess.Popen(
-        [sys.executable, "-I", "-S", rank_program.__file__, library, str(rank), str(pipe)],
+        [sys.executable, "-I", "-S", rank_program.__file__, *arguments],
         env={**environ, **place},
         stdin=subprocess.DEVNULL,
         stdout=output,

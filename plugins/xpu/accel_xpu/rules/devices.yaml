@@ -299,6 +299,43 @@ rules:
     evidence: {found: ipex.error}
     fix: Reinstall it, or run `{python.executable} -m pip uninstall intel-extension-for-pytorch`.
 
+  - code: vllm-xpu-kernels-unused
+    summary: vllm-xpu-kernels is installed, but is for another torch or does not import.
+    source: each release's requirements; a real import, in a child process
+    stage: runtime
+    severity: warning
+    when: launch.engine == 'accel' and xpu_torch.built and xpu_gpus.used and vllm_kernels.error
+    message: "vllm-xpu-kernels {vllm_kernels.version} is not used: {vllm_kernels.error}"
+    evidence: {found: vllm_kernels.version, torch: torch.version}
+    fix:
+      - when: vllm_kernels.suitable
+        text: >-
+          Run `{python.executable} -m pip install --force-reinstall
+          'vllm-xpu-kernels=={vllm_kernels.suitable}.*'`.
+      - when: not vllm_kernels.suitable
+        text: Accel knows no release of it for this torch, and runs without it.
+
+  - code: opencl-driver-hidden
+    summary: The GPU has no OpenCL driver, through which oneDNN builds some of its kernels.
+    source: uxlfoundation/oneDNN, src/gpu/intel/sycl/utils.cpp; the OpenCL loader, in a child process
+    stage: runtime
+    severity: warning
+    when: launch.uses_torch and xpu_gpus.used and xpu_lacks_opencl
+    message: >-
+      OpenCL shows no Intel GPU. oneDNN builds attention and some matmuls through that driver, and
+      without it fails with "OpenCL device not found" or "could not create a primitive".
+    evidence: {found: xpu_opencl.error or 'no Intel GPU', needed: "'libigdrcl.so'"}
+    fix:
+      - when: env.OCL_ICD_VENDORS
+        text: Run `unset OCL_ICD_VENDORS`, which hides the system's drivers.
+      - when: system.package_manager == 'apt'
+        text: Run `sudo apt-get install intel-opencl-icd`.
+      - when: system.package_manager == 'dnf'
+        text: Run `sudo dnf install intel-opencl`.
+      - when: system.package_manager == 'pacman'
+        text: Run `sudo pacman -S intel-compute-runtime`.
+      - It is also at https://github.com/intel/compute-runtime/releases.
+
   - code: torch-xpu-unavailable
     summary: Level Zero shows a GPU that torch.xpu does not.
     source: torch.xpu, in a child process

@@ -355,11 +355,38 @@ rules:
     stage: collective
     severity: warning
     for_each: xpu_gpus.used
-    when: ccl_used and matches(item.name, 'B60') and not env.CCL_ALLREDUCE
+    when: ccl_used and item.device_id == 'e211' and not env.CCL_ALLREDUCE
     versions: {oneccl.version: ">=2022, <=2022.1.1"}
     message: oneCCL {oneccl.version} is reported to hang in all-reduce on {item.name}.
     evidence: {found: oneccl.version}
     fix: Run `export CCL_ALLREDUCE=ring`, or use oneCCL 2021.17.2.
+
+  - code: ccl-sycl-kernels-fault
+    summary: oneCCL's SYCL kernels are reported to crash across two Arc Pro B70 or B50 cards.
+    source: vllm-project/vllm, issues 41663 and 48953
+    stage: collective
+    severity: warning
+    for_each: xpu_gpus.used
+    when: ccl_used and item.device_id in ['e223', 'e212'] and env.CCL_ENABLE_SYCL_KERNELS == null
+    message: >-
+      Across several {item.name} cards, oneCCL's SYCL kernels are reported to end in a GPU reset or
+      a failed zeMemOpenIpcHandle.
+    evidence: {variable: "'CCL_ENABLE_SYCL_KERNELS'", found: item.device_id}
+    fix: >-
+      Run `export CCL_ENABLE_SYCL_KERNELS=0`, which is slower. If your cards run well without it,
+      set it to 1.
+
+  - code: xpu-graphs-on-several-cards
+    summary: XPU graphs across several cards are reported to give wrong text with no error.
+    source: vllm-project/vllm, issue 48327; intel/llm-scaler, issue 698
+    stage: collective
+    severity: warning
+    when: ccl_used and launch.engine == 'vllm' and env.VLLM_XPU_ENABLE_XPU_GRAPH == '1'
+    message: >-
+      VLLM_XPU_ENABLE_XPU_GRAPH is 1. Across several cards, graphs are reported to give wrong text
+      with no error.
+    evidence: {variable: "'VLLM_XPU_ENABLE_XPU_GRAPH'", found: env.VLLM_XPU_ENABLE_XPU_GRAPH}
+    fix: Run `unset VLLM_XPU_ENABLE_XPU_GRAPH`.
 
   - code: ccl-host-only-plugin
     summary: CCL_PLUGIN selects a oneCCL plug-in that cannot reach GPU memory.

@@ -34,3 +34,18 @@ rules:
       - when: system.package_manager == 'dnf'
         text: Run `sudo dnf install oneapi-level-zero-devel`.
       - With no root, `conda install -c conda-forge level-zero-devel` gives them.
+
+  - code: triton-xpu-overwritten
+    summary: The package `triton` shares its folder with Intel's Triton, and has replaced its files.
+    source: intel/intel-xpu-backend-for-triton, issue 7143; the sizes that pip recorded
+    stage: toolchain
+    severity: warning
+    when: xpu_toolchain.damaged
+    message: >-
+      Triton cannot compile for Intel GPUs, because the files of {xpu_toolchain.damaged} were
+      replaced or removed. Installing or removing the package `triton` does that.
+    evidence: {found: xpu_toolchain.damaged}
+    fix: >-
+      Run `{python.executable} -m pip uninstall triton`, and then `{python.executable} -m pip install
+      --force-reinstall --no-deps {xpu_toolchain.damaged}=={xpu_torch.triton} --index-url
+      https://download.pytorch.org/whl/xpu`.
