@@ -45,7 +45,9 @@ def test_every_shape_that_is_offered_has_both_kernels_in_its_library():
     for size, large_group, window, sinks in chain(*COMPILED.values()):
         tile = SMALL_GROUP * (1 + large_group)
         # A window takes the place of the causal mask, which decoding never has.
-        assert (tile, size, CACHE.block_size, False, window, sinks) in decodes
+        # A mangled name gives a repeated type only as a reference to the first.
+        sizes = dict.fromkeys((tile, size, CACHE.block_size))
+        assert (*sizes, False, window, sinks) in decodes
         assert (size, True, not window, window, sinks, False) in prefills
 
 
