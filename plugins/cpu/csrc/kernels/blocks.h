@@ -17,11 +17,18 @@ INLINE int64_t mean_block_bytes(int64_t format) {
     return block_bytes(format) + (span == WHOLE_ROW ? 0 : header_bytes(format) / span);
 }
 
-/* A stream fetches a few lines for each quad, in step with its reads. */
+/* A stream fetches a few lines for each quad, in step with its reads. A block with two planes is
+ * read out of order, which the CPU's own prefetcher cannot follow, so that goes straight to L1. */
 INLINE void prefetch_share(int64_t format, const uint8_t *ahead, int quad) {
+    const encoding *e = &ENCODINGS[format];
     const int lines = (int)ceil_div(mean_block_bytes(format), CACHE_LINE);
-    UNROLLED (line, lines)
-        if (line * BLOCK_QUADS / lines == quad) prefetch_near(ahead, line * CACHE_LINE);
+    const int distance = e->low_bits < BYTE_BITS ? NARROW_PREFETCH_BYTES : WIDE_PREFETCH_BYTES;
+    UNROLLED (line, lines) {
+        if (line * BLOCK_QUADS / lines != quad) continue;
+        const int offset = distance + line * CACHE_LINE;
+        if (e->high_bits) __builtin_prefetch(beyond(ahead, offset), 0, INTO_L1);
+        else prefetch(ahead, offset);
+    }
 }
 
 /* The columns of one scale. Only nf4 has a second `digit`. */

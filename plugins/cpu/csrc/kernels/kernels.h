@@ -47,14 +47,12 @@ INLINE int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multip
 INLINE float *row_of(accel_rows rows, int64_t row) { return rows.data + row * rows.stride; }
 
 /* The address may lie beyond the object, where pointer arithmetic may not go. */
-INLINE void prefetch(const void *base, int64_t offset) {
-    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset), 0, PREFETCH_LOCALITY);
+INLINE const void *beyond(const void *base, int64_t offset) {
+    return (const void *)((uintptr_t)base + (uintptr_t)offset);
 }
 
-/* For a stream, whose loop is about to read what lies STREAM_PREFETCH_BYTES further on. */
-INLINE void prefetch_near(const void *base, int64_t offset) {
-    const uintptr_t address = (uintptr_t)base + (uintptr_t)offset + STREAM_PREFETCH_BYTES;
-    __builtin_prefetch((const void *)address, 0, INTO_L1);
+INLINE void prefetch(const void *base, int64_t offset) {
+    __builtin_prefetch(beyond(base, offset), 0, PREFETCH_LOCALITY);
 }
 
 INLINE void prefetch_bytes(const uint8_t *base, int64_t offset, int64_t bytes) {

@@ -8,13 +8,12 @@ INLINE void stream_dense(int64_t format, const product *p, int64_t index, int64_
                          int64_t end, stream_vectors sums) {
     const int64_t stream_bytes = apart * panel_bytes(p->weight), bytes = block_bytes(format);
     const int line_blocks = (int)ceil_div(CACHE_LINE, bytes);
-    const int lines = (int)ceil_div(bytes, CACHE_LINE);
     const uint8_t *first = panel_at(p->weight, index);
     const accel_rows x = dense_x(p);
     for (; b + line_blocks <= end; b += line_blocks)
         UNROLLED (s, STREAMS) {
             const uint8_t *line = first + s * stream_bytes + b * bytes;
-            UNROLLED (i, lines) prefetch_near(line, i * CACHE_LINE);
+            prefetch_bytes(line, WIDE_PREFETCH_BYTES, bytes);
             UNROLLED (i, line_blocks)
                 add_dense_block(format, 1, line + i * bytes, x, b + i, &sums[s]);
         }

@@ -6,7 +6,8 @@
 DEFINE_VECTORS(8);
 enum { INTEGER_TILE_TOKENS = 4, DENSE_TILE_TOKENS = 6, ATTENTION_TILE_ROWS = 3 };
 /* Tuned on Zen 3. */
-enum { STREAMS = 4, STREAM_PREFETCH_BYTES = 512, PREFETCH_LOCALITY = INTO_L1 };
+enum { STREAMS = 4, NARROW_PREFETCH_BYTES = 512, WIDE_PREFETCH_BYTES = 512 };
+enum { PREFETCH_LOCALITY = INTO_L1 };
 
 INLINE vfloat fused(vfloat a, vfloat b, vfloat c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vfloat larger(vfloat a, vfloat b) { return _mm256_max_ps(a, b); }

@@ -5,9 +5,10 @@
 
 DEFINE_VECTORS(16);
 enum { INTEGER_TILE_TOKENS = 6, DENSE_TILE_TOKENS = 8, ATTENTION_TILE_ROWS = 4 };
-/* Tuned on Zen 4. Fetching further ahead disturbs the CPU's own prefetcher: a distance of 3 KiB
- * costs the K-quants a third of the bandwidth. */
-enum { STREAMS = 2, STREAM_PREFETCH_BYTES = 256, PREFETCH_LOCALITY = INTO_L2 };
+/* Tuned on Zen 4, whose own prefetcher is easily disturbed. Fetching codes of under a byte 3 KiB
+ * ahead costs up to a third of the bandwidth, and fetching wider ones into L1 a fifth. */
+enum { STREAMS = 1, NARROW_PREFETCH_BYTES = 512, WIDE_PREFETCH_BYTES = 3072 };
+enum { PREFETCH_LOCALITY = INTO_L2 };
 
 INLINE vfloat fused(vfloat a, vfloat b, vfloat c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vfloat larger(vfloat a, vfloat b) { return _mm512_max_ps(a, b); }

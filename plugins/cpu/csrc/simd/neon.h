@@ -5,7 +5,8 @@
 
 DEFINE_VECTORS(4);
 enum { INTEGER_TILE_TOKENS = 6, DENSE_TILE_TOKENS = 8, ATTENTION_TILE_ROWS = 4 };
-enum { STREAMS = 4, STREAM_PREFETCH_BYTES = 512, PREFETCH_LOCALITY = INTO_L1 };
+enum { STREAMS = 4, NARROW_PREFETCH_BYTES = 512, WIDE_PREFETCH_BYTES = 512 };
+enum { PREFETCH_LOCALITY = INTO_L1 };
 
 INLINE vfloat fused(vfloat a, vfloat b, vfloat c) { return vfmaq_f32(c, a, b); }
 INLINE vfloat larger(vfloat a, vfloat b) { return vmaxq_f32(a, b); }

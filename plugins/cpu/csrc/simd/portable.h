@@ -3,7 +3,8 @@
 
 DEFINE_VECTORS(4);
 enum { INTEGER_TILE_TOKENS = 3, DENSE_TILE_TOKENS = 5, ATTENTION_TILE_ROWS = 2 };
-enum { STREAMS = 1, STREAM_PREFETCH_BYTES = 512, PREFETCH_LOCALITY = INTO_L1 };
+enum { STREAMS = 1, NARROW_PREFETCH_BYTES = 512, WIDE_PREFETCH_BYTES = 512 };
+enum { PREFETCH_LOCALITY = INTO_L1 };
 
 typedef int8_t four_i8 __attribute__((vector_size(4)));
 typedef int16_t vshort __attribute__((vector_size(16)));

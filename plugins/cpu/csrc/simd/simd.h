@@ -5,8 +5,9 @@
  *
  *   LANES                           and the sizes of the kernels' register tiles
  *   STREAMS                         panels that a thread reads side by side for one token
- *   STREAM_PREFETCH_BYTES           how far ahead it fetches in each
- *   PREFETCH_LOCALITY               the cache that all else is fetched into
+ *   NARROW_PREFETCH_BYTES,          how far ahead it fetches in each: for weights of under a byte,
+ *   WIDE_PREFETCH_BYTES             and for the others
+ *   PREFETCH_LOCALITY               the cache that is fetched into
  *   fused(a, b, c)                  a * b + c
  *   larger(a, b)                    the maximum, and NaN where b is NaN
  *   load_fp16, store_fp16           rounding to nearest even
