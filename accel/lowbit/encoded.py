@@ -13,6 +13,8 @@ from accel.lowbit.grids import divided, inverse
 from accel.spi import Encoding
 
 _BYTE_BITS = 8
+#: For fields of some bits, the integer that has a byte for each field of a packed byte.
+_WORDS = {4: torch.int16, 2: torch.int32, 1: torch.int64}
 _E8M0_BIAS = 127
 _E8M0_NAN = 0xFF
 _E4M3_NAN = 0x7F
@@ -23,11 +25,11 @@ _LARGEST_SCALE = {"int8": INT8_LIMIT, "uint4": 15, "e4m3": 448}
 
 def pack_fields(fields: Tensor, bits: int) -> Tensor:
     """Rows of uint8 below `2 ** bits`, each byte filled from its lowest bit up."""
-    each = torch.unflatten(fields, 1, (-1, _BYTE_BITS // bits)).unbind(-1)
-    packed = each[0].clone(memory_format=torch.contiguous_format)
-    for place, field in enumerate(each[1:], 1):
-        packed |= field << place * bits
-    return packed
+    # Strided arithmetic is slow, so the fields of a byte are taken as one wider integer.
+    words = fields.clone(memory_format=torch.contiguous_format).flatten().view(_WORDS[bits])
+    for doubling in range(words.itemsize.bit_length() - 1):
+        words |= words >> ((_BYTE_BITS - bits) << doubling)
+    return words.to(torch.uint8).view(len(fields), fields.shape[1] // words.itemsize)
 
 
 def unpack_fields(packed: Tensor, bits: int) -> Tensor:

@@ -54,10 +54,14 @@ def _float16_holds(ops: Sequence[Op], weights: Weights) -> bool:
 def bounds(view: View, ops: Sequence[Op], weights: Weights) -> Tensor:
     """The largest magnitude of each column after these ops; infinity where none is known."""
     sizes = torch.full((view.width,), math.inf)
-    for index, op in enumerate(ops):
-        out = op.arguments[-1]
-        if not isinstance(out, View) or not (shared := _overlap(out, view)):
-            continue
+    writers = [
+        (index, op, out, shared)
+        for index, op in enumerate(ops)
+        if isinstance(out := op.arguments[-1], View) and (shared := _overlap(out, view))
+    ]
+    # A norm of the keys overwrites their projection, whose weights then need not be read.
+    whole = [place for place, (*_, shared) in enumerate(writers) if len(shared) == view.width]
+    for index, op, out, shared in writers[max(whole, default=0) :]:
         own = range(shared.start - out.start, shared.stop - out.start)
         target = sizes[shared.start - view.start : shared.stop - view.start]
         if isinstance(op.what, NormProblem):
