@@ -31,7 +31,7 @@ class Workload(NamedTuple):
 
 WORKLOADS = {
     "decode": Workload("decode 32", 0, 32),
-    "prefill": Workload("prefill 256", 256),
+    "prefill": Workload("prefill 128", 128),
     "batch": Workload("16 sequences", 16, 32, 16),
     "long": Workload("decode after 2,048", 2048, 32),
 }
