@@ -54,7 +54,8 @@ class Accelerator:
         launch = Launch(device=settings.device)
         self._preflight = check_launch(self._registry, launch, skip_checks=settings.skip_checks)
         choice = self._preflight.choice
-        self.device = replace(choice.device, threads=settings.threads or choice.device.threads)
+        threads = settings.threads or choice.device.threads
+        self.device = replace(choice.device, threads=threads, beside_torch=True)
         self.formats = self._registry.formats
         #: As a tensor reports it, with its index.
         with self.context():

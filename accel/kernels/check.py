@@ -76,7 +76,7 @@ def padded_prompt_case(problem: Problem, formats: Mapping[str, Format]) -> Case:
 
 def call_case(kernel: Kernel, problem: Problem, device: Device, case: Case) -> None:
     """Make the call that `check_case` makes, and look at nothing."""
-    arguments, _ = _placed(kernel, device, in_layout(case.arguments, kernel.cache), True)
+    arguments, _ = _placed(kernel, problem, device, in_layout(case.arguments, kernel.cache), True)
     run_prepared(kernel.bind(problem, device, *case.constants), *arguments)
 
 
@@ -113,7 +113,7 @@ def run_case(
     reference = reference_kernel(problem, HOST.backend)
     reference.bind(problem, HOST, *case.constants)(*expected.values())
 
-    arguments, buffers = _placed(kernel, device, given, strided)
+    arguments, buffers = _placed(kernel, problem, device, given, strided)
     run_prepared(kernel.bind(problem, device, *case.constants), *arguments)
 
     result = CaseResult({}, dict(named_tensors(expected)), [])
@@ -133,7 +133,7 @@ def run_case(
 
 
 def _placed(
-    kernel: Kernel, device: Device, given: Mapping[str, Any], strided: bool
+    kernel: Kernel, problem: Problem, device: Device, given: Mapping[str, Any], strided: bool
 ) -> tuple[tuple[Any, ...], dict[str, _Guarded]]:
     """The arguments on the device, and the buffer behind each of their tensors."""
     buffers: dict[str, _Guarded] = {}
@@ -142,6 +142,8 @@ def _placed(
         if isinstance(value, Tensor):
             gaps = strided and name not in _CONTIGUOUS
             transposed = name in KV_CACHES and bool(kernel.cache and kernel.cache.token_major)
+            if name in KV_CACHES and "strided-cache" in problem.features:
+                gaps = transposed = True
             buffers[name] = _Guarded(value, device.torch_device, gaps, transposed)
             return buffers[name].tensor
         if dataclasses.is_dataclass(value):

@@ -42,6 +42,8 @@ class Device:
     identity: str = ""
     #: Host threads that kernels may use. `--threads` replaces it.
     threads: int = 1
+    #: Ops are called one at a time between torch's own, so host kernels should use its threads.
+    beside_torch: bool = False
     #: Anything else worth showing or asking about, as JSON values.
     details: Mapping[str, Any] = field(default_factory=dict, hash=False)
 

@@ -278,10 +278,13 @@ class PagedProblem(Problem):
     #: Feature `latent`: a value is the last `latent_dim` elements of its key. `value` and
     #: `value_cache` are then None, and attention's `out` is `[tokens, heads, latent_dim]`.
     latent_dim: int = 0
+    #: Feature `strided-cache`: the caches' first three strides are any, and the same in both.
+    strided_cache: bool = False
 
     @property
     def features(self) -> frozenset[str]:
-        return _named({"fp8-cache": self.cache_dtype == FP8_CACHE, "latent": self.latent_dim})
+        own = {"latent": self.latent_dim, "strided-cache": self.strided_cache}
+        return _named({"fp8-cache": self.cache_dtype == FP8_CACHE, **own})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import accel
 from accel.kernels.portable import portable_kernels
-from accel.spi import NormProblem
+from accel.registry.plugins import load_registry
+from accel.spi import LinearProblem, NormProblem
 from tests.plugins import registry_of, toy_backend
 
 
@@ -89,3 +90,21 @@ def test_a_step_that_would_leave_the_cache_is_refused(attention):
     caches = attention.new_cache(2), attention.new_cache(2)
     with pytest.raises(accel.InputError, match=r"needs float32 \[3, 2, 16, 24\]"):
         attention(*inputs, *caches, attention.batch([1], [1], [[2]]))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_kernels_give_the_same_bits_on_torchs_threads_and_on_their_own(threads):
+    accelerator = accel.Accelerator("cpu", threads=threads, strict=True)
+    problem = LinearProblem(dtype="float32", format="sym_int4", in_features=256, out_features=2048)
+    weight, x = accel.quantize(torch.randn(2048, 256)), torch.randn(9, 256)
+    native = load_registry().ranked_kernels("cpu", "linear")[0]
+    own = native.bind(problem, replace(accelerator.device, beside_torch=False), weight, None)
+    ops, outs = (accelerator.bind(problem, weight, None), own), torch.zeros(4, 9, 2048)
+    usual = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        for op, out in zip(ops * 2, outs, strict=True):
+            op(x, out)
+    finally:
+        torch.set_num_threads(usual)
+    assert outs.all() and (outs == outs[0]).all()

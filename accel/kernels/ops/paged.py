@@ -78,6 +78,7 @@ def paged_variants(dtype: str, problem: Callable[..., Any]) -> Variants:
         if cache != dtype:
             yield f"{cache}-cache", changed([*usual, odd[-1]], cache_dtype=cache)
     yield "fp8-cache", changed([*usual, odd[-1]], cache_dtype=FP8_CACHE)
+    yield "strided-cache", changed([usual[0], odd[-1]], strided_cache=True)
     latent = [heads(5, 1, 48, latent_dim=32), heads(16, 1, 576, latent_dim=512)]
     yield "latent", [*latent, replace(latent[0], cache_dtype=FP8_CACHE)]
 

@@ -31,8 +31,10 @@ FEATURES: Mapping[str, frozenset[str]] = {
     "gate": frozenset({"gelu-tanh"}),
     "route": frozenset({"sigmoid", "grouped", "scaled"}),
     "experts": ACTIVATIONS | {"bias", "two-formats"},
-    "rotary": frozenset({"partial", "latent", "fp8-cache", "write-only", "rotate-only"}),
-    "attention": frozenset({"window", "soft-cap", "sinks", "latent", "fp8-cache"}),
+    "rotary": frozenset(
+        {"partial", "latent", "fp8-cache", "write-only", "rotate-only", "strided-cache"}
+    ),
+    "attention": frozenset({"window", "soft-cap", "sinks", "latent", "fp8-cache", "strided-cache"}),
     "sample": frozenset(),
 }
 

@@ -94,13 +94,15 @@ class _Step:
             visible = (positions < lengths)[:, None, None]
             # A mask does not hide the NaN of an unwritten slot, so the last written one repeats.
             positions = torch.minimum(positions, (lengths - 1).clamp(min=0))
-        rows = self._cache_rows(run, positions.expand(len(query), -1))
+        slots = self._slots(run, positions.expand(len(query), -1))
         grouped, result = (
             torch.unflatten(each, 1, (problem.kv_heads, -1)) for each in (query, out)
         )
         kv_heads = torch.arange(problem.kv_heads, device=query.device)
-        for heads in spans(problem.kv_heads, self.most_values // (rows.numel() * problem.head_dim)):
-            keys, values = self._gather(rows, kv_heads[heads], query.dtype)
+        for heads in spans(
+            problem.kv_heads, self.most_values // (slots.numel() * problem.head_dim)
+        ):
+            keys, values = self._gather(slots, kv_heads[heads], query.dtype)
             queries, sinks = grouped[:, heads].contiguous(), self._sinks(problem.kv_heads, heads)
             result[:, heads] = self._attend(queries, keys, values, visible, sinks)
         if not min(host_lengths):
@@ -112,7 +114,7 @@ class _Step:
             out.zero_()
             return
         positions = torch.arange(length, device=query.device)
-        rows = self._cache_rows(run, positions.unsqueeze(0))
+        slots = self._slots(run, positions.unsqueeze(0))
         group = problem.heads // problem.kv_heads
         kv_heads = torch.arange(problem.heads, device=query.device) // group
         past = length - len(query)
@@ -126,7 +128,7 @@ class _Step:
                 visible = (ages >= 0) & (ages < (problem.window or length))
             values_a_head = (end - start) * max(end - first, problem.head_dim)
             for heads in spans(problem.heads, self.most_values // values_a_head):
-                keys, values = self._gather(rows[:, start:end], kv_heads[heads], query.dtype)
+                keys, values = self._gather(slots[:, start:end], kv_heads[heads], query.dtype)
                 queries = query[tokens, heads].transpose(0, 1).unsqueeze(0)
                 sinks = self._sinks(problem.heads, heads)
                 result = self._attend(queries, keys, values, visible, sinks, causal=visible is None)
@@ -157,20 +159,21 @@ class _Step:
         """For the scores of some of these many heads."""
         return None if self.sinks is None else self.sinks.view(heads, -1, 1)[taken]
 
-    def _cache_rows(self, run: slice, positions: Tensor) -> Tensor:
-        """Where `[sequences, keys]` positions of the first KV head are, among a cache's rows."""
+    def _slots(self, run: slice, positions: Tensor) -> Tensor:
+        """The slots of `[sequences, keys]` positions."""
         size = self.problem.block_size
         blocks = self.batch.block_tables[run].gather(1, positions // size).long()
-        return blocks * (self.problem.kv_heads * size) + positions % size
+        return blocks * size + positions % size
 
-    def _gather(self, rows: Tensor, kv_heads: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    def _gather(self, slots: Tensor, kv_heads: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """Keys and values, each `[sequences, heads, keys, size]`."""
-        index = rows.unsqueeze(1) + (kv_heads * self.problem.block_size).unsqueeze(1)
+        slots, size = slots.unsqueeze(1), self.problem.block_size
+        index = slots // size, kv_heads.unsqueeze(1), slots % size
 
         def take(cache: Tensor) -> Tensor:
             # Not every backend can index 8-bit floats.
             plain = cache.view(torch.uint8) if cache.itemsize == 1 else cache
-            return plain.flatten(0, 2)[index].view(cache.dtype).to(dtype)
+            return plain[index].view(cache.dtype).to(dtype)
 
         keys = take(self.key_cache)
         if self.value_cache is None:

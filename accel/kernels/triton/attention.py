@@ -19,6 +19,7 @@ from torch import Tensor
 from accel.kernels.portable.pieces import scratch_bytes
 from accel.kernels.triton.common import MIN_DOT_SIZE, cdiv, dot, over, power_of_two, soft_cap, store
 from accel.kernels.triton.fp8 import as_bits, load_cached
+from accel.kernels.triton.rotary import cache_strides
 from accel.kernels.triton.tunings import AttentionTile, Tunings
 from accel.kernels.triton.work import FEW_TOKENS, MOST_SPLITS, count_items, find_item
 from accel.spi import DTYPE_BYTES, AttentionProblem, Batch, BoundOp, Device
@@ -65,6 +66,9 @@ def _attend(
     PADDED_DIM: tl.constexpr,
     PADDED_LEAD: tl.constexpr,
     BLOCK_SIZE: tl.constexpr,
+    BLOCK_STRIDE: tl.constexpr,
+    HEAD_STRIDE: tl.constexpr,
+    TOKEN_STRIDE: tl.constexpr,
     QUERIES: tl.constexpr,
     TOKENS: tl.constexpr,
     HEADS: tl.constexpr,
@@ -132,8 +136,8 @@ def _attend(
             if window is not None:
                 wanted &= positions >= first_key
             blocks = tl.load(table + positions // BLOCK_SIZE, mask=wanted, other=0).to(tl.int64)
-            cache_rows = (blocks * KV_HEADS + kv_head) * BLOCK_SIZE + positions % BLOCK_SIZE
-            cells = cache_rows[:, None] * HEAD_DIM
+            entries = blocks * BLOCK_STRIDE + positions % BLOCK_SIZE * TOKEN_STRIDE
+            cells = (entries + kv_head.to(tl.int64) * HEAD_STRIDE)[:, None]
             readable = wanted[:, None] & (dims < VALUE_DIM)
             keys = load_cached(key_cache + cells + LEAD + dims, readable, queries.dtype)
             values = keys
@@ -247,6 +251,7 @@ def bind(
                 table_width,
                 query.stride(0),
                 out.stride(0),
+                **cache_strides(key_cache),
                 **constants,
             )
 

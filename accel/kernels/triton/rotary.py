@@ -63,6 +63,9 @@ def _rotary(
     HALF: tl.constexpr,
     PADDED_HALF: tl.constexpr,
     BLOCK_SIZE: tl.constexpr,
+    BLOCK_STRIDE: tl.constexpr,
+    HEAD_STRIDE: tl.constexpr,
+    TOKEN_STRIDE: tl.constexpr,
     LIMIT: tl.constexpr,
     STEP: tl.constexpr,
     KV_STEP: tl.constexpr,
@@ -83,8 +86,8 @@ def _rotary(
         kv_heads = tl.program_id(1) * KV_STEP + tl.arange(0, KV_STEP)[:, None]
         is_cached = kv_heads < tl.where(slot == _NO_SLOT, 0, KV_HEADS)
         keys = key + token * key_stride + kv_heads * HEAD_DIM
-        cache_rows = (slot // BLOCK_SIZE * KV_HEADS + kv_heads) * BLOCK_SIZE + slot % BLOCK_SIZE
-        cells, dims = cache_rows * HEAD_DIM, tl.arange(0, PADDED_DIM)[None, :]
+        entry = slot // BLOCK_SIZE * BLOCK_STRIDE + slot % BLOCK_SIZE * TOKEN_STRIDE
+        cells, dims = entry + kv_heads.to(tl.int64) * HEAD_STRIDE, tl.arange(0, PADDED_DIM)[None, :]
         if query is not None:
             is_key = is_cached & (pairs < HALF)
             key_1, key_2 = _rotated(keys + pairs, is_key, cos, sin, HALF)
@@ -144,7 +147,14 @@ def bind(
                 batch.positions,
                 batch.slots,
                 *(0 if rows is None else rows.stride(0) for rows in (query, key, value)),
+                **cache_strides(key_cache),
                 **constants,
             )
 
     return rotary
+
+
+def cache_strides(cache: Tensor | None) -> dict[str, int]:
+    """As constants, since a cache keeps them for life."""
+    blocks, heads, tokens, _ = (0, 0, 0, 0) if cache is None else cache.stride()
+    return {"BLOCK_STRIDE": blocks, "HEAD_STRIDE": heads, "TOKEN_STRIDE": tokens}

@@ -38,8 +38,8 @@ _FEATURES = {
     "sparse_attention": {"fp8-cache"},
     "convolution": {"gated"},
     "scan": {"delta-rule"},
-    "rotary": {"fp8-cache", "latent", "partial", "write-only", "rotate-only"},
-    "attention": {"fp8-cache", "latent", "window", "soft-cap", "sinks"},
+    "rotary": {"fp8-cache", "latent", "partial", "write-only", "rotate-only", "strided-cache"},
+    "attention": {"fp8-cache", "latent", "window", "soft-cap", "sinks", "strided-cache"},
 }
 #: The module of `accel_cpu.ops` that has each op's class.
 _MODULES = {

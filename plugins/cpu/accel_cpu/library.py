@@ -16,7 +16,7 @@ FILE_NAME = "libaccel_cpu.so"
 #: Names the fastest instruction set that may be used.
 CAP_VARIABLE = "ACCEL_CPU_ISA"
 
-ABI_VERSION = 3
+ABI_VERSION = 4
 CALL_BYTES = 256
 BIAS_MULTIPLE = 32
 #: The sizes that a convolution may have, up to `ACCEL_MOST_TAPS`.
@@ -100,6 +100,7 @@ class Library:
         c.accel_pack.argtypes = [c_int64, c_char_p, c_char_p, c_int64, c_int64]
         c.accel_pack_source.argtypes = [c_int64, c_char_p, c_char_p, POINTER(c_int64), c_int64]
         c.accel_run.argtypes = [c_char_p, c_int64, c_int64]
+        c.accel_run_on_openmp.argtypes = [c_char_p, c_int64, c_int64, c_char_p]
 
         names = map(c.accel_instruction_set_name, itertools.count())
         #: The instruction sets that were compiled in, the slowest first, and those this CPU has.
@@ -134,6 +135,24 @@ class Library:
 
     def run(self, calls: bytes, threads: int) -> None:
         _check(self._c.accel_run(calls, len(calls) // CALL_BYTES, threads))
+
+    def run_beside_torch(self, calls: bytes, threads: int) -> None:
+        """On torch's own threads, where those are OpenMP's."""
+        if (openmp := _openmp()) is None:
+            self.run(calls, threads)
+        else:
+            _check(self._c.accel_run_on_openmp(calls, len(calls) // CALL_BYTES, threads, openmp))
+
+
+@functools.cache
+def _openmp() -> bytes | None:
+    """The `accel_openmp` of the runtime that torch has loaded. Intel's and LLVM's have it too."""
+    process = ctypes.CDLL(None)
+    try:
+        functions = process.GOMP_parallel, process.omp_get_thread_num
+    except AttributeError:
+        return None
+    return b"".join(bytes(ctypes.cast(function, ctypes.c_void_p)) for function in functions)
 
 
 @functools.cache

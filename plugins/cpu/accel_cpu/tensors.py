@@ -16,6 +16,16 @@ def address(name: str, tensor: Tensor, dtype: torch.dtype, *shape: int) -> int:
     return tensor.data_ptr()
 
 
+def strided_address(
+    name: str, tensor: Tensor, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> int:
+    """Where a tensor is that has these strides, and no gaps in its last dimension."""
+    _require(name, tensor, dtype, shape)
+    if tensor.stride() != (*strides, 1):
+        raise unfit(name, f"has the strides {tensor.stride()}, not {(*strides, 1)}")
+    return tensor.data_ptr()
+
+
 def rows(
     name: str, tensor: Tensor, *shape: int, dtype: torch.dtype = torch.float32
 ) -> tuple[int, int]:

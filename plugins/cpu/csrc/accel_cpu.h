@@ -11,7 +11,7 @@
 #define ACCEL_EXPORT __attribute__((visibility("default")))
 
 enum {
-    ACCEL_ABI_VERSION = 3,
+    ACCEL_ABI_VERSION = 4,
     ACCEL_CALL_BYTES = 256,
     /* A bias is padded with zeros to a multiple of this, which is the tallest panel. */
     ACCEL_BIAS_MULTIPLE = 32,
@@ -123,6 +123,7 @@ typedef struct {
 
 typedef struct {
     int64_t heads, kv_heads, head_dim, latent_dim, block_size, format, blocks;
+    int64_t block_stride, head_stride, token_stride; /* in elements */
     uint8_t *keys, *values /* NULL if latent */;
 } accel_cache;
 
@@ -314,3 +315,13 @@ ACCEL_EXPORT int64_t accel_pack_source(int64_t instruction_set, const accel_weig
 
 /* Run calls in order on one team of threads, up to the first that fails. Returns a status. */
 ACCEL_EXPORT int64_t accel_run(const accel_call *calls, int64_t count, int64_t threads);
+
+/* GOMP_parallel and omp_get_thread_num, of an OpenMP runtime that the process has loaded. */
+typedef struct {
+    void (*parallel)(void (*work)(void *), void *data, unsigned threads, unsigned flags);
+    int (*thread_number)(void);
+} accel_openmp;
+
+/* The same as `accel_run`, on at most `threads` of the calling thread's OpenMP team. */
+ACCEL_EXPORT int64_t accel_run_on_openmp(const accel_call *calls, int64_t count, int64_t threads,
+                                         const accel_openmp *openmp);

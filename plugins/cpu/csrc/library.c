@@ -104,10 +104,18 @@ int64_t accel_pack_source(int64_t instruction_set, const accel_weight *weight,
     return status;
 }
 
-int64_t accel_run(const accel_call *calls, int64_t count, int64_t threads) {
-    accel_status status = pool_acquire(threads);
+static int64_t run_and_release(const accel_call *calls, int64_t count, accel_status status) {
     for (const accel_call *call = calls; status == ACCEL_OK && call < calls + count; call++)
         status = instruction_sets[call->instruction_set].kernels->ops[call->op](call);
     pool_release();
     return status;
+}
+
+int64_t accel_run(const accel_call *calls, int64_t count, int64_t threads) {
+    return run_and_release(calls, count, pool_acquire(threads));
+}
+
+int64_t accel_run_on_openmp(const accel_call *calls, int64_t count, int64_t threads,
+                            const accel_openmp *openmp) {
+    return run_and_release(calls, count, pool_borrow(threads, openmp));
 }

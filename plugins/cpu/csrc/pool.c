@@ -42,6 +42,7 @@ static bedroom workers_room = EMPTY_BEDROOM, leader_room = EMPTY_BEDROOM;
 static pthread_t workers[MAX_THREADS];
 static int64_t team_size = 1, started = 1;
 static atomic_bool stopping;
+static const accel_openmp *borrowed;
 static share shares[MAX_THREADS];
 static void *scratch[SCRATCH_KINDS];
 static int64_t scratch_bytes[SCRATCH_KINDS];
@@ -122,6 +123,12 @@ static void *work(void *thread) {
     }
 }
 
+static void work_on_openmp(void *unused) {
+    (void)unused;
+    const int64_t thread = borrowed->thread_number();
+    if (thread < team_size) take_items(thread);
+}
+
 static void stop_workers(void) {
     stopping = true;
     current.number++;
@@ -171,7 +178,20 @@ accel_status pool_acquire(int64_t threads) {
     return ACCEL_NO_THREADS;
 }
 
-void pool_release(void) { pthread_mutex_unlock(&leadership); }
+accel_status pool_borrow(int64_t threads, const accel_openmp *openmp) {
+    take_leadership();
+    if (threads < 1 || threads > MAX_THREADS) return ACCEL_NO_THREADS;
+    if (started > 1) stop_workers();
+    borrowed = openmp;
+    team_size = threads;
+    return ACCEL_OK;
+}
+
+void pool_release(void) {
+    if (borrowed) team_size = 1;
+    borrowed = NULL;
+    pthread_mutex_unlock(&leadership);
+}
 
 int64_t pool_threads(void) { return team_size; }
 
@@ -188,6 +208,11 @@ void pool_for_each(int64_t items, pool_task *task, const void *job) {
         const uint64_t end = (uint64_t)(items * (thread + 1) / team_size);
         atomic_store_explicit(&shares[thread].items, first << SHARE_BITS | end,
                               memory_order_release);
+    }
+    if (borrowed) {
+        /* 0 is the team's usual size. For any other, OpenMP would start or end threads. */
+        borrowed->parallel(work_on_openmp, NULL, 0, 0);
+        return;
     }
     current.number++;
     wake(&workers_room);

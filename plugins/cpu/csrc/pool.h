@@ -10,6 +10,9 @@ typedef void pool_task(const void *job, int64_t item, int64_t thread);
 
 /* Wait for the team and set its size, the caller included. Release it whatever the status. */
 accel_status pool_acquire(int64_t threads);
+/* The same, with OpenMP's threads for workers. Between OpenMP's own loops they spin, and would
+ * keep any others from the cores. */
+accel_status pool_borrow(int64_t threads, const accel_openmp *openmp);
 void pool_release(void);
 
 /* The rest is for the leader. */

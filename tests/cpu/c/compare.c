@@ -157,6 +157,9 @@ static void paged(accel_rotary *rotary, accel_attention *attention) {
     cache.heads = cache.kv_heads * PICK(1, 3, 5);
     cache.head_dim = PICK(2, 22, 64, 90, 256);
     cache.block_size = PICK(1, 7, 16);
+    cache.token_stride = cache.head_dim;
+    cache.head_stride = cache.block_size * cache.token_stride;
+    cache.block_stride = cache.kv_heads * cache.head_stride;
     cache.format = below(ACCEL_FP8_E4M3 + 1);
     cache.latent_dim = below(3) ? 0 : 1 + below(cache.head_dim);
     int32_t *starts = integers(SEQUENCES + 1, 1), *contexts = integers(SEQUENCES, 1);

@@ -14,7 +14,7 @@ from accel.spi import (
 )
 from accel_cpu import library
 from accel_cpu.ops.base import NO_ROWS, NULL, NativeOp, call_layout
-from accel_cpu.tensors import address, rows, unfit
+from accel_cpu.tensors import address, rows, strided_address, unfit
 
 
 def _given(name: str, tensor: Tensor | None) -> Tensor:
@@ -34,6 +34,13 @@ class _PagedOp(NativeOp):
         """The `accel_cache`, which has no blocks without `keys`."""
         problem, blocks = self._problem, 0 if keys is None else keys.size(0)
         shape = (blocks, problem.kv_heads, problem.block_size, problem.head_dim)
+        strides = (0, 0, 0) if keys is None else keys.stride()[:-1]
+
+        def place(name: str, cache: Tensor) -> int:
+            if problem.strided_cache:
+                return strided_address(name, cache, self._cache_dtype, shape, strides)
+            return address(name, cache, self._cache_dtype, *shape)
+
         return (
             problem.heads,
             problem.kv_heads,
@@ -42,15 +49,16 @@ class _PagedOp(NativeOp):
             problem.block_size,
             self._cache_format,
             blocks,
-            NULL if keys is None else address("key_cache", keys, self._cache_dtype, *shape),
+            *strides,
+            NULL if keys is None else place("key_cache", keys),
             NULL
             if keys is None or problem.latent_dim
-            else address("value_cache", _given("value_cache", values), self._cache_dtype, *shape),
+            else place("value_cache", _given("value_cache", values)),
         )
 
 
 class Rotary(_PagedOp):
-    _LAYOUT = call_layout("21q")
+    _LAYOUT = call_layout("24q")
 
     def __init__(self, problem: RotaryProblem, device: Device, table: Tensor | None = None) -> None:
         super().__init__(problem, device)
@@ -88,7 +96,7 @@ class Rotary(_PagedOp):
 
 
 class Attention(_PagedOp):
-    _LAYOUT = call_layout("2d21q")
+    _LAYOUT = call_layout("2d24q")
 
     def __init__(
         self, problem: AttentionProblem, device: Device, sinks: Tensor | None = None

@@ -37,12 +37,13 @@ class NativeOp(ABC):
     def __init__(self, problem: Problem, device: Device) -> None:
         self.library = library.load()
         self._threads = device.threads
+        self._run = self.library.run_beside_torch if device.beside_torch else self.library.run
         self._instruction_set = self.library.built.index(self.library.chosen())
         self._op = library.OPS.index(problem.op)
         self._kept: list[Tensor] = []
 
     def __call__(self, *arguments: Any) -> None:
-        self.library.run(self.describe(*arguments), self._threads)
+        self._run(self.describe(*arguments), self._threads)
 
     def describe(self, *arguments: Any) -> bytes:
         """The call's record, which is valid while this op and the arguments' tensors live."""

@@ -24,6 +24,7 @@ def _selection(
         problem.block_size,
         library.CACHE_DTYPES[problem.cache_dtype],
         blocks,
+        *key_cache.stride()[:-1],
         address("key_cache", key_cache, dtype, blocks, 1, problem.block_size, problem.head_dim),
         NULL,
         problem.top_k,
@@ -34,7 +35,7 @@ def _selection(
 
 
 class Indexer(NativeOp):
-    _LAYOUT = call_layout("22q")
+    _LAYOUT = call_layout("25q")
 
     def __init__(self, problem: IndexerProblem, device: Device) -> None:
         super().__init__(problem, device)
@@ -56,7 +57,7 @@ class Indexer(NativeOp):
 
 
 class SparseAttention(NativeOp):
-    _LAYOUT = call_layout("d17q")
+    _LAYOUT = call_layout("d20q")
 
     def __init__(self, problem: SparseAttentionProblem, device: Device) -> None:
         super().__init__(problem, device)

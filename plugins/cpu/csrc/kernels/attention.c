@@ -69,14 +69,14 @@ static void locate_span(const accel_attention *op, const piece *work, int64_t sp
                         span_offsets offsets) {
     const accel_cache *cache = &op->cache;
     const int32_t *table = op->block_tables + work->sequence * op->table_width;
-    const int64_t entry_bytes = cache->head_dim * value_bytes(cache->format);
+    const int64_t bytes = value_bytes(cache->format), entry_bytes = cache->token_stride * bytes;
     const int64_t count = least(SPAN, op->context_lens[work->sequence] - span * SPAN);
     int64_t block = span * SPAN / cache->block_size, slot = span * SPAN % cache->block_size,
             key = 0;
     for (; key < count; block++, slot = 0) {
-        const int64_t first = (table[block] * cache->kv_heads + work->kv_head) * cache->block_size;
+        const int64_t first = table[block] * cache->block_stride + work->kv_head * cache->head_stride;
         const int64_t end = least(count, key + cache->block_size - slot);
-        for (int64_t offset = (first + slot) * entry_bytes; key < end; offset += entry_bytes)
+        for (int64_t offset = first * bytes + slot * entry_bytes; key < end; offset += entry_bytes)
             offsets[key++] = offset;
     }
     for (; key < SPAN; key++) offsets[key] = offsets[count - 1];

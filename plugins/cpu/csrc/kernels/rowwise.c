@@ -169,8 +169,9 @@ static void rotate_token(const void *job, int64_t token, int64_t thread) {
 
     const int64_t block = slot / cache.block_size, within = slot % cache.block_size;
     for (int64_t head = 0; head < cache.kv_heads; head++) {
-        const int64_t entry = (block * cache.kv_heads + head) * cache.block_size + within;
-        const int64_t offset = entry * size * value_bytes(cache.format);
+        const int64_t entry =
+            block * cache.block_stride + head * cache.head_stride + within * cache.token_stride;
+        const int64_t offset = entry * value_bytes(cache.format);
         const float *key = row_of(op->key, token) + head * size;
         rotate_head(cache.format, cache.keys + offset, key, angles, half);
         store_head(cache.format, cache.keys + offset, key, op->rotary_dim, size);
