@@ -1,9 +1,11 @@
-"""One LLM engine on any accelerator. Importing it does not import torch."""
+"""One LLM engine on any accelerator. Importing it imports neither torch nor transformers."""
 
 from __future__ import annotations
 
 import importlib
 from typing import TYPE_CHECKING, Any
+
+from accel.integrations.registration import register_with_transformers
 
 if TYPE_CHECKING:
     from accel.api.accelerator import Accelerator as Accelerator
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from accel.engine.scheduling.sampling_params import SamplingParams as SamplingParams
     from accel.integrations.modules import LowBitLinear as LowBitLinear
     from accel.integrations.optimize import optimize_model as optimize_model
+    from accel.integrations.quantizer import AccelConfig as AccelConfig
     from accel.integrations.saving import load_low_bit as load_low_bit
     from accel.integrations.saving import save_low_bit as save_low_bit
     from accel.settings import Settings as Settings
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 
 #: Each public name's module, which is imported when the name is first used.
 _HOMES = {
+    "AccelConfig": "accel.integrations.quantizer",
     "AccelError": "accel.spi",
     "Accelerator": "accel.api.accelerator",
     "AsyncLLM": "accel.api.async_llm",
@@ -67,3 +71,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+register_with_transformers()

@@ -8,6 +8,7 @@ json:
   doctor: [ok, complete, device, launch, model]
   explain: [verdict, lines]
 python:
+  accel.AccelConfig: (low_bit='sym_int4', *, modules_to_not_convert=None)
   accel.AccelError:
   accel.Accelerator: (device='auto', *, threads=None, strict=False, skip_checks=False, kernel=(),
     disable_plugin=(), on_finding=...)
@@ -48,6 +49,7 @@ python:
     block_size=32, scale=None, window=None, soft_cap=None)
   accel.PagedAttention.__call__: (query, key, value, key_cache, value_cache, batch)
   accel.PagedAttention.batch: (query_lens, context_lens, block_tables)
+  accel.PagedAttention.batch_from_tensors: (query_start_loc, seq_lens, block_table, slot_mapping=None)
   accel.PagedAttention.new_cache: (blocks)
   accel.Place: (*, rank, world_size, local_rank, local_world_size, address='127.0.0.1', port,
     store_is_served=False)
@@ -108,7 +110,7 @@ python:
   accel.spi.ActivationProblem.op:
   accel.spi.Adjustments: (*, min_p, repetition_penalty, repeated, biased, bias, masked, allowed)
   accel.spi.AttentionProblem: (*, dtype, heads, kv_heads, head_dim, block_size, cache_dtype,
-    latent_dim=0, scale, window=None, soft_cap=None, sinks=False)
+    latent_dim=0, strided_cache=False, scale, window=None, soft_cap=None, sinks=False)
   accel.spi.AttentionProblem.features:
   accel.spi.AttentionProblem.op:
   accel.spi.AttentionProblem.value_dim:
@@ -133,7 +135,7 @@ python:
   accel.spi.Derived: (name, compute)
   accel.spi.Device: (*, backend, index=0, name, torch_device, total_memory, free_memory, dtypes=('float32',),
     features=..., max_allocation=None, shares_host_memory=False, is_cpu=None, lazy_memory=None,
-    step_tokens=0, identity='', threads=1, details=...)
+    step_tokens=0, identity='', threads=1, beside_torch=False, details=...)
   accel.spi.Device.label:
   accel.spi.Discovery: (devices=(), findings=())
   accel.spi.EVERY_BACKEND:
@@ -194,7 +196,8 @@ python:
   accel.spi.NormProblem.features:
   accel.spi.NormProblem.op:
   accel.spi.Overlap: (*, pinned, record_event)
-  accel.spi.PagedProblem: (*, dtype, heads, kv_heads, head_dim, block_size, cache_dtype, latent_dim=0)
+  accel.spi.PagedProblem: (*, dtype, heads, kv_heads, head_dim, block_size, cache_dtype, latent_dim=0,
+    strided_cache=False)
   accel.spi.PagedProblem.features:
   accel.spi.Probe: (*, name, target, needs=(), when=..., isolated=True, standalone=False, timeout_s=10.0,
     doctor_only=False, advice='')
@@ -207,7 +210,7 @@ python:
   accel.spi.Reason:
   accel.spi.Replay: (*, record, any_step=False, objection=..., prompt_tokens=..., several_devices=True)
   accel.spi.RotaryProblem: (*, dtype, heads, kv_heads, head_dim, block_size, cache_dtype, latent_dim=0,
-    unrotated=0, rotates=True, writes=True)
+    strided_cache=False, unrotated=0, rotates=True, writes=True)
   accel.spi.RotaryProblem.features:
   accel.spi.RotaryProblem.op:
   accel.spi.RotaryProblem.rotary_dim:
@@ -367,7 +370,6 @@ codes:
   attention-backend-unsuitable:
   attention-kernel-missing:
   attention-kernel-unavailable:
-  attention-not-replaced:
   autotuning-not-saved:
   backend-autoload-failed:
   bf16-unsupported:
@@ -733,6 +735,7 @@ codes:
   vulkan-driver-missing:
   warm-up-failed:
   weight-expanded:
+  weight-not-trainable:
   weights-do-not-fit:
   weights-mismatch:
   weights-mismatch-config:

@@ -52,7 +52,8 @@ INTERNAL = {
     *(f"accel.SamplingParams.{name}" for name in ("output_format", "variants")),
     *(f"accel.AsyncLLM.{name}" for name in ("prepare", "require_room", "submit")),
     *(f"accel.LLM.{name}" for name in ("chat_format", "embedder")),
-    "accel.LowBitLinear.extra_repr",
+    *(f"accel.LowBitLinear.{name}" for name in ("extra_repr", "register_parameter")),
+    "accel.AccelConfig.from_dict",
     "accel.Settings.forced_kernels",
     "accel.spi.Kernel.refusals",
     "accel.kernels.triton.Tunings.matmul_for",
@@ -71,6 +72,7 @@ NOT_CODES = {
     "two-formats",
     "write-only",
     "rotate-only",
+    "strided-cache",
 }
 
 

@@ -14,7 +14,7 @@ from accel.spi import Finding, InputError, lazy
 CONFIG_KEY = "quantization_config"
 #: Accel's own `quant_method`, and the newest layout that this release writes and reads.
 OWN_METHOD = "accel"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODELOPT_METHOD = "modelopt"
 #: As `kv_cache_scheme`, it says that there are scales for an fp8 cache.
 STATIC_CACHE = "static"
@@ -111,9 +111,9 @@ def _has_cache_scales(section: Section) -> bool:
 
 def _own(section: Section) -> Scheme:
     version = section["format_version"]
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         message = (
-            f"This checkpoint has format version {version}; this Accel reads {FORMAT_VERSION}."
+            f"The checkpoint has format version {version}; Accel reads 1 to {FORMAT_VERSION}."
         )
         fix = "Upgrade Accel, or convert the model again."
         raise InputError(Finding.error("checkpoint-version-unsupported", message, fix))

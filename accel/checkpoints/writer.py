@@ -39,39 +39,58 @@ def write_checkpoint(
     shard_bytes: int = SHARD_BYTES,
 ) -> dict[str, int]:
     """Fill an empty folder with weights and config.json. Returns the bytes in each format."""
-    shards = _Shards(folder, shard_bytes)
-    modules: dict[str, list[str]] = {}
-    scattered: dict[str, int] = {}
-    sizes: Counter[str] = Counter()
-    has_cache_scales = False
+    shards, contents = _Shards(folder, shard_bytes), Contents()
     for name, item in items:
+        shards.add(contents.add(name, item))
+    shards.finish()
+    kept = {key: value for key, value in config.items() if key != "compression_config"}
+    _write_json(folder / "config.json", {**kept, CONFIG_KEY: contents.section()})
+    return dict(contents.sizes)
+
+
+class Contents:
+    """Turns items into the tensors that are stored, and keeps what the config says of them."""
+
+    def __init__(self) -> None:
+        self.sizes: Counter[str] = Counter()
+        self._modules: dict[str, list[str]] = {}
+        self._scattered: dict[str, int] = {}
+        self._has_cache_scales = False
+
+    def add(self, name: str, item: Tensor | Weight | Reordered) -> dict[str, Tensor]:
         module, tensors = name.removesuffix(".weight"), {}
-        has_cache_scales |= name.endswith(CACHE_SCALES)
+        self._has_cache_scales |= name.endswith(CACHE_SCALES)
         if isinstance(item, Reordered):
-            scattered[module], tensors[f"{module}.{COLUMN_ORDER}"] = item.group_size, item.order
-            item = item.weight
+            self._scattered[module] = item.group_size
+            tensors[f"{module}.{COLUMN_ORDER}"], item = item.order, item.weight
         if isinstance(item, Tensor):
             tensors[name] = item
         elif item.format.name in DENSE_DTYPES:
             tensors[name] = item.parts["values"]
         else:
-            modules.setdefault(item.format.name, []).append(module)
+            self._modules.setdefault(item.format.name, []).append(module)
             tensors |= {f"{module}.{key}": part for key, part in item.parts.items()}
         kind = item.format.name if isinstance(item, Weight) else "other"
-        sizes[kind] += sum(tensor.nbytes for tensor in tensors.values())
-        shards.add(tensors)
-    shards.finish()
-    section = {
-        "quant_method": OWN_METHOD,
-        "format_version": FORMAT_VERSION,
-        "low_bit": max(modules, key=lambda format: len(modules[format]), default=None),
-        "modules": modules,
-        **({"scattered_groups": scattered} if scattered else {}),
-        **({"kv_cache_scheme": STATIC_CACHE} if has_cache_scales else {}),
-    }
-    kept = {key: value for key, value in config.items() if key != "compression_config"}
-    _write_json(folder / "config.json", {**kept, CONFIG_KEY: section})
-    return dict(sizes)
+        self.sizes[kind] += sum(tensor.nbytes for tensor in tensors.values())
+        # Without Accel, transformers makes a missing weight random, but refuses a wrong shape.
+        tensors.setdefault(name, torch.zeros(1, dtype=torch.uint8))
+        return {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
+
+    def section(self) -> dict[str, Any]:
+        modules = self._modules
+        return {
+            "quant_method": OWN_METHOD,
+            "format_version": FORMAT_VERSION,
+            "low_bit": max(modules, key=lambda format: len(modules[format]), default=None),
+            "modules": modules,
+            **({"scattered_groups": self._scattered} if self._scattered else {}),
+            **({"kv_cache_scheme": STATIC_CACHE} if self._has_cache_scales else {}),
+        }
+
+
+def checksums(tensors: Mapping[str, Tensor]) -> dict[str, str]:
+    """As a file's metadata holds them."""
+    return {CHECKSUM_PREFIX + name: checksum(tensor) for name, tensor in tensors.items()}
 
 
 def checksum(tensor: Tensor) -> str:
@@ -91,7 +110,7 @@ class _Shards:
         size = sum(tensor.nbytes for tensor in tensors.values())
         if self._waiting and self._waiting_bytes + size > self._shard_bytes:
             self._flush()
-        self._waiting |= {name: each.detach().cpu().contiguous() for name, each in tensors.items()}
+        self._waiting |= tensors
         self._waiting_bytes += size
 
     def finish(self) -> None:
@@ -108,12 +127,11 @@ class _Shards:
         _write_json(self._folder / "model.safetensors.index.json", {"weight_map": weight_map})
 
     def _flush(self) -> None:
-        sums = {CHECKSUM_PREFIX + name: checksum(each) for name, each in self._waiting.items()}
         path = self._path(len(self._written))
         # safetensors writes through a private temporary file, whose mode it would keep.
         path.touch()
         usual_mode = path.stat().st_mode
-        save_file(self._waiting, path, {"format": "pt", **sums})
+        save_file(self._waiting, path, {"format": "pt", **checksums(self._waiting)})
         path.chmod(usual_mode)
         self._written.append(list(self._waiting))
         self._waiting, self._waiting_bytes = {}, 0

@@ -41,7 +41,7 @@ from accel.spi.text import size_text
 
 _SENSITIVITY_TOKENS = 2048
 #: A tensor's header entry, checksum, line in the index and line in the config, less its name.
-_ENTRY_BYTES, _NAME_COPIES, _MOST_PARTS = 170, 4, 3
+_ENTRY_BYTES, _NAME_COPIES, _MOST_PARTS = 170, 4, 4
 
 
 @dataclass(frozen=True)

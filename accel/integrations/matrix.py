@@ -1,10 +1,10 @@
-"""A low-bit matrix on a device: what a converted module has in place of its weight."""
+"""A low-bit matrix on a device: what is behind a converted weight."""
 
 from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,9 @@ import torch
 from torch import Tensor
 
 from accel.api.accelerator import Accelerator, dtype_name, invalid_argument
-from accel.spi import BoundOp, EmbeddingProblem, Finding, LinearProblem, Weight
+from accel.checkpoints.base import Reordered
+from accel.checkpoints.schemes import COLUMN_ORDER
+from accel.spi import BoundOp, EmbeddingProblem, LinearProblem, Weight
 
 #: torch.compile can pass an op only tensors and numbers, so it finds a matrix by its number.
 _by_handle: weakref.WeakValueDictionary[int, LowBitMatrix] = weakref.WeakValueDictionary()
@@ -20,17 +22,22 @@ _handles = itertools.count()
 
 
 class LowBitMatrix:
-    """It has a tensor's `shape`, `dtype` and `device`, for code that looks at `module.weight`."""
-
-    requires_grad = False
-
     def __init__(
-        self, weight: Weight, accelerator: Accelerator, dtype: torch.dtype, looked_up: bool = False
+        self,
+        weight: Weight | Reordered,
+        accelerator: Accelerator,
+        dtype: torch.dtype,
+        looked_up: bool = False,
     ) -> None:
         """`dtype` is that of the model's activations. `looked_up`: an embedding shares it."""
-        self.shape = torch.Size(weight.shape)
+        #: Where the columns are sorted by their groups: the input column that each one meets.
+        self._order: Tensor | None = None
+        if isinstance(weight, Reordered):
+            self._order, self._group_size = weight.order.clone(), weight.group_size
+            weight = weight.weight
+        self.shape = weight.shape
         self.format = weight.format
-        self._looked_up = looked_up
+        self.looked_up = looked_up
         self.handle = next(_handles)
         _by_handle[self.handle] = self
         self._bind(weight, accelerator, dtype)
@@ -44,30 +51,38 @@ class LowBitMatrix:
         lookup = EmbeddingProblem(dtype=name, format=format, vocab_size=rows, width=columns)
         linear = accelerator.bind(product, weight, None)
         self._embedding: BoundOp | None = (
-            accelerator.bind(lookup, weight) if self._looked_up else None
+            accelerator.bind(lookup, weight) if self.looked_up else None
         )
         self._linear, self._compute_dtype = linear, compute_dtype
-        self._accelerator, self.dtype, self.device = accelerator, dtype, accelerator.torch_device
+        self.accelerator, self.dtype, self.device = accelerator, dtype, accelerator.torch_device
+        self._order = None if self._order is None else self._order.to(self.device)
         # A kernel that can undo its repack spares the host a second copy.
-        self.portable: Callable[[], Weight] = getattr(linear, "portable", lambda: weight)
+        self._portable: Callable[[], Weight] = getattr(linear, "portable", lambda: weight)
+
+    def stored(self) -> Weight | Reordered:
+        """As a checkpoint holds it."""
+        if self._order is None:
+            return self._portable()
+        return Reordered(self._portable(), self._order.cpu(), self._group_size)
+
+    def parts(self) -> dict[str, Tensor]:
+        order = {} if self._order is None else {COLUMN_ORDER: self._order.cpu()}
+        return {**self._portable().parts, **order}
 
     def move(self, device: torch.device, dtype: torch.dtype) -> None:
         """Follow the model to another device or dtype. The values stay as they are."""
-        accelerator = self._accelerator.on(device)
+        accelerator = self.accelerator.on(device)
         same_kernels = accelerator.compute_dtype(dtype) == self._compute_dtype
-        if accelerator is self._accelerator and same_kernels:
+        if accelerator is self.accelerator and same_kernels:
             self.dtype = dtype
         else:
-            self._bind(self.portable(), accelerator, dtype)
+            self._bind(self._portable(), accelerator, dtype)
 
     def load(self, parts: Mapping[str, Tensor]) -> None:
         """Take the parts of another matrix of this shape and format."""
         on_host = {name: part.to("cpu", copy=True) for name, part in parts.items()}
-        self._bind(
-            Weight(self.format, self.shape[0], self.shape[1], on_host),
-            self._accelerator,
-            self.dtype,
-        )
+        self._order = on_host.pop(COLUMN_ORDER, None)
+        self._bind(Weight(self.format, *self.shape, on_host), self.accelerator, self.dtype)
 
     def multiply(self, x: Tensor) -> Tensor:
         """`x @ matrix.T`, in the dtype of `x`."""
@@ -92,10 +107,12 @@ class LowBitMatrix:
                 f"{list(self.shape)} on {self.device}.",
                 f"Give it {columns} features, on {self.device}.",
             )
+        if self._order is not None:
+            x = x.index_select(-1, self._order)
         converts = x.dtype is not self._compute_dtype
         flat = (x.to(self._compute_dtype) if converts else x).contiguous().view(-1, columns)
         out = flat.new_empty((flat.shape[0], rows))
-        with self._accelerator.context():
+        with self.accelerator.context():
             self._linear(flat, out)
         out = out.view(*leading, rows)
         return out.to(x.dtype) if converts else out
@@ -105,7 +122,7 @@ class LowBitMatrix:
         self._require_rows(token_ids)
         flat = token_ids.reshape(-1).to(self.device, torch.int32).contiguous()
         out = flat.new_empty(flat.shape[0], self.shape[1], dtype=self._compute_dtype)
-        with self._accelerator.context():
+        with self.accelerator.context():
             self._embedding(flat, out)
         return out.view(*token_ids.shape, self.shape[1]).to(self.dtype)
 
@@ -119,61 +136,28 @@ class LowBitMatrix:
             raise invalid_argument(message, "Call resize_token_embeddings before optimize_model.")
 
     def dequantize(self) -> Tensor:
-        return self.portable().dequantize().to(self.device, self.dtype)
-
-    # Code that computes with `module.weight` itself gets the right answer, slowly.
-
-    def _expanded(self, use: str) -> Tensor:
-        message = f"The model passes a low-bit weight to {use}, which expands it."
-        fix = "Name its module in modules_to_not_convert."
-        self._accelerator.report(Finding.warning("weight-expanded", message, fix))
-        return self.dequantize()
-
-    def t(self) -> Tensor:
-        return self._expanded("a transpose").T
-
-    T = property(t)
-
-    def __matmul__(self, other: Tensor) -> Tensor:
-        return self._expanded("matmul") @ other
-
-    def __getitem__(self, index: Any) -> Tensor:
-        return self._expanded("an index")[index]
-
-    @classmethod
-    def __torch_function__(
-        cls,
-        function: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        def expanded(value: Any) -> Any:
-            if isinstance(value, list | tuple) and any(isinstance(each, cls) for each in value):
-                return [expanded(each) for each in value]
-            return value._expanded(function.__name__) if isinstance(value, cls) else value
-
-        named = {name: expanded(value) for name, value in (kwargs or {}).items()}
-        return function(*map(expanded, args), **named)
+        values = self._portable().dequantize().to(self.device, self.dtype)
+        return values if self._order is None else values[:, self._order.argsort()]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = self.format.name, tuple(self.shape), dict(self.portable().parts)
-        return _restore, (*state, self._accelerator, self.dtype, self._looked_up)
-
-    def __repr__(self) -> str:
-        return f"LowBitMatrix({list(self.shape)}, {self.format.name}, device={self.device})"
+        group_size = 0 if self._order is None else self._group_size
+        state = self.format.name, self.shape, self.parts(), group_size
+        return _restore, (*state, self.accelerator, self.dtype, self.looked_up)
 
 
 def _restore(
     format: str,
     shape: tuple[int, int],
-    parts: Mapping[str, Tensor],
+    parts: dict[str, Tensor],
+    group_size: int,
     accelerator: Accelerator,
     dtype: torch.dtype,
     looked_up: bool,
 ) -> LowBitMatrix:
+    order = parts.pop(COLUMN_ORDER, None)
     weight = Weight(accelerator.format(format), *shape, parts)
-    return LowBitMatrix(weight, accelerator, dtype, looked_up)
+    stored = weight if order is None else Reordered(weight, order, group_size)
+    return LowBitMatrix(stored, accelerator, dtype, looked_up)
 
 
 @torch.library.custom_op("accel::multiply", mutates_args=())

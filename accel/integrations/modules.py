@@ -1,72 +1,51 @@
-"""torch modules over a low-bit matrix."""
+"""torch modules over a low-bit matrix. They subclass torch's, by which PEFT knows them."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
-from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from accel.api.accelerator import Accelerator, accelerator_for, invalid_argument
 from accel.integrations.matrix import LowBitMatrix
+from accel.integrations.parameter import LowBitParameter, Matrices, keep_parts_in_state
 from accel.settings import AUTO
 from accel.spi import Weight
 
 
 class LowBitModule(nn.Module):
-    """Its state dict holds the format's portable parts, such as `codes` and `scales`."""
+    """It calls its matrix directly, which is quicker and lets torch.compile through."""
 
-    def __init__(self, weight: LowBitMatrix) -> None:
-        super().__init__()
-        self.weight = weight
+    _matrix: LowBitMatrix
+
+    def __init__(self, weight: LowBitParameter) -> None:
+        nn.Module.__init__(self)  # not torch's layer, which would make a dense weight
+        self.register_parameter("weight", weight)  # type: ignore[arg-type]
+        keep_parts_in_state(self)
+
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        if name == "weight":
+            if not isinstance(weight := param, LowBitParameter):
+                message = "A converted layer cannot take a weight at full precision."
+                raise invalid_argument(message, "Name it in modules_to_not_convert.")
+            (self._matrix,) = weight.held.each
+        super().register_parameter(name, param)
 
     def extra_repr(self) -> str:
-        return f"{list(self.weight.shape)}, {self.weight.format.name}"
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        # `to`, `cuda`, `half` and the like all come through here; a probe shows where they lead.
-        moved = fn(torch.empty(0, dtype=self.weight.dtype, device=self.weight.device))
-        self.weight.move(moved.device, moved.dtype)
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        return self
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        for name, part in self.weight.portable().parts.items():
-            destination[prefix + name] = part
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        missing, errors = rest[2], rest[4]
-        parts = {}
-        own = self.weight.portable().parts
-        for name, part in own.items():
-            given = state_dict.pop(prefix + name, None)
-            # A table has as many rows as the quantizer happened to need.
-            first = 1 if name in self.weight.format.tables else 0
-            if given is None:
-                missing.append(prefix + name)
-            elif (given.dtype, given.shape[first:]) != (part.dtype, part.shape[first:]):
-                errors.append(
-                    f"{prefix}{name} is {given.dtype} {list(given.shape)}, and "
-                    f"{self.weight.format.name} here needs {part.dtype} {list(part.shape)}."
-                )
-            else:
-                parts[name] = given
-        if len(parts) == len(own):
-            self.weight.load(parts)
-        super()._load_from_state_dict(state_dict, prefix, *rest)
+        return f"{list(self._matrix.shape)}, {self._matrix.format.name}"
 
 
-class LowBitLinear(LowBitModule):
+class LowBitLinear(LowBitModule, nn.Linear):
     """Like `torch.nn.Linear`, over what `accel.quantize` returns. Its weight is not trained.
 
     `dtype` is that of the inputs; others work too, at the cost of a conversion.
     """
 
+    #: It took the place of a layer whose weight is `[in_features, out_features]`.
+    _was_transposed = False
+
     def __init__(
         self,
-        weight: Weight | LowBitMatrix,
+        weight: Weight | LowBitParameter,
         bias: Tensor | None = None,
         device: str | torch.device | Accelerator = AUTO,
         dtype: torch.dtype = torch.float32,
@@ -75,25 +54,27 @@ class LowBitLinear(LowBitModule):
             message = f"The bias is {list(bias.shape)}, and the weight {list(weight.shape)}."
             raise invalid_argument(message, "Give one value for each row of the weight.")
         if isinstance(weight, Weight):
-            weight = LowBitMatrix(weight, accelerator_for(device), dtype)
+            matrix = LowBitMatrix(weight, accelerator_for(device), dtype)
+            weight = LowBitParameter.over(Matrices([matrix]))
         super().__init__(weight)
         self.out_features, self.in_features = weight.shape
         if bias is not None and not isinstance(bias, nn.Parameter):
             bias = nn.Parameter(bias.to(weight.device), requires_grad=False)
-        self.bias = bias
+        self.register_parameter("bias", bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        out = self.weight.multiply(x)
-        return out if self.bias is None else out + self.bias.to(out.dtype)
+        out, bias = self._matrix.multiply(x), self._parameters["bias"]
+        return out if bias is None else out + bias.to(out.dtype)
 
 
-class LowBitEmbedding(LowBitModule):
-    """Like `torch.nn.Embedding`, for one that is tied to a converted head."""
+class LowBitEmbedding(LowBitModule, nn.Embedding):
+    """Like `torch.nn.Embedding`."""
 
-    def __init__(self, weight: LowBitMatrix, padding_idx: int | None) -> None:
+    def __init__(self, weight: LowBitParameter, padding_idx: int | None) -> None:
         super().__init__(weight)
         self.num_embeddings, self.embedding_dim = weight.shape
-        self.padding_idx = padding_idx
+        self.padding_idx, self.max_norm, self.norm_type = padding_idx, None, 2.0
+        self.scale_grad_by_freq = self.sparse = False
 
     def forward(self, token_ids: Tensor) -> Tensor:
-        return self.weight.look_up(token_ids)
+        return self._matrix.look_up(token_ids)

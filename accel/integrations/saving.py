@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import copy
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from accel.api.accelerator import (
@@ -21,15 +20,18 @@ from accel.api.accelerator import (
     invalid_argument,
 )
 from accel.checkpoints.atomic import new_folder
-from accel.checkpoints.base import mismatch
+from accel.checkpoints.base import mismatch, require_present
 from accel.checkpoints.destination import Destination, refuse_gguf_name
 from accel.checkpoints.safetensors_files import SafetensorsCheckpoint
 from accel.checkpoints.schemes import CONFIG_KEY, OWN_METHOD, recognise
 from accel.checkpoints.source import CONFIG, ModelSource, open_model
 from accel.checkpoints.writer import Item, write_checkpoint
-from accel.integrations.modules import LowBitModule
-from accel.integrations.optimize import bind_tied, make_ready, swap, tied_weights
+from accel.integrations.optimize import make_ready
 from accel.integrations.origin import origin_files, remember_origin
+from accel.integrations.parameter import LowBitParameter, low_bit_parameters
+from accel.integrations.reading import Reader
+from accel.integrations.tied import tensors_of
+from accel.lowbit.formats import DENSE_DTYPES
 from accel.settings import AUTO
 from accel.spi import Weight
 
@@ -40,11 +42,11 @@ def save_low_bit(
     """Write a model that `optimize_model` converted. The folder appears whole, or not at all.
 
     With its tokenizer, a model of a family that the engine knows also opens in `accel run`, unless
-    it has experts or a vision tower, whose tensors transformers renames. `overwrite` replaces a
-    folder that holds a model and nothing else, but never one that this model was loaded from.
+    transformers renames its tensors, as it does Mixtral's. `overwrite` replaces a folder
+    that holds a model and nothing else, but never one that this model was loaded from.
     """
     refuse_gguf_name(Path(folder))
-    if not any(isinstance(module, LowBitModule) for module in model.modules()):
+    if not low_bit_parameters(model):
         raise invalid_argument("This model has no low-bit layer.", "Call optimize_model first.")
     config: dict[str, Any] = {}
     if hasattr(model, "save_pretrained"):
@@ -60,7 +62,7 @@ def save_low_bit(
         files = filter(Path.is_file, Path(scratch).rglob("*"))
         names = [str(path.relative_to(scratch)) for path in files]
         with new_folder(Destination(Path(folder), overwrite, inputs, names)) as staged:
-            write_checkpoint(staged, config, _items(model))
+            write_checkpoint(staged, config, items_of(model))
             for name in names:
                 (staged / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(Path(scratch, name), staged / name)
@@ -86,38 +88,15 @@ def load_low_bit(
         source.weight_files(), recognise(config), accelerator.formats
     )
     model = _empty_model(source) if model is None else model
-
-    _untie_where_stored_apart(model, checkpoint)
-    # Everything is read and checked before a value of the model changes.
-    matrices, shapes = [], {}
-    for tied in tied_weights(model, with_embeddings=True):  # `accel convert` quantizes those too
-        if name := next(filter(checkpoint.stored, tied.modules), None):
-            shapes[f"{name}.weight"] = rows, columns = tuple(tied.values.shape)
-            weight = checkpoint.matrix(name, rows, columns)
-            if not isinstance(weight, Weight) or not tied.is_swappable:
-                raise mismatch(f"{name} is stored in a way that only the engine can run.")
-            matrices.append((tied, bind_tied(tied, weight, accelerator)))
-    swapped = {f"{name}.weight" for tied, _ in matrices for name in tied.modules}
-    tensors = {
-        next((name for name in names if name in checkpoint.entries), names[0]): tensor
-        for tensor, names in _state(model).items()
-        if not swapped.issuperset(names)
-    }
-    shapes |= {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-    checkpoint.require({n: shapes[n] for n, t in tensors.items() if t.is_floating_point()})
-    checkpoint.refuse_unused(shapes, lambda name: False)
-    values = {name: checkpoint.tensor(name).to(t.dtype, copy=True) for name, t in tensors.items()}
-    saved = set(tensors.values())
+    reader = Reader(model, checkpoint)
+    require_present(reader.missing)
+    if reader.unused:
+        raise mismatch(f"{source.name} holds {reader.unused[0]}, which has no place in the model.")
+    saved = {tied.tensor for tied in tensors_of(model)}
     if lost := [name for name, each in model.named_buffers() if each.is_meta and each not in saved]:
         message = f"{lost[0]} is on the meta device, and checkpoints do not hold that buffer."
         raise invalid_argument(message, "Pass None for the model, or give it real buffers.")
-
-    for name, tensor in tensors.items():
-        is_parameter = isinstance(tensor, nn.Parameter)
-        value = nn.Parameter(values[name], requires_grad=False) if is_parameter else values[name]
-        torch.utils.swap_tensors(tensor, value)
-    for tied, matrix in matrices:
-        model = swap(model, tied, matrix)
+    model = reader.fill(model, accelerator)
     remember_origin(model, source.folder)
     return make_ready(model, accelerator)
 
@@ -126,41 +105,23 @@ def is_own_checkpoint(config: Mapping[str, Any]) -> bool:
     return bool((config.get(CONFIG_KEY) or {}).get("quant_method") == OWN_METHOD)
 
 
-def _untie_where_stored_apart(model: nn.Module, checkpoint: SafetensorsCheckpoint) -> None:
-    """A config may tie what the saved model did not, as flan-t5's does with its head."""
-
-    def is_stored(name: str) -> bool:
-        return name in checkpoint.entries or bool(checkpoint.stored(name.removesuffix(".weight")))
-
-    for tensor, names in _state(model).items():
-        for name in list(filter(is_stored, names))[1:]:
-            owner, _, attribute = name.rpartition(".")
-            setattr(model.get_submodule(owner), attribute, copy.deepcopy(tensor))
-
-
-def _state(model: nn.Module) -> dict[Tensor, list[str]]:
-    """Each tensor of the state dict, with its names; a tied one has several."""
-    names: dict[Tensor, list[str]] = {}
-    for name, tensor in model.state_dict(keep_vars=True).items():
-        names.setdefault(tensor, []).append(name)
-    return names
-
-
-def _items(model: nn.Module) -> Iterator[Item]:
-    """Each weight once, under its first name."""
-    seen: set[int] = set()
-    for prefix, module in model.named_modules():
-        own: dict[str, Any] = dict(module.named_parameters(recurse=False))
-        for name, buffer in module.named_buffers(recurse=False):
-            if name not in module._non_persistent_buffers_set:
-                own[name] = buffer
-        if isinstance(module, LowBitModule):
-            own["weight"] = module.weight
-        for name, value in own.items():
-            if id(value) not in seen:
-                seen.add(id(value))
-                item = value if isinstance(value, Tensor) else value.portable()
-                yield f"{prefix}.{name}".lstrip("."), item
+def items_of(model: nn.Module) -> Iterator[Item]:
+    """Each weight once, under its first name. Experts are apart, as the engine reads them."""
+    for tied in tensors_of(model):
+        if not isinstance(parameter := tied.tensor, LowBitParameter):
+            yield tied.name, parameter
+        elif parameter.format.name in DENSE_DTYPES:  # stored as if it had not been converted
+            values = parameter.dequantize().to(getattr(torch, DENSE_DTYPES[parameter.format.name]))
+            yield tied.name, values.T if getattr(tied.module, "_was_transposed", False) else values
+        elif not tied.is_stack:
+            yield tied.name, parameter.held.each[0].stored()
+        else:
+            experts = tied.name.rpartition(".")[0]
+            for index, matrix in enumerate(parameter.held.each):
+                whole = cast(Weight, matrix.stored())
+                for member, rows in tied.expert_members().items():
+                    part = whole.take_rows(torch.arange(whole.rows)[rows])
+                    yield f"{experts}.{index}.{member}.weight", part
 
 
 def _empty_model(source: ModelSource) -> nn.Module:

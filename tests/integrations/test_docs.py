@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 
+import accel
+
 PAGE = Path(__file__).parents[2] / "docs" / "frameworks.md"
-PARTS, OPTIMIZE = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+PARTS, OPTIMIZE, PRETRAINED = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
 
 
 def test_the_parts_example_runs():
@@ -18,3 +20,12 @@ def test_the_optimize_model_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(OPTIMIZE, {})
     assert "Paris" in capsys.readouterr().out
+
+
+@pytest.mark.full
+def test_the_from_pretrained_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(PRETRAINED, names)
+    assert isinstance(names["model"].lm_head, accel.LowBitLinear)
+    assert names["model"].num_parameters() == 134_515_008

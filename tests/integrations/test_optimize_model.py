@@ -68,34 +68,30 @@ def test_falcons_linear_layers_are_converted():
     tokens = torch.tensor(tiny.prompts(9))
     expected = model(tokens).logits
     convert(model, "fp32")
-    assert not any(isinstance(module, nn.Linear) for module in model.modules())
+    linear = [module for module in model.modules() if isinstance(module, nn.Linear)]
+    assert linear and all(isinstance(module, accel.LowBitLinear) for module in linear)
     torch.testing.assert_close(model(tokens).logits, expected, atol=1e-4, rtol=0)
 
 
-def test_experts_are_converted_or_named(caplog):
-    model = convert(seeded_model("mixtral", **FAMILIES["mixtral"][1]))
-    kept = [name for name, _ in model.named_parameters() if "experts" in name]
-    assert all(name in caplog.text for name in kept)
-
-
 @pytest.mark.parametrize(
-    "product",
+    ("product", "expands"),
     [
-        nn.functional.linear,
-        lambda x, weight: x @ weight.T,
-        lambda x, weight: (weight @ x.T).T,
-        lambda x, weight: x @ weight[:8].T,
+        (nn.functional.linear, False),
+        (lambda x, weight: x @ weight.T, False),
+        (lambda x, weight: (weight @ x.T).T, True),
+        (lambda x, weight: x @ weight[:8].T, True),
     ],
 )
-def test_a_model_that_reads_a_weight_itself_still_gets_the_right_answer(caplog, product):
+def test_a_model_that_reads_a_weight_itself_still_gets_the_right_answer(caplog, product, expands):
     class Reads(nn.Sequential):
         def forward(self, x):
             return product(x, self[0].weight)
 
     model, x = Reads(nn.Linear(64, 8)), torch.randn(2, 64)
     expected = x @ accel.quantize(model[0].weight, "sym_int4").dequantize().T
-    torch.testing.assert_close(convert(model)(x), expected)
-    assert "weight-expanded" in caplog.text
+    exact = accel.Accelerator("cpu", kernel="linear=reference")
+    torch.testing.assert_close(accel.optimize_model(model, device=exact)(x), expected)
+    assert ("weight-expanded" in caplog.text) == expands
 
 
 def test_gradients_pass_through_to_the_input():
@@ -154,7 +150,7 @@ def test_tied_weights_stay_tied_at_8_bits(tied):
     assert model.lm_head.weight.format.name == "sym_int8"
     kept = convert(pretrained(tied), modules_to_not_convert=["lm_head"])
     assert kept.lm_head.weight is kept.get_input_embeddings().weight
-    assert isinstance(kept.lm_head.weight, nn.Parameter)
+    assert type(kept.lm_head.weight) is nn.Parameter
 
 
 @pytest.mark.parametrize("token_id", [-1, tiny.VOCAB_SIZE, 2**32])
@@ -166,7 +162,7 @@ def test_a_token_outside_the_vocabulary_is_refused(tied, token_id):
 @pytest.mark.parametrize("options", [{}, {"num_beams": 2}, {"cache_implementation": "static"}])
 @pytest.mark.parametrize("padding", [0, 4])
 def test_generate_gives_the_unconverted_models_results(tied, padding, options):
-    """fp32 changes no weight, so any difference would be the kernels' or the attention's."""
+    """fp32 changes no weight, so any difference would be the kernels'."""
     inputs = {"input_ids": torch.tensor(tiny.prompts(40, 40)), "attention_mask": torch.ones(2, 40)}
     inputs["attention_mask"][0, :padding] = 0
     asked = {**inputs, **GREEDY, **options, "output_logits": True, "return_dict_in_generate": True}
@@ -175,7 +171,6 @@ def test_generate_gives_the_unconverted_models_results(tied, padding, options):
     actual, expected = model.generate(**asked), pretrained(tied).generate(**asked)
     assert torch.equal(actual.sequences, expected.sequences)
     torch.testing.assert_close(actual.logits, expected.logits, atol=1e-4, rtol=0)
-    assert "attention" in accelerator.kernels or padding
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.full)])

@@ -36,7 +36,7 @@ def check_at_8_bits(model, inputs, tmp_path):
     accel.optimize_model(
         model, "sym_int8", device=accel.Accelerator("cpu", kernel="linear=reference")
     )
-    assert not any(isinstance(module, torch.nn.Linear | Conv1D) for module in model.modules())
+    assert not any(type(module) in (torch.nn.Linear, Conv1D) for module in model.modules())
     exact = model.generate(**asked)
     assert torch.equal(exact["sequences"], expected["sequences"])
     torch.testing.assert_close(exact["logits"], expected["logits"], atol=1e-3, rtol=0)

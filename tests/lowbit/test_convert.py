@@ -156,10 +156,10 @@ def test_the_first_format_version_opens():
 
 def test_a_newer_version_is_refused(tmp_path):
     changed_copy(
-        FIRST_VERSION, tmp_path, lambda c: c["quantization_config"].update(format_version=2)
+        FIRST_VERSION, tmp_path, lambda c: c["quantization_config"].update(format_version=3)
     )
     finding = refusal(exact_llm, tmp_path)
-    assert finding.code == "checkpoint-version-unsupported" and "version 2" in finding.message
+    assert finding.code == "checkpoint-version-unsupported" and "version 3" in finding.message
 
 
 @pytest.mark.parametrize(
