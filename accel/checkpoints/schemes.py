@@ -112,9 +112,7 @@ def _has_cache_scales(section: Section) -> bool:
 def _own(section: Section) -> Scheme:
     version = section["format_version"]
     if version not in range(1, FORMAT_VERSION + 1):
-        message = (
-            f"The checkpoint has format version {version}; Accel reads 1 to {FORMAT_VERSION}."
-        )
+        message = f"The checkpoint has format version {version}; Accel reads 1 to {FORMAT_VERSION}."
         fix = "Upgrade Accel, or convert the model again."
         raise InputError(Finding.error("checkpoint-version-unsupported", message, fix))
     groups = section.get("scattered_groups", {})

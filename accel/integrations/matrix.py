@@ -54,6 +54,7 @@ class LowBitMatrix:
             accelerator.bind(lookup, weight) if self.looked_up else None
         )
         self._linear, self._compute_dtype = linear, compute_dtype
+        self._product: Callable[[Tensor], Tensor | None] | None = getattr(linear, "product", None)
         self.accelerator, self.dtype, self.device = accelerator, dtype, accelerator.torch_device
         self._order = None if self._order is None else self._order.to(self.device)
         # A kernel that can undo its repack spares the host a second copy.
@@ -98,7 +99,15 @@ class LowBitMatrix:
         return self._look_up(token_ids)
 
     def _multiply(self, x: Tensor) -> Tensor:
-        # This runs hundreds of times for each token, so it skips every torch call that it can.
+        given = x.dtype
+        if given is not self._compute_dtype:
+            x = x.to(self._compute_dtype)
+        out = self._product(x) if self._product and self._order is None else None
+        if out is None:
+            out = self._checked_product(x)
+        return out if given is self._compute_dtype else out.to(given)
+
+    def _checked_product(self, x: Tensor) -> Tensor:
         rows, columns = self.shape
         *leading, width = x.shape
         if width != columns or x.device != self.device:
@@ -109,13 +118,11 @@ class LowBitMatrix:
             )
         if self._order is not None:
             x = x.index_select(-1, self._order)
-        converts = x.dtype is not self._compute_dtype
-        flat = (x.to(self._compute_dtype) if converts else x).contiguous().view(-1, columns)
+        flat = x.contiguous().view(-1, columns)
         out = flat.new_empty((flat.shape[0], rows))
         with self.accelerator.context():
             self._linear(flat, out)
-        out = out.view(*leading, rows)
-        return out.to(x.dtype) if converts else out
+        return out.view(*leading, rows)
 
     def _look_up(self, token_ids: Tensor) -> Tensor:
         assert self._embedding is not None

@@ -44,7 +44,7 @@ def optimize_model(
         message = "This model is on the meta device, so it has no values to convert."
         raise invalid_argument(message, "Load its weights first, or use accel.load_low_bit.")
     converted = [
-        (tied, tied.convert(tied.tensor, format, accelerator))
+        (tied, tied.convert(format, accelerator))
         for tied, format in choose_formats(model, low_bit, modules_to_not_convert, accelerator)
     ]
     for tied, parameter in converted:

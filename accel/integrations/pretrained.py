@@ -19,7 +19,7 @@ from accel.integrations.optimize import choose_formats, make_ready
 from accel.integrations.parameter import LowBitParameter
 from accel.integrations.reading import Reader
 from accel.integrations.saving import items_of
-from accel.integrations.tied import tensors_of
+from accel.integrations.tied import Tied, tensors_of
 from accel.models.foreign.stand_ins import put
 from accel.settings import AUTO
 from accel.spi import Finding
@@ -33,9 +33,7 @@ def device_of(device_map: str | Mapping[str, Any] | None) -> str:
         return AUTO
     places = set(device_map.values())
     if len(places) != 1 or "disk" in places:
-        message = (
-            f"A low-bit model runs on one device, not on {sorted(map(str, places))}."
-        )
+        message = f"A low-bit model runs on one device, not on {sorted(map(str, places))}."
         fix = "Name one in device_map. accel.LLM splits a model over several."
         raise invalid_argument(message, fix)
     return str(torch.device(*places))
@@ -74,7 +72,7 @@ class _Conversion:
             values = tensors[name][0] if isinstance(tensors[name], list) else tensors[name]
             # transformers leaves the shape of a weight that is converted unchecked.
             require_shape(name, Path("the checkpoint"), values.shape, tied.tensor.shape)
-            converted[name] = tied.convert(values, format, self._accelerator)
+            converted[name] = Tied(values, tied.modules).convert(format, self._accelerator)
         return converted
 
     def finish(self, model: Any) -> Any:

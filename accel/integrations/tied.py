@@ -77,8 +77,8 @@ class Tied:
         half = (self.shape[0] if self.is_stack else self.tensor.shape[1]) // 2
         return {"gate_proj": slice(half), "up_proj": slice(half, None)}
 
-    def convert(self, values: Tensor, format: Format, accelerator: Accelerator) -> LowBitParameter:
-        matrices = values.detach().mT if self.is_transposed else values.detach()
+    def convert(self, format: Format, accelerator: Accelerator) -> LowBitParameter:
+        matrices = self.tensor.detach().mT if self.is_transposed else self.tensor.detach()
         each = matrices if self.is_stack else [matrices]
         return self.bind((quantize(one.cpu(), format, self.name) for one in each), accelerator)
 

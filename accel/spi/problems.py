@@ -68,7 +68,9 @@ class LinearProblem(Problem):
     call: `x [tokens, in_features]`, `out [tokens, out_features]`.
 
     A bound op may have a method `portable()` that undoes its repack and returns the `Weight`.
-    `optimize_model` then keeps no second copy for the model's state dict.
+    `optimize_model` then keeps no second copy for the model's state dict. It may also have
+    `product(x)`, a shortcut for eager callers: `x` has any leading dimensions, and the result is a
+    new tensor, or None for an `x` that needs the usual call.
     """
 
     op = "linear"

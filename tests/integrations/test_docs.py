@@ -9,6 +9,12 @@ PAGE = Path(__file__).parents[2] / "docs" / "frameworks.md"
 PARTS, OPTIMIZE, PRETRAINED = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
 
 
+def test_the_vllm_example_uses_only_public_names():
+    source = (PAGE.parents[1] / "examples" / "accel-vllm" / "accel_vllm.py").read_text()
+    used = set(re.findall(r"\baccel\.(\w+)", source))
+    assert used and used <= set(accel.__all__)
+
+
 def test_the_parts_example_runs():
     names = {}
     exec(PARTS, names)

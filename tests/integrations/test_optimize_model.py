@@ -37,6 +37,7 @@ def test_a_plain_model_computes_with_the_formats_values(low_bit):
     model = convert(mlp(), low_bit)
     assert all(isinstance(layer, accel.LowBitLinear) for layer in model[::2])
     assert relative_error(model(x), oracle(x)) < 0.02
+    assert relative_error(model(x.transpose(0, 1)), oracle(x).transpose(0, 1)) < 0.02
     assert model(x[:0]).shape == (0, 5, 10)
 
 

@@ -237,7 +237,7 @@ def test_what_convert_wrote_has_the_originals_values(family, cli, tmp_path):
     # A rounding can tip a router's choice, and with it one token's logits.
     expected = logits(expanded_twin(model, folder, kind))
     assert ((logits(model) - expected).norm(dim=-1) / expected.norm(dim=-1)).median() < 0.1
-    if FAMILIES[family][0] in WRAPPERS and "vision_config" in WRAPPERS[FAMILIES[family][0]]:
+    if WRAPPERS.get(FAMILIES[family][0], {}).get("vision_config"):
         towers = [each for each in model.modules() if type(each).__name__ == "AbsentTower"]
         with pytest.raises(accel.InputError, match="text half only"):
             towers[0](torch.ones(1))

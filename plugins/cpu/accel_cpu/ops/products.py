@@ -57,6 +57,17 @@ class Linear(NativeOp):
         bias_address = self._keep("bias", padded, float32, size + padding)
         self._constants = (self._weights.address, groups, bias_address)
 
+    def product(self, x: Tensor) -> Tensor | None:
+        # An eager model comes here hundreds of times a token, so it makes no call that it can skip.
+        shape, inputs, outputs = x.shape, self._inputs, self._outputs
+        if not (x.dtype is float32 and x.is_cpu and shape[-1] == inputs and x.is_contiguous()):
+            return None
+        out = x.new_empty((*shape[:-1], outputs))
+        fields = shape.numel() // inputs, x.data_ptr(), inputs, out.data_ptr(), outputs
+        record = self._LAYOUT.pack(self._op, self._instruction_set, *self._constants, *fields)
+        self._run(record, self._threads)
+        return out
+
     def portable(self) -> Weight:
         """The weight as it was before the repack, in memory of its own."""
         first, *others = (matrix.portable() for matrix in self._weights.matrices)
