@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,6 +12,12 @@ if TYPE_CHECKING:
 
 #: Stands for each expert's number in a module's name.
 EXPERT = "{expert}"
+_STACK = re.compile(r"\bexperts\.(?:gate_)?(up_proj|down_proj)$")
+
+
+def first_expert(module: str) -> str:
+    """The stored module that stands for all of a layer's experts, or for transformers' stack."""
+    return _STACK.sub(r"experts.0.\1", module.replace(EXPERT, "0"))
 
 
 class Member(NamedTuple):

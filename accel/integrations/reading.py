@@ -15,7 +15,7 @@ from accel.checkpoints.base import Reordered
 from accel.checkpoints.safetensors_files import SafetensorsCheckpoint
 from accel.integrations.parameter import LowBitParameter
 from accel.integrations.tied import Tied, tensors_of
-from accel.lowbit.convert import stack
+from accel.models.foreign.experts import join_members, member_rows, row_order
 from accel.models.foreign.stand_ins import put
 from accel.spi import Weight
 
@@ -136,17 +136,15 @@ class Reader:
     def _read_stack(
         self, tied: Tied, members: dict[tuple[int, str], str], accelerator: Accelerator
     ) -> Tensor:
-        spans = tied.expert_members()
-        wanted = [(expert, member) for expert in range(len(tied.tensor)) for member in spans]
-        if members.keys() != set(wanted):
-            raise base.mismatch(f"The checkpoint's experts are not those of {tied.name}.")
         rows, *columns = tied.shape if tied.is_stack else tied.tensor.shape[1:]
-        # Where each of an expert's rows is, once its members follow one another.
-        order = torch.cat([torch.arange(rows)[span] for span in spans.values()]).argsort()
-        shape = rows // len(spans), *columns
-        experts = [[members[each, member] for member in spans] for each in range(len(tied.tensor))]
+        spans, count = member_rows(tied.module, tied.name, rows), len(tied.tensor)
+        if members.keys() != {(expert, member) for expert in range(count) for member in spans}:
+            raise base.mismatch(f"The checkpoint's experts are not those of {tied.name}.")
+        order, shape = row_order(spans), (rows // len(spans), *columns)
+        experts = [[members[expert, member] for member in spans] for expert in range(count)]
         if any(map(self._is_quantized, members.values())):
-            return tied.bind((self._expert(keys, shape, order) for keys in experts), accelerator)
+            stored = ([self._matrix(key, *shape) for key in keys] for keys in experts)
+            return tied.bind((join_members(tied.name, each, order) for each in stored), accelerator)
         values = torch.stack(
             [
                 torch.cat([self._dense(key, tied.tensor.dtype, *shape) for key in keys])[order]
@@ -154,13 +152,6 @@ class Reader:
             ]
         )
         return values.mT.contiguous() if tied.is_transposed else values
-
-    def _expert(self, keys: list[str], shape: tuple[int, ...], order: Tensor) -> Weight:
-        matrices = [self._matrix(key, *shape) for key in keys]
-        weights = [each for each in matrices if isinstance(each, Weight)]
-        if len(weights) < len(keys) or len({each.format for each in weights}) > 1:
-            raise base.mismatch(f"{keys[0]} is stored in a way that only the engine can run.")
-        return stack(weights).take_rows(order)
 
     def _is_quantized(self, key: str) -> bool:
         return self._checkpoint.stored(key.removesuffix(".weight")) is not None

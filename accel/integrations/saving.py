@@ -32,6 +32,7 @@ from accel.integrations.parameter import LowBitParameter, low_bit_parameters
 from accel.integrations.reading import Reader
 from accel.integrations.tied import tensors_of
 from accel.lowbit.formats import DENSE_DTYPES
+from accel.models.foreign.experts import member_rows
 from accel.settings import AUTO
 from accel.spi import Weight
 
@@ -119,9 +120,8 @@ def items_of(model: nn.Module) -> Iterator[Item]:
             experts = tied.name.rpartition(".")[0]
             for index, matrix in enumerate(parameter.held.each):
                 whole = cast(Weight, matrix.stored())
-                for member, rows in tied.expert_members().items():
-                    part = whole.take_rows(torch.arange(whole.rows)[rows])
-                    yield f"{experts}.{index}.{member}.weight", part
+                for member, rows in member_rows(tied.module, tied.name, matrix.shape[0]).items():
+                    yield f"{experts}.{index}.{member}.weight", whole.take_rows(rows)
 
 
 def _empty_model(source: ModelSource) -> nn.Module:

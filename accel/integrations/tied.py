@@ -67,16 +67,6 @@ class Tied:
         modules = self.modules.values()
         return all(map(_is_conv1d, modules)) or all(map(_is_plain, modules))
 
-    def expert_members(self) -> dict[str, slice]:
-        """The modules as which a checkpoint has an expert's matrix, each with its rows."""
-        own = self.name.rpartition(".")[2].removesuffix("_bias")
-        if own != "gate_up_proj":
-            return {own: slice(None)}
-        if not getattr(self.module, "is_concatenated", True):
-            return {"gate_proj": slice(0, None, 2), "up_proj": slice(1, None, 2)}
-        half = (self.shape[0] if self.is_stack else self.tensor.shape[1]) // 2
-        return {"gate_proj": slice(half), "up_proj": slice(half, None)}
-
     def convert(self, format: Format, accelerator: Accelerator) -> LowBitParameter:
         matrices = self.tensor.detach().mT if self.is_transposed else self.tensor.detach()
         each = matrices if self.is_stack else [matrices]

@@ -161,7 +161,7 @@ def test_the_rotation_and_the_write_alone(gpu, name, half):
         assert faults(gpu, name, problem, [2, 0, 1]) == [], problem
 
 
-@pytest.mark.parametrize("names", zip(BOTH, ATTENTION, strict=True), ids=str)
+@pytest.mark.parametrize("names", [*zip(BOTH, ATTENTION, strict=True)], ids=str)
 def test_a_cache_with_strides_of_its_own(gpu, names):
     for kind, name in zip((RotaryProblem, AttentionProblem), names, strict=True):
         problem = replace(paged(kind, heads=4, kv_heads=2), strided_cache=True)

@@ -177,7 +177,10 @@ def test_what_save_low_bit_wrote(tmp_path, model_type):
     exact = accel.Accelerator("cpu", kernel="linear=reference")
     model = accel.optimize_model(tiny.load_oracle(folder), "sym_int4", device=exact)
     accel.save_low_bit(model, tmp_path / "saved")
-    llm = load(tmp_path / "saved", kernel=["linear=reference"], strict=False)
+    ops = ["linear", "experts"] if model_type == "olmoe" else ["linear"]
+    llm = load(tmp_path / "saved", kernel=[f"{op}=reference" for op in ops], strict=False)
+    formats = {each.format.name for each in llm.plan.layout.matrices() if each.experts}
+    assert formats == ({"sym_int4"} if model_type == "olmoe" else set())
     (done,) = llm.generate(tiny.prompts(20), **GREEDY, return_logits=True)
     expected = tiny.oracle_logits(model, done)
     torch.testing.assert_close(torch.stack(done.logits), expected, atol=1e-4, rtol=0)

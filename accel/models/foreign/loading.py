@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from accel.checkpoints.base import Reordered
+from accel.checkpoints.naming import first_expert
 from accel.checkpoints.safetensors_files import SafetensorsCheckpoint
 from accel.checkpoints.slicing import cut
 from accel.checkpoints.source import ModelSource
 from accel.lowbit.convert import require_finite
 from accel.lowbit.formats import DENSE_FORMATS
 from accel.models.decoder import Progress
+from accel.models.foreign.experts import join_members, member_rows, row_order
 from accel.models.foreign.layout import ForeignLayout, KernelWeight
 from accel.models.foreign.stand_ins import put, stand_in
 from accel.models.foreign.tensors import CheckpointTensors
@@ -108,9 +110,13 @@ class Filler:
         checkpoint = source.checkpoint(self._formats)
         assert isinstance(checkpoint, SafetensorsCheckpoint)
         quantized = dict(self._quantized_modules(checkpoint))
-        wanted = [names for first, (_, names) in self._empty.items() if first not in quantized]
-        passed = *self._survey.unread, *(f"{module}." for module in quantized.values())
+        stacks = dict(self._quantized_stacks(checkpoint))
+        ours = {**quantized, **stacks}
+        wanted = [names for first, (_, names) in self._empty.items() if first not in ours]
+        passed = *self._survey.unread, *(f"{module}." for module in ours.values())
         tensors = CheckpointTensors(self._model, checkpoint, wanted, passed)
+        for name, module in stacks.items():
+            self._bind(self._weights[name], list(self._experts(checkpoint, name, module)))
         for name, module in quantized.items():
             weight = self._weights.get(name)
             rows, columns = (weight.rows, weight.columns) if weight else self._empty[name][0].shape
@@ -147,6 +153,24 @@ class Filler:
             modules = (name.removesuffix(".weight") for name in names if name.endswith(".weight"))
             if module := next(filter(checkpoint.stored, modules), None):
                 yield first, module
+
+    def _quantized_stacks(self, checkpoint: SafetensorsCheckpoint) -> Iterator[tuple[str, str]]:
+        """The same for stacks of experts, each with the module that holds it."""
+        for name, weight in self._weights.items():
+            if weight.experts and checkpoint.stored(first_expert(name)):
+                yield name, name.rpartition(".")[0]
+
+    def _experts(
+        self, checkpoint: SafetensorsCheckpoint, name: str, module: str
+    ) -> Iterator[Weight]:
+        weight = self._weights[name]
+        members = member_rows(self._model.get_submodule(module), name, weight.rows)
+        for expert in range(weight.experts):
+            stored = [
+                checkpoint.matrix(f"{module}.{expert}.{member}", len(rows), weight.columns)
+                for member, rows in members.items()
+            ]
+            yield join_members(name, stored, row_order(members))
 
     def _keep(self, name: str, values: Tensor) -> None:
         like, names = self._empty[name]
