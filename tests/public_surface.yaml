@@ -498,6 +498,7 @@ codes:
   gpu-arch-too-old-for-kernel:
   gpu-arch-too-old-for-wheel:
   gpu-arch-unchecked:
+  gpu-check-failed:
   gpu-hardware-fault:
   gpu-job-timed-out:
   gpu-lost:
@@ -543,6 +544,7 @@ codes:
   kernel-fault:
   kernel-image-refused:
   kernel-lacks-this-gpu:
+  kernel-needs-device-feature:
   kernel-needs-more-shared-memory:
   kernel-self-test-failed:
   kernel-unavailable:
@@ -589,6 +591,7 @@ codes:
   module-shadowed:
   mps-unreachable:
   multiple-platforms-detected:
+  name-missing:
   native-kernels-missing:
   nccl-connect-failed:
   nccl-cuda-error:

@@ -72,7 +72,7 @@ bus-error:
   found: [Bus error (core dumped), "ERROR Shard process was signaled to shutdown with signal 7 rank=1"]
   not: Failed to connect to D-Bus error ignored
 disk-full:
-  found: ["OSError: [Errno 28] No space left on device"]
+  found: ["OSError: [Errno 28] No space left on device", "error=\"write /tmp/runners/libggml.so: no space left on device\""]
   not: "NCCL WARN Call to posix_fallocate failed: No space left on device"
 open-file-limit:
   found: ["OSError: [Errno 24] Too many open files"]
@@ -172,7 +172,8 @@ package-missing:
   not: "WARNING 05-01 importing.py:29] ModuleNotFoundError: No module named 'triton'"
 package-version-conflict:
   found:
-    - "_pickle.UnpicklingError: Weights only load failed."
+    - "ImportError: cannot import name 'Cache' from 'transformers' (/venv/site-packages/transformers/__init__.py)"
+    - "Weights only load failed. WeightsUnpickler error: Unsupported global: GLOBAL a.B"
     - "ERROR: ResolutionImpossible: for help visit the docs"
     - "ImportError: cannot import name 'shard_checkpoint' from 'transformers.modeling_utils'"
     - "A module that was compiled using NumPy 1.x cannot be run in NumPy 2"
@@ -239,6 +240,7 @@ no-device-detected:
   not: "device type: cuda"
 crashed:
   found:
+    - "(Exit code: 18446744072635812000). Unknown error."
     - "ggml_vulkan: Found 1 Vulkan devices\nSegmentation fault"
     - "ggml_sycl_init: found 1 device\nSegmentation fault"
     - "Segmentation fault (core dumped)"
@@ -426,6 +428,7 @@ nccl-invalid-usage:
   not: "usage: vllm serve [-h]"
 kernel-fault:
   found:
+    - "RuntimeError: Norm failed with error code invalid configuration argument"
     - "NVRM: Xid (PCI:0000:01:00): 31, pid=1"
     - "Triton Error [CUDA]: an illegal memory access was encountered"
     - "CUDA error: misaligned address"
@@ -765,6 +768,7 @@ python-fault:
   not: "except KeyError as error"
 import-failed:
   found:
+    - "/usr/bin/python3: No module named sglang"
     - "ImportError: it broke"
   not: "Ignore import error"
 file-not-found:
@@ -896,3 +900,15 @@ header-missing:
   found:
     - "a.cpp:1:10: fatal error: 'vector' file not found"
   not: "#include <vector>"
+gpu-check-failed:
+  found:
+    - "RuntimeError: CUDA is not available"
+  not: "INFO No GPU found, so the CPU is used"
+kernel-needs-device-feature:
+  found:
+    - "RuntimeError: Kernel is incompatible with all devices in devs"
+  not: "Kernel is compatible with all devices"
+name-missing:
+  found:
+    - "ImportError: cannot import name 'Example' from 'demo' (/src/demo/__init__.py)"
+  not: "ImportError: cannot import name 'Cache' from 'transformers' (/venv/site-packages/transformers/__init__.py)"

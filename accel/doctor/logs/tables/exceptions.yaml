@@ -104,6 +104,14 @@ signatures:
       - {code: package-missing, likely: "matches(after, '(?i)install|not found|not available') and not matches(after, 'upgrade|-U |[<>]=')"}
       - {code: package-version-conflict, likely: "matches(after, '(?i)version|upgrade|-U |[<>]=')"}
     fix: Import it by hand, with the job's Python, to see the first error.
+  - code: import-failed
+    kind: error
+    source: Python's ModuleNotFoundError, passed on without its class
+    match: No module named
+    when: >-
+      not in_warning and matches(before, r'(?i)^\s*$|error|fail|python[\d.]*:')
+      and not matches(before, 'ModuleNotFoundError|Error caught was') and '_version' not in after
+    candidates: [package-missing, package-version-conflict]
   - code: file-not-found
     kind: error
     source: Python's FileNotFoundError
@@ -144,7 +152,10 @@ signatures:
     match: ["<JSONDecodeError|UnpicklingError|BadZipFile|SafetensorError>:", is not a valid JSON file]
     when: not in_warning
     summary: A file could not be parsed.
-    candidates: [model-file-damaged, model-format-wrong]
+    candidates:
+      - model-file-damaged
+      - model-format-wrong
+      - {code: package-version-conflict, when: &weights-only "matches(after, 'Weights only')", likely: *weights-only}
     fix: The frames above show which file it is.
   - code: connection-failed
     kind: error

@@ -38,6 +38,7 @@ signatures:
       - <-1073741819|-1073740791|3221225477|3221226505|AccessViolation|UNREACHABLE executed|free():invalid|stack smashing detected>
       - "<exitcode:|exit code|return code => -<11|6>"
       - shutdown with signal <11|6>
+      - "Exit code: <18446744072635812000|18446744073709515000>" # Windows statuses, as LM Studio rounds them
     summary: A process crashed in native code.
     fix: Run it again with PYTHONFAULTHANDLER=1 or under gdb to see where, and run `accel doctor` on that machine.
   - code: crashed

@@ -84,9 +84,12 @@ signatures:
   - code: hip-call-failed
     kind: symptom
     source: the HSA runtime
-    match: [Memory access fault by GPU node, HW Exception by GPU node, HSA_STATUS_ERROR, Memory critical error by agent, "rocdevice.cpp ... Aborting with error"]
+    match: [Memory access fault by GPU, HW Exception by GPU node, HSA_STATUS_ERROR, Memory critical error by agent, "rocdevice.cpp ... Aborting with error"]
     summary: Work on the AMD GPU failed.
-    candidates: [hip-stack-fault, hip-target-not-built, kernel-bug]
+    candidates:
+      - hip-stack-fault
+      - {code: hip-target-not-built, likely: "matches(text, 'access fault')"}
+      - kernel-bug
     fix: Unset HSA_OVERRIDE_GFX_VERSION if the build has the card's own target.
   - code: hip-call-failed
     kind: symptom

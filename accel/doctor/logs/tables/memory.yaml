@@ -18,6 +18,7 @@ signatures:
     fix: >-
       Use a quantized checkpoint, a smaller model, or more devices (--tensor-parallel-size).
       Allocator settings and a shorter context do not shrink weights. `accel plan MODEL` gives the sizes.
+      For a mixture of experts, `accel serve --n-cpu-moe auto` keeps experts in host memory.
   - code: weights-do-not-fit
     source: llama.cpp and ollama
     match:
@@ -225,6 +226,12 @@ signatures:
     fix: >-
       Check `df -h`, including /tmp and /dev/shm. HF_HOME and TMPDIR move downloads and scratch
       files.
+    explains: [install-incomplete]
+  - code: disk-full
+    source: strerror(3), in any program's error about a file
+    match: No space left on device
+    # Shared memory, semaphores and inotify run out with the same errno.
+    when: not in_warning and not matches(before + after, '(?i)nccl|shm|shared mem|fallocate|sem_|inotify|watch')
   - code: open-file-limit
     source: Python
     match: ["[Errno 24] Too many open files", "Error: Too many open files"]

@@ -57,7 +57,7 @@ signatures:
       - cannot import name
       - numpy.dtype size changed
       - "RuntimeError: Numpy is not available"
-    when: not in_warning and not matches(after, 'partially initialized')
+    when: not in_warning and not matches(after, 'partially initialized') and ('import' not in text or '-packages' in after)
     summary: Two installed packages are of versions that do not work together.
     check: "`python -m pip check`, and the versions that the engine's release pins."
     fix: Run `python -m pip check`, or install the engine into a fresh environment.
@@ -262,6 +262,14 @@ signatures:
     summary: A program is not installed, or not on PATH.
     check: "`command -v NAME` where the job runs."
     fix: Activate its environment. In a container, see whether the image has an entry point already.
+  - code: name-missing
+    kind: symptom
+    source: Python, on a module that may be the program's own
+    match: cannot import name
+    when: not in_warning and not matches(after, 'partially initialized|-packages|unknown location')
+    summary: A module lacks a name that another one imports.
+    candidates: [package-version-conflict, engine-bug]
+    fix: The traceback's last frame is the code that asks for it.
   - code: install-incomplete
     source: Python, on a folder that it takes for a namespace package
     match: "cannot import name ... (unknown location)"
@@ -320,7 +328,7 @@ signatures:
     explains: [library-missing]
   - code: package-version-conflict
     source: torch, transformers and NumPy
-    match: [Weights only load failed, we now require users to upgrade torch, _ARRAY_API not found, "Error: ... is not compatible with the installed version"]
+    match: ["WeightsUnpickler error: Unsupported <global|class>", we now require users to upgrade torch, _ARRAY_API not found, "Error: ... is not compatible with the installed version"]
     when: not in_warning
   - code: header-missing
     kind: error

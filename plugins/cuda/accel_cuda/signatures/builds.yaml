@@ -85,7 +85,9 @@ signatures:
         likely: launch.engine in ['ollama', 'llama.cpp']
         when: not cuda.used[0].capability >= [8, 0]
         sure: cuda.used[0].capability < [7, 5]
-      - {code: kernel-lacks-this-gpu, when: cuda.used, likely: "true"}
+      - code: kernel-lacks-this-gpu
+        when: cuda.used or matches(before + after, '(?i)flashinfer|flash.att|xformers|bitsandbytes|csrc/')
+        likely: "true"
     fix: The frame above the error shows whose kernel it is.
   - code: gpu-arch-too-old-for-kernel
     source: DeepSpeed's op builder

@@ -53,6 +53,7 @@ signatures:
       - "unsatisfied condition: cuda"
       - <PTX was compiled with an unsupported toolchain|CUDA_ERROR_UNSUPPORTED_PTX_VERSION>
       - API call is not supported in the installed CUDA driver
+      - "symbol lookup for cu{} failed"
       - "undefined symbol: <cuGreenCtx|cuTensorMap|cuMem|cuLaunch|cuGraph|cuLibrary|cuModule|cuCtx>"
     summary: The NVIDIA driver is older than this build's CUDA version needs.
     check: "`nvidia-smi` shows a lower CUDA version than the build's."
@@ -145,6 +146,18 @@ signatures:
       - {code: container-without-gpu, likely: system.container}
       - driver-missing
       - {code: mig-without-instance, when: "cuda.used[0].capability in [[8, 0], [9, 0], [10, 0]]"}
+    fix: Run `accel doctor` where the job runs.
+  - code: gpu-check-failed
+    kind: error
+    source: programs' own tests of torch.cuda.is_available()
+    match: ["<No GPU|No CUDA GPU|No CUDA device> <available|found|is available|was found>", "<not able|unable> to use <GPU|CUDA>", "<CUDA|GPU> is not available"]
+    when: not in_warning and matches(before, 'Error|Exception')
+    summary: The program found no GPU that torch can use.
+    candidates:
+      - torch-build-lacks-accelerator
+      - driver-missing
+      - driver-too-old
+      - {code: container-without-gpu, likely: system.container}
     fix: Run `accel doctor` where the job runs.
   - code: mig-without-instance
     source: the MIG user guide

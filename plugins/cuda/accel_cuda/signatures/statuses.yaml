@@ -84,6 +84,11 @@ signatures:
     source: cudaError_t and CUresult
     match: *status
     status: [700, 714, 715, 716, 717, 718, 719, IllegalAddress, IllegalInstruction, misaligned address, hardware stack error, InvalidPc, invalid program counter, LaunchFail, invalid configuration, too many resources requested]
+  - code: kernel-fault
+    kind: symptom
+    source: extensions that print cudaGetErrorString after words of their own
+    match: [invalid configuration argument, too many resources requested for launch]
+    when: not in_warning and not matches(before, '(?i)cuda|hip|rocm')
   - code: display-watchdog
     source: cudaError_t and CUresult
     match: *status

@@ -338,7 +338,15 @@ signatures:
     fix: >-
       Upgrade torch, and keep tensors in float32 or less. GradScaler uses float64; bfloat16 needs no
       scaler.
+    check: "`torch.xpu.get_device_properties(0).has_fp64` is false."
     explains: [xpu-kernel-build-failed]
+  - code: kernel-needs-device-feature
+    kind: symptom
+    source: the SYCL runtime's kernel bundles
+    match: Kernel is incompatible with all devices
+    summary: A kernel needs a feature that this GPU lacks.
+    candidates: [fp64-unsupported, feature-unsupported]
+    fix: The last frame shows the operation.
   - code: device-out-of-memory
     kind: symptom
     source: the SYCL runtime, Level Zero and IPEX
