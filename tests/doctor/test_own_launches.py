@@ -54,6 +54,7 @@ def verdicts(cli, tmp_path, monkeypatch, observe_once):
         ("--low-bit sym_int4", True),
         ("--kernel absent=cpu", False),
         pytest.param("", True, marks=FULL),
+        pytest.param("--kv-cache-tokens 999999999999", True, marks=FULL),
         *(
             pytest.param(flags, False, marks=FULL)
             for flags in (
@@ -66,7 +67,6 @@ def verdicts(cli, tmp_path, monkeypatch, observe_once):
                 "--max-model-len -4",
                 "--tensor-parallel-size 3",
                 "--pipeline-parallel-size 99",
-                "--kv-cache-tokens 999999999999",
                 "--kv-cache-dtype int2",
                 "--gpu-memory-utilization 2",
                 "--threads 0",
