@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import sys
+from math import inf, isfinite, nan
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,12 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import accel
+from accel.engine.runner.readback import Readback
+from accel.engine.runner.sampler import spreads
 from tests import tiny
 from tests.engine.pipelines import with_pipeline
 from tests.families import save_family
+from tests.plugins import toy_device
 
 PACKAGE = Path(accel.__file__).parent
 BOOKKEEPING = tuple(str(PACKAGE / name) for name in ("api", "engine", "text"))
@@ -110,3 +114,11 @@ def test_an_async_request_fails_with_the_cause_and_the_engine_goes_on(overflowin
         assert (failure.findings[0].code, len(done.token_ids)) == ("logits-not-finite", 5)
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_tokens_masked_with_the_lowest_number_leave_a_row_finite(dtype):
+    rows = torch.zeros(4, 300, dtype=dtype)
+    rows[0, 100:], rows[1, 7], rows[2, 7], rows[3, 7] = torch.finfo(dtype).min, nan, inf, -inf
+    found = spreads(rows, Readback(toy_device(), None))()
+    assert list(map(isfinite, found)) == [True, False, False, False]

@@ -113,7 +113,7 @@ def choose_tokens(
 def spreads(rows: Tensor, readback: Readback) -> Later:
     """For each row, a number that is finite only if all of the row's are."""
     if not (rows.is_cpu and rows.dtype == torch.float32):
-        return readback.add(rows.sum(-1, dtype=torch.float32))
+        return readback.add(torch.linalg.vector_norm(rows, math.inf, -1, dtype=torch.float32))
     # torch would wake threads of its own, which then compete with the CPU kernels' threads.
     values = rows.numpy()
     largest = np.maximum(np.maximum.reduce(values, 1), -np.minimum.reduce(values, 1))
