@@ -11,6 +11,7 @@ import triton
 
 import accel
 from accel.engine.runner import fusion
+from accel.engine.runner.graphs import trial_tables
 from accel.engine.step import Chunk, SamplingMetadata
 from accel.kernels import check
 from tests.gpu.cards import card, registry_of
@@ -80,9 +81,10 @@ def unchecked_binaries(config, low_bit, enforce_eager):
         with served(folder, executes=False, **limits, **settings) as (llm, _, driver):
             driver.launches.clear()
             sample = SamplingMetadata(temperature=1.0, top_p=0.9, top_k=9, uniform=0.5)
+            tables = trial_tables(llm.plan.memory, 0, limits["max_model_len"])
             decodes = [[1] * size for size in (1, 2, 3, 7, 16, 17, 33)]
             for lengths in [*decodes, [2], [1, 5], [48], [1, 100], [256], [300, 1], [640]]:
-                chunks = [Chunk([0] * size, 50, [[0] * 22], [sample]) for size in lengths]
+                chunks = [Chunk([0] * size, 50, tables, [sample]) for size in lengths]
                 llm.engine.executor.submit(chunks)
     names = {binary: name for name, binary, _ in driver.launches}
     return set(names.values()), sorted(names[binary] for binary in names.keys() - checked)

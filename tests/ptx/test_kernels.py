@@ -49,7 +49,7 @@ def test_other_shapes_and_hostile_steps(compiled, architecture, op, name, varian
     assert compiled(kernel_faults, architecture, name, problem, STEPS, True) == []
 
 
-@pytest.mark.parametrize("format", ["dense", "sym_int4"])
+@pytest.mark.parametrize("format", ["dense", "sym_int4", "q4_k"])
 def test_every_tile_of_a_matmul(compiled, architecture, format):
     """At a model's alignment, and deep enough for the loads to be pipelined and the sum split."""
     dtype = half_of(architecture)

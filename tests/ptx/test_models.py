@@ -8,8 +8,8 @@ from tests.ptx.running import ARCHITECTURES, half_of, model_outcome
 
 pytestmark = pytest.mark.ptx
 
-#: It has experts and latent attention.
-QUICK = ("deepseek-v3",)
+#: Between them they have experts, the delta rule, windows, and latent and sparse attention.
+QUICK = ("deepseek-v3.2", "qwen3.5-moe", "gemma4-26b-a4b")
 
 
 def assert_passes(outcome):

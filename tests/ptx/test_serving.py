@@ -35,6 +35,40 @@ QWEN_MOE = {
     "num_experts_per_tok": 2,
     "moe_intermediate_size": 384,
 }
+QWEN_HYBRID = {
+    **QWEN_MOE,
+    "model_type": "qwen3_5_moe_text",
+    "shared_expert_intermediate_size": 512,
+    "head_dim": 256,
+    "layer_types": ["linear_attention", "full_attention"],
+}
+GEMMA4 = {
+    **QWEN_MOE,
+    "model_type": "gemma4_text",
+    "head_dim": 256,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "hidden_size_per_layer_input": 0,
+    "enable_moe_block": True,
+    "top_k_experts": 2,
+}
+DEEPSEEK_SPARSE = {
+    **LLAMA,
+    "model_type": "deepseek_v32",
+    "num_attention_heads": 64,
+    "num_key_value_heads": 64,
+    "q_lora_rank": 256,
+    "kv_lora_rank": 512,
+    "qk_nope_head_dim": 128,
+    "qk_rope_head_dim": 64,
+    "v_head_dim": 128,
+    "num_experts_per_tok": 8,
+    "first_k_dense_replace": 1,
+    "n_routed_experts": 32,
+    "moe_intermediate_size": 256,
+    "index_topk": 512,
+}
 
 
 def test_requests_sample_in_graphs_what_they_do_on_the_cpu(compiled, tiny_llama):
@@ -70,6 +104,9 @@ def test_drafts_are_checked_in_graphs_under_a_grammars_mask(compiled, tiny_llama
     [
         (LLAMA, "sym_int4", False),
         (QWEN_MOE, "sym_int4", True),
+        (QWEN_HYBRID, "sym_int4", False),
+        (GEMMA4, "sym_int4", False),
+        (DEEPSEEK_SPARSE, None, False),
         pytest.param(LLAMA, None, True, marks=pytest.mark.full),
         pytest.param(QWEN_MOE, None, False, marks=pytest.mark.full),
     ],
@@ -77,5 +114,5 @@ def test_drafts_are_checked_in_graphs_under_a_grammars_mask(compiled, tiny_llama
 )
 def test_every_binary_that_serves_was_checked_at_load(compiled, config, low_bit, enforce_eager):
     served, unchecked = compiled(serving.unchecked_binaries, config, low_bit, enforce_eager)
-    assert {"_matvec", "_matmul", "_attend", "_choose"} <= served
+    assert {"_matvec", "_matmul", "_choose"} <= served and served & {"_attend", "_attend_chosen"}
     assert unchecked == []

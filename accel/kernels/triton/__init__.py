@@ -65,7 +65,7 @@ _FEATURES: Mapping[str, frozenset[str]] = {
 _USE_DOT = ("linear", "experts", "attention", "scan", "indexer", "sparse_attention")
 _PADS_PROMPTS = ("rotary", "attention", "convolution", "scan")
 #: The ops whose binaries the usual self-test would not all reach. `self_tests.py` has theirs.
-_OWN_SELF_TESTS = ("linear", "experts", "sample")
+_OWN_SELF_TESTS = ("linear", "experts", "sparse_attention", "sample")
 _COMPILE_AHEAD = lazy(f"{__name__}.common:compile_ahead")
 
 

@@ -29,11 +29,12 @@ _COUNTED_AT_ONCE = 256
 _PROGRAMS = 256
 #: A program is not worth starting for fewer keys.
 _LEAST_SPLIT_KEYS = 256
-_STEP_VALUES = ["sequence_count", "table_width", "first_token"]
+#: They change from step to step, or in the self-test.
+_UNSPECIALIZED = ["sequence_count", "table_width", "first_token", "top_k"]
 _METADATA = ["query_starts", "context_lens", "block_tables"]
 
 
-@triton.jit(do_not_specialize=_STEP_VALUES, do_not_specialize_on_alignment=_METADATA)
+@triton.jit(do_not_specialize=_UNSPECIALIZED, do_not_specialize_on_alignment=_METADATA)
 def _score(
     query: tl.tensor,
     weights: tl.tensor,
@@ -47,17 +48,17 @@ def _score(
     sequence_count: tl.int32,
     table_width: tl.int32,
     first_token: tl.int32,
+    top_k: tl.int32,
     HEADS: tl.constexpr,
     PADDED_HEADS: tl.constexpr,
     HEAD_DIM: tl.constexpr,
     PADDED_DIM: tl.constexpr,
     BLOCK_SIZE: tl.constexpr,
-    TOP_K: tl.constexpr,
     KEYS: tl.constexpr,
 ) -> None:
     token = first_token + tl.program_id(0)
     sequence, seen = token_context(query_starts, context_lens, sequence_count, token)
-    if seen <= TOP_K:
+    if seen <= top_k:
         return
     heads, dims = tl.arange(0, PADDED_HEADS)[:, None], tl.arange(0, PADDED_DIM)[None, :]
     own = query + token.to(tl.int64) * query_stride + heads * HEAD_DIM + dims
@@ -81,7 +82,7 @@ def _score(
 
 @triton.jit
 def _cutoff(
-    row: tl.tensor, seen: tl.tensor, TOP_K: tl.constexpr, KEYS: tl.constexpr
+    row: tl.tensor, seen: tl.tensor, top_k: tl.tensor, KEYS: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     """The k-th largest rank, and how many are larger."""
     digits = tl.arange(0, _DIGITS)
@@ -94,13 +95,15 @@ def _cutoff(
             positions = first + tl.arange(0, KEYS)
             own = tl.load(row + positions, mask=positions < seen, other=_LOWEST)
             counts += tl.sum((own[None, :] >= bounds[:, None]).to(tl.int32), axis=1)
-        cutoff += tl.max(tl.where(counts >= TOP_K, digits, 0)) * unit
-        above = tl.maximum(above, tl.max(tl.where(counts < TOP_K, counts, 0)))
+        cutoff += tl.max(tl.where(counts >= top_k, digits, 0)) * unit
+        above = tl.maximum(above, tl.max(tl.where(counts < top_k, counts, 0)))
         unit = unit // _DIGITS
     return cutoff.to(tl.int32), above
 
 
-@triton.jit(do_not_specialize=_STEP_VALUES, do_not_specialize_on_alignment=_METADATA)
+@triton.jit(
+    do_not_specialize=[*_UNSPECIALIZED, "chosen_stride"], do_not_specialize_on_alignment=_METADATA
+)
 def _choose(
     chosen: tl.tensor,
     chosen_stride: tl.int32,
@@ -111,25 +114,25 @@ def _choose(
     sequence_count: tl.int32,
     table_width: tl.int32,
     first_token: tl.int32,
+    top_k: tl.int32,
     BLOCK_SIZE: tl.constexpr,
-    TOP_K: tl.constexpr,
     KEYS: tl.constexpr,
 ) -> None:
     token = first_token + tl.program_id(0)
     sequence, seen = token_context(query_starts, context_lens, sequence_count, token)
     table = block_tables + sequence * table_width
     out = chosen + token.to(tl.int64) * chosen_stride
-    if seen <= TOP_K:
-        for start in range(0, TOP_K, KEYS):
+    if seen <= top_k:
+        for start in range(0, top_k, KEYS):
             every = start + tl.arange(0, KEYS)
             held = tl.load(table + every // BLOCK_SIZE, mask=every < seen, other=0)
             slots = tl.where(every < seen, held * BLOCK_SIZE + every % BLOCK_SIZE, _NO_SLOT)
-            tl.store(out + every, slots, mask=every < TOP_K)
+            tl.store(out + every, slots, mask=every < top_k)
         return
 
     row = ranks + tl.program_id(0).to(tl.int64) * table_width * BLOCK_SIZE
-    cutoff, above = _cutoff(row, seen, TOP_K, KEYS)
-    ties_left, written = TOP_K - above, seen * 0
+    cutoff, above = _cutoff(row, seen, top_k, KEYS)
+    ties_left, written = top_k - above, seen * 0
     for first in range(0, seen, KEYS):
         positions = first + tl.arange(0, KEYS)
         own = tl.load(row + positions, mask=positions < seen, other=_LOWEST)
@@ -143,7 +146,7 @@ def _choose(
 
 
 def bind(tunings: Tunings, problem: IndexerProblem, device: Device) -> BoundOp:
-    shared = {"BLOCK_SIZE": problem.block_size, "TOP_K": problem.top_k}
+    shared = {"top_k": problem.top_k, "BLOCK_SIZE": problem.block_size}
     shapes = {
         "HEADS": problem.heads,
         "PADDED_HEADS": max(MIN_DOT_SIZE, power_of_two(problem.heads)),

@@ -12,8 +12,9 @@ from accel.kernels.check import SELF_TEST_STEPS
 from accel.kernels.ops import smaller
 from accel.kernels.ops.base import shortened
 from accel.kernels.triton.sample import LEAST_SLICES, SLICE_TOKENS
+from accel.kernels.triton.sparse_attention import LEAST_SPLIT_KEYS
 from accel.kernels.triton.tunings import Tunings
-from accel.spi import ExpertsProblem, LinearProblem, Problem, SampleProblem
+from accel.spi import ExpertsProblem, LinearProblem, Problem, SampleProblem, SparseAttentionProblem
 
 _Tests = Iterator[tuple[Problem, Sequence[int]]]
 
@@ -38,6 +39,12 @@ def experts(tunings: Tunings, problem: ExpertsProblem) -> _Tests:
     many = 2 * tunings.matmul[0].tokens * small.experts // small.top_k + 1
     for each in {replace(small, width=problem.width): 0, replace(small, inner=problem.inner): 0}:
         yield from ((each, (tokens,)) for tokens in (1, 3, many))
+
+
+def sparse_attention(tunings: Tunings, problem: SparseAttentionProblem) -> _Tests:
+    """The usual steps, and one whose slots are split."""
+    yield from ((smaller(problem), step) for step in SELF_TEST_STEPS)
+    yield replace(problem, top_k=min(problem.top_k, 2 * LEAST_SPLIT_KEYS)), (1, 1, 0)
 
 
 def sample(tunings: Tunings, problem: SampleProblem) -> _Tests:

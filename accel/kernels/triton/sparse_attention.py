@@ -21,10 +21,11 @@ _NO_SCORE = tl.constexpr(-1e30)
 #: Heads, and keys. With a latent size of 512, no larger tile fits every GPU's shared memory.
 _TILE = MIN_DOT_SIZE
 _PROGRAMS = 256
-_LEAST_SPLIT_KEYS = 128
+LEAST_SPLIT_KEYS = 128
 
 
-@triton.jit
+# The self-test has a smaller top-k, and has to run the same binary.
+@triton.jit(do_not_specialize=["chosen_stride", "top_k"])
 def _attend_chosen(
     query: tl.tensor,
     key_cache: tl.tensor,
@@ -34,13 +35,13 @@ def _attend_chosen(
     query_stride: tl.int32,
     chosen_stride: tl.int32,
     out_stride: tl.int32,
+    top_k: tl.int32,
     SCALE: tl.constexpr,
     HEADS: tl.constexpr,
     LEAD: tl.constexpr,
     PADDED_LEAD: tl.constexpr,
     LATENT: tl.constexpr,
     PADDED_LATENT: tl.constexpr,
-    TOP_K: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     """A key is a lead followed by its value. With `log_sums`, each split has a row of its own."""
@@ -56,9 +57,9 @@ def _attend_chosen(
     total = tl.zeros((TILE,), tl.float32)
     result = tl.zeros((TILE, PADDED_LATENT), tl.float32)
     row, first = chosen + token * chosen_stride, split * TILE
-    while tl.load(row + first, mask=first < TOP_K, other=_NO_SLOT) != _NO_SLOT:
+    while tl.load(row + first, mask=first < top_k, other=_NO_SLOT) != _NO_SLOT:
         places = first + tl.arange(0, TILE)
-        slots = tl.load(row + places, mask=places < TOP_K, other=_NO_SLOT)
+        slots = tl.load(row + places, mask=places < top_k, other=_NO_SLOT)
         wanted = slots != _NO_SLOT
         keys = key_cache + slots.to(tl.int64)[:, None] * (LEAD + LATENT)
         values = load_cached(keys + LEAD + dims, wanted[:, None] & (dims < LATENT), queries.dtype)
@@ -92,7 +93,7 @@ def bind(tunings: Tunings, problem: SparseAttentionProblem, device: Device) -> B
         "PADDED_LEAD": max(MIN_DOT_SIZE, power_of_two(lead)),
         "LATENT": latent,
         "PADDED_LATENT": max(MIN_DOT_SIZE, power_of_two(latent)),
-        "TOP_K": problem.top_k,
+        "top_k": problem.top_k,
         "TILE": _TILE,
         "num_stages": 1,
     }
@@ -100,7 +101,7 @@ def bind(tunings: Tunings, problem: SparseAttentionProblem, device: Device) -> B
     def sparse_attention(query: Tensor, key_cache: Tensor, chosen: Tensor, out: Tensor) -> None:
         if not (tokens := len(query)):
             return
-        splits = min(cdiv(_PROGRAMS, tokens * tiles), cdiv(problem.top_k, _LEAST_SPLIT_KEYS))
+        splits = min(cdiv(_PROGRAMS, tokens * tiles), cdiv(problem.top_k, LEAST_SPLIT_KEYS))
         launch = over(_attend_chosen, tokens, tiles, splits)
         inputs, strides = (query, as_bits(key_cache), chosen), (query.stride(0), chosen.stride(0))
         if splits == 1:

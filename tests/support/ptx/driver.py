@@ -2,9 +2,10 @@
 
 import itertools
 import struct
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -26,7 +27,7 @@ _LAUNCH_DETAILS = 6
 class PtxDriver:
     """Launches go to `gpu`, a `StrictDevice`; without one, they take host tensors.
 
-    With `executes` off, kernels are compiled and counted, and do nothing.
+    With `executes` off, kernels are only counted, and not even compiled.
     """
 
     def __init__(self, architecture, shared_bytes, gpu=None, executes=True):
@@ -42,8 +43,10 @@ class PtxDriver:
     def active(self):
         # ptxas takes much of the time, and its output is not what runs. The PTX stands in for
         # that output, in a cache of its own.
+        uncompiled = mock.patch.object(triton.JITFunction, "_do_compile", _uncompiled)
         with (
             mock.patch.object(CUDABackend, "make_cubin", lambda self, ptx, *rest: ptx.encode()),
+            nullcontext() if self.executes else uncompiled,
             triton.knobs.cache.scope(),
         ):
             triton.knobs.cache.dir = str(Path(triton.knobs.cache.dir, "ptx-only"))
@@ -55,7 +58,7 @@ class PtxDriver:
 
     def get_current_device(self):
         # Triton keeps one cache, and one target, for each device.
-        return self.architecture
+        return self.architecture if self.executes else -self.architecture
 
     def get_current_stream(self, device):
         return 0
@@ -100,6 +103,18 @@ class _Launcher:
         run = partial(driver.run, self, rest[1], (x, y, z))
         arguments = rest[_LAUNCH_DETAILS:]
         driver.gpu.launch(run, *arguments) if driver.gpu else run(*arguments)
+
+
+def _uncompiled(function, key, signature, device, *rest):
+    """Stands for a binary. Triton's key for one tells it from the others."""
+    metadata = SimpleNamespace(name=function.__name__, hash=(function, key))
+    binary = function.device_caches[device][0][key] = SimpleNamespace(
+        run=_Launcher(SimpleNamespace(signature=signature), metadata),
+        launch_metadata=lambda *arguments: None,
+        function=None,
+        packed_metadata=None,
+    )
+    return binary
 
 
 def _flattened(kinds, values):
