@@ -37,6 +37,7 @@ _LONGEST_PIECE = 1024
 _VALUES_FOR_GAIN = 2048
 _MOST_GAIN_ERROR = 1e-2
 _TINY = torch.finfo(torch.float32).tiny
+_SAMPLED_ROWS = 8
 
 HOST = Device(backend="host", name="host", torch_device="cpu", total_memory=0, free_memory=0)
 
@@ -222,6 +223,16 @@ def _wrong_gain(actual: Tensor, expected: Tensor, allowed: float) -> str | None:
     if abs(gain - 1) > allowed:
         return f"its values are {gain:.4g} times those expected (allowed: {allowed:.2g} from 1)"
     return None
+
+
+def some_rows(rows: Tensor) -> Tensor:
+    """The first rows, and a few spread over the rest, on the host.
+
+    Once the cache has its memory, a device has no room to compare two whole steps.
+    """
+    spread = torch.linspace(0, len(rows) - 1, _SAMPLED_ROWS).round().long()
+    chosen = torch.cat((torch.arange(min(len(rows), _SAMPLED_ROWS)), spread)).unique()
+    return rows.index_select(0, chosen.to(rows.device)).cpu()
 
 
 def named_tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Tensor]]:

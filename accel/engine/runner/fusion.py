@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 import torch
 from torch import Tensor
 
-from accel.kernels.check import row_error
+from accel.kernels.check import row_error, some_rows
 from accel.kernels.ops.base import TOLERANCES
 from accel.registry.autotuning import ByShape
 from accel.registry.faults import raise_if_fatal
@@ -71,11 +71,11 @@ def fusion_fault(fusion: Fusion, calls: Sequence[Call], tolerance: float) -> str
     for program in (calls, [Call(fusion.run, ())]):
         seeded = torch.Generator().manual_seed(0)
         for tensor in tensors:
-            # Three short vectors make the rows, which spares the host a large random tensor.
+            # Three short vectors make the rows, so that no large temporary is needed.
             shapes = (len(tensor), 1), (1, tensor.shape[1]), (1, tensor.shape[1])
-            a, b, c = (torch.randn(each, generator=seeded).to(tensor.device) for each in shapes)
-            tensor.copy_(a * b + c)
+            a, b, c = (torch.randn(each, generator=seeded).to(tensor) for each in shapes)
+            tensor.copy_(a).mul_(b).add_(c)
         run_calls(program)
-        results.append([tensor.clone() for tensor in tensors])
+        results.append([some_rows(tensor) for tensor in tensors])
     error = max(map(row_error, results[1], results[0]))
     return f"differs from its ops by {error:.2g} (allowed: {tolerance:.2g})" * (error > tolerance)

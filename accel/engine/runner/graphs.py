@@ -12,7 +12,7 @@ from torch import Tensor
 from accel.engine.runner.inputs import StepShape
 from accel.engine.runner.programs import StepCalls
 from accel.engine.step import Chunk, SamplingMetadata
-from accel.kernels.check import row_error
+from accel.kernels.check import row_error, some_rows
 from accel.models.caches import CacheKind
 from accel.planning.memory import MemoryPlan
 from accel.spi import Call, Device, Replay, prepare_calls, run_calls
@@ -119,7 +119,7 @@ class StepGraphs:
         what = f"{shape.tokens} tokens" if shape.tokens else f"{shape.logit_rows} rows of logits"
         if error > _REPLAY_TOLERANCE:
             return f"a replay of {what} differs from the eager step by {error:.2g}"
-        if not error and not torch.equal(replayed[1].cpu(), eager[1].cpu()):
+        if not error and not torch.equal(replayed[1], eager[1]):
             return f"a replay of {what} differs from the eager step in the tokens that it samples"
         return None
 
@@ -140,7 +140,7 @@ class StepGraphs:
         ]
 
     def _outputs(self, shape: StepShape, program: list[Call], seed: int) -> tuple[Tensor, Tensor]:
-        """The step's last values, and its sampled ids."""
+        """Some rows of the step's last values, and its sampled ids, on the host."""
         calls, model = self._calls, self._calls.model
         rows = max(shape.tokens, shape.logit_rows)
         result = model.hidden[:rows] if model.is_last else model.carried[0][:rows]
@@ -153,7 +153,7 @@ class StepGraphs:
             buffer[:rows].copy_(values)
         calls.sampled.zero_()
         run_calls(program)
-        return result.clone(), calls.sampled.clone()
+        return some_rows(result), calls.sampled.to("cpu", copy=True)
 
 
 def trial_tables(plan: MemoryPlan, block: int, length: int) -> list[list[int]]:
