@@ -4,6 +4,7 @@ torch's grouped matmul is its real CPU form. The CUDA ops and the optional packa
 that follow their sources, so these tests cover our side of each call and no more.
 """
 
+import json
 import sys
 from dataclasses import replace
 from importlib.machinery import ModuleSpec
@@ -119,8 +120,8 @@ class HummingLayer:
     def transform(self):
         self.weight = self.values.T
 
-    def __call__(self, inputs, outputs=None):
-        assert inputs.is_contiguous()
+    def __call__(self, inputs, outputs=None, *, compute_config):
+        assert inputs.is_contiguous() and json.loads(compute_config)["use_batch_invariant"]
         return torch.mm(inputs, self.weight, out=outputs)
 
 
@@ -140,6 +141,7 @@ def test_humming_is_offered_where_it_is_installed(monkeypatch, format, bias):
     ("name", "problem", "device", "words"),
     [
         ("torch-grouped", EXPERTS, card(89), "needs compute capability 9.x"),
+        ("torch-grouped", replace(EXPERTS, experts=1024), RECENT, "at most 1023 experts"),
         ("torch-flash", paged(AttentionProblem), card(75), "needs compute capability 8.0"),
         ("flash-attention-3", paged(AttentionProblem), card(), "the package flash_attn_3"),
         (

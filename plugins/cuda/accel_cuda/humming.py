@@ -7,6 +7,7 @@ activations' dtype.
 from __future__ import annotations
 
 import importlib
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,21 +16,25 @@ from torch import Tensor
 from accel.spi import BoundOp, Device, LinearProblem, Weight
 from accel.toolkit.binding import place_bias
 
+#: By default its programs add their parts atomically, in 16 bits, so results vary from run to run.
+_REPRODUCIBLE = '{"use_batch_invariant": true}'
+
 
 def bind(problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | None) -> BoundOp:
     key = "humming", device.torch_device, problem.dtype
     layer = weight.packed(key, lambda weight: _layer(weight, problem, device))
+    multiply = partial(layer, compute_config=_REPRODUCIBLE)
     bias = place_bias(problem, device, bias)
 
     def linear(x: Tensor, out: Tensor) -> None:
         if not len(x):
             return
         if bias is not None:
-            torch.add(layer(x.contiguous()), bias, out=out)
+            torch.add(multiply(x.contiguous()), bias, out=out)
         elif out.is_contiguous():
-            layer(x.contiguous(), out)
+            multiply(x.contiguous(), out)
         else:
-            out.copy_(layer(x.contiguous()))
+            out.copy_(multiply(x.contiguous()))
 
     return linear
 

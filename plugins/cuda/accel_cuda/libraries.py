@@ -43,6 +43,7 @@ _HUMMING_TILE = 128
 #: FlashAttention and the grouped matmul read 16 bytes at a time.
 _ALIGNED_VALUES = 8
 _FLASH_MAX_HEAD_DIM = 256
+_MOST_GROUPS = 1023
 
 
 def library_kernels(paged: Sequence[Kernel]) -> list[Kernel]:
@@ -131,6 +132,8 @@ def _grouped_objections(problem: ExpertsProblem, device: Device) -> Iterator[str
         yield f"needs bfloat16 throughout, and has {problem.format} weights in {problem.dtype}"
     if problem.width % _ALIGNED_VALUES or problem.inner % _ALIGNED_VALUES:
         yield f"needs widths that are multiples of {_ALIGNED_VALUES}"
+    if problem.experts > _MOST_GROUPS:
+        yield f"needs at most {_MOST_GROUPS} experts, and there are {problem.experts}"
     # Elsewhere the op loops over the experts, and waits for the device to learn their sizes.
     has_blackwell = version_tuple(device.details.get("torch") or "0") >= (2, 9)
     yield from _only_on(device, HOPPER[0], *[10] * has_blackwell)
