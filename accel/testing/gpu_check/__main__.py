@@ -36,13 +36,17 @@ _MODULES = {
     "speed": "gpu_check.speed",
 }
 SECTIONS = tuple(_MODULES)
-#: For the timings, and again for all the rest, so that neither can crowd the other out.
-_TOTAL_S = 450
+#: Each section has its own time, so that none can crowd out another.
+_SECTION_S = 450
 #: A check that hangs leaves most of the time to the others.
 _CHECK_SHARE = 1 / 3
 #: Most of a check's time goes to Triton's compiler, so several run at once; timings run alone.
-_MOST_WORKERS = 4
+_MOST_WORKERS = 8
 _CPUS_A_WORKER = 2
+#: The driver's context, the weights that autotuning times, and a check's own tensors.
+_BYTES_A_WORKER = 2 * 2**30
+#: These compile binaries for every format, which is too much for one check's time.
+_PARTS = {"linear": 4, "embedding": 2}
 _LOW_BITS = {"16 bits": None, "sym_int4": "sym_int4"}
 _THREADS = "OMP_NUM_THREADS"
 _DETAIL_WIDTH = 160
@@ -57,7 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--device", default="auto", help="NAME[:N]; default: the best GPU")
     parser.add_argument("--only", action="append", choices=SECTIONS, help="run this section")
     parser.add_argument(
-        "--seconds", type=float, default=_TOTAL_S, help="for speed; again for the rest"
+        "--seconds", type=float, default=_SECTION_S, help="the limit of each section"
     )
     parser.add_argument("--model", help="a folder to time, in place of Llama-3.1-8B's shapes")
     parser.add_argument("--report", help="a folder for the timings of autotuning")
@@ -73,7 +77,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     offered = _checks(subject, options.model, options.report)
     checks = [check for check in offered if check.section in (options.only or SECTIONS)]
     outcomes, start = [], time.monotonic()
-    results = _outcomes(checks, options.seconds)
+    results = _outcomes(checks, options.seconds, subject.device)
     for check, outcome in zip(checks, results, strict=True):
         when = f"[{time.monotonic() - start:3.0f} s]"
         _say(f"{when} {check.section}, {check.name}: {outcome.status}: {outcome.detail}")
@@ -94,12 +98,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return int(any(outcome.status in (Status.FAILED, Status.NOT_RUN) for outcome in outcomes))
 
 
-def _outcomes(checks: Sequence[Check], seconds: float) -> Iterator[Outcome]:
+def _outcomes(checks: Sequence[Check], seconds: float, device: Device) -> Iterator[Outcome]:
     cpus = len(os.sched_getaffinity(0))
-    side_by_side = min(_MOST_WORKERS, max(1, cpus // _CPUS_A_WORKER))
+    side_by_side = max(
+        1, min(_MOST_WORKERS, cpus // _CPUS_A_WORKER, device.free_memory // _BYTES_A_WORKER)
+    )
     threads = os.environ.get(_THREADS)
-    for is_speed, some in itertools.groupby(checks, lambda check: check.section == "speed"):
-        workers = 1 if is_speed else side_by_side
+    for section, some in itertools.groupby(checks, lambda check: check.section):
+        workers = 1 if section == "speed" else side_by_side
         # Each child would otherwise start a thread for every core.
         with mock.patch.dict(os.environ, {_THREADS: threads or str(cpus // workers)}):
             yield from supervise(
@@ -152,6 +158,11 @@ def _checks(subject: Subject, model: str | None, report: str | None) -> list[Che
             section, name, f"accel.testing.{_MODULES[section]}:{function}", (subject, *more)
         )
 
+    def op_checks(op: str, parts: int) -> Iterator[Check]:
+        for part in range(parts):
+            name = f"{op}, {part + 1} of {parts}" if parts > 1 else op
+            yield check("kernels", name, "check_op", op, half, slice(part, None, parts))
+
     dtypes = subject.device.dtypes
     half = "bfloat16" if "bfloat16" in dtypes else dtypes[0]
     precisions = dict.fromkeys([("float32", None), (half, None), (half, "sym_int4")])
@@ -160,7 +171,7 @@ def _checks(subject: Subject, model: str | None, report: str | None) -> list[Che
     timed += [] if model else [("Qwen3.6-35B-A3B, sym_int4", QWEN_35B_A3B, "sym_int4")]
     return [
         check("kernels", "none is blocked", "check_unblocked", half),
-        *(check("kernels", op, "check_op", op, half) for op in OPS),
+        *(each for op in OPS for each in op_checks(op, _PARTS.get(op, 1))),
         check("kernels", "cache past 2^31 values", "check_far_cache", half),
         *(check("models", name, "check_model", *given) for name, given in named.items()),
         *(check("models", name, "check_model", "float32", None, name) for name in FAMILIES),

@@ -25,6 +25,8 @@ from accel.testing.conformance.subject import Subject
 from accel.testing.conformance.trials import Trial, Trials
 from accel.testing.supervisor import Outcome, Status, verdict
 
+_ALL = slice(None)
+
 
 def able_kernels(problem: Problem, subject: Subject) -> list[Kernel]:
     return [k for k in subject.kernels(problem.op) if not k.refusals(problem, subject.device)]
@@ -43,12 +45,12 @@ def check_unblocked(subject: Subject, dtype: str) -> Outcome:
     return verdict([str(each) for each in blockers], "this machine can run every kind of kernel")
 
 
-def check_op(subject: Subject, op: str, dtype: str) -> Outcome:
+def check_op(subject: Subject, op: str, dtype: str, part: slice = _ALL) -> Outcome:
     """At full size, and then the conformance kit's hostile steps on a like, smaller problem."""
     trials: list[tuple[str, Trial]] = []
     names: set[str] = set()
     definition = definition_of(op)
-    for problem in definition.model_sized(dtype):
+    for problem in list(definition.model_sized(dtype))[part]:
         kernels = able_kernels(problem, subject)
         names.update(kernel.name for kernel in kernels)
         for step in definition.model_steps:

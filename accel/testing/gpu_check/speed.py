@@ -48,8 +48,12 @@ _PREFILL = 2048
 #: Room for the tokens that a sequence decodes while the others' prompts are read.
 _SLACK = 256
 _DOES_NOT_FIT = ("weights-do-not-fit", "kv-cache-too-small")
-#: A figure from such a load would be that of another kernel than was meant, or of no graph.
-_SPOILS = ("kernel-self-test-failed", "replay-unavailable")
+#: A step has to be one token for each sequence.
+_SETTINGS: Mapping[str, Any] = {
+    "load_format": "dummy",
+    "max_num_seqs": 128,
+    "speculative_config": {"method": "off"},
+}
 #: Sequences, and the tokens that each has.
 _ATTENTION_SHAPES = ((1, 8192), (32, 1024))
 #: Calls in one timing, as in the layers of a step.
@@ -78,8 +82,8 @@ def time_model(
     with _folder(subject, model) as folder:
         start = perf_counter()
         try:
-            settings: dict[str, Any] = {"dtype": dtype, "low_bit": low_bit, "max_num_seqs": 128}
-            llm = LLM(folder, device=subject.device.label, load_format="dummy", **settings)
+            where = {"device": subject.device.label, "registry": subject.registry}
+            llm = LLM(folder, dtype=dtype, low_bit=low_bit, **{**_SETTINGS, **where})
         except LaunchError as error:
             if error.findings[0].code not in _DOES_NOT_FIT:
                 raise
@@ -97,7 +101,9 @@ def time_model(
     mixed = _step_seconds(engine, [128] * 32, _GREEDY, _ARRIVING)
     if report:
         _save_autotuning(subject, llm, Path(report))
-    spoiled = [finding.message for finding in llm.findings if finding.code in _SPOILS]
+    # A figure from such a load would be that of another kernel than was meant, or of no graph.
+    spoilers = {"kernel-self-test-failed", *(["replay-unavailable"] if subject.replay else [])}
+    spoiled = [finding.message for finding in llm.findings if finding.code in spoilers]
     lines = [
         *spoiled,
         "tokens/s: " + "; ".join(f"{name}: {rate:.0f}" for name, rate in rates.items()),
@@ -105,8 +111,7 @@ def time_model(
         f"load: {load_seconds:.0f} s; {'replayed' if llm.replays else 'eager'}",
         ", ".join(f"{op} on {llm.kernels[op]}" for op in ("linear", "attention")),
     ]
-    failed = spoiled and (subject.replay or len(spoiled) > 1)
-    return Outcome(Status.FAILED if failed else Status.MEASURED, "\n".join(lines))
+    return Outcome(Status.FAILED if spoiled else Status.MEASURED, "\n".join(lines))
 
 
 def _step_seconds(
