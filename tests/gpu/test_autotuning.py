@@ -76,6 +76,9 @@ class Field:
 def field(gpu, monkeypatch):
     field = Field(gpu)
     monkeypatch.setattr(timing, "perf_counter", lambda: field.now)
+    # This clock has no noise and no cache, so one call says it all.
+    for name in ("_MOST_COPIES", "_ROUNDS", "_RUNS_A_ROUND"):
+        monkeypatch.setattr(timing, name, 1)
     return field
 
 
@@ -172,8 +175,7 @@ def test_a_kernel_that_no_graph_holds_competes_on_the_whole_step(field, slower, 
 
 
 @pytest.mark.parametrize("eager", [False, True])
-def test_short_calls_are_timed_in_a_graph_unless_steps_run_eagerly(gpu, field, eager, monkeypatch):
-    monkeypatch.setattr(timing, "_MOST_COPIES", 1)
+def test_short_calls_are_timed_in_a_graph_unless_steps_run_eagerly(gpu, field, eager):
     field.enter("first", lambda tokens: 1e-5)
     field.enter("second", lambda tokens: 1e-5)
     with gpu.context():

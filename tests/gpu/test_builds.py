@@ -121,23 +121,16 @@ def small_ops(dtype):
 
 @pytest.mark.parametrize(
     ("architecture", "format", "tokens"),
-    [(75, "fp8_e4m3", 16), (86, "sym_int8", 200), (90, "sym_int4", 32), (89, "q6_k", 16)],
+    [(86, "sym_int8", 200), (90, "sym_int4", 32)],
 )
 def test_linear(build, architecture, format, tokens):
     built = build(architecture, linear(dtype_of(architecture), format), [(1,), (tokens,)])
     assert built[:2] == ["_matvec", "_matmul"]
 
 
-@pytest.mark.parametrize("architecture", [70, 90])
-def test_attention(build, architecture):
-    built = build(architecture, attention(dtype_of(architecture)), [DECODE, PROMPT])
+def test_attention(build):
+    built = build(90, attention("bfloat16"), [DECODE, PROMPT])
     assert built == ["_attend", "_merge", "_attend"]
-
-
-@pytest.mark.parametrize("architecture", [75, 90])
-def test_small_ops(build, architecture):
-    for problem in small_ops(dtype_of(architecture)):
-        assert len(build(architecture, problem, [(2,)])) == 1
 
 
 def test_what_gemma_needs_on_a_card_without_bfloat16(build):

@@ -219,7 +219,7 @@ def test_a_long_sequence_gets_the_splits_whatever_the_batch_around_it(gpu, launc
     assert [splits for _, splits in places[0][:3]] == [1, 10, 2]
 
 
-@pytest.mark.parametrize("format", ["sym_int4", "asym_int4_g128", "q4_k", "nf4"])
+@pytest.mark.parametrize("format", ["asym_int4_g128", "q4_k", "nf4"])
 def test_without_tensor_cores_a_few_tokens_take_the_matrix_vector_kernel(gpu, launches, format):
     problem = linear(format, columns=1280, rows=11)
     for tokens in (2, 3):

@@ -16,8 +16,8 @@ from tests.tiny import assert_matches_transformers, load_oracle, oracle_logits, 
 
 SMALL = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2}
 NO_COMPILER = Finding.error("c-compiler-missing", "Triton needs a C compiler.", "Install gcc.")
-#: Between them they have windows, soft-capping, latent attention and experts.
-QUICK = ("gemma2", "deepseek-v3")
+#: It has windows and soft-capping. `make test-ptx` has latent attention, experts and hybrids.
+QUICK = ("gemma2",)
 WITHOUT_TRITON = {"triton_blocker": NO_COMPILER.to_json()}
 
 
@@ -33,6 +33,7 @@ def small_llama(tmp_path_factory):
 def load(gpu, monkeypatch):
     # One timing of each kernel is enough here, where speed means nothing.
     monkeypatch.setattr(timing, "_LONG_S", 0)
+    monkeypatch.setattr(timing, "_MOST_COPIES", 1)
 
     def load(folder, device, offered=None, **settings):
         registry = registry_of(gpu, device, offered or kernels())
@@ -128,16 +129,19 @@ def test_a_forced_kernel_is_refused_with_both_capabilities(load, small_llama):
     assert refusal.value.findings[1].evidence == {"found": "6.1", "needed": "7.0"}
 
 
-@pytest.mark.parametrize("low_bit", [None, "sym_int4"])
 @pytest.mark.parametrize(
-    "sampling", [{"temperature": 0}, {"temperature": 0.8, "top_p": 0.9, "top_k": 20, "seed": 1}]
+    ("low_bit", "sampling"),
+    [
+        ("sym_int4", {"temperature": 0}),
+        (None, {"temperature": 0.8, "top_p": 0.9, "top_k": 20, "seed": 1}),
+    ],
 )
 def test_a_step_is_launched_before_the_one_before_is_read(
     gpu, load, small_llama, low_bit, sampling
 ):
     gpu.max_allocation = 2**21
     device = card(75, max_allocation=gpu.max_allocation, **WITHOUT_TRITON)
-    llm = load(small_llama, device, low_bit=low_bit)
+    llm = load(small_llama, device, [replace(k, layout=None) for k in kernels()], low_bit=low_bit)
     params = accel.SamplingParams(max_tokens=4, ignore_eos=True, logprobs=1, **sampling)
     executor, submit, order = llm.engine.executor, llm.engine.executor.submit, gpu.syncs
 
@@ -159,7 +163,7 @@ def test_a_step_is_launched_before_the_one_before_is_read(
 
 def test_enforce_eager_records_nothing(gpu, load, small_llama):
     # Said to be capturable, so that only the setting stands between it and a recording.
-    offered = [replace(kernel, capturable=True) for kernel in kernels()]
+    offered = [replace(kernel, capturable=True, layout=None) for kernel in kernels()]
     llm = load(small_llama, card(**WITHOUT_TRITON), offered, enforce_eager=True)
     assert_close_to_transformers(llm, small_llama, 0.04)
     assert not llm.replays and not gpu.replayed
