@@ -141,10 +141,12 @@ class ActivationConstant(str):
 @triton.jit
 def gated(gate: tl.tensor, up: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
     """`up` is None for an ungated activation."""
+    # Triton 3.6 cannot pass a bare string to a function.
+    FUNCTION: tl.constexpr = ACTIVATION.function
     CAP: tl.constexpr = ACTIVATION.cap
-    result = _activate(gate, ACTIVATION.function, CAP, ACTIVATION.slope)
+    result = _activate(gate, FUNCTION, CAP, ACTIVATION.slope)
     if up is not None:
-        if ACTIVATION.function == "clamped-swiglu":
+        if FUNCTION == "clamped-swiglu":
             up = tl.where(up > CAP, CAP, tl.where(up < -CAP, -CAP, up)) + 1.0
         result *= up
     return result
