@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from accel.kernels import timing
-from accel.kernels.check import check_case
+from accel.kernels.check import run_case
 from accel.kernels.ops import make_case
 from accel.lowbit.formats import FORMATS
 from accel.spi import FP8_CACHE, AttentionProblem, ExpertsProblem
@@ -134,7 +134,9 @@ def test_humming_is_offered_where_it_is_installed(monkeypatch, format, bias):
     install(monkeypatch, "humming.layer", HummingLayer=HummingLayer)
     assert kernel.refusals(problem, device) == []
     for strided in (True, False):
-        assert check_case(kernel, problem, device, make_case(problem, [3]), strided=strided) == []
+        assert not run_case(
+            kernel, problem, device, make_case(problem, [3]), strided=strided
+        ).faults
 
 
 @pytest.mark.parametrize(
