@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import openai
+import psutil
 import pytest
 import torch
 import transformers
@@ -286,7 +287,8 @@ def test_transformers_serve(flags, original, optimized, saved):
                 model=str(saved), messages=messages, max_tokens=8, temperature=0
             )
         finally:
-            server.kill()
+            for process in (*psutil.Process(server.pid).children(recursive=True), server):
+                process.kill()
     tokenizer = transformers.AutoTokenizer.from_pretrained(original)
     inputs = tokenizer.apply_chat_template(
         messages, add_generation_prompt=True, return_tensors="pt"
