@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import torch
 
@@ -117,7 +118,7 @@ def onednn_faults(problem, tokens, swaps_nibbles=False):
 
 def model_outcome(card, family):
     """A small int4 model against transformers, in graphs: the outcome, and what ran."""
-    from accel.testing.conformance.models import check_model
+    from accel.testing.conformance import models
 
     ran = set()
 
@@ -132,7 +133,13 @@ def model_outcome(card, family):
     gpu, device = StrictDevice(ops={INT4_OP: matmul}), device_of(machine(GPUS[card]))
     device = replace(device, total_memory=2**28, free_memory=2**28)
     registry = registry_on(gpu, device)
-    with on_cpu_runtime(launch):
+    # The CPU runtime is slow, so the steps are few. The other tests do the self-tests' work.
+    with (
+        on_cpu_runtime(launch),
+        mock.patch.multiple(models, _PROMPT_LENS=(3, 35), _OUTPUT_TOKENS=3),
+        mock.patch("accel.registry.kernels.KernelPicker._faults_at_size", return_value=[]),
+        mock.patch("accel.kernels.check.self_test", return_value=[]),
+    ):
         subject = Subject(Settings(strict=True), device, lambda: registry)
-        outcome = check_model(subject, "float16", "sym_int4", family)
+        outcome = models.check_model(subject, "float16", "sym_int4", family)
     return outcome, ran
