@@ -46,7 +46,7 @@ class ExpertsByTiles(ExpertsOp):
             for some in spans(len(owners), most_rows // len(offsets)):
                 ids = owners[some].unsqueeze(1) * rows + offsets
                 values = x.new_empty(*ids.shape, weight.columns)
-                expand_rows(weight, ids.flatten(), 0, values.flatten(0, 1))
+                expand_rows(self._tunings, weight, ids.flatten(), 0, values.flatten(0, 1))
                 out[some, :, part] = tiles[some] @ values.mT
         if (bias := self._biases[weight]) is not None:
             out += bias.view(experts, 1, rows).index_select(0, owners.clamp(max=experts - 1))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import torch
 import triton
 import triton.language as tl
@@ -17,6 +19,7 @@ from accel.spi import BoundOp, Device, EmbeddingProblem, LinearProblem, Weight
 
 _ROWS = 8
 _DEPTH = 512
+_WARPS = 4
 
 
 @triton.jit(
@@ -48,7 +51,12 @@ def _expand(
 
 
 def expand_rows(
-    weight: StoredParts, ids: Tensor | None, shift: int, out: Tensor, scale: float = 1.0
+    tunings: Tunings,
+    weight: StoredParts,
+    ids: Tensor | None,
+    shift: int,
+    out: Tensor,
+    scale: float = 1.0,
 ) -> None:
     over(_expand, cdiv(len(out), _ROWS), cdiv(weight.columns, _DEPTH))(
         ids,
@@ -61,6 +69,7 @@ def expand_rows(
         SCALE=scale,
         ROWS=_ROWS,
         DEPTH=_DEPTH,
+        num_warps=_WARPS * tunings.warps_factor,
         **weight.constants,
     )
 
@@ -74,7 +83,7 @@ def bind_embedding(
 
     def embedding(token_ids: Tensor, out: Tensor) -> None:
         for first_row, piece in pieces if len(out) else ():
-            expand_rows(piece, token_ids, -first_row, out, problem.scale)
+            expand_rows(tunings, piece, token_ids, -first_row, out, problem.scale)
 
     return embedding
 
@@ -83,19 +92,18 @@ def bind_tiles(
     tunings: Tunings, problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | None
 ) -> BoundOp:
     """Over a long prompt, expanding a weight once costs less than unpacking it for every tile."""
-    return _bind_tiles(problem, device, weight, bias)
+    return piecewise(partial(_bind_tiles, tunings))(problem, device, weight, bias)
 
 
-@piecewise
 def _bind_tiles(
-    problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | None
+    tunings: Tunings, problem: LinearProblem, device: Device, weight: Weight, bias: Tensor | None
 ) -> BoundOp:
     stored, dtype = StoredParts(weight, device), getattr(torch, problem.dtype)
 
     def tile(rows: slice) -> Tensor:
         shape = (rows.stop - rows.start, problem.in_features)
         values = torch.empty(shape, dtype=dtype, device=device.torch_device)
-        expand_rows(stored, None, rows.start, values)
+        expand_rows(tunings, stored, None, rows.start, values)
         return values
 
     return over_tiles(problem, device, tile, bias)

@@ -65,8 +65,8 @@ class Tunings:
     matvec_tokens: int = 1
     #: Uniform 4-bit codes take the ways of `nibbles.py`, which need PTX and subnormal float32.
     quick_nibbles: bool = False
-    #: The sampler, and a prompt's convolution, take this many times their usual warps. More than 1
-    #: suits a GPU whose threads have few registers.
+    #: The sampler, a prompt's convolution and the expansion of rows take this many times their
+    #: usual warps. More than 1 suits a GPU whose threads have few registers.
     warps_factor: int = 1
     #: By rising `tokens`. A step takes the first that holds its tokens, or else the last.
     matmul: tuple[MatmulTile, ...] = (

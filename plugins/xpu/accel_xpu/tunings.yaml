@@ -18,6 +18,7 @@ wide:
     - {tokens: 16, rows: 64, depth: 32, warps: 4, stages: 1}
     - {tokens: 64, rows: 64, depth: 32, warps: 8, stages: 1}
   decode: {queries: 16, keys: 32, warps: 8, stages: 1}
-  prefill: {queries: 64, keys: 32, warps: 16, stages: 1}
+  # With 32 keys, a window with sinks spills.
+  prefill: {queries: 64, keys: 16, warps: 16, stages: 1}
   # In chunks of 16 tokens, the delta rule spills 19 KiB.
   scan: {tokens: 0, columns: 16, warps: 8, stages: 1}
