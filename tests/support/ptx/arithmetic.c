@@ -49,7 +49,9 @@ static void pack_floats(const Instruction *in, float values[LANES], int part, Re
 }
 
 static void float_input(Warp *warp, const Instruction *in, int group, int part, float out[LANES]) {
-    read_floats(OPERAND(group, 0), in->source, part, out);
+    // Blackwell's add, sub and fma may take 16-bit inputs, but for the last, which is float32.
+    bool is_addend = group > 1 && !GROUP_SIZE(group + 1) && in->type.bits > in->source.bits;
+    read_floats(OPERAND(group, 0), is_addend ? in->type : in->source, part, out);
     if (HAS(ftz)) flush_subnormals(out);
 }
 
