@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
 from accel.api.accelerator import Accelerator, accelerator_for, invalid_argument
+from accel.integrations.adapters import adapter_parameters, expand_saved_modules
 from accel.integrations.modules import LowBitModule
 from accel.integrations.origin import remember_origin
 from accel.integrations.parameter import low_bit_parameters
@@ -60,7 +61,7 @@ def choose_formats(
     head_format = format if format.name in DENSE_DTYPES else SYM_INT8
     head = getattr(model, "get_output_embeddings", lambda: None)()
     head_modules = set() if head is None else set(head.modules())
-    kept_names, adapters = _checked_names(model, kept_names or ()), set(_adapters(model))
+    kept_names, adapters = _checked_names(model, kept_names or ()), set(adapter_parameters(model))
     chosen, unsuited, foreign = [], [], []
     for tied in tensors_of(model):
         is_experts = tied.tensor.dim() == 3 and "expert" in tied.name
@@ -82,9 +83,10 @@ def choose_formats(
 
 def make_ready(model: _Model, accelerator: Accelerator) -> _Model:
     remember_origin(model)
+    expand_saved_modules(model)
     _avoid_float16(model, accelerator)
     model.to(accelerator.torch_device).eval()
-    for parameter in set(model.parameters()).difference(_adapters(model)):
+    for parameter in set(model.parameters()).difference(adapter_parameters(model)):
         parameter.requires_grad_(False)
     for module in model.modules():
         if hasattr(type(module), "base_model_prefix"):
@@ -101,15 +103,6 @@ def _prepare_pretrained(model: Any) -> None:
         model.set_experts_implementation("eager")  # the others read a whole stack's values
     holders = (each for each in model.modules() if low_bit_parameters(each, recurse=False))
     attach(model, is_compileable=all(isinstance(each, LowBitModule) for each in holders))
-
-
-def _adapters(model: nn.Module) -> Iterator[nn.Parameter]:
-    """What PEFT has added. Its layers name their own children."""
-    for module in model.modules():
-        own = (*getattr(type(module), "adapter_layer_names", ()), "prompt_encoder")
-        for name, child in module.named_children():
-            if name in own:
-                yield from child.parameters()
 
 
 def _avoid_float16(model: nn.Module, accelerator: Accelerator) -> None:
