@@ -78,6 +78,13 @@ USUAL_STACKS = (
     expert_stack("up_proj", "up_proj.weight"),
     expert_stack("down_proj", "down_proj.weight"),
 )
+#: Mixtral's names for an expert's matrices, which other families share. transformers drops them.
+NUMBERED_MEMBERS = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
+#: From transformers' names in memory to the published ones, as `Naming.renames`.
+NUMBERED_EXPERTS = tuple(
+    (rf"(\.experts\.\d+)\.{usual}\b", rf"\1.{own}") for own, usual in NUMBERED_MEMBERS.items()
+)
+MIXTRAL_RENAMES = ((r"\.mlp\.", ".block_sparse_moe."), *NUMBERED_EXPERTS)
 
 
 @dataclass(frozen=True)
@@ -87,11 +94,18 @@ class Naming:
     #: Beginnings of stored names, each with the one that takes its place. The first match counts.
     spellings: tuple[tuple[str, str], ...] = ()
     stacks: tuple[Stack, ...] = ()
+    #: Patterns within stored names, each with its replacement. All apply, after `spellings`.
+    renames: tuple[tuple[str, str], ...] = ()
 
     def usual(self, name: str) -> str:
         """The model's name for a stored tensor or module."""
         matches = (new + name[len(old) :] for old, new in self.spellings if name.startswith(old))
-        return next(matches, name)
+        return self.renamed(next(matches, name))
+
+    def renamed(self, name: str) -> str:
+        for pattern, replacement in self.renames:
+            name = re.sub(pattern, replacement, name)
+        return name
 
     def others(self, name: str) -> list[str]:
         """What a file may call a module of the model."""

@@ -72,7 +72,7 @@ class SafetensorsCheckpoint:
         naming, entry = self._scheme.naming, self.entries[name]
         usual = naming.usual(name)
         members = {
-            own: entry._replace(shape=shape, member=member)
+            naming.renamed(own): entry._replace(shape=shape, member=member)
             for stack in naming.stacks
             for own, shape, member in stack.split(usual, entry.shape)
         }

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from accel.api.accelerator import Accelerator, invalid_argument
 from accel.checkpoints import base
 from accel.checkpoints.base import Reordered
+from accel.checkpoints.naming import NUMBERED_MEMBERS
 from accel.checkpoints.safetensors_files import SafetensorsCheckpoint
 from accel.integrations.parameter import LowBitParameter
 from accel.integrations.tied import Tied, tensors_of
@@ -21,8 +22,6 @@ from accel.spi import Weight
 
 _Model = TypeVar("_Model", bound=nn.Module)
 _MEMBER = re.compile(r"(.*experts)\.(\d+)\.(\w+)\.(weight|bias)")
-#: Mixtral's names for an expert's matrices.
-_USUAL_MEMBERS = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
 
 
 class AbsentTower(nn.Module):
@@ -95,7 +94,7 @@ class Reader:
         if not (found := _MEMBER.fullmatch(spelling)):
             return False
         experts, index, member, kind = found.groups()
-        member, ending = _USUAL_MEMBERS.get(member, member), "_bias" if kind == "bias" else ""
+        member, ending = NUMBERED_MEMBERS.get(member, member), "_bias" if kind == "bias" else ""
         for name in (f"{experts}.{member}{ending}", f"{experts}.gate_up_proj{ending}"):
             if name in names:
                 self._members.setdefault(name, {})[int(index), member] = key

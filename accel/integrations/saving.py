@@ -42,9 +42,9 @@ def save_low_bit(
 ) -> None:
     """Write a model that `optimize_model` converted. The folder appears whole, or not at all.
 
-    With its tokenizer, a model of a family that the engine knows also opens in `accel run`, unless
-    transformers renames its tensors, as it does Mixtral's. `overwrite` replaces a folder
-    that holds a model and nothing else, but never one that this model was loaded from.
+    With its tokenizer, a model of a family that the engine knows also opens in `accel run`.
+    `overwrite` replaces a folder that holds a model and nothing else, but never one that this
+    model was loaded from.
     """
     refuse_gguf_name(Path(folder))
     if not low_bit_parameters(model):

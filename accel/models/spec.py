@@ -120,6 +120,8 @@ class Names:
     )
     #: Where a checkpoint may hold all of a layer's experts in one tensor.
     stacks: tuple[Stack, ...] = USUAL_STACKS
+    #: Patterns for the names that transformers has in memory, each with the one that is used here.
+    renames: tuple[tuple[str, str], ...] = ()
 
     @property
     def layer_embedding(self) -> str:
@@ -128,7 +130,7 @@ class Names:
 
     @property
     def naming(self) -> Naming:
-        return Naming(self.spellings, self.stacks)
+        return Naming(self.spellings, self.stacks, self.renames)
 
 
 class MtpInput(NamedTuple):

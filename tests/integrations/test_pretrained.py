@@ -217,8 +217,33 @@ def test_stacked_experts_convert_and_reload(family, tmp_path, caplog):
         assert_same_values(other, model)
     assert torch.equal(logits(on_load), logits(reloaded))
     assert "weight-expanded" not in caplog.text
-    if family != "mixtral":  # whose tensors transformers renames
-        assert accel.LLM(tmp_path / "saved", device="cpu").generate([[1]], max_tokens=1)
+
+
+def assert_same_in_engine(folder, model):
+    ops = ["linear", "experts"] if "experts" in str(model) else ["linear"]
+    llm = accel.LLM(folder, device="cpu", kernel=[f"{op}=reference" for op in ops])
+    last = llm.generate(TOKENS.tolist(), max_tokens=1, return_logits=True)[0].logits[0]
+    assert relative_error(last, logits(model)[0, -1]) < 1e-3
+
+
+@each_family("mixtral", "lfm2.5-moe", "granite-4.0-h")
+def test_what_transformers_saved_has_its_logits_in_the_engine(family, tmp_path):
+    folder, kind = save_family(tmp_path / "original", family), auto_class(FAMILIES[family][0])
+    model = exact(folder, kind)
+    model.save_pretrained(tmp_path / "saved")
+    transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(tmp_path / "saved")
+    assert_same_in_engine(tmp_path / "saved", model)
+    assert_same_values(kind.from_pretrained(tmp_path / "saved"), model)
+
+
+@pytest.mark.parametrize("kept", [[], ["experts"]])
+def test_save_low_bit_of_renamed_experts_opens_in_the_engine(kept, tmp_path):
+    folder = save_family(tmp_path / "original", "mixtral")
+    reference = accel.Accelerator("cpu", kernel="linear=reference")
+    model = accel.optimize_model(load(folder), device=reference, modules_to_not_convert=kept)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    accel.save_low_bit(model, tmp_path / "saved", tokenizer=tokenizer)
+    assert_same_in_engine(tmp_path / "saved", model)
 
 
 def assert_same_values(model, other):

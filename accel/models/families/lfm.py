@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from accel.checkpoints.naming import NUMBERED_EXPERTS
 from accel.models.config import UNWINDOWED, Config
 from accel.models.families import common
 from accel.models.layers.mlp import MlpSpec
@@ -41,7 +42,7 @@ def _lfm(family: str, config: Config, feed_forward: Callable[[int], Block]) -> M
         family,
         config,
         layer,
-        names=Names(final_norm="model.embedding_norm"),
+        names=Names(final_norm="model.embedding_norm", renames=NUMBERED_EXPERTS),
         norm_eps=config.number("norm_eps", 1e-5),
         tied_embeddings=config.switch("tie_embedding", config.switch("tie_word_embeddings", True)),
     )

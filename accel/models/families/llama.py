@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from accel.checkpoints.naming import MIXTRAL_RENAMES
 from accel.models.config import Config
 from accel.models.families import common
 from accel.models.layers.attention import AttentionSpec
 from accel.models.layers.moe import EACH_EXPERT, MoeSpec
 from accel.models.rope_config import read_rope, rope_settings
-from accel.models.spec import Block, LayerSpec, ModelSpec
+from accel.models.spec import Block, LayerSpec, ModelSpec, Names
 
 
 def llama(config: Config) -> ModelSpec:
@@ -32,7 +33,8 @@ def mixtral(config: Config) -> ModelSpec:
         count=config.size("num_local_experts", 8),
         top_k=config.size("num_experts_per_tok", 2),
     )
-    return _windowed("mixtral", config, common.attention(config), moe)
+    spec = _windowed("mixtral", config, common.attention(config), moe)
+    return replace(spec, names=Names(renames=MIXTRAL_RENAMES))
 
 
 def phi3(config: Config) -> ModelSpec:

@@ -21,6 +21,7 @@ _PATTERN = {"M": LINEAR, "*": UNWINDOWED, "E": "moe", "-": "mlp"}
 #: JSON has no infinity, so transformers has written it in two ways.
 _NO_STEP_LIMIT = [0, math.inf], [0, {"__float__": "Infinity"}]
 _GRANITE_EXPERT = f"block_sparse_moe.{EACH_EXPERT}"
+_GRANITE_ROUTER = r"\.router\.weight$", ".router.layer.weight"
 _GRANITE_STACKS = (
     Stack(
         "block_sparse_moe.input_linear.weight",
@@ -139,7 +140,7 @@ def granite_hybrid(config: Config) -> ModelSpec:
     def layer(index: int) -> LayerSpec:
         return LayerSpec(attention if index in attending else mamba, feed_forward)
 
-    names = Names(stacks=(*USUAL_STACKS, *_GRANITE_STACKS))
+    names = Names(stacks=(*USUAL_STACKS, *_GRANITE_STACKS), renames=(_GRANITE_ROUTER,))
     multipliers = granite.multipliers(config)
     return common.decoder("granitemoehybrid", config, layer, names=names, **multipliers)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from accel.checkpoints.naming import MIXTRAL_RENAMES
 from accel.models.config import Config, unsupported
 from accel.models.families import common
 from accel.models.layers.attention_variants import JointNormAttention
 from accel.models.layers.moe import EACH_EXPERT, MoeSpec
-from accel.models.spec import LayerSpec, ModelSpec
+from accel.models.spec import LayerSpec, ModelSpec, Names
 from accel.values import Count, Several
 
 _FULL_ATTENTION = 1
@@ -37,4 +38,5 @@ def minimax_m2(config: Config) -> ModelSpec:
         sigmoid=True,
     )
     layer = LayerSpec(JointNormAttention(**vars(common.attention(config, **rope))), moe)
-    return common.decoder("minimax_m2", config, lambda index: layer)
+    names = Names(renames=MIXTRAL_RENAMES)
+    return common.decoder("minimax_m2", config, lambda index: layer, names=names)
