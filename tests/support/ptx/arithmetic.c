@@ -59,6 +59,7 @@ static void float_input(Warp *warp, const Instruction *in, int group, int part, 
 #define ON_FLOATS(inputs, expression)                                                              \
     do {                                                                                           \
         Register result = {0};                                                                     \
+        if (GROUP_SIZE(inputs + 1)) fault(warp, in, "more operands than the executor knows");      \
         for (int part = 0; part < in->type.count; part++) {                                        \
             float given[3][LANES], values[LANES];                                                  \
             for (int n = 0; n < inputs; n++) float_input(warp, in, n + 1, part, given[n]);         \
@@ -163,10 +164,25 @@ EITHER_OP(mul, 2, (a * b), product(in, a, b))
 EITHER_OP(div, 2, a / b, quotient(in, a, b))
 EITHER_OP(neg, 1, -a, -a)
 EITHER_OP(abs, 1, fabsf(a), a < 0 ? -a : a)
-EITHER_OP(min, 2, HAS(NaN) && isunordered(a, b) ? NAN : (a < b || b != b) ? a : b,
-          BELOW(a, b) ? a : b)
-EITHER_OP(max, 2, HAS(NaN) && isunordered(a, b) ? NAN : (a > b || b != b) ? a : b,
-          BELOW(a, b) ? b : a)
+
+static float extreme(const Instruction *in, bool largest, float a, float b) {
+    if (HAS(NaN) && isunordered(a, b)) return NAN;
+    return (largest ? a > b : a < b) || b != b ? a : b;
+}
+
+// From Blackwell on, these may have a third float.
+#define EXTREME_OP(name, largest)                                                                  \
+    OP(name) {                                                                                     \
+        if (!is_float(in->type)) {                                                                 \
+            ON_INTEGERS(2, BELOW(a, b) != largest ? a : b);                                        \
+        } else if (GROUP_SIZE(3)) {                                                                \
+            ON_FLOATS(3, extreme(in, largest, extreme(in, largest, a, b), c));                     \
+        } else {                                                                                   \
+            ON_FLOATS(2, extreme(in, largest, a, b));                                              \
+        }                                                                                          \
+    }
+EXTREME_OP(min, false)
+EXTREME_OP(max, true)
 
 FLOAT_OP(fma, 3, fmaf(a, b, c))
 FLOAT_OP(rcp, 1, 1 / a)
