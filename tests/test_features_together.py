@@ -69,6 +69,9 @@ def wide(tmp_path_factory):
                 for key, value in config.items()
                 if key.endswith(SIZES) and value is not ...
             }
+            heads = config.get("num_attention_heads", 4)
+            if heads * config.get("head_dim", WIDTH) < WIDTH:
+                sizes["num_attention_heads"] = WIDTH // config["head_dim"]
             folder = tmp_path_factory.mktemp(family)
             saved[family] = save_family(folder, family, **sizes, initializer_range=0.03)
         return saved[family]
