@@ -62,6 +62,8 @@ def start_replay(
             tokens, replay = min(tokens, _MOST_SEGMENTED_TOKENS), _in_segments(replay)
         tokens = min(peers.exchange(tokens)) if peers else tokens
         runner.use_replay(_in_step(replay, plan, peers), tokens, fuser)
+        while not _agree(None, peers):  # the last stage has more graphs to record
+            pass
         _agree(runner.replay_fault(), peers)
     except _Obstacle as obstacle:
         runner.use_replay(None)
@@ -115,7 +117,7 @@ def _in_step(replay: Replay, plan: LaunchPlan, peers: Peers | None) -> Replay:
         except Exception as error:
             raise_if_fatal(error, device)
             obstacle = f"recording failed with {exception_text(error)}"
-        _agree(obstacle, peers)
+        _agree(obstacle, peers, done=False)
         return recording
 
     def record(calls: Sequence[Call], device: Device) -> Callable[[], None]:
@@ -128,8 +130,11 @@ def _in_step(replay: Replay, plan: LaunchPlan, peers: Peers | None) -> Replay:
     return replace(replay, record=record)
 
 
-def _agree(obstacle: str | None, peers: Peers | None) -> None:
-    obstacles = peers.exchange(obstacle) if peers else [obstacle]
+def _agree(obstacle: str | None, peers: Peers | None, done: bool = True) -> bool:
+    """Raises any rank's obstacle on every rank. Otherwise, whether all of them are done."""
+    answers = peers.exchange([obstacle, done]) if peers else [[obstacle, done]]
+    obstacles, finished = zip(*answers, strict=True)
     for rank, each in enumerate(obstacles):
         if each is not None:
             raise _Obstacle(f"on rank {rank}, {each}" if None in obstacles else each)
+    return all(finished)
