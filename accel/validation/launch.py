@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 from accel.validation.schema import Record
-from accel.values import PositiveCount, Switch
+from accel.values import PositiveCount, Switch, one_of
 
 OWN_ENGINE = "accel"
 _WITHOUT_TORCH = ("llama.cpp", "ollama")
@@ -20,8 +20,7 @@ ENGINES = (
 class Launch(Record):
     """What is about to be started. Rules read it as the `launch` fact."""
 
-    #: One of `ENGINES`.
-    engine: str = OWN_ENGINE
+    engine: Annotated[str, one_of(*ENGINES)] = OWN_ENGINE
     device: str = "auto"
     dtype: str = "auto"
     low_bit: str | None = None
