@@ -14,7 +14,14 @@ from accel.cli.flags import JsonFlag
 from accel.cli.foreign_flags import PASSED_OVER
 from accel.cli.options import ModelArgument, PromptOptions, with_options
 from accel.cli.output import console, print_findings, print_json, print_wrapped, printable
-from accel.cli.own_launch import as_parsed, chat_findings, overlaid, parsed_options, server_findings
+from accel.cli.own_launch import (
+    as_parsed,
+    chat_findings,
+    overlaid,
+    parsed_options,
+    rank_findings,
+    server_findings,
+)
 from accel.cli.serve import is_encoder
 from accel.doctor.diagnosis import Diagnosis, as_launched, diagnose, observe
 from accel.doctor.intent import resolve_intent
@@ -100,7 +107,7 @@ def command(
         message = f"--save-snapshot would replace {snapshot_file}, which --snapshot reads."
         raise InputError(Finding.error("output-is-input", message, "Name another file."))
     inherited = saved.env if saved else os.environ
-    script = read_script(script_file, inherited) if script_file else None
+    script = read_script(script_file, inherited, is_here=not saved) if script_file else None
     given = [name for name, value in context.params.items() if value not in (None, (), [])]
     server = _server
     is_server = bool(context.meta[PASSED_OVER] or options_of(ServerOptions).keys() & given)
@@ -136,6 +143,8 @@ def command(
     is_own_and_here = is_own and not (saved or intent.launch.container)
     if is_own_and_here and (is_server or (settings.model and not script)):
         refusals += server_findings(server, is_server)
+    if is_own_and_here and (not script or script.own_arguments):
+        refusals += rank_findings(intent.settings, script)
     if is_own and (is_server or not script) and settings.model and is_encoder(settings, server):
         intent = replace(intent, settings=replace(intent.settings, model=None))
         refusals += (_ENCODER,)

@@ -14,11 +14,12 @@ import typer
 
 from accel.cli.main import CONTEXT_SETTINGS, command_class, explained
 from accel.cli.options import with_options
+from accel.distributed.place import Place, launched_as_rank
 from accel.doctor.scripts import Script
 from accel.options import options_of
 from accel.planning.launch import LaunchPlan
 from accel.serve.options import ServerOptions
-from accel.settings import Settings
+from accel.settings import AUTO, TORCHRUN, Settings
 from accel.spi import AccelError, Finding, Severity
 
 _VARIABLE_PREFIX = "ACCEL_"
@@ -106,6 +107,31 @@ def server_findings(options: ServerOptions, is_server: bool) -> tuple[Finding, .
             for found in error.findings
         )
     return ()
+
+
+def rank_findings(settings: Settings, script: Script | None) -> tuple[Finding, ...]:
+    """What a rank finds wrong with the place that an outside launcher gives it."""
+    from accel.engine.executors.launchers import size_mismatch
+
+    chosen = settings.distributed_executor_backend
+    environ = script.environment(os.environ) if script else os.environ
+    if chosen not in (AUTO, TORCHRUN) or (script and (script.unknown or script.hosts_unknown)):
+        return ()
+    if script and script.launcher:
+        if script.launcher != TORCHRUN or "processes" not in script.settings:
+            return ()
+        started = int(script.settings["processes"]) * int(script.settings.get("nodes", 1))
+        if started == 1 and chosen == AUTO:
+            return ()
+    elif chosen == TORCHRUN or launched_as_rank(environ):
+        try:
+            started = Place.from_environ(environ).world_size
+        except AccelError as error:
+            return error.findings
+    else:
+        return ()
+    mismatch = size_mismatch(started, settings)
+    return mismatch.findings if mismatch else ()
 
 
 def chat_findings(plan: LaunchPlan) -> tuple[Finding, ...]:

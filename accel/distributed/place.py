@@ -73,9 +73,9 @@ class Place:
         )
 
 
-def launched_as_rank() -> bool:
+def launched_as_rank(environ: Mapping[str, str] = os.environ) -> bool:
     """Whether a launcher has started this process as one of several."""
-    return "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+    return "RANK" in environ and environ.get("WORLD_SIZE", "1") != "1"
 
 
 def host_name() -> str:

@@ -62,6 +62,8 @@ class Script:
     settings: Mapping[str, engines.FlagValue]
     #: The ranks may be spread over more hosts than the script shows.
     hosts_unknown: bool
+    #: What starts the ranks, such as torchrun or srun.
+    launcher: str | None
     container: Container | None
     #: For `accel run` or `accel serve`, all that follows `accel`, if every word is known.
     #: For vLLM's server, the `serve` that would take its place.
@@ -81,8 +83,13 @@ class Script:
         )
 
 
-def read_script(path: str | os.PathLike[str], environ: Mapping[str, str] | None = None) -> Script:
-    """Read a launch file of any kind. `environ` holds the variables that it would inherit."""
+def read_script(
+    path: str | os.PathLike[str], environ: Mapping[str, str] | None = None, *, is_here: bool = True
+) -> Script:
+    """Read a launch file of any kind. `environ` holds the variables that it would inherit.
+
+    `is_here` says that it will run on this machine, and so find this machine's files.
+    """
     path = Path(path)
     saved = files.read_text(path)
     kind = file_kind(path, saved.text)
@@ -112,6 +119,13 @@ def read_script(path: str | os.PathLike[str], environ: Mapping[str, str] | None 
     gaps += [(variables[n].line, f"the value of {n} is unknown: {unknown[n]}") for n in unknown]
     arguments = launch.invocation.arguments
     given = engines.given_settings(launch.engine, arguments, launch.invocation.variables)
+    config = given.pop("config", None)
+    own_arguments = _own_arguments(launch)
+    # A relative path depends on where the script is run from.
+    is_own_and_here = is_here and launch.engine == OWN_ENGINE and not launch.container
+    if config and not (own_arguments and is_own_and_here and Path(config.text).is_absolute()):
+        gaps.append((config.line, "the settings in the --config file are not read"))
+        own_arguments = None
     settings = _settings(given, arguments, gaps)
     setting_lines = {name: given[name].line for name in settings}
     on_cluster = "nodes" in given or engines.uses_cluster(arguments, given)
@@ -129,8 +143,9 @@ def read_script(path: str | os.PathLike[str], environ: Mapping[str, str] | None 
         engine=launch.engine,
         settings=MappingProxyType(settings),
         hosts_unknown=on_cluster and "nodes" not in settings,
+        launcher=engines.launcher_in(arguments),
         container=launch.container and replace(launch.container, kind=kind.value),
-        own_arguments=_own_arguments(launch),
+        own_arguments=own_arguments,
         lines=MappingProxyType({**lines, **launch.invocation.sourced, **setting_lines}),
         unfollowed=unfollowed,
         findings=(*warnings, *(_skipped(path, item) for item in unfollowed)),
@@ -210,7 +225,7 @@ def _own_arguments(launch: LaunchCommand) -> tuple[str, ...] | None:
         starts = (place for place, word in enumerate(words) if word == "serve")
     if launch.engine not in (OWN_ENGINE, *_VLLM_ENGINES) or (start := next(starts, None)) is None:
         return None
-    is_known = not any(why_unknown(word) or word.startswith("--config") for word in words[start:])
+    is_known = not any(why_unknown(word) for word in words[start:])
     return tuple(words[start:]) if is_known else None
 
 
@@ -229,8 +244,6 @@ def _settings(
             reason = f"{argument.text!r} is not a valid value"
         if reason:
             gaps.append((argument.line, f"{name} is unknown: {reason}"))
-    if settings.pop("config", None):
-        gaps.append((given["config"].line, "the settings in the --config file are not read"))
     for before, argument in pairwise(arguments):
         reason = why_unknown(argument.text)
         if reason and not re.match("-|.*=", before.text) and argument not in given.values():

@@ -5,7 +5,10 @@ import socket
 
 import pytest
 
+from accel.cli.own_launch import rank_findings
 from accel.doctor.diagnosis import observe
+from accel.doctor.scripts import read_script
+from accel.settings import Settings
 
 FULL = pytest.mark.full
 
@@ -100,6 +103,7 @@ def test_a_port_that_is_taken(verdicts, tiny_llama):
         ("--ssl-certfile /absent/chain.pem", False),
         ("--enable-lora", False),
         ("--tool-call-parser absent", False),
+        ("--distributed-executor-backend external_launcher", False),
         *(
             pytest.param(flags, True, marks=FULL)
             for flags in (
@@ -132,6 +136,30 @@ def test_serve(verdicts, tiny_llama, monkeypatch, flags, works):
     launched, *diagnosed = verdicts("serve", tiny_llama, "--port", 0, *shlex.split(flags))
     assert (launched is None) == works
     assert diagnosed == [launched] * 2
+
+
+@pytest.mark.parametrize("text", ["max-model-len: 99999999", "dtype: int3", "no-such-key: 1"])
+def test_a_config_file(verdicts, tiny_llama, tmp_path, text):
+    (tmp_path / "flags.yaml").write_text(text)
+    launched, *diagnosed = verdicts("run", tiny_llama, "--config", tmp_path / "flags.yaml")
+    assert launched and diagnosed == [launched] * 2
+
+
+@pytest.mark.parametrize(
+    ("launcher", "code"),
+    [
+        ("torchrun --nproc-per-node 2 -m accel", "world-size-mismatch"),
+        ("torchrun --nproc-per-node 1 -m accel", None),
+        ("RANK=0 WORLD_SIZE=1 MASTER_ADDR=localhost MASTER_PORT=1 accel", None),
+        ("RANK=0 WORLD_SIZE=2 MASTER_ADDR=localhost MASTER_PORT=1 accel", "world-size-mismatch"),
+        ("srun accel", None),
+    ],
+)
+def test_the_ranks_that_a_script_starts(tmp_path, launcher, code):
+    (tmp_path / "a.sh").write_text(f"{launcher} serve m")
+    settings = Settings(distributed_executor_backend="external_launcher")
+    found = rank_findings(settings, read_script(tmp_path / "a.sh"))
+    assert [finding.code for finding in found] == [code] * bool(code)
 
 
 @FULL

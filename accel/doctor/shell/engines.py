@@ -131,6 +131,17 @@ def uses_cluster(arguments: Sequence[ShellArgument], given: Mapping[str, ShellAr
     )
 
 
+def launcher_in(arguments: Sequence[ShellArgument]) -> str | None:
+    """The program on the command line that starts the ranks, if there is one."""
+    for argument in arguments:
+        name = program_name(argument)
+        if name in (*_MPI_LAUNCHERS, "srun"):
+            return name
+        if (engine := engine_named(name)) in LAUNCHERS:
+            return engine
+    return None
+
+
 def _flags(
     engine: str | None, arguments: Sequence[ShellArgument]
 ) -> Iterator[tuple[str, ShellArgument]]:

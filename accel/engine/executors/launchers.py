@@ -43,7 +43,7 @@ def start_workers(settings: Settings) -> Coordinator:
     if launcher == RAY:
         return _start_on_ray(settings)
     place = Place.from_environ() if launcher == TORCHRUN else None
-    if place and (mismatch := _size_mismatch(place, settings)):
+    if place and (mismatch := size_mismatch(place.world_size, settings)):
         raise mismatch
     coordinator = _open_coordinator(settings, spans_hosts=place is not None and place.spans_hosts)
     children = Children()
@@ -72,7 +72,7 @@ def follow(
     and by one rank of each other host, whose log would otherwise not say why it has ended.
     """
     place = Place.from_environ()
-    failure = failure or _size_mismatch(place, settings)
+    failure = failure or size_mismatch(place.world_size, settings)
     brief = _brief_for(place, settings, place.leader_address, None)
     brief["failure"] = failure and pack_error(failure)
     child = WorkerProcess(_WORKER_MODULE, brief, settings.show_worker_output)
@@ -162,13 +162,13 @@ def _asks_for_the_host(settings: Settings) -> bool:
     return any(device.is_cpu for device in devices)
 
 
-def _size_mismatch(place: Place, settings: Settings) -> InputError | None:
-    if place.world_size == settings.world_size:
+def size_mismatch(started: int, settings: Settings) -> InputError | None:
+    if started == settings.world_size:
         return None
     return InputError(
         Finding.error(
             "world-size-mismatch",
-            f"The launcher started {place.world_size} ranks, and --tensor-parallel-size "
+            f"The launcher started {started} ranks, and --tensor-parallel-size "
             f"{settings.tensor_parallel_size} with --pipeline-parallel-size "
             f"{settings.pipeline_parallel_size} needs {settings.world_size}.",
             "Make the product of the two equal to WORLD_SIZE.",
