@@ -374,6 +374,7 @@ codes:
   backend-autoload-failed:
   bf16-unsupported:
   bitsandbytes-without-gpu:
+  build-isolated:
   bus-error:
   c-compiler-broken:
   c-compiler-missing:
@@ -471,12 +472,14 @@ codes:
   env-value-invalid:
   env-value-replaced:
   error-unrecognised:
+  exception-located:
   experts-on-host:
   extension-abi-mismatch:
   extension-build-failed:
   extension-cache-unwritable:
   extension-op-missing:
   fabric-manager-802:
+  family-refused:
   feature-unsupported:
   file-not-found:
   file-unreadable:
@@ -533,9 +536,11 @@ codes:
   image-tokens-differ:
   image-unavailable:
   import-failed:
+  import-path-wrong:
   index-out-of-range:
   install-incomplete:
   instruction-set-unknown:
+  invariant-broken:
   ipex-import-failed:
   ipex-torch-mismatch:
   kernel-argument-invalid:
@@ -573,6 +578,7 @@ codes:
   math-library-failed:
   max-size-too-small:
   memlock-too-low:
+  memory-fault:
   memory-refused:
   mig-without-instance:
   mmap-unsupported:
@@ -608,6 +614,7 @@ codes:
   nccl-wrong-interface:
   ninja-missing:
   no-device-detected:
+  no-distribution:
   no-failure-found:
   no-kernel-image:
   numa-call-denied:
@@ -625,6 +632,7 @@ codes:
   open-file-limit:
   opencl-driver-hidden:
   openmp-loaded-twice:
+  operand-refused:
   operator-not-registered:
   out-of-memory:
   output-exists:
@@ -632,6 +640,7 @@ codes:
   output-is-input:
   output-unwritable:
   p2p-unsupported:
+  package-index-wrong:
   package-interface-changed:
   package-missing:
   package-version-conflict:
@@ -670,6 +679,7 @@ codes:
   reference-mismatch:
   reference-quantized:
   refused-as-unsupported:
+  remedy-named:
   remote-code-not-run:
   remote-code-required:
   render-group-missing:
@@ -730,6 +740,7 @@ codes:
   user-unknown:
   uva-unavailable:
   validation-failed:
+  value-refused:
   values-not-finite:
   vgpu-feature-missing:
   vllm-xpu-kernels-unused:

@@ -166,7 +166,7 @@ backend-autoload-failed:
   not: Loaded the backend extension
 package-missing:
   found:
-    - "RuntimeError: Cannot find a working triton installation."
+    - "ImportError: Please install the audio extra"
     - "ModuleNotFoundError: No module named 'flashinfer'"
     - "importlib.metadata.PackageNotFoundError: bitsandbytes"
   not: "WARNING 05-01 importing.py:29] ModuleNotFoundError: No module named 'triton'"
@@ -240,10 +240,9 @@ no-device-detected:
   not: "device type: cuda"
 crashed:
   found:
-    - "(Exit code: 18446744072635812000). Unknown error."
     - "ggml_vulkan: Found 1 Vulkan devices\nSegmentation fault"
     - "ggml_sycl_init: found 1 device\nSegmentation fault"
-    - "Segmentation fault (core dumped)"
+    - "Aborted (core dumped)"
     - "found 1 ROCm devices\nSegmentation fault"
   not: Loading the segmentation model
 accel-refused:
@@ -912,3 +911,46 @@ name-missing:
   found:
     - "ImportError: cannot import name 'Example' from 'demo' (/src/demo/__init__.py)"
   not: "ImportError: cannot import name 'Cache' from 'transformers' (/venv/site-packages/transformers/__init__.py)"
+exception-located:
+  found:
+    - "  File \"/env/vllm/attention.py\", line 3, in forward\nRuntimeError: it broke"
+  not: "RuntimeError: it broke"
+operand-refused:
+  found:
+    - "RuntimeError: query is not correctly aligned"
+  not: "RuntimeError: it broke"
+memory-fault:
+  found:
+    - "Segmentation fault (core dumped)"
+    - "(Exit code: 18446744072635812000). Unknown error."
+  not: "Loading the segmentation model"
+triton-missing:
+  found:
+    - "RuntimeError: Cannot find a working triton installation."
+    - "ModuleNotFoundError: No module named 'triton'\n"
+    - "INFO Triton not installed or not compatible"
+  not: "ModuleNotFoundError: No module named 'triton_kernels'"
+no-distribution:
+  found:
+    - "ERROR: No matching distribution found for torch==2.1.2"
+  not: "Found a matching distribution"
+build-isolated:
+  found:
+    - "Getting requirements to build wheel ... error\nModuleNotFoundError: No module named 'torch'"
+  not: "ModuleNotFoundError: No module named 'torch'"
+invariant-broken:
+  found:
+    - "panic: runtime error: index out of range [3] with length 3"
+  not: "No panic here"
+value-refused:
+  found:
+    - "ValueError: top_k must be at least 1"
+  not: "ValueError: rank"
+remedy-named:
+  found:
+    - "ValueError: No slow tokenizer. Make sure you have sentencepiece installed."
+  not: "Run pip install accel"
+family-refused:
+  found:
+    - "RuntimeError: invalid model type 4"
+  not: "Loading an unknown model type"

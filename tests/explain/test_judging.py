@@ -70,6 +70,7 @@ def test_the_first_error_is_quoted_whatever_the_cause():
         "thread 'main' panicked at src/main.rs:1",
         "worker exited with code 3",
         "ptxas fatal : it broke",
+        "CMake Error at CMakeLists.txt:9 (include):",
         "NCCL WARN Cuda failure 'it broke'",
     ],
 )
@@ -140,3 +141,66 @@ def test_what_else_the_machine_shows_is_offered_even_for_a_hang(cli, tmp_path):
 def test_the_first_exceptions_class_and_wording_count_where_nothing_else_does(log, first):
     explanation = explain(log)
     assert (explanation.findings[0].code, explanation.verdict != "cause") == (first, True)
+
+
+def raised(path, function, source, exception):
+    return f'  File "{path}", line 3, in {function}\n    {source}\n{exception}: it broke\n'
+
+
+@pytest.mark.parametrize(
+    ("log", "first"),
+    [
+        (raised("/vllm/attention.py", "forward", "attend()", "RuntimeError"), "engine-bug"),
+        (raised("/vllm/config.py", "verify", "raise ValueError(", "ValueError"), "setting-invalid"),
+        (
+            raised("/vllm/models/a.py", "load_weights", "copy()", "RuntimeError"),
+            "checkpoint-layout-unknown",
+        ),
+        (
+            raised(r"C:\hf\transformers_modules\a.py", "forward", "f()", "RuntimeError"),
+            "package-version-conflict",
+        ),
+        (
+            'File "/vllm/utils.py", line 3, in wait\nRuntimeError: Engine process failed to start',
+            "cause-unknown",
+        ),
+    ],
+)
+def test_the_last_frame_tells_whose_code_raised_an_unknown_error(log, first):
+    explanation = explain(log)
+    assert (explanation.findings[0].code, explanation.verdict != "cause") == (first, True)
+
+
+@pytest.mark.parametrize(
+    ("log", "verdict", "first"),
+    [
+        ("ModuleNotFoundError: No module named 'einops'", "candidates", "package-missing"),
+        ("ModuleNotFoundError: No module named 'server'", "candidates", "import-path-wrong"),
+        (
+            'File "/api/app.py", line 3, in <module>\nModuleNotFoundError: No module named api',
+            "candidates",
+            "import-path-wrong",
+        ),
+        ("OSError: Can't load tokenizer for 'a/b'.", "candidates", "model-not-found"),
+        ("OSError: Can't load tokenizer for 'a/b-GGUF'.", "candidates", "model-format-wrong"),
+        ("Error while deserializing header: HeaderTooLarge", "candidates", "model-file-damaged"),
+        (
+            "Error while deserializing header: HeaderTooLarge\ndigest mismatch",
+            "cause",
+            "model-file-damaged",
+        ),
+    ],
+)
+def test_a_message_that_other_causes_give_needs_a_second_clue(log, verdict, first):
+    explanation = explain(log)
+    assert (explanation.verdict, explanation.findings[0].code) == (verdict, first)
+
+
+def test_a_snapshot_of_an_unknown_engine_is_refused(cli, tmp_path):
+    machine = host().to_json()
+    machine["launch"]["engine"] = "vlm"
+    (tmp_path / "machine.json").write_text(json.dumps(machine))
+    (tmp_path / "log").write_text("KeyError: 'a'")
+    done = cli("explain", tmp_path / "log", "--snapshot", tmp_path / "machine.json", "--json")
+    (finding,) = done.json["findings"]
+    assert finding["code"] == "snapshot-invalid" and "one of accel, vllm" in finding["message"]

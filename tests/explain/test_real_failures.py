@@ -54,7 +54,10 @@ def test_torchs_own_warnings_about_a_gpu(monkeypatch, check, capability, code):
 def test_a_checkpoint_that_is_a_pointer(tmp_path):
     path = tmp_path / "model.safetensors"
     path.write_text("version 1\noid sha256:0\nsize 12345\n")
-    assert codes(output_of(lambda: safetensors.safe_open(path, "pt"))) == ["model-file-damaged"]
+    assert codes(output_of(lambda: safetensors.safe_open(path, "pt"))) == [
+        "model-file-damaged",
+        "model-format-wrong",
+    ]
 
 
 def test_a_rendezvous_port_that_is_taken():

@@ -74,7 +74,7 @@ def test_an_outsiders_signature_is_used_and_log_text_is_quoted_in_its_command(tm
         ("firmware {found:version} is too old for", "fw {found:version}", "plain characters"),
         ("version(found) < [2]", "__import__('os')", "calls something other than"),
         ("version(found)", "version(lost)", "lost is neither"),
-        ("    when:", "    candidates: [crashed]\n    when:", "only a symptom"),
+        ("    when:", "    kind: hint\n    candidates: [crashed]\n    when:", "a hint has no"),
         ("    when:", "    kind: symptom\n    candidates: [x]\n    when:", "x has no signature"),
         ("signatures:", "signatures: [", "npu.yaml"),
     ],

@@ -98,6 +98,12 @@ class Sighting:
             by_code.setdefault(lead.code, lead)
         return list(by_code.values())
 
+    @property
+    def is_contested(self) -> bool:
+        """Whether it is a cause, and other causes give each of the messages that show it."""
+        named = [match for match in self.matches if match.signature.kind is Kind.CAUSE]
+        return bool(named) and all(match.leads for match in named)
+
     def explains(self, other: Sighting) -> bool:
         if other is self or (other.signature.kind is Kind.CAUSE and self._is_raised_after(other)):
             return False

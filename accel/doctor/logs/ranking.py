@@ -17,6 +17,8 @@ from accel.spi import Finding, Severity
 
 #: A symptom with this candidate may be printed before its cause, which another rank prints.
 _ELSEWHERE = "rank-failed-elsewhere"
+#: An exception of which only the place is known.
+_BY_FRAME = "exception-located"
 _TRACEBACK = "Traceback"
 
 
@@ -66,12 +68,18 @@ def rank(
         consequences = [s for s in seen if s.signature.kind is not Kind.HINT and not is_past(s)]
         verdict = Verdict.CAUSE
         findings = [wording.cause(cause, consequences) for cause in causes]
+        if causes[0].is_contested and causes[0].code not in wording.judged.found:
+            verdict = Verdict.CANDIDATES
+            findings[:1] = wording.candidates(
+                causes[0], _weighed(causes[0], wording.judged), findings[0]
+            )
         findings += map(wording.loose_end, ambiguous)
     elif not symptoms:
         return Verdict.NO_FAILURE, [*asides, no_failure(ready)]
     elif leads := _weighed(subjects[0], wording.judged):
         verdict = Verdict.CANDIDATES
-        findings = list(wording.candidates(subjects[0], leads))
+        shown = wording.finding(subjects[0], Severity.ERROR)
+        findings = list(wording.candidates(subjects[0], leads, shown))
         findings += map(wording.loose_end, (*causes, *ambiguous[1:]))
     else:
         verdict, findings = Verdict.CANNOT_TELL, [wording.cannot_tell(symptoms)]
@@ -93,7 +101,10 @@ def _first_exception(failures: Sequence[Sighting]) -> list[Sighting]:
     raised = (hit.line for failure in failures for hit in failure.hits if hit.is_raised)
     line = min(raised, default=math.inf)
     known = [s for s in failures if s.leads and s.first.line <= line]
-    return sorted(known, key=lambda s: (s.first.line, -s.first.offset))
+    # A launcher's exception only passes on a failure, and its frames say nothing of the cause.
+    if any(s.signature.kind is Kind.SYMPTOM and s.first.line == line for s in failures):
+        known = [s for s in known if s.code != _BY_FRAME]
+    return sorted(known, key=lambda s: (s.first.line, s.code == _BY_FRAME, -s.first.offset))
 
 
 def _settled(seen: Sequence[Sighting], wording: Wording) -> Iterator[Sighting]:
@@ -116,8 +127,9 @@ def _settled(seen: Sequence[Sighting], wording: Wording) -> Iterator[Sighting]:
 
 def _weighed(symptom: Sighting, judged: Judged) -> list[Lead]:
     """The symptom's candidates, in the light of the doctor's rules, with any that those add."""
+    own = [Lead(symptom.code)] if symptom.is_contested else []
     leads = []
-    for lead in symptom.leads:
+    for lead in (*own, *symptom.leads):
         if judgement := judged.found.get(lead.code):
             lead = replace(lead, is_sure=True, clues=(*lead.clues, *judgement.lines))
         leads.append(lead)
@@ -132,7 +144,8 @@ def _weighed(symptom: Sighting, judged: Judged) -> list[Lead]:
 
 
 def _is_borne_out(cause: Sighting, failures: Sequence[Sighting]) -> bool:
-    return any(map(cause.explains, failures))
+    """An error's class or wording fits too many causes to bear one out."""
+    return any(cause.explains(s) for s in failures if s.signature.kind is not Kind.ERROR)
 
 
 def _is_another_failure(symptom: Sighting, causes: Sequence[Sighting]) -> bool:

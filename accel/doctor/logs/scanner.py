@@ -26,6 +26,11 @@ _LEVEL = re.compile(
     r"(?P<harmless>(?i:warn|\bignor)|\b(INFO|DEBUG)\b|_TRACE|\[W\d* |: [WI] \w+/|\b[WI]\d{4} )"
     r"|\bERROR\b|Error: |Traceback|, line \d+, in |\^\^\^"
 )
+#: How far above an exception its last frame may be, with its source and the ranks' prefixes.
+_FRAME_BYTES = 800
+_FRAME = re.compile(
+    r'File "?(?P<path>[^"\n]+?)\\?"?, line \d+, in (?P<function>\S+)(?P<source>.*)', re.DOTALL
+)
 _EXCEPTION = re.compile(r"\w(Error|Exception): ")
 #: Servers log what their users send, and users ask about error messages.
 _IN_REQUEST = re.compile(
@@ -45,6 +50,16 @@ class Hit:
     text: str
     after: str
     values: dict[str, Value]
+    #: The log from the last "File " before the match, if that is near.
+    above: str = ""
+
+    @property
+    def frame(self) -> dict[str, str] | None:
+        """The `path`, `function` and `source` of the frame that raised the line's exception."""
+        frame = _FRAME.match(self.above)
+        if not frame or _EXCEPTION.search(frame["source"].removesuffix(self.before)):
+            return None  # the frame is an earlier exception's
+        return frame.groupdict() | {"path": re.sub(r"\\+", "/", frame["path"])}
 
     @property
     def in_warning(self) -> bool:
@@ -99,6 +114,7 @@ class _Window:
                 counted = first
                 before = self.text[max(first - _BEFORE_BYTES, 0) : first]
                 after = self.text[last : last + _AFTER_BYTES]
+                frame = self.text.rfind(b"File ", max(first - _FRAME_BYTES, 0), first)
                 yield Hit(
                     self.offset + first,
                     line,
@@ -106,6 +122,7 @@ class _Window:
                     self.text[first:last].decode(errors="replace"),
                     _decoded(_LINE_BREAK.split(after)[0], _AFTER_BYTES, "{}..."),
                     pattern.values(match, self.text),
+                    self.text[frame:first].decode(errors="replace") if frame >= 0 else "",
                 )
 
     def _in_request(self, at: int) -> bool:

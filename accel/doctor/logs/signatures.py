@@ -28,12 +28,12 @@ from accel.values import Several
 CORE_FILES = tuple(
     Path(__file__).with_name("tables") / f"{name}.yaml"
     for name in (
-        *("facts", "memory", "model", "software", "cluster", "containers"),
-        *("hip", "failures", "exceptions", "vulkan"),
+        *("facts", "memory", "model", "software", "installs", "cluster", "containers"),
+        *("hip", "failures", "exceptions", "frames", "vulkan"),
     )
 )
 #: What a signature's expressions see of the matching line, beside the pattern's holes.
-CONTEXT_NAMES = ("before", "text", "after", "in_warning")
+CONTEXT_NAMES = ("before", "text", "after", "in_warning", "frame")
 
 Clues = Mapping[str, tuple[Pattern, ...]]
 
@@ -113,7 +113,7 @@ class Signature(Record):
     advice: TemplateField | None = None
     #: The codes that follow from this one.
     explains: tuple[str, ...] = ()
-    #: A symptom's possible causes, the likeliest first.
+    #: A symptom's possible causes, the likeliest first; or others that give a cause's message.
     candidates: tuple[Annotated[PossibleCause, BeforeValidator(_as_candidate)], ...] = ()
 
     def __post_init__(self) -> None:
@@ -205,8 +205,8 @@ def _inherit(signature: Signature, first: Signature) -> None:
     if not signature.summary or not signature.fix:
         missing = "fix" if signature.summary else "summary"
         raise ValueError(f"{signature.code}: {missing} is missing")
-    if signature.candidates and signature.kind not in (Kind.SYMPTOM, Kind.ERROR):
-        raise ValueError(f"{signature.code}: only a symptom or an error has candidates")
+    if signature.candidates and signature.kind is Kind.HINT:
+        raise ValueError(f"{signature.code}: a hint has no candidates")
 
 
 def _own_names(patterns: Iterable[Pattern]) -> set[str]:

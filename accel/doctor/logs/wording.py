@@ -16,6 +16,7 @@ from accel.spi import Finding, Severity
 _MOST_QUOTES = 6
 #: Two hits that start this near each other on a line are quoted as one.
 _SAME_QUOTE_BYTES = 240
+_CONTESTED = "Other causes give the same message."
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,10 @@ class Wording:
         codes = [lead.code for lead in symptom.leads]
         return _with_evidence(finding, candidates=codes) if codes else finding
 
-    def candidates(self, symptom: Sighting, leads: Sequence[Lead]) -> Iterator[Finding]:
-        """A finding for each possible cause. The first also says what the log does show."""
-        shown = self.finding(symptom, Severity.ERROR)
+    def candidates(
+        self, symptom: Sighting, leads: Sequence[Lead], shown: Finding
+    ) -> Iterator[Finding]:
+        """A finding for each possible cause. The first also has what the log does show."""
         for place, lead in enumerate(leads, start=1):
             cause = self._candidate(lead.code, symptom.signature.backend)
             message = f"Candidate {place} of {len(leads)}: {cause.message}"
@@ -67,7 +69,14 @@ class Wording:
                 evidence = {"symptom": symptom.code, **cause.evidence}
                 yield Finding.warning(lead.code, message, cause.fix, **evidence)
                 continue
-            message = _sentences(shown.message, "Cannot tell why from this log.", message)
+            if lead.code == symptom.code:
+                message = f"Candidate 1 of {len(leads)}: {shown.message} {_CONTESTED}"
+                fix = shown.fix
+            elif symptom.is_contested:
+                message, fix = f"{message} {_CONTESTED}", cause.fix
+            else:
+                message = _sentences(shown.message, "Cannot tell why from this log.", message)
+                fix = _sentences(cause.fix, shown.fix)
             evidence = {
                 **shown.evidence,
                 "lines": _quotes([*symptom.evidence, *lead.clues]),
@@ -75,7 +84,7 @@ class Wording:
                 "candidates": [each.code for each in leads],
                 **cause.evidence,
             }
-            yield Finding.error(lead.code, message, _sentences(cause.fix, shown.fix), **evidence)
+            yield Finding.error(lead.code, message, fix, **evidence)
 
     def _candidate(self, code: str, backend: str) -> Finding:
         signature = self.signature_of(code, backend)

@@ -51,7 +51,7 @@ signatures:
     candidates:
       - {code: python-version-unsuitable, when: "matches(text, 'Syntax')"}
       - {code: package-version-conflict, when: "not matches(text, 'Unbound|Zero')"}
-      - {code: engine-bug, likely: "matches(text, 'Name|Index') or matches(after, 'NoneType')"}
+      - {code: engine-bug, likely: "matches(text, 'Name|Index') or matches(after, 'NoneType|undefined')"}
       - {code: architecture-unknown, when: loading}
     fix: The traceback's last frame shows whose code it is.
   - code: python-fault
@@ -83,7 +83,7 @@ signatures:
   - code: memory-refused
     kind: error
     source: any error that speaks of too little memory
-    match: ["<not enough|insufficient|enough available|enough free|out of> <memory|VRAM|GPU memory>", "<failed|unable> to allocate", Insufficient VRAM]
+    match: ["<not enough|insufficient|enough available|enough free|out of> <memory|VRAM|GPU memory>", "<failed|unable> to allocate", Insufficient VRAM, "<requires|required|requested> {:size} but only"]
     when: "not in_warning and matches(before, '([eE]rror|Exception)[: ]')"
     summary: Something could not get the memory that it needs.
     candidates:
@@ -92,6 +92,26 @@ signatures:
       - {code: host-memory-exhausted, likely: "matches(before + text + after, 'CPU|RAM\\b|[hH]ost|system') and 'VRAM' not in text"}
       - gpu-memory-in-use
     fix: "`accel plan MODEL` gives the sizes."
+  - code: remedy-named
+    kind: error
+    source: any error that says what to install or upgrade
+    match:
+      - "<pip install|please install|not installed|make sure you have|sure to install|to be installed>"
+      - "<latest version of|newer version of|please upgrade|please update|pip install -U|pip install --upgrade>"
+    when: not in_warning and matches(before, '([eE]rror|Exception):') and not matches(before + after, '(?i)driver')
+    summary: The error asks for a package to be installed or upgraded.
+    candidates:
+      - package-missing
+      - {code: package-version-conflict, likely: "matches(before + text + after, '(?i)version of|upgrade|update|-U |[<>=]=')"}
+    fix: Use the job's own Python, as in `python -m pip`.
+  - code: family-refused
+    kind: error
+    source: any error about a model's type
+    match: ["<invalid|unknown|unrecognized|unexpected> <model type|model_type|architecture|model architecture>"]
+    when: "not in_warning and matches(before, '([eE]rror|Exception)[: ]')"
+    summary: The loader does not know what kind of model this is.
+    candidates: [architecture-unknown, model-format-wrong]
+    fix: The model's type is in its config.json, or in a GGUF file's general.architecture.
   - code: import-failed
     kind: error
     source: Python's ImportError, and SGLang's loader of its kernels
@@ -149,7 +169,7 @@ signatures:
   - code: file-unreadable
     kind: error
     source: the exception classes of json, pickle, zipfile and safetensors
-    match: ["<JSONDecodeError|UnpicklingError|BadZipFile|SafetensorError>:", is not a valid JSON file]
+    match: ["<JSONDecodeError|UnpicklingError|BadZipFile|SafetensorError>:", is not a valid JSON file, looking for beginning of value]
     when: not in_warning
     summary: A file could not be parsed.
     candidates:
@@ -210,6 +230,10 @@ signatures:
     when: not in_warning
     summary: One operation got tensors of a type that it does not take, or of two types.
     fix: Load every part of the model, and any adapter, in one 16-bit dtype. In an engine, upgrade it.
+    check: Print the dtype of each part of the model, and of its inputs.
+    candidates:
+      - {code: engine-bug, likely: "launch.engine in ['vllm', 'sglang', 'tgi']"}
+      - package-version-conflict
   - code: locale-not-utf8
     source: Python's codecs
     match: ["Error: <gbk|charmap|ascii|cp932|cp949|cp950|latin-1> codec can't"]
@@ -223,6 +247,7 @@ signatures:
       - <uvloop does not support Windows|use_libuv was requested but PyTorch>
     when: not matches(after, r'^\w')
     summary: The package does not run on Windows itself.
+    check: The package's page on PyPI has files for Linux alone.
     fix: Run it under WSL2 or in a container. For libuv, USE_LIBUV=0 is enough.
     explains: [package-missing]
   - code: rank-variables-invalid

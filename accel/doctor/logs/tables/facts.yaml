@@ -33,6 +33,7 @@ clues:
   triton_denied: "<Permission denied|Read-only file system>: ... /.triton"
   compiled_part_missing: Failed to import from vllm._C with ModuleNotFoundError
   vulkan: ["ggml_vulkan:", "Vulkan0:", library=Vulkan]
+  connection_lost: [Remote end closed connection, urlopen error, "Could not resolve host"]
   no_device: [Failed to infer device type, No XPU devices are available]
 
 facts:

@@ -25,6 +25,7 @@ signatures:
       - "error loading model: unable to allocate {buffer} buffer"
       - "error loading model: failed to allocate buffer"
     when: not matches(buffer, '^CPU|_Host')
+    candidates: [gpu-memory-in-use]
   - code: weights-do-not-fit
     source: transformers' bitsandbytes quantizers
     match: Some modules are dispatched on the CPU or the disk
@@ -93,6 +94,7 @@ signatures:
       - on startup is less than desired GPU memory utilization
       - "Error: The memory capacity is unbalanced"
       - Error in memory profiling. Initial free memory
+    candidates: [{code: engine-bug, when: "'profiling' in text"}]
 
   - code: kv-cache-too-small
     source: vLLM
@@ -118,6 +120,7 @@ signatures:
       - Not enough memory. Please try to increase --mem-fraction-static
       - failed to allocate buffer for kv cache
     explains: [device-out-of-memory]
+    candidates: [weights-do-not-fit, gpu-memory-in-use]
 
   - code: device-out-of-memory
     kind: symptom
@@ -242,9 +245,10 @@ signatures:
     match:
       - "<Errno 98]|Errno 48]|errno: 98|EADDRINUSE|bind:|ZMQError:> ... address already in use"
       - Only one usage of each socket address
+      - "bind: An attempt was made to access a socket in a way forbidden"
     when: not in_warning
     summary: Another process, often an earlier launch, holds the port.
-    fix: Find it with `ss -ltnp`, or choose another --port or --master-port.
+    fix: Find it with `ss -ltnp`, or choose another --port or --master-port. Windows also reserves ranges of ports.
   - code: pinned-memory-unavailable
     source: vLLM
     summary: The engine needs pinned host memory, which this platform or a setting turns off.
@@ -270,6 +274,8 @@ signatures:
     match: ["std::bad_alloc", ^MemoryError, "failed to allocate buffer of size ... CPU buffer", "insufficient memory (attempted to allocate"]
     when: not in_warning
     explains: [crashed]
+    # A size that was misread asks for more than any host has.
+    candidates: [engine-bug, library-version-mismatch]
   - code: filesystem-denied
     source: strerror(3)
     match: ["<[Errno 13] Permission denied|[Errno 30] Read-only file system>: {path}", "<mkdir|Error: open> {path}: <permission denied|read-only file system>"]

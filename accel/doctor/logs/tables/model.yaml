@@ -26,6 +26,9 @@ signatures:
       - to less than max local gpu count
       - sharded is true but only found {:int}
       - "error: invalid device ordinal"
+    candidates:
+      - {code: ray-node-address-mismatch, when: "matches(text, 'required')"}
+      - {code: engine-bug, when: "matches(text, 'ordinal')"}
     when: not in_warning
     summary: The launch needs more devices than the process can see.
     check: Count the devices that `accel devices`, or `ray status`, shows.
@@ -44,6 +47,7 @@ signatures:
       - No valid attention backend found
       - is not valid for this configuration. Reason
       - does not support attention logits soft capping
+    candidates: [{code: engine-bug, when: "'No valid' in text"}]
     summary: The attention kernels on offer lack something that this model needs on this device.
     check: Launch with another --attention-backend.
     fix: >-
@@ -80,6 +84,7 @@ signatures:
     source: huggingface_hub and transformers
     match: [Cannot access gated repo, trying to access a gated repo, "GatedRepoError:"]
     summary: The model is gated, and the job has no token that opens it.
+    check: "`hf auth whoami` where the job runs, and the model's page under that account."
     fix: Accept the model's terms on its page, then set HF_TOKEN where the job runs.
     explains: [model-not-found, hub-unreachable]
   - code: model-not-found
@@ -91,6 +96,13 @@ signatures:
       - does not appear to have a file named
       - Invalid repository ID or local directory specified
       - failed to open GGUF file
+    candidates:
+      # The hub answers alike for a private repository and for none.
+      - {code: model-access-denied, when: "matches(text, 'identifier|Repository|repository')"}
+      - code: model-format-wrong
+        when: matches(text, 'file named|repository ID')
+        likely: &other-format "matches(before + after, r'(?i)gguf|ggml|-(exl[23]|mlx|onnx)\\b')"
+      - {code: hub-unreachable, when: "matches(text, 'file named|repository ID')"}
     check: "`ls -lL` on the path, as the job's user and inside its container."
     summary: >-
       The model's name is neither a complete model on disk nor a repository that the job can see.
@@ -110,6 +122,7 @@ signatures:
       - Model architectures ... are not supported for now
       - "Error: Unsupported model type"
       - "unknown model architecture:"
+    candidates: [{code: model-format-wrong, when: "matches(after, '^ *.(clip|flux|sd|.$)')", likely: "true"}]
     summary: This version of the engine does not know the model's architecture.
     check: Compare the model's release date with the engine's.
     fix_for:
@@ -134,9 +147,11 @@ signatures:
     summary: A weight file is cut short, or is a Git LFS pointer.
     check: Compare the files' checksums with the repository's.
     fix: Compare the files' sizes with the repository's, and download those that differ again.
+    candidates: [{code: model-format-wrong, when: "matches(text + after, '(?i)magic|load key|TooLarge|too large')"}]
   - code: model-file-damaged
     source: llama.cpp, ollama and Python
     match: [model is corrupted or incomplete, digest mismatch, invalid file magic, "SafetensorError: ... incomplete metadata"]
+    candidates: [{code: model-format-wrong, when: "'magic' in text", likely: "true"}]
   - code: architecture-unknown
     source: llama.cpp, ollama, transformers and SGLang
     match:
@@ -193,6 +208,7 @@ signatures:
       - quantization is currently not supported in
       - does not match the quantization method specified
       - is not supported for quantization method
+    candidates: [{code: model-not-found, when: "'config file' in text"}]
     when: not in_warning
     summary: The engine cannot use this quantization with this checkpoint, dtype or device.
     check: Load the model's unquantized release, or a smaller one of its family. If that works, this is it.
@@ -206,7 +222,7 @@ signatures:
     fix: Use its instruct release, give --chat-template, or send plain completions.
   - code: prompt-too-long
     source: vLLM and llama.cpp
-    match: [maximum context length is, exceeds the available context size, is longer than the maximum model length]
+    match: [maximum context length is, exceeds the available context size, is longer than the maximum model length, "max_tokens must be at least 1, got -"]
     when: not in_warning
     summary: A request is longer than the context that the server was started with.
     fix: Shorten the request, or start the server with a longer context.
@@ -214,7 +230,11 @@ signatures:
     source: torch
     match: Expected all tensors to be on the same device
     summary: One operation got tensors from two devices.
+    check: The program, and not an engine, places the model and its inputs.
     fix: Move the inputs to the model's device, or keep the model on one device.
+    candidates:
+      - {code: engine-bug, likely: "launch.engine in ['vllm', 'sglang', 'tgi']"}
+      - package-version-conflict
   - code: hub-unreachable
     source: requests, httpx and Go
     match: ["host=huggingface.co ... Max retries exceeded", "pull model manifest: ... <dial tcp|TLS handshake|x509>"]
@@ -237,6 +257,12 @@ signatures:
       - <Can't load the configuration of|Can't load tokenizer for|Model path does not exist>
       - "<pull model manifest: file does not exist|not found, try pulling it first>"
       - "No such file or directory: {}.<safetensors|gguf>"
+    candidates:
+      - code: model-format-wrong
+        when: matches(text, 'no file named|any model weights|model_type|t load')
+        likely: *other-format
+      - {code: architecture-unknown, when: "matches(text, 'model_type')"}
+      - {code: hub-unreachable, when: "matches(text, 't load|any model weights|manifest')"}
   - code: model-load-failed
     kind: symptom
     source: llama.cpp and its bindings
@@ -273,6 +299,8 @@ signatures:
     match: probability tensor contains either
     summary: The model's outputs overflowed or became NaN, as float16 makes some models do.
     fix: Run it in bfloat16 or float32, and with a temperature above 0 if it samples.
+    check: It works on one device in float32.
+    candidates: [kernel-bug, model-file-damaged]
     explains: [kernel-fault]
   - code: index-out-of-range
     source: torch's indexing kernels
@@ -280,12 +308,15 @@ signatures:
     summary: An index is beyond its table, such as a token beyond the vocabulary or a position beyond the context.
     check: On the CPU the same input raises an IndexError.
     fix: Use the model's own tokenizer, and keep inputs within its max_position_embeddings.
+    candidates: [engine-bug]
     explains: [kernel-fault, math-library-failed]
   - code: load-timed-out
     source: ollama and vLLM
     match: [timed out waiting for llama runner to start, Timed out waiting for engine core processes]
     summary: The model took longer to load than the engine waits.
     fix: Keep the model on a faster disk, or raise OLLAMA_LOAD_TIMEOUT or VLLM_ENGINE_READY_TIMEOUT_S.
+    check: The disk or a compiler is busy until the time runs out.
+    candidates: [engine-bug, host-memory-exhausted]
   - code: certificate-untrusted
     source: Python and Go
     match: [CERTIFICATE_VERIFY_FAILED, certificate signed by unknown authority]

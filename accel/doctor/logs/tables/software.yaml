@@ -30,10 +30,13 @@ signatures:
   - code: extension-op-missing
     kind: symptom
     source: torch.ops
-    match: "AttributeError: _OpNamespace ... object has no attribute"
+    match: ["AttributeError: _OpNamespace ... object has no attribute", "_C::{}() <expected at most|is missing value for argument>"]
     when: not in_warning
     summary: A compiled extension did not load, or lacks one of its operators.
-    candidates: [extension-abi-mismatch, package-version-conflict]
+    candidates:
+      - extension-abi-mismatch
+      - {code: install-incomplete, likely: "matches(text, r'\\b_(\\w+_)?C\\b')"}
+      - package-version-conflict
     fix: Look further up for a warning that an import failed.
   - code: backend-autoload-failed
     kind: symptom
@@ -51,6 +54,33 @@ signatures:
     detail: The module is {module}.
     check: "`python -m pip show NAME`, with the job's Python."
     fix: Install it with that Python's own pip (`python -m pip install`).
+    candidates:
+      - code: import-path-wrong
+        when: not matches(frame.path, '-packages/')
+        likely: >-
+          module in split(frame.path, '/')
+          or matches(module, '^(src|utils?|models?|modules|server|config|common|app|lib|core|tools|scripts)$')
+      - {code: engine-bug, when: "not frame or matches(frame.path, '-packages/')"}
+      - {code: install-incomplete, when: "matches(module, '^_|_(C|cuda|ext|ops|kernels?)$')"}
+  - code: import-path-wrong
+    source: Python
+    summary: The module is the program's own, and its folder is not on Python's path.
+    check: "`find . -name 'NAME*'` finds it in the program's folders."
+    fix: Start the program from its top folder with `python -m`, or put that folder in PYTHONPATH.
+  - code: triton-missing
+    source: Python and torch.compile
+    match: [Cannot find a working triton installation, "ModuleNotFoundError: No module named triton"]
+    when: not in_warning and not matches(text + after, r'named .?triton[\w.]')
+    summary: Triton is not installed for the Python that ran the job.
+    check: "`python -c 'import triton'`, with the job's Python."
+    fix: >-
+      Install a GPU build of torch with its dependencies, which brings the Triton that matches it.
+      On Windows, install triton-windows.
+    explains: [package-missing]
+  - code: triton-missing
+    kind: hint
+    source: vLLM and Accel, which go on with slower kernels
+    match: ["Triton <not installed or not compatible|is not installed for>"]
   - code: package-version-conflict
     source: Python and NumPy
     match:
@@ -61,6 +91,10 @@ signatures:
     summary: Two installed packages are of versions that do not work together.
     check: "`python -m pip check`, and the versions that the engine's release pins."
     fix: Run `python -m pip check`, or install the engine into a fresh environment.
+    candidates:
+      # A package that lacks one of its own names was installed over another version, or is faulty.
+      - {code: install-incomplete, when: "'import' in text"}
+      - {code: engine-bug, when: "'import' in text"}
   - code: system-library-too-old
     source: the dynamic loader
     match: "version <GLIBC_|GLIBCXX_|CXXABI_>{:version} not found"
@@ -135,13 +169,14 @@ signatures:
     source: Triton's run-time build
     match: "Command [...<main|_utils|_launcher>.<c|cpp>, <-O3|/nologo|/LD>"
     summary: Triton could not build its C helper.
-    candidates: [python-headers-missing, c-compiler-broken]
+    candidates: [python-headers-missing, {code: c-compiler-broken, likely: system.windows}]
     fix: The compiler's own message, if it was kept, is above the traceback.
   - code: extension-build-failed
     kind: symptom
     source: torch.utils.cpp_extension and ninja
     match: [Error building extension, "ninja: build stopped", Error compiling objects for extension]
     summary: An extension did not compile.
+    candidates: [c-compiler-broken, c-compiler-missing, package-version-conflict]
     fix: >-
       The reason is the compiler's first `error:` line, above these. `accel doctor` checks the
       toolchain.
@@ -161,6 +196,10 @@ signatures:
       `ldd` on the file that needs it lists all that is missing. Install the package that holds it
       (`apt-file search NAME`), or add its folder to LD_LIBRARY_PATH.
     explains: [package-missing, submodule-missing]
+    candidates:
+      - {code: extension-abi-mismatch, when: "'DLL' in text", likely: "matches(after, 'procedure|flash_attn|exllama|_cuda|_ext')"}
+      - {code: package-version-conflict, when: "matches(library, 'libtorch|libc10')"}
+      - {code: torch-build-lacks-accelerator, when: &gpu-half "matches(library, 'lib(torch|c10)_(cuda|hip|xpu)[.]')", likely: *gpu-half}
   - code: library-version-mismatch
     source: the dynamic loader
     summary: A library that was loaded is of another version than its user was built for.
@@ -194,6 +233,8 @@ signatures:
   - code: package-missing
     source: transformers and importlib
     match: ["PackageNotFoundError:", library but it was not found in your environment, "ImportError: Using ... requires"]
+    # transformers says so too of a package that is there, and too old or without a GPU.
+    candidates: [package-version-conflict, {code: torch-build-lacks-accelerator, when: "'Using' in text"}]
   - code: wrong-machine-type
     source: execve(2) and the dynamic loader
     match: [exec format error, wrong ELF class, invalid ELF header]
@@ -273,6 +314,7 @@ signatures:
   - code: install-incomplete
     source: Python, on a folder that it takes for a namespace package
     match: "cannot import name ... (unknown location)"
+    candidates: [package-version-conflict]
     when: not in_warning
     explains: [package-version-conflict, package-interface-changed]
   - code: install-incomplete
@@ -292,8 +334,9 @@ signatures:
       - {code: install-incomplete, likely: compiled_part_missing}
     fix: Import that module by hand, to see the error that was passed over.
   - code: package-missing
-    source: torch.compile, transformers and vLLM
-    match: [Cannot find a working triton installation, "ImportError: Please install", "Error: ... is not installed. Please install"]
+    source: transformers and vLLM
+    match: ["ImportError: Please install", "Error: ... is not installed. Please install"]
+    candidates: [package-version-conflict, extension-abi-mismatch]
     when: not in_warning
   - code: package-version-conflict
     source: pip, Triton and packages that check each other's versions
@@ -301,14 +344,19 @@ signatures:
     when: not in_warning
   - code: library-missing
     source: torch and ctypes, on Windows
-    match: ["Error loading ... or one of its dependencies", "Error: Could not find module ... (or one of its dependencies)"]
+    match: ["Error loading ... or one of its dependencies", "Could not find module ... (or one of its dependencies)"]
     when: not in_warning and not matches(before, 'Failed to load image')
   - code: wheel-build-failed
     kind: symptom
     source: pip and CMake
     match: [Failed building wheel for, Could not build wheels for, CMake configuration failed, "Building wheel for ... did not run successfully"]
     summary: A package did not build from source.
-    candidates: [c-compiler-missing, c-compiler-broken, python-headers-missing, python-version-unsuitable]
+    candidates:
+      - c-compiler-missing
+      - c-compiler-broken
+      - python-headers-missing
+      - python-version-unsuitable
+      - {code: hub-unreachable, when: connection_lost, likely: "true"}
     fix: The reason is the first `error` in the output of `pip install -v`.
   - code: gpu-required
     kind: symptom
@@ -328,7 +376,8 @@ signatures:
     explains: [library-missing]
   - code: package-version-conflict
     source: torch, transformers and NumPy
-    match: ["WeightsUnpickler error: Unsupported <global|class>", we now require users to upgrade torch, _ARRAY_API not found, "Error: ... is not compatible with the installed version"]
+    match: [".to is not supported for 4-bit", "WeightsUnpickler error: Unsupported <global|class>", we now require users to upgrade torch, _ARRAY_API not found, "Error: ... is not compatible with the installed version"]
+    candidates: [{code: engine-bug, when: "matches(text, '4-bit|Weights')"}]
     when: not in_warning
   - code: header-missing
     kind: error

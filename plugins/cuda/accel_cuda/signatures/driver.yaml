@@ -199,6 +199,7 @@ signatures:
   - code: gpu-memory-in-use
     source: the CUDA runtime, error 46
     match: CUDA-capable <devices are|device(s) is/are> busy or unavailable
+    candidates: [driver-state-broken]
     advice: "`nvidia-smi` shows who holds the GPU, and whether its compute mode is exclusive."
   - code: cuda-init-failed
     kind: symptom

@@ -33,8 +33,8 @@ signatures:
   - {code: libcuda-stub-loaded, source: cudaError_t and CUresult, match: *status, status: [34, StubLibrary]}
   - {code: driver-too-old, source: cudaError_t and CUresult, match: *status, status: [36, 222, CallRequiresNewerDriver, UnsupportedPtxVersion]}
   - {code: mps-unreachable, source: cudaError_t and CUresult, match: *status, status: [805, 806, 807, MpsConnectionFailed, MpsRpcFailure, MpsServerNotReady, MPS server is not ready]}
-  - {code: gpu-memory-in-use, source: cudaError_t and CUresult, match: *status, status: [46, 216, DevicesUnavailable, DeviceUnavailable, DeviceAlreadyInUse, exclusive-thread device]}
-  - {code: too-few-devices, source: cudaError_t and CUresult, match: *status, status: [101, invalid device ordinal], when: "not in_warning"}
+  - {code: gpu-memory-in-use, source: cudaError_t and CUresult, match: *status, status: [46, 216, DevicesUnavailable, DeviceUnavailable, DeviceAlreadyInUse, exclusive-thread device], candidates: [driver-state-broken, vgpu-feature-missing]}
+  - {code: too-few-devices, source: cudaError_t and CUresult, match: *status, status: [101, invalid device ordinal], when: "not in_warning", candidates: [engine-bug]}
   - {code: driver-insufficient, kind: symptom, source: cudaError_t and CUresult, match: *status, status: [35]}
   - {code: device-out-of-memory, kind: symptom, source: cudaError_t and CUresult, match: *status, status: [2, out of memory]}
   - code: gpu-hardware-fault
@@ -124,7 +124,7 @@ signatures:
   - {code: driver-missing, source: nvmlReturn_t, match: *nvml, status: [DriverNotLoaded], when: not in_warning}
   - {code: gpu-lost, source: nvmlReturn_t, match: *nvml, status: [GpuIsLost, ResetRequired, GPU requires restart]}
   - {code: driver-too-old, source: nvmlReturn_t, match: *nvml, status: [FunctionNotFound], when: not in_warning}
-  - {code: too-few-devices, source: nvmlReturn_t, match: *nvml, status: [InvalidArgument], when: not in_warning}
+  - {code: too-few-devices, source: nvmlReturn_t, match: *nvml, status: [InvalidArgument], when: not in_warning, candidates: [engine-bug]}
 
   - code: math-library-failed
     kind: symptom

@@ -371,4 +371,5 @@ signatures:
       - xpu-driver-fault
       - {code: xpu-peer-transfer-fails, when: launch.has_peers != false, likely: launch.has_peers}
       - activations-do-not-fit
+      - kernel-bug
     fix: A reset GPU fails every later call, so only the first error counts.

@@ -50,6 +50,7 @@ signatures:
   - code: xpu-driver-fault
     source: Intel's compute runtime
     match: "Abort was called at {:int} line in file"
+    candidates: [resizable-bar-off, activations-do-not-fit]
     explains: [crashed]
   - code: ccl-ipc-failed
     kind: symptom
