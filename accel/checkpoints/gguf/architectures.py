@@ -76,6 +76,12 @@ def _smollm3(file: File) -> ConfigValues:
     return {"model_type": "smollm3", "no_rope_layers": rotates or None, **_biases(file)}
 
 
+def _phi3(file: File) -> ConfigValues:
+    """In transformers this key's default would win over the one in `rope_scaling`."""
+    original = file.renamed(original_max_position_embeddings="rope.scaling.original_context_length")
+    return {"model_type": "phi3", **original}
+
+
 def _falcon(file: File) -> ConfigValues:
     kv_heads, two_norms = file.config["num_key_value_heads"], file.has("attn_norm_2.weight")
     return {
@@ -331,7 +337,7 @@ ARCHITECTURES: Mapping[Any, Describe] = {
     "llama": _llama,
     "mistral3": _mistral3,
     "smollm3": _smollm3,
-    "phi3": _plain("phi3"),
+    "phi3": _phi3,
     "falcon": _falcon,
     **dict.fromkeys(("qwen2", "qwen2vl"), _plain("qwen2")),
     "qwen2moe": _qwen_experts("qwen2_moe", normalize=False),

@@ -52,7 +52,7 @@ def arrangement(
     has_offset = architecture.startswith(_OFFSET_NORMS) and module.endswith("norm")
     plain = Arrangement(
         shape,
-        paired_head_dim=config["head_dim"] * is_paired,
+        paired_head_dim=config["head_dim"] if is_paired else 0,
         offset=float(has_offset and module != "ssm_norm"),
         is_log=module == "ssm_a",
     )
@@ -66,8 +66,9 @@ def arrangement(
 
 def _by_kv_head(config: Mapping[str, Any]) -> tuple[range, ...]:
     """The file has all queries, keys and values in turn, where Falcon has each KV head's."""
-    size, kv_heads = config["head_dim"], config["num_key_value_heads"]
-    queries, keys = config["num_attention_heads"] * size, kv_heads * size
+    queries, kv_heads = config["hidden_size"], config["num_key_value_heads"]
+    size = queries // config["num_attention_heads"]
+    keys = kv_heads * size
     parts = (0, queries // kv_heads), (queries, size), (queries + keys, size)
     return tuple(_span(start, head, rows) for head in range(kv_heads) for start, rows in parts)
 

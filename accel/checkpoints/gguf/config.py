@@ -58,6 +58,7 @@ def read_config(header: Header) -> ConfigValues:
         "sliding_window": own.get("attention.sliding_window") or None,
         "bos_token_id": header.values.get("tokenizer.ggml.bos_token_id"),
         "eos_token_id": header.values.get("tokenizer.ggml.eos_token_id"),
+        "pad_token_id": header.values.get("tokenizer.ggml.padding_token_id"),
         **{name: _one(own[key]) for key, name in _KEYS.items() if key in own},
     }
     config["num_hidden_layers"] -= own.get("nextn_predict_layers", 0)
@@ -70,6 +71,8 @@ def read_config(header: Header) -> ConfigValues:
         config["partial_rotary_factor"] = rotated / config["head_dim"]
     if architecture != "gemma4":  # whose kinds of layers each have their own
         config["rope_scaling"] = _rope_scaling(header, own, config)
+    if architecture == "falcon":  # transformers derives it, and refuses a config that has it
+        del config["head_dim"]
     return config | ARCHITECTURES[architecture](File(header, own, config))
 
 
