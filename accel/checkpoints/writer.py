@@ -44,8 +44,21 @@ def write_checkpoint(
         shards.add(contents.add(name, item))
     shards.finish()
     kept = {key: value for key, value in config.items() if key != "compression_config"}
-    _write_json(folder / "config.json", {**kept, CONFIG_KEY: contents.section()})
+    _write_json(folder / "config.json", {**_with_dtype(kept), CONFIG_KEY: contents.section()})
     return dict(contents.sizes)
+
+
+def _with_dtype(config: dict[str, Any]) -> dict[str, Any]:
+    """Where a config names no dtype, transformers takes the first tensor's, which may be a scale.
+
+    For a multimodal model's text class it reads `text_config` alone.
+    """
+    if "model_type" not in config:
+        return config
+    text = config.get("text_config") or {}
+    named = (each.get(key) for each in (config, text) for key in ("dtype", "torch_dtype"))
+    dtype = {"dtype": next(filter(None, named), "float32")}
+    return config | dtype | ({"text_config": text | dtype} if text else {})
 
 
 class Contents:

@@ -18,7 +18,7 @@ from accel.checkpoints.writer import Contents, checksums
 from accel.integrations.optimize import choose_formats, make_ready
 from accel.integrations.parameter import LowBitParameter
 from accel.integrations.reading import Reader
-from accel.integrations.saving import items_of
+from accel.integrations.saving import items_of, saved_class
 from accel.integrations.tied import Tied, tensors_of
 from accel.models.foreign.stand_ins import put
 from accel.settings import AUTO
@@ -136,7 +136,7 @@ def _may_be_new(model: Any, name: str) -> bool:
     if any(re.search(each, name) for each in model._keys_to_ignore_on_load_missing or ()):
         return True
     is_head = model.base_model is not model and not name.startswith(f"{model.base_model_prefix}.")
-    return is_head and type(model).__name__ not in (model.config.architectures or ())
+    return is_head and type(model).__name__ != saved_class(model.config.to_dict())
 
 
 def stored_form(model: Any) -> tuple[dict[str, Tensor], dict[str, str], dict[str, Any]]:

@@ -41,6 +41,11 @@ class Reader:
         self._keys: dict[str, str] = {}
         self._members: dict[str, dict[tuple[int, str], str]] = {}
         self.unused = list(self._match(model))
+        if any(".base_layer." in key for key in self.unused):
+            raise base.mismatch(
+                "The checkpoint was saved with PEFT adapters attached, and this model has none.",
+                "Attach the same adapters to a model, and pass that to accel.load_low_bit.",
+            )
         self._untie_where_stored_apart(model)
         self._tensors = tensors_of(model)
         absent = [

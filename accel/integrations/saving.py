@@ -106,6 +106,14 @@ def is_own_checkpoint(config: Mapping[str, Any]) -> bool:
     return bool((config.get(CONFIG_KEY) or {}).get("quant_method") == OWN_METHOD)
 
 
+def saved_class(config: Mapping[str, Any]) -> str:
+    """The name of the checkpoint's class in transformers. A GGUF file names none."""
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    decoder = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.get("model_type", ""), "")
+    return str((config.get("architectures") or [decoder])[0])
+
+
 def items_of(model: nn.Module) -> Iterator[Item]:
     """Each weight once, under its first name. Experts are apart, as the engine reads them."""
     for tied in tensors_of(model):
@@ -129,7 +137,7 @@ def _empty_model(source: ModelSource) -> nn.Module:
     import transformers
 
     values = {key: value for key, value in source.read_json(CONFIG).items() if key != CONFIG_KEY}
-    kind = getattr(transformers, (values.get("architectures") or [""])[0], None)
+    kind = getattr(transformers, saved_class(values), None)
     if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
         message = f"{source.name} does not hold a model that transformers can build."
         raise invalid_argument(message, "Build the model yourself, and pass it in place of None.")

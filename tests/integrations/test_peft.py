@@ -130,3 +130,13 @@ def test_modules_to_save_attach_in_the_other_ways(order, tiny_llama, tmp_path):
     model.set_adapter("other")
     assert torch.equal(model.lm_head.weight, trained.lm_head.weight)
     assert relative_error(logits(model), logits(trained)) < 0.05
+
+
+def test_a_model_saved_with_its_adapter_loads_only_with_one(tiny_llama, adapter, tmp_path):
+    model, other = accel.optimize_model(load(tiny_llama), device="cpu"), load(tiny_llama)
+    model.load_adapter(adapter)
+    accel.save_low_bit(model, tmp_path)
+    with pytest.raises(accel.InputError, match="with PEFT adapters attached"):
+        load(tmp_path)
+    other.add_adapter(peft.LoraConfig(**LORA))
+    assert torch.equal(logits(accel.load_low_bit(other, tmp_path, device="cpu")), logits(model))
