@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import accel
-from accel.engine.runner.fusion import Fuser
+from accel.engine.runner.fusion import Fuser, fusion_fault
 from accel.kernels.portable import portable_kernels
 from accel.kernels.reference import reference_kernel
 from accel.registry.kernels import KernelPicker
@@ -112,6 +112,13 @@ def test_prompts_stay_out_of_graphs_unless_the_paged_kernels_ask_for_them(tiny_l
     (rotary,) = (kernel for kernel in portable_kernels("toy") if kernel.op == "rotary")
     llm = load(tiny_llama, record, [replace(rotary, name="old", priority=99, pads_prompts=False)])
     assert llm.replays and sizes == [4, 2, 1]
+
+
+def test_a_fusion_that_writes_the_cache_wrongly_is_a_fault():
+    x, cache = torch.zeros(2, 8), torch.ones(50, 1, 2, 8)
+    calls = [Call(lambda x, cache: cache[1, 0].copy_(x), (x, cache))]
+    assert not fusion_fault(Fusion(1, lambda: cache[1, 0].copy_(x), "right"), calls, 0.01)
+    assert fusion_fault(Fusion(1, lambda: None, "lost"), calls, 0.01)
 
 
 @pytest.mark.parametrize("factor", [4, 5])

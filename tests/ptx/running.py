@@ -13,7 +13,15 @@ from accel.kernels.check import check_case, padded_prompt_case
 from accel.kernels.ops import make_case
 from accel.lowbit.formats import FORMATS
 from accel.settings import Settings
-from accel.spi import ActivationProblem, Call, LinearProblem, NormProblem, SampleProblem, run_calls
+from accel.spi import (
+    ActivationProblem,
+    Call,
+    LinearProblem,
+    NormProblem,
+    RotaryProblem,
+    SampleProblem,
+    run_calls,
+)
 from accel.testing.conformance.subject import Subject
 from accel.testing.conformance.trials import Trials
 from accel_cuda.kernels import kernels
@@ -78,8 +86,36 @@ def fused_launches(architecture, tokens):
         Call(cuda_kernel(p.op, "triton").bind(p, device, *make_case(p, [1]).constants), own)
         for p, own in zip(problems, arguments, strict=True)
     ]
+    return _fuse(architecture, calls)
+
+
+def fused_rotary_launches(architecture, heads, kv_heads, head_dim, unrotated):
+    """Likewise for the QKV matmul and the rotation, in a step that writes to the first blocks."""
+    dtype, device, tokens = half_of(architecture), card(architecture, "cpu"), 9
+    widths = [count * head_dim for count in (heads, kv_heads, kv_heads)]
+    sizes = {"heads": heads, "kv_heads": kv_heads, "head_dim": head_dim, "unrotated": unrotated}
+    problems = [
+        LinearProblem(
+            dtype=dtype, format="sym_int4", bias=True, in_features=2048, out_features=sum(widths)
+        ),
+        RotaryProblem(dtype=dtype, cache_dtype=dtype, block_size=16, **sizes),
+    ]
+    cases = [make_case(problem, [tokens]) for problem in problems]
+    (x, _), (*_, key_cache, value_cache, batch) = (case.arguments.values() for case in cases)
+    batch.slots.copy_(torch.arange(tokens))
+    out = x.new_zeros(tokens, sum(widths))
+    inputs = (part.unflatten(1, (-1, head_dim)) for part in out.split(widths, 1))
+    arguments = (x, out), (*inputs, key_cache, value_cache, batch)
+    calls = [
+        Call(cuda_kernel(p.op, "triton").bind(p, device, *case.constants), own)
+        for p, case, own in zip(problems, cases, arguments, strict=True)
+    ]
+    return _fuse(architecture, calls)
+
+
+def _fuse(architecture, calls):
     with on_card(architecture) as driver:
-        fuser = Fuser(device, dtype)
+        fuser = Fuser(card(architecture, "cpu"), half_of(architecture))
         fused = fuser(calls)
         driver.launches.clear()
         run_calls(fused)

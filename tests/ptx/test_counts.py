@@ -17,3 +17,9 @@ def test_a_token_takes_seven_launches_a_layer_and_no_wait(compiled, low_bit):
 @pytest.mark.parametrize("architecture", [90, 89])
 def test_the_4_bit_decode_loop_is_short(compiled, architecture):
     assert 2 <= compiled(counting.instructions_a_weight, architecture, "sym_int4", 1) <= 3.5
+
+
+@pytest.mark.full
+def test_in_a_batch_only_the_head_has_a_launch_to_add_its_splits(compiled):
+    launches, _ = compiled(counting.decode_counts, "sym_int4", 32)
+    assert launches["_sum_splits"] <= 1 and launches.total() <= 295

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 import torch
 from torch import Tensor
 
+from accel.engine.runner.graphs import TRIAL_SEQUENCES
 from accel.kernels.check import row_error, some_rows
 from accel.kernels.ops.base import TOLERANCES
 from accel.registry.autotuning import ByShape
@@ -17,6 +18,7 @@ from accel.spi.text import exception_text
 
 #: A fusion stands for a few ops, each of which may round otherwise than alone.
 _TOLERANCE_FACTOR = 3
+_CACHE_DIMS = 4
 
 
 class Fuser:
@@ -66,7 +68,9 @@ class Fuser:
 
 def fusion_fault(fusion: Fusion, calls: Sequence[Call], tolerance: float) -> str | None:
     """How it differs from its calls, which have been held to the reference, on seeded inputs."""
-    tensors = [each for call in calls for each in call.args if isinstance(each, Tensor)]
+    given = [each for call in calls for each in call.args if isinstance(each, Tensor)]
+    tensors = [each.flatten(1) for each in given if each.dim() < _CACHE_DIMS]
+    blocks = [each[:TRIAL_SEQUENCES] for each in given if each.dim() == _CACHE_DIMS]
     results = []
     for program in (calls, [Call(fusion.run, ())]):
         seeded = torch.Generator().manual_seed(0)
@@ -75,7 +79,10 @@ def fusion_fault(fusion: Fusion, calls: Sequence[Call], tolerance: float) -> str
             shapes = (len(tensor), 1), (1, tensor.shape[1]), (1, tensor.shape[1])
             a, b, c = (torch.randn(each, generator=seeded).to(tensor) for each in shapes)
             tensor.copy_(a).mul_(b).add_(c)
+        for each in blocks:
+            each.zero_()
         run_calls(program)
-        results.append([some_rows(tensor) for tensor in tensors])
+        written = (each.to("cpu", copy=True).flatten(1) for each in blocks)
+        results.append([*map(some_rows, tensors), *written])
     error = max(map(row_error, results[1], results[0]))
     return f"differs from its ops by {error:.2g} (allowed: {tolerance:.2g})" * (error > tolerance)

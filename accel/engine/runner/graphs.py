@@ -22,7 +22,7 @@ _SMALL_TOKEN_BUCKETS = (4, 16, 32, 64, 128)
 #: A replay runs the eager step's kernels, and should give its bits. But a BLAS may choose another
 #: algorithm in a capture, whereas a stale input or a lost launch is an error of about 1.
 _REPLAY_TOLERANCE = 0.05
-_TRIAL_SEQUENCES = 3
+TRIAL_SEQUENCES = 3
 
 #: Rewrites a step's calls before they are recorded.
 Rewrite = Callable[[list[Call]], list[Call]]
@@ -74,6 +74,8 @@ class StepGraphs:
         self._eager: dict[StepShape, list[Call]] = {}
         self._recorded: dict[StepShape, list[Call]] = {}
         for shape in shapes:
+            # A rewrite tries what it makes, on sequences that write to the caches.
+            calls.inputs.send(self._trial_chunks(shape, random.Random(0)), shape)
             own = rewrite(calls.of(shape))
             preparations = prepare_calls(own)
             # Recording may run the calls, so it gets nothing but padding.
@@ -105,7 +107,7 @@ class StepGraphs:
 
     def _compare(self, shape: StepShape, seed: int) -> str | None:
         calls, draw = self._calls, random.Random(seed)
-        chunks = self._trial_chunks(shape, draw) if shape.tokens else []
+        chunks = self._trial_chunks(shape, draw)
         metadata = [
             SamplingMetadata(temperature=1.0, top_p=0.9, top_k=2, uniform=draw.randrange(64) / 64)
             for _ in range(shape.logit_rows)
@@ -125,13 +127,15 @@ class StepGraphs:
 
     def _trial_chunks(self, shape: StepShape, draw: random.Random) -> list[Chunk]:
         """New sequences, each in one block of every cache. At load no block is in use."""
+        if not shape.tokens:
+            return []
         plan, vocabulary = self._plan, range(self._calls.model.vocab_size)
         pools = zip(plan.groups, plan.blocks, strict=True)
         free = min(blocks - group.null_blocks for group, blocks in pools)
         if shape.tokens == shape.sequences:
-            count, length = min(_TRIAL_SEQUENCES, shape.sequences, free), 1
+            count, length = min(TRIAL_SEQUENCES, shape.sequences, free), 1
         else:
-            count = max(1, min(_TRIAL_SEQUENCES, shape.sequences - 1, free))
+            count = max(1, min(TRIAL_SEQUENCES, shape.sequences - 1, free))
             sizes = (group.block_size for group in plan.groups)
             length = min(shape.tokens // count, plan.max_model_len, *sizes)
         return [

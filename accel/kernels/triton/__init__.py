@@ -152,7 +152,7 @@ def triton_kernels(
         ),
         kernel("triton", "embedding", "lookup:bind_embedding", _no_reader),
         kernel("triton", "attention", "attention:bind", _head_too_large, **autotuned),
-        kernel("triton", "rotary", "rotary:bind"),
+        kernel("triton", "rotary", "rotary:RotaryOp"),
         kernel("triton", "indexer", "indexer:bind", _indexer_too_large),
         kernel("triton", "sparse_attention", "sparse_attention:bind", _head_too_large),
         kernel("triton", "convolution", "convolution:bind"),

@@ -2,7 +2,7 @@
 
 - A gated activation becomes the end of the product before it.
 - With one token, a norm between two products is shared out between them.
-- With more, a norm adds up the splits of the product before it.
+- With more, a norm or a rotation adds up the splits of the product before it.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from torch import Tensor
 from accel.kernels.triton.common import power_of_two
 from accel.kernels.triton.fused import ActivationOp, NormOp
 from accel.kernels.triton.linear import LinearOp
+from accel.kernels.triton.rotary import RotaryOp
 from accel.spi import Call, Fusion
 
 
@@ -29,6 +30,8 @@ def fuse(linear: LinearOp, calls: Sequence[Call]) -> Fusion | None:
     if gating := _gating(linear, calls[:2]):
         key = linear.problem, gating["ACTIVATION"]
         return Fusion(2, partial(linear, x, out, **gating), key)
+    if isinstance(calls[1].op, RotaryOp):
+        return _before_rotary(linear, calls[1].op, calls)
     norm, arguments = calls[1]
     if not isinstance(norm, NormOp) or norm.problem.groups > 1 or not _same(arguments[1], out):
         return None
@@ -52,6 +55,23 @@ def _gating(linear: LinearOp, calls: Sequence[Call]) -> dict[str, Any]:
     if not (whole and _apart(x, out, activated)):
         return {}
     return {"gating": (activated, activated.stride(0)), "ACTIVATION": activation.constant}
+
+
+def _before_rotary(linear: LinearOp, rotary: RotaryOp, calls: Sequence[Call]) -> Fusion | None:
+    (x, out), arguments = calls[0].args, calls[1].args
+    problem = rotary.problem
+    widths = [heads * problem.head_dim for heads in (problem.heads, *[problem.kv_heads] * 2)]
+    if linear.splits(len(x)) == 1 or not (problem.rotates and problem.writes):
+        return None
+    inputs = (heads.flatten(1) for heads in arguments[:3])
+    if sum(widths) != out.shape[1] or not all(map(_same, inputs, out.split(widths, 1))):
+        return None
+
+    def run() -> None:
+        partials, splits = linear.matmul(x, out)
+        rotary(*arguments, product=(partials, linear.bias, splits))
+
+    return Fusion(2, run, (linear.problem, problem))
 
 
 def _around_norm(first: LinearOp, norm: NormOp, calls: Sequence[Call]) -> Fusion | None:

@@ -10,10 +10,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from accel.kernels.triton.common import cdiv, over, power_of_two, store
+from accel.kernels.triton.common import cdiv, over, power_of_two, store, summed
 from accel.kernels.triton.fp8 import as_bits, to_e4m3
 from accel.kernels.triton.tunings import Tunings
-from accel.spi import NO_SLOT, Batch, BoundOp, Device, RotaryProblem
+from accel.spi import NO_SLOT, Batch, Device, RotaryProblem
 
 _NO_SLOT = tl.constexpr(NO_SLOT)
 _HEADS_A_PROGRAM = 8
@@ -43,7 +43,26 @@ def _cache(pointers: tl.tensor, values: tl.tensor, inside: tl.tensor, LIMIT: tl.
     store(pointers, values, inside)
 
 
-@triton.jit(do_not_specialize_on_alignment=["positions", "slots"])
+@triton.jit
+def _sum_heads(
+    row: tl.tensor,
+    partials: tl.tensor,
+    bias: tl.tensor,
+    splits: tl.tensor,
+    heads: tl.tensor,
+    end_head: tl.constexpr,
+    WIDTH: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
+    PADDED_DIM: tl.constexpr,
+) -> None:
+    """Makes these heads of a token's queries, keys and values from the splits of their matmul."""
+    dims = tl.arange(0, PADDED_DIM)[None, :]
+    columns = heads * HEAD_DIM + dims
+    total = summed(partials, bias, splits, columns, WIDTH)
+    store(row + columns, total, (heads < end_head) & (dims < HEAD_DIM))
+
+
+@triton.jit(do_not_specialize=["splits"], do_not_specialize_on_alignment=["positions", "slots"])
 def _rotary(
     query: tl.tensor,
     key: tl.tensor,
@@ -53,6 +72,9 @@ def _rotary(
     table: tl.tensor,
     positions: tl.tensor,
     slots: tl.tensor,
+    partials: tl.tensor,
+    bias: tl.tensor,
+    splits: tl.int32,
     query_stride: tl.int32,
     key_stride: tl.int32,
     value_stride: tl.int32,
@@ -72,6 +94,26 @@ def _rotary(
 ) -> None:
     """A program takes `STEP` of a token's query heads, and `KV_STEP` of its KV heads."""
     token = tl.program_id(0).to(tl.int64)
+    if partials is not None:
+        WIDTH: tl.constexpr = (HEADS + 2 * KV_HEADS) * HEAD_DIM
+        row = query + token * query_stride
+        own = tl.program_id(1) * STEP + tl.arange(0, STEP)[:, None]
+        _sum_heads(row, partials, bias, splits, own, HEADS, WIDTH, HEAD_DIM, PADDED_DIM)
+        own_kv = tl.program_id(1) * KV_STEP + tl.arange(0, KV_STEP)[:, None]
+        for first in tl.static_range(HEADS, HEADS + 2 * KV_HEADS, KV_HEADS):
+            _sum_heads(
+                row,
+                partials,
+                bias,
+                splits,
+                first + own_kv,
+                first + KV_HEADS,
+                WIDTH,
+                HEAD_DIM,
+                PADDED_DIM,
+            )
+        tl.debug_barrier()  # other threads read them below
+
     if query is not None:
         pairs = tl.arange(0, PADDED_HALF)[None, :]
         angles = table + tl.load(positions + token).to(tl.int64) * (2 * HALF) + pairs
@@ -109,49 +151,55 @@ def _rotary(
         store(queries + HALF, query_2, is_query)
 
 
-def bind(
-    tunings: Tunings, problem: RotaryProblem, device: Device, table: Tensor | None = None
-) -> BoundOp:
-    device_table = None if table is None else table.contiguous().to(device.torch_device)
-    half = problem.rotary_dim // 2 if problem.rotates else 0
-    programs = cdiv(problem.heads if problem.rotates else problem.kv_heads, _HEADS_A_PROGRAM)
-    constants = {
-        "HEADS": problem.heads,
-        "KV_HEADS": problem.kv_heads,
-        "HEAD_DIM": problem.head_dim,
-        "PADDED_DIM": power_of_two(problem.head_dim),
-        "HALF": half,
-        "PADDED_HALF": power_of_two(half),
-        "BLOCK_SIZE": problem.block_size,
-        "LIMIT": torch.finfo(getattr(torch, problem.cache_dtype)).max,
-        "STEP": _HEADS_A_PROGRAM,
-        "KV_STEP": min(_HEADS_A_PROGRAM, power_of_two(problem.kv_heads)),
-    }
+class RotaryOp:
+    def __init__(
+        self, tunings: Tunings, problem: RotaryProblem, device: Device, table: Tensor | None = None
+    ) -> None:
+        self.problem = problem
+        self._table = None if table is None else table.contiguous().to(device.torch_device)
+        half = problem.rotary_dim // 2 if problem.rotates else 0
+        heads = problem.heads if problem.rotates else problem.kv_heads
+        self._programs = cdiv(heads, _HEADS_A_PROGRAM)
+        self._constants = {
+            "HEADS": problem.heads,
+            "KV_HEADS": problem.kv_heads,
+            "HEAD_DIM": problem.head_dim,
+            "PADDED_DIM": power_of_two(problem.head_dim),
+            "HALF": half,
+            "PADDED_HALF": power_of_two(half),
+            "BLOCK_SIZE": problem.block_size,
+            "LIMIT": torch.finfo(getattr(torch, problem.cache_dtype)).max,
+            "STEP": _HEADS_A_PROGRAM,
+            "KV_STEP": min(_HEADS_A_PROGRAM, power_of_two(problem.kv_heads)),
+        }
 
-    def rotary(
+    def __call__(
+        self,
         query: Tensor | None,
         key: Tensor | None,
         value: Tensor | None,
         key_cache: Tensor | None,
         value_cache: Tensor | None,
         batch: Batch,
+        *,
+        product: tuple[Tensor | None, Tensor | None, int] = (None, None, 1),
     ) -> None:
+        """`product` has the splits that are to make all three inputs, their bias and number."""
         if tokens := len(batch.positions):
-            over(_rotary, tokens, programs)(
-                query if problem.rotates else None,
+            over(_rotary, tokens, self._programs)(
+                query if self.problem.rotates else None,
                 key,
                 value,
                 as_bits(key_cache),
                 as_bits(value_cache),
-                device_table,
+                self._table,
                 batch.positions,
                 batch.slots,
+                *product,
                 *(0 if rows is None else rows.stride(0) for rows in (query, key, value)),
                 **cache_strides(key_cache),
-                **constants,
+                **self._constants,
             )
-
-    return rotary
 
 
 def cache_strides(cache: Tensor | None) -> dict[str, int]:
