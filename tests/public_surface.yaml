@@ -453,6 +453,7 @@ codes:
   disk-full:
   display-watchdog:
   download-failed:
+  download-refused:
   draft-vocabulary-differs:
   driver-insufficient:
   driver-library-mismatch:

@@ -784,6 +784,7 @@ compile-failed:
   not: "raise torch._dynamo.exc.Unsupported("
 file-unreadable:
   found:
+    - "RuntimeError: File model.bin is incomplete: failed to read a value"
     - "json.decoder.JSONDecodeError: Expecting value"
   not: "except JSONDecodeError as error"
 connection-failed:
@@ -954,3 +955,8 @@ family-refused:
   found:
     - "RuntimeError: invalid model type 4"
   not: "Loading an unknown model type"
+download-refused:
+  found:
+    - "HTTP request sent, awaiting response... 403 Forbidden"
+    - "curl: (22) The requested URL returned error: 404"
+  not: "HTTP request sent, awaiting response... 200 OK"

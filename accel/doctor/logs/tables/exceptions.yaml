@@ -97,12 +97,12 @@ signatures:
     source: any error that says what to install or upgrade
     match:
       - "<pip install|please install|not installed|make sure you have|sure to install|to be installed>"
-      - "<latest version of|newer version of|please upgrade|please update|pip install -U|pip install --upgrade>"
+      - "<latest version of|newer version of|minimum required version|please upgrade|please update|pip install -U|pip install --upgrade>"
     when: not in_warning and matches(before, '([eE]rror|Exception):') and not matches(before + after, '(?i)driver')
     summary: The error asks for a package to be installed or upgraded.
     candidates:
       - package-missing
-      - {code: package-version-conflict, likely: "matches(before + text + after, '(?i)version of|upgrade|update|-U |[<>=]=')"}
+      - {code: package-version-conflict, likely: "matches(before + text + after, '(?i)version (of|[0-9])|upgrade|update|-U |[<>=]=')"}
     fix: Use the job's own Python, as in `python -m pip`.
   - code: family-refused
     kind: error
@@ -177,6 +177,23 @@ signatures:
       - model-format-wrong
       - {code: package-version-conflict, when: &weights-only "matches(after, 'Weights only')", likely: *weights-only}
     fix: The frames above show which file it is.
+  - code: file-unreadable
+    kind: error
+    source: any error that says that a file ends early or is spoiled
+    match: ["<is|was|be|possibly> <incomplete|truncated|corrupt>", "unexpected <end of file|end of data>", Ran out of input]
+    when: "not in_warning and matches(before, '([eE]rror|Exception)[: ]')"
+    candidates: [model-file-damaged, model-format-wrong]
+  - code: download-refused
+    kind: error
+    source: wget, curl and urllib
+    match: ["<awaiting response...|The requested URL returned error:|HTTP Error> {status:int}"]
+    when: not in_warning and status in [401, 403, 404]
+    summary: A server refused a download.
+    candidates:
+      - {code: model-access-denied, when: status != 404}
+      - {code: model-not-found, when: status != 403}
+      - proxy-in-the-way
+    fix: A signed link expires, so ask for a new one.
   - code: connection-failed
     kind: error
     source: the exception classes of sockets, requests, httpx and OpenAI's client

@@ -92,6 +92,7 @@ signatures:
     match:
       - is not a local folder and is not a valid model identifier
       - Repo id must be in the form
+      - Loading a checkpoint for MP=0
       - "RepositoryNotFoundError:"
       - does not appear to have a file named
       - Invalid repository ID or local directory specified
@@ -136,6 +137,8 @@ signatures:
       - requires you to execute the configuration file
     summary: The model needs its own Python code, which the launch has not allowed.
     fix: Read that code, and add --trust-remote-code if you trust it.
+    # On Windows the prompt for consent fails first, for want of SIGALRM.
+    explains: [package-interface-changed]
   - code: model-file-damaged
     source: safetensors, torch and llama.cpp
     match:

@@ -221,6 +221,7 @@ signatures:
       - got an unexpected keyword argument
       - "<Config|Tokenizer|TokenizerFast|Cache|Processor> <object has|has> no attribute"
       - is already used by a Transformers config
+      - "Could not find {} <neither in|in> ... transformers"
       - "TypeError: ... missing {:int} required positional argument"
     when: not in_warning
     summary: One package called another in a way that its installed version does not offer.
