@@ -121,6 +121,10 @@ def test_modules_to_save_attach_in_the_other_ways(order, tiny_llama, tmp_path):
     trained.lm_head.weight.data.normal_(std=0.1)
     trained.save_pretrained(tmp_path / "adapter")
     if order == "load_adapter":
+        dense = load(tiny_llama)
+        dense.load_adapter(tmp_path / "adapter")
+        if not torch.equal(dense.lm_head.weight, trained.lm_head.weight):
+            pytest.skip("This transformers, like 5.17, does not load modules_to_save for any model")
         model = exact(tiny_llama)
         model.load_adapter(tmp_path / "adapter", "other")
     else:
