@@ -11,6 +11,7 @@ import torch
 from gguf import GGMLQuantizationType as Type
 from huggingface_hub import hf_hub_download
 
+from accel.checkpoints.gguf.choice import gguf_models
 from accel.checkpoints.gguf.config import read_config
 from accel.checkpoints.gguf.header import Header, read_header
 from accel.checkpoints.gguf.tokenizer import build_tokenizer, generation_config
@@ -184,10 +185,52 @@ def test_gemma_4_merges_across_words_and_always_begins_with_its_start_token():
         (["<|return|>", "<|end|>", "<|call|>"], [0, 2]),  # gpt-oss answers after its <|end|>
         (["<|endoftext|>", "<|end|>"], [0, 1]),
         (["<eos>", "</s>", "<turn|>", "<|tool_response>"], [0, 2, 3]),
+        (["<turn|>", "</s>", "<eos>"], [0, 2]),  # as unsloth's files of Gemma 4 have it
     ],
 )
 def test_the_tokens_that_end_a_turn(tokens, ends):
     assert generation_config(vocabulary(tokens=tokens, eos_token_id=0))["eos_token_id"] == ends
+
+
+def test_markers_and_padding_decode_to_nothing_however_the_converter_typed_them():
+    kinds = gguf.TokenType
+    types = {
+        "<turn|>": kinds.CONTROL,
+        "<eos>": kinds.NORMAL,
+        "<|channel>": kinds.USER_DEFINED,
+        "<think>": kinds.USER_DEFINED,
+        "a": kinds.NORMAL,
+        "[PAD5]": kinds.UNUSED,
+    }
+    values = {"tokens": list(types), "token_type": list(types.values()), "eos_token_id": 0}
+    tokenizer = build_tokenizer(vocabulary(model="gemma4", **values))
+    assert tokenizer.decode(range(6)) == "<think>a"
+    assert tokenizer.encode("<eos>a").ids == [1, 4]
+
+
+def test_the_files_sampling_defaults_are_followed(tmp_path):
+    sampling = {"temp": 0.5, "top_k": 20, "top_p": 0.75, "min_p": 0.125, "penalty_repeat": 1.25}
+    values = {f"general.sampling.{key}": value for key, value in sampling.items()}
+    values["tokenizer.ggml.suppress_tokens"] = [7, 9]
+    own = exact_llm(rewritten(tmp_path / "m.gguf", values=values)).plan.generation_config
+    assert own.do_sample and own.suppress_tokens == (7, 9)
+    found = own.temperature, own.top_k, own.top_p, own.min_p, own.repetition_penalty
+    assert found == tuple(sampling.values())
+    assert "do_sample" not in generation_config(read_header([LLAMA]))
+
+
+def test_float16_tensors_among_quantized_ones_leave_a_model_in_bfloat16():
+    header = read_header([FIXTURES / "gguf" / "families" / "gpt-oss.gguf"])
+    assert read_config(header)["dtype"] == "float16"
+    experts = "blk.0.ffn_down_exps.weight"
+    header.tensors[experts] = header.tensors[experts]._replace(type="MXFP4")
+    assert read_config(header)["dtype"] == "bfloat16"
+
+
+def test_files_that_accompany_a_model_are_not_taken_for_one():
+    models = ["gemma-4-Q8_0.gguf", "MTP/Qwen3.6-Q8_0.gguf", "Qwen3.6-MTP-Q4_0.gguf"]
+    others = ["MTP/gemma-4-F16-MTP.gguf", "mtp-gemma-4.gguf", "x/mmproj-F16.gguf", "m-imatrix.gguf"]
+    assert gguf_models(dict.fromkeys(models + others, 1)).keys() == set(models)
 
 
 @pytest.mark.parametrize("architecture", ["phi3", "llama"])
@@ -216,6 +259,8 @@ def test_it_converts_to_a_folder_with_its_tokenizer(tmp_path):
     "changes, says",
     [
         ({"values": {"general.architecture": "mamba"}}, "mamba"),
+        ({"values": {"general.architecture": "clip"}}, "not a model but its vision"),
+        ({"values": {"prism.hadamard.version": 1}}, "Hadamard"),
         ({"values": {"tokenizer.ggml.model": "t5"}}, "t5 tokenizer"),
         ({"values": {"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "poro"}}, "poro"),
         ({"values": {"llama.rope.freq_base": 1e4}}, "rope_freqs"),

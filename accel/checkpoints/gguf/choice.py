@@ -11,7 +11,11 @@ from accel.spi import Finding, InputError
 from accel.spi.text import size_text
 
 #: Files that accompany a model: vision towers, importance matrices and draft heads.
-_COMPANION = re.compile(r"mmproj|imatrix\.gguf$|^imatrix|^(mtp|eagle3|dflash|dspark)-", re.I)
+_COMPANION = re.compile(
+    r"mmproj[^/]*$|imatrix\.gguf$|(^|/)(imatrix|(mtp|eagle3|dflash|dspark)-)[^/]*$"
+    r"|(^|/)mtp/gemma",  # other families' MTP files are whole models
+    re.I,
+)
 _ENDING = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$", re.I)
 _BETWEEN_WORDS = re.compile(r"[-./]")
 
@@ -21,7 +25,7 @@ def gguf_models(files: Mapping[str, int]) -> dict[str, int]:
     models = {
         parts[0]: sum(files.get(part, 0) for part in parts)
         for name in files
-        if _ENDING.search(name) and not _COMPANION.search(PurePosixPath(name).name)
+        if _ENDING.search(name) and not _COMPANION.search(name)
         for parts in [part_names(name)]
     }
     return dict(sorted(models.items(), key=lambda model: (model[1], model[0])))

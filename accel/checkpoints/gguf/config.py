@@ -34,12 +34,24 @@ _KEYS = {
 #: The file gives Llama 3's rope scaling only as each wave's factor. These are the published ones.
 _LLAMA3_TURNS = 1.0, 4.0
 _LLAMA3_POSITIONS = 8192
-#: Without a float16 tensor, the others are taken for bfloat16, whose range their models may need.
+#: The others may need bfloat16's range, and get it unless the whole file is float16. A few F16
+#: tensors among quantized ones only show how the file was made.
 _FLOAT16_IS_ENOUGH = ("llama", "phi3", "qwen2", "qwen3", "qwen3moe")
+#: The architectures of files that are published beside a model.
+_COMPANIONS: dict[Any, str] = {
+    "clip": "vision or audio encoder (mmproj)",
+    "gemma4-assistant": "draft head",
+}
 
 
 def read_config(header: Header) -> ConfigValues:
     architecture = header.values.get("general.architecture")
+    if architecture in _COMPANIONS:
+        message = f"{header.path} is not a model but its {_COMPANIONS[architecture]}."
+        fix = "Name the model's own GGUF file, which is usually beside this one."
+        raise InputError(Finding.error("model-not-found", message, fix))
+    if "prism.hadamard.version" in header.values:  # each product's input would have to be rotated
+        raise unsupported("GGUF with weights in a Hadamard rotation")
     if architecture not in ARCHITECTURES:
         message = f"Accel cannot run the architecture of {header.path}: {architecture}."
         fix = f"From GGUF it knows: {', '.join(ARCHITECTURES)}. Try the model's safetensors."
@@ -50,7 +62,7 @@ def read_config(header: Header) -> ConfigValues:
         if key.startswith(f"{architecture}.")
     }
     types = {info.type for info in header.tensors.values()}
-    wide = "BF16" in types or (architecture not in _FLOAT16_IS_ENOUGH and "F16" not in types)
+    wide = "BF16" in types or not (architecture in _FLOAT16_IS_ENOUGH or types <= {"F16", "F32"})
     config = {
         "dtype": "float32" if types == {"F32"} else "bfloat16" if wide else "float16",
         "vocab_size": header.tensors["token_embd.weight"].rows,

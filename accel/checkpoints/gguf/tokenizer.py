@@ -25,7 +25,7 @@ _SPACE = "\u2581"
 #: Phi-3's added tokens, except these, swallow the white space after them. No file says so.
 _PHI3_KEEP_SPACE = ("<unk>", "<s>", "<|endoftext|>")
 #: Files often name only the token that ends a document, while a chat's turn ends with these.
-_END_OF_TURN = (
+_END_OF_TURN = {
     "<|eot_id|>",
     "<|eom_id|>",
     "<|im_end|>",
@@ -33,14 +33,26 @@ _END_OF_TURN = (
     "<end_of_turn>",
     "<|endoftext|>",
     "<|end_of_text|>",
+    "<eos>",
     "<turn|>",
     "<|tool_response>",
     "<|return|>",
     "<|call|>",
     "[e~[",
-)
+    "[EOT]",
+    "[EOS]",
+    "<\uff5cend\u2581of\u2581sentence\uff5c>",
+}
 #: A vocabulary with these is gpt-oss's. There `<|end|>` only closes a message, such as reasoning.
 _HARMONY = ("<|return|>", "<|call|>")
+#: These are special in Gemma 4's tokenizer. The converter unmarks them for llama.cpp's parser.
+_GEMMA4_MARKERS = (
+    *("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>"),
+    *("<|tool_response>", "<tool_response|>", '<|"|>'),
+)
+#: The keys under `general.sampling`, with their names in generation_config.json.
+_SAMPLING = {"temp": "temperature", "top_p": "top_p", "top_k": "top_k", "min_p": "min_p"}
+_ADDED_TYPES = (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
 
 
 def build_tokenizer(header: Header) -> Any:
@@ -51,20 +63,23 @@ def build_tokenizer(header: Header) -> Any:
         return None
     if kind not in _BUILDERS:
         raise unsupported(f"GGUF with a {kind} tokenizer")
-    tokens = values["tokens"]
-    vocabulary = {token: index for index, token in reversed(list(enumerate(tokens)))}
+    tokens, ends = values["tokens"], _end_tokens(values)
+    types = values.get("token_type") or [TokenType.NORMAL] * len(tokens)
+    # The converter makes up names for the embedding's spare rows. They stand for no text.
+    size = 1 + max(index for index, type in enumerate(types) if type != TokenType.UNUSED)
+    vocabulary = {token: index for index, token in reversed(list(enumerate(tokens[:size])))}
     tokenizer = _BUILDERS[kind](values, vocabulary)
     is_phi3 = kind == "llama" and header.values["general.architecture"] == "phi3"
     tokenizer.add_tokens(
         [
             AddedToken(
                 token,
-                special=type != TokenType.USER_DEFINED,
+                special=type != TokenType.USER_DEFINED or index in ends or token in _GEMMA4_MARKERS,
                 normalized=False,
                 rstrip=is_phi3 and token not in _PHI3_KEEP_SPACE,
             )
-            for token, type in zip(tokens, values.get("token_type", ()), strict=False)
-            if token and type in (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
+            for index, (token, type) in enumerate(zip(tokens[:size], types, strict=False))
+            if token and (type in _ADDED_TYPES or index in ends)
         ]
     )
     usually_begins = kind != "gpt2" or PRE_TOKENIZERS[values["pre"]].begins
@@ -94,20 +109,22 @@ def tokenizer_config(header: Header) -> dict[str, Any]:
 
 def generation_config(header: Header) -> dict[str, Any]:
     values = _own_values(header)
+    given = {name: header.values.get(f"general.sampling.{key}") for key, name in _SAMPLING.items()}
+    # No key stands for do_sample, without which these would be ignored.
+    given["do_sample"] = any(value is not None for value in given.values()) or None
+    given["repetition_penalty"] = header.values.get("general.sampling.penalty_repeat")
+    given["suppress_tokens"] = values.get("suppress_tokens")
+    given["eos_token_id"] = _end_tokens(values)
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _end_tokens(values: dict[str, Any]) -> list[int]:
     ends = [values[key] for name in ("eos", "eot", "eom") if (key := f"{name}_token_id") in values]
     named = {token: i for i, token in enumerate(values.get("tokens", ())) if token in _END_OF_TURN}
     ends += named.values()
     if all(token in named for token in _HARMONY):
         ends = [index for index in ends if index != named.get("<|end|>")]
-    sampling = {"temp": "temperature", "top_p": "top_p", "top_k": "top_k"}
-    return {
-        "eos_token_id": list(dict.fromkeys(ends)),
-        **{
-            name: header.values[f"general.sampling.{key}"]
-            for key, name in sampling.items()
-            if f"general.sampling.{key}" in header.values
-        },
-    }
+    return list(dict.fromkeys(ends))
 
 
 def _own_values(header: Header) -> dict[str, Any]:
