@@ -658,6 +658,7 @@ codes:
   prediction-head-missing:
   process-killed:
   program-missing:
+  program-not-started:
   prompt-invalid:
   prompt-too-long:
   proxy-in-the-way:
@@ -743,6 +744,7 @@ codes:
   validation-failed:
   value-refused:
   values-not-finite:
+  versions-differ:
   vgpu-feature-missing:
   vllm-xpu-kernels-unused:
   vulkan-call-failed:

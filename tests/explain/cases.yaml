@@ -772,6 +772,7 @@ import-failed:
   not: "Ignore import error"
 file-not-found:
   found:
+    - "ValueError: No adapter found for /data/adapter"
     - "FileNotFoundError: [Errno 2] No such file or directory: 'a/b.txt'"
   not: "except FileNotFoundError as error"
 shapes-differ:
@@ -886,6 +887,7 @@ memory-refused:
   not: "WARNING: not enough memory for graphs"
 download-failed:
   found:
+    - "Get \"https://registry/v2\": tls: first record does not look like a TLS handshake"
     - "Error: pull model manifest: EOF"
   not: "pulling manifest"
 worker-vanished:
@@ -960,3 +962,11 @@ download-refused:
     - "HTTP request sent, awaiting response... 403 Forbidden"
     - "curl: (22) The requested URL returned error: 404"
   not: "HTTP request sent, awaiting response... 200 OK"
+versions-differ:
+  found:
+    - "Error Code 1: Serialization (Version tag does not match. Current Version: 226)"
+  not: "the version does not match the docs"
+program-not-started:
+  found:
+    - "run-detectors: unable to find an interpreter for ./model.llamafile"
+  not: "run-detectors: found an interpreter"

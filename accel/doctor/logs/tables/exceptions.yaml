@@ -75,7 +75,7 @@ signatures:
   - code: tensor-refused
     kind: error
     source: any loader's exception that names a tensor
-    match: [model.layers., model.embed_tokens, lm_head.weight, language_model., tensor blk.]
+    match: [model.layers., model.embed_tokens, lm_head.weight, language_model., tensor blk., parameters not in model]
     when: not in_warning and matches(before, '[eE]rror:')
     summary: The loader stopped at one of the checkpoint's tensors.
     candidates: [checkpoint-layout-unknown, architecture-unknown, model-file-damaged]
@@ -112,6 +112,14 @@ signatures:
     summary: The loader does not know what kind of model this is.
     candidates: [architecture-unknown, model-format-wrong]
     fix: The model's type is in its config.json, or in a GGUF file's general.architecture.
+  - code: versions-differ
+    kind: error
+    source: any error that says that two versions do not agree
+    match: ["<version|version tag|versions> <does not match|do not match|mismatch>", "<not compatible|incompatible> with this version"]
+    when: not in_warning and matches(before, '(?i)error|exception') and not matches(before + after, '(?i)driver|cuda|nccl')
+    summary: One part was built with, or for, another version of the part that loads it.
+    candidates: [package-version-conflict, library-version-mismatch]
+    fix: Build it again with the version that runs it.
   - code: import-failed
     kind: error
     source: Python's ImportError, and SGLang's loader of its kernels
@@ -144,6 +152,12 @@ signatures:
       - {code: install-incomplete, likely: "matches(after, r'(?i)librar|-packages|\\.(so|dll)\\b')"}
       - {code: path-missing, likely: "true"}
     fix: The message has the path.
+  - code: file-not-found
+    kind: error
+    source: any error that says that nothing is at a path
+    match: ["<found|exist|exists> <for|at|in|under> /"]
+    when: not in_warning and matches(before, r'([eE]rror|Exception):.*\b([nN]o|not)\b')
+    candidates: [{code: model-not-found, likely: "matches(before, '(?i)model|adapter|checkpoint|weights')"}, path-missing]
   - code: shapes-differ
     kind: error
     source: torch's checks of its operands, and ggml's assertions
@@ -216,6 +230,20 @@ signatures:
     summary: A download, or another connection beyond this host, failed.
     candidates: [hub-unreachable, proxy-in-the-way]
     fix: A service or a container has its own DNS and proxy settings.
+  - code: download-failed
+    kind: error
+    source: Go's and OpenSSL's TLS, answered in plain HTTP
+    match: [first record does not look like a TLS handshake, "SSL: WRONG_VERSION_NUMBER"]
+    when: not in_warning
+    candidates: [proxy-in-the-way]
+  - code: program-not-started
+    kind: error
+    source: bash, binfmt-support, and the loaders of Windows and Wine
+    match: ["cannot execute: required file not found", unable to find an interpreter for, status c0000135]
+    when: not in_warning
+    summary: The system could not start the program, for want of its interpreter or a library.
+    candidates: [{code: library-missing, when: "'c0000135' in text"}, program-missing, platform-unsupported]
+    fix: "`file PROGRAM` shows what it needs. A llamafile needs the APE loader where Wine, Mono or WSL claims it."
   - code: server-not-listening
     source: connect(2)
     summary: Nothing listens at that address. The server has ended, is still loading, or listens elsewhere.
