@@ -112,3 +112,12 @@ def require_present(missing: list[str]) -> None:
 def require_shape(name: str, path: Path, shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
     if shape != wanted:
         raise mismatch(f"{name} in {path} is {list(shape)}; the config implies {list(wanted)}.")
+
+
+def cache_scale(stored: Tensor, name: str) -> Tensor:
+    """One of `CACHE_SCALES`, checked."""
+    scale = stored.float().flatten()
+    if len(scale) != 1 or not scale > 0:
+        fix = "Drop --kv-cache-dtype, or download the model again."
+        raise mismatch(f"{name} is not one positive number.", fix)
+    return scale

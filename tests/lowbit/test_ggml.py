@@ -11,7 +11,7 @@ from accel.lowbit.ggml import read_blocks
 from tests.lowbit.ggml_blocks import random_blocks
 
 
-@pytest.mark.parametrize("type", EXACT_TYPES)
+@pytest.mark.parametrize("type", [name for name, own in EXACT_TYPES.items() if own.encoding])
 def test_random_blocks_keep_their_values_within_a_twentieth_of_their_bytes(type):
     blocks = random_blocks(type, 130, 4096)
     weight = read_blocks(torch.from_numpy(blocks), EXACT_TYPES[type], "w")

@@ -10,6 +10,7 @@ import tokenizers
 import torch
 from gguf import GGMLQuantizationType as Type
 from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
 
 from accel.checkpoints.gguf.choice import gguf_models
 from accel.checkpoints.gguf.config import read_config
@@ -21,7 +22,7 @@ from accel.settings import Settings
 from accel.spi import InputError
 from accel.text.tokenizer import load_tokenizer
 from tests import tiny
-from tests.lowbit.fixtures.inputs import TEXTS
+from tests.lowbit.fixtures.inputs import KEPT_ROWS, TEXTS
 from tests.lowbit.models import (
     FIXTURES,
     assert_near,
@@ -105,6 +106,27 @@ def test_another_format_can_be_asked_for_and_its_size_is_stated(asked, format, s
     assert_near(values, as_the_package_reads(path, "blk.0.ffn_up.weight"), share)
     (finding,) = on_host(path, low_bit=asked)[0].findings()
     assert "stored as asym_int5" in finding.message and "KiB" in finding.message
+
+
+def test_nvfp4_and_fp8_from_modelopt_keep_their_values_and_their_cache_scales(tmp_path):
+    original, path = FIXTURES / "modelopt-mixed", FIXTURES / "gguf" / "modelopt-mixed.gguf"
+    expected = load_file(original / "expected.safetensors")
+    convert(Settings(model=path), tmp_path / "out")
+    for model in (path, tmp_path / "out"):
+        found = modules_of(model)
+        assert {format for format, _ in found.values()} == {"nvfp4", "fp8_e4m3", "fp16"}
+        for module, (format, values) in found.items():
+            assert format == "fp16" or torch.equal(values[KEPT_ROWS], expected[module])
+        assert_near(last_logits(exact_llm(model)), expected["logits"], 2e-3)
+
+    scales = load_file(original / "model.safetensors")
+    layout, _ = on_host(path, kv_cache_dtype="fp8")
+    used = [name for name in layout.tensor_shapes() if name.endswith("_scale")]
+    assert len(used) == 2
+    for name, own in zip(sorted(used), ("k_proj.k_scale", "v_proj.v_scale"), strict=True):
+        for model in (path, tmp_path / "out"):
+            scale = open_model(str(model)).checkpoint().tensor(name)
+            assert scale == scales[f"model.layers.0.self_attn.{own}"]
 
 
 def test_a_file_in_several_parts(tmp_path):

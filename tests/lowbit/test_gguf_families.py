@@ -15,7 +15,15 @@ from accel.conversion.convert import convert
 from accel.models.shard import Shard
 from tests.lowbit.fixtures.inputs import PROMPT
 from tests.lowbit.ggml_blocks import random_blocks
-from tests.lowbit.models import FIXTURES, assert_near, exact_llm, last_logits, modules_of, refusal
+from tests.lowbit.models import (
+    FIXTURES,
+    assert_near,
+    exact_llm,
+    last_logits,
+    modules_of,
+    on_host,
+    refusal,
+)
 
 FOLDER = FIXTURES / "gguf" / "families"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
@@ -167,6 +175,88 @@ def test_a_file_that_mixes_types_runs_at_its_own_size(turn, tmp_path):
     assert native.plan.layout.weight_bytes < 1.05 * blocks.stat().st_size
     convert(Settings(model=blocks, dtype="float32"), tmp_path / "out")
     assert_near(last_logits(exact_llm(tmp_path / "out")), expected, 1e-5)
+
+
+def with_experts(folder, family, types):
+    """As `quantized_and_expanded`. The experts are 256 x 256, and have these three types."""
+    wide, roles = 256, dict(zip(("gate", "up", "down"), types, strict=True))
+    attends = ("attn_q.", "attn_k.", "attn_v.", "token_embd.", "output.", "ffn_gate_inp.")
+
+    def widened(name, array):
+        draw = numpy.random.default_rng(zlib.crc32(name.encode()))
+        if name.endswith("_exps.weight"):
+            type = roles[name.split("_")[1]]
+            count = wide // gguf.GGML_QUANT_SIZES[Type[type]][0]
+            blocks = draw.choice(moderate_blocks(type), (len(array), wide, count))
+            return blocks.reshape(len(array), wide, -1), Type[type]
+        if "attn_output" in name:
+            shape = wide, array.shape[1]
+        elif any(part in name for part in attends):
+            shape = len(array), wide
+        else:
+            shape = (wide,) if array.shape == (32,) else array.shape
+        return draw.normal(2 - len(shape), 0.1, shape).astype("float32"), Type.F32
+
+    sizes = dict.fromkeys(("embedding_length", "expert_feed_forward_length"), wide)
+    return quantized_and_expanded(folder, family, widened, sizes)
+
+
+@pytest.mark.parametrize(
+    "gate, up, format",
+    [
+        ("Q4_K", "Q5_K", "q5_k"),
+        ("Q6_K", "Q3_K", "q6_k"),
+        ("Q4_0", "Q5_0", "sym_int5"),
+        ("Q8_0", "Q5_0", "sym_int8"),
+        ("Q4_1", "Q5_1", "asym_int5"),
+    ],
+)
+def test_gate_and_up_experts_of_two_types_share_the_wider_one(gate, up, format, tmp_path):
+    blocks, floats = with_experts(tmp_path, "qwen3-vl-moe", (gate, up, "Q4_K"))
+    found = modules_of(blocks)
+    assert {own[0] for module, own in found.items() if "up_proj" in module} == {format}
+    assert all(
+        torch.equal(found[k][1], own[1]) for k, own in modules_of(floats).items() if "experts" in k
+    )
+    assert not on_host(blocks)[0].findings()
+
+
+@pytest.mark.parametrize("family", ["qwen3-vl-moe", "gemma4-26b-a4b"])
+def test_each_nvfp4_expert_has_a_scale_of_its_own(family, tmp_path):
+    """Gemma 4's last product has its scale in the router's, which is the tensor of that name."""
+    narrow, inner, scales = 8, 64, numpy.array([5e-4, 3e-5, 2e-3], "float32")
+
+    def experts(as_blocks, arrays):
+        for name in [name for name in arrays if name.endswith("_exps.weight")]:
+            (count, rows, columns), own = arrays[name].shape, name.replace(".weight", ".scale")
+            draw = numpy.random.default_rng(zlib.crc32(name.encode()))
+            if "down" not in name:
+                shape = count, rows * inner // narrow, columns
+                arrays[name] = draw.normal(0, 0.2, shape).astype("float32")
+                continue
+            blocks = random_blocks("NVFP4", count * rows, inner).reshape(count, rows, -1)
+            values = gguf.dequantize(blocks, Type.NVFP4) * scales[:, None, None]
+            if as_blocks:
+                arrays[own] = arrays.get(own, 1) * scales
+                arrays[own.replace("scale", "input_scale")] = scales
+            arrays[name] = (blocks, Type.NVFP4) if as_blocks else values
+
+    sizes = {"expert_feed_forward_length": inner}
+    blocks, floats = (
+        rewritten(tmp_path / f"{kind}.gguf", family, functools.partial(experts, kind), sizes)
+        for kind in (True, False)
+    )
+    assert_near(last_logits(exact_llm(blocks)), last_logits(exact_llm(floats)), 1e-5)
+
+
+def test_gemma_4_with_its_queries_keys_and_values_joined(tmp_path):
+    def joined(arrays):
+        for layer in {name.split("attn_v")[0] for name in arrays if "attn_v.weight" in name}:
+            parts = [arrays.pop(f"{layer}attn_{part}.weight") for part in "qkv"]
+            arrays[f"{layer}attn_qkv.weight"] = numpy.concatenate(parts)
+
+    path = rewritten(tmp_path / "m.gguf", "gemma4-e2b", joined)
+    assert_gives_transformers_logits(path, "gemma4-e2b")
 
 
 @functools.cache

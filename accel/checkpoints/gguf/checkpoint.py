@@ -12,7 +12,7 @@ from accel.checkpoints import base
 from accel.checkpoints.base import Reordered, Shapes, Stored
 from accel.checkpoints.gguf.arrangement import Arrangement, arrangement
 from accel.checkpoints.gguf.config import ROPE_TENSORS
-from accel.checkpoints.gguf.ggml_types import stored_as
+from accel.checkpoints.gguf.ggml_types import sharing_a_format, stored_as
 from accel.checkpoints.gguf.header import Header
 from accel.checkpoints.gguf.names import Place, Places
 from accel.lowbit.formats import FORMATS, SYM_INT8
@@ -23,13 +23,20 @@ if TYPE_CHECKING:
 
 _BLOCK = re.compile(r"blk\.(\d+)\.(.+)")
 #: A layer that reads an earlier one's cache may still have these.
-_OWN_CACHE = ("attn_k.weight", "attn_v.weight", "attn_k_norm.weight")
+_OWN_CACHE = ("attn_k.", "attn_v.", "attn_k_norm.")
+#: Scales for 8-bit or 4-bit activations, which keep 16 bits here, and for an fp8 cache.
+_OPTIONAL = (".input_scale", *base.CACHE_SCALES)
+#: The experts' kernels take these two as one matrix.
+_FUSED_WITH = {
+    "ffn_gate_exps.weight": "ffn_up_exps.weight",
+    "ffn_up_exps.weight": "ffn_gate_exps.weight",
+}
+_ones = lazy("torch:ones")
 _restore = lazy("accel.checkpoints.gguf.restore:restore")
 
 
 class GgufCheckpoint:
     label = "GGUF"
-    has_cache_scales = False
 
     def __init__(self, header: Header, config: Mapping[str, Any]) -> None:
         self._header, self._config, self._places = header, config, Places(header, config)
@@ -38,6 +45,7 @@ class GgufCheckpoint:
             if name.startswith("blk.") and stored_as(info.type):
                 sizes[info.type] += info.rows * info.row_bytes
         self.usual = stored_as(sizes.most_common(1)[0][0]) if sizes else None
+        self.has_cache_scales = any(name.endswith(base.CACHE_SCALES) for name in header.tensors)
         self._stored: dict[str, Stored | None] = {}
 
     def stored(self, module: str) -> Stored | None:
@@ -53,26 +61,37 @@ class GgufCheckpoint:
         if len(types) > 1:
             return Stored(SYM_INT8.name, foreign=" and ".join(types))
         stored, how = stored_as(types[0]), self._arrangement(name, places)
+        if stored and (other := self._fused_with(places[0])):
+            return sharing_a_format(stored, other)
         if stored and how.stretches and not stored.foreign:
             block_size = FORMATS[stored.format].block_size
             if how.shape[1] // len(how.stretches) % block_size:
                 return replace(stored, scattered_groups=block_size)
         return stored
 
+    def _fused_with(self, place: Place) -> Stored | None:
+        if place.role not in _FUSED_WITH:
+            return None
+        info = self._header.tensors.get(place.name.replace(place.role, _FUSED_WITH[place.role]))
+        return stored_as(info.type) if info and place.name.endswith(place.role) else None
+
     def tie(self, embedding: str, head: str) -> None:
         """Nothing to do: a file's config ties them only where it has no head."""
 
     def require(self, shapes: Shapes) -> None:
-        found = {name: self._places.find(name) for name in shapes}
-        base.require_present([self._places.usual_name(name) for name in shapes if not found[name]])
+        found = {name: self._places.find(name) for name in shapes if not name.endswith(_OPTIONAL)}
+        base.require_present([self._places.usual_name(name) for name in found if not found[name]])
         for name, places in found.items():
             shape = self._arrangement(name, places).shape
             base.require_shape(places[0].name, places[0].info.path, shape, shapes[name])
 
     def refuse_unused(self, used: Shapes, is_leftover: Callable[[str], bool]) -> None:
-        known = {*ROPE_TENSORS, *(p.name for name in used for p in self._places.find(name))}
+        places = (place for name in used for place in self._places.find(name))
+        known = {*ROPE_TENSORS, *(name for place in places for name in place.tensors)}
         for name in self._header.tensors:
-            if not (name in known or self._is_spare(name) or is_leftover(name)):
+            if name in known or name.endswith(_OPTIONAL):
+                continue
+            if not (self._is_spare(name) or is_leftover(name)):
                 raise base.unsupported(f"GGUF with the tensor {name}")
 
     def _is_spare(self, name: str) -> bool:
@@ -83,9 +102,13 @@ class GgufCheckpoint:
         if past_end >= 0:
             prefix = self._header.values["general.architecture"]
             return bool(past_end < self._header.values.get(f"{prefix}.nextn_predict_layers", 0))
-        return block[2] in _OWN_CACHE and -past_end <= self._config.get("num_kv_shared_layers", 0)
+        shares_a_cache: bool = -past_end <= self._config.get("num_kv_shared_layers", 0)
+        return shares_a_cache and block[2].startswith(_OWN_CACHE)
 
     def tensor(self, name: str) -> Tensor:
+        if name.endswith(base.CACHE_SCALES):  # a layer that has none is not scaled
+            scale = self._read(name, None) if self._places.find(name) else _ones(1)
+            return base.cache_scale(scale, self._places.usual_name(name))
         values: Tensor = self._read(name, None)
         return values
 

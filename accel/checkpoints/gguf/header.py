@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType
+from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT
 
 from accel.checkpoints.base import damaged, unsupported
 from accel.spi import Finding, InputError
@@ -23,6 +23,9 @@ _VERSIONS = (2, 3)
 #: struct's letter for each type of value; the other two are text and arrays.
 _LETTERS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 _TEXT, _ARRAY = 8, 9
+#: By its number, each type of tensor with the columns and the bytes of a block.
+_TYPES = {int(type): (type.name, *sizes) for type, sizes in GGML_QUANT_SIZES.items()}
+_TYPES[43] = "F8_E4M3", 1, 1  # the gguf package's releases lack it
 _LENGTH = struct.Struct("<Q")
 _SPLIT_NAME = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
 
@@ -126,12 +129,12 @@ class _Parser:
     def _tensor(self) -> TensorInfo:
         (dimensions,) = self._take("I")
         *sizes, number, offset = self._take(f"{dimensions}QIQ")
-        if number not in GGML_QUANT_SIZES:
+        if number not in _TYPES:
             raise unsupported(f"GGUF tensor type {number}")
-        block_size, block_bytes = GGML_QUANT_SIZES[number]
+        name, block_size, block_bytes = _TYPES[number]
         if not sizes or not all(sizes) or sizes[0] % block_size:
             raise ValueError(f"a tensor has the shape {sizes}")
-        name, row_bytes = GGMLQuantizationType(number).name, sizes[0] // block_size * block_bytes
+        row_bytes = sizes[0] // block_size * block_bytes
         return TensorInfo(self._path, offset, tuple(reversed(sizes)), name, row_bytes)
 
     def _values(self, kind: int, count: int) -> list[Any]:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from gguf.constants import MODEL_ARCH_NAMES
 from gguf.tensor_mapping import get_tensor_name_map
 
+from accel.checkpoints.base import unsupported
+from accel.checkpoints.gguf.ggml_types import SCALED_PARTS
 from accel.checkpoints.gguf.header import Header, TensorInfo
 
 _ARCHITECTURES = {name: number for number, name in MODEL_ARCH_NAMES.items()}
@@ -21,6 +23,8 @@ _RENAMED = {
     "e_score_correction_bias": "exp_probs_b.bias",
     "expert_bias": "exp_probs_b.bias",
     "dt_bias": "ssm_dt.bias",
+    "k_scale": "attn_k.k_scale",
+    "v_scale": "attn_v.v_scale",
     "sinks": "attn_sinks.weight",
     "layer_scalar": "layer_output_scale.weight",
     "router.scale": "ffn_gate_inp.scale",
@@ -67,6 +71,16 @@ class Place(NamedTuple):
     name: str
     role: str
     info: TensorInfo
+    #: The one float32 by which its values are multiplied, if there is one.
+    scale: TensorInfo | None = None
+
+    @property
+    def tensors(self) -> tuple[str, ...]:
+        """The names of those in the file that it reads."""
+        return (self.name, _scale_name(self.name)) if self.scale else (self.name,)
+
+    def factor(self) -> float:
+        return self.scale.floats()[0] if self.scale else 1.0
 
 
 class Places:
@@ -77,11 +91,11 @@ class Places:
 
     def find(self, name: str) -> list[Place]:
         """Nothing where the file lacks the tensor, and several where it has it in pieces."""
-        expert = _EXPERT.search(name)
+        expert = int(number[1]) if (number := _EXPERT.search(name)) else None
         for names in self._candidates(name):
-            found = [self._place(own, int(expert[1]) if expert else None) for own in names]
+            found = [self._place(own, expert) for own in names]
             if all(found):
-                return [place for place in found if place]
+                return [self._with_scale(place, expert) for place in found if place]
         return []
 
     def usual_name(self, name: str) -> str:
@@ -112,13 +126,28 @@ class Places:
             whole = name.removesuffix(role) + f"{joined}.{kind}"
             if module in members and whole in self._tensors:
                 place = _of_expert(Place(whole, role, self._tensors[whole]), expert)
-                return place and place._replace(info=self._member(place.info, joined, module))
+                return place and place._replace(info=self._member(place, joined, module))
         return None
 
-    def _member(self, info: TensorInfo, joined: str, member: str) -> TensorInfo:
+    def _with_scale(self, place: Place, expert: int | None) -> Place:
+        scale = self._tensors.get(_scale_name(place.name))
+        # Gemma 4's converter multiplies these into the router's scales, which have the same name.
+        is_the_routers = place.role == "ffn_down_exps.weight" and "enable_moe_block" in self._config
+        if not scale or place.info.type not in SCALED_PARTS or is_the_routers:
+            return place
+        count = 1 if expert is None else self._tensors[place.name].shape[0]
+        if (scale.type, scale.shape) != ("F32", (count,)):
+            raise unsupported(f"GGUF with {scale.type} {list(scale.shape)} scales for {place.name}")
+        return place._replace(scale=scale.part(expert or 0, (expert or 0) + 1))
+
+    def _member(self, place: Place, joined: str, member: str) -> TensorInfo:
         """All but the first of the members have a known size."""
-        config, members, rows = self._config, _JOINED[joined], info.shape[0]
-        if joined == "attn_qkv":
+        config, members, info = self._config, _JOINED[joined], place.info
+        rows, layer = info.shape[0], int(place.name.split(".")[1])
+        is_global = "global_head_dim" in config and config["layer_types"][layer] == "full_attention"
+        if joined == "attn_qkv" and is_global:
+            size = config["num_global_key_value_heads"] * config["global_head_dim"]
+        elif joined == "attn_qkv":
             size = config["num_key_value_heads"] * config["head_dim"]
         elif joined == "attn_qkv_gate":
             size = config["linear_num_value_heads"] * config["linear_value_head_dim"]
@@ -126,6 +155,10 @@ class Places:
             size = rows // len(members)
         end = rows - size * (len(members) - 1 - members.index(member))
         return info.part(max(0, end - size) if member != members[0] else 0, max(0, end))
+
+
+def _scale_name(name: str) -> str:
+    return f"{name.removesuffix('.weight')}.scale"
 
 
 def _of_expert(place: Place, expert: int | None) -> Place | None:

@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 
 from accel.checkpoints.base import unsupported
-from accel.checkpoints.gguf.ggml_types import EXACT_TYPES, FLOAT_TYPES
+from accel.checkpoints.gguf.ggml_types import EXACT_TYPES, FLOAT_TYPES, SCALED_PARTS
 from accel.checkpoints.gguf.header import TensorInfo
 from accel.lowbit.deferred import DeferredWeight, FileRows
 from accel.lowbit.ggml import read_blocks
 from accel.spi import Format, Weight
 
 
-def decode(info: TensorInfo, interleaved_head_dim: int) -> Tensor | Weight:
+def decode(info: TensorInfo, interleaved_head_dim: int, scale: float = 1.0) -> Tensor | Weight:
+    """`scale` is for the types in `SCALED_PARTS`."""
     data = torch.from_numpy(info.read())
     if info.type in FLOAT_TYPES:
         values = data.view(getattr(torch, FLOAT_TYPES[info.type])).view(info.shape)
@@ -28,8 +29,10 @@ def decode(info: TensorInfo, interleaved_head_dim: int) -> Tensor | Weight:
         EXACT_TYPES[info.type],
         f"A {info.type} tensor at byte {info.offset} of {info.path}",
     )
-    if format.row_bytes:  # its blocks are not the format's, so they cannot be cut as they are
-        return read_blocks(data, format, name)
+    if info.type in SCALED_PARTS:  # their blocks are not the format's, so cannot be cut as they are
+        parts = read_blocks(data, format, name).parts if format.encoding else {"codes": data}
+        scales = {SCALED_PARTS[info.type]: data.new_full((info.rows,), scale, dtype=torch.float32)}
+        return Weight(format, info.rows, columns, {**parts, **scales})
     return DeferredWeight.of(format, columns, [FileRows(name, data)], read_blocks)
 
 
