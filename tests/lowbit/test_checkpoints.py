@@ -183,6 +183,48 @@ def test_they_run_on_the_native_kernels_and_convert_as_they_are(kind, tmp_path):
     assert_holds_what_the_library_does(tmp_path / "out", kind)
 
 
+@pytest.mark.parametrize("stacked", [True, False])
+def test_gemma_4s_packed_experts_in_one_tensor_or_under_vllms_name(stacked, tmp_path):
+    plain = save_family(tmp_path / "plain", "gemma4-26b-a4b", moe_intermediate_size=32)
+    weights = {"type": "int", "num_bits": 4, "strategy": "group", "group_size": 32}
+    groups = {"group_0": {"targets": ["re:.*experts"], "weights": weights}}
+    section = {"quant_method": "compressed-tensors", "format": "pack-quantized"}
+    parts = {}
+
+    def rounded(tensors):
+        for name in [name for name in tensors if ".experts." in name]:
+            values = tensors[name].float().unflatten(-1, (-1, 32))
+            scales = (values.abs().amax(-1, keepdim=True) / 7).log2().ceil().exp2()
+            levels = (values / scales).round()
+            tensors[name] = (levels * scales).flatten(-2).to(tensors[name].dtype)
+            codes = (levels.flatten(-2) + 8).to(torch.uint8)
+            packed = (codes[..., ::2] | codes[..., 1::2] << 4).view(torch.int32)
+            parts[name] = {"packed": packed, "scale": scales.squeeze(-1)}
+
+    def packed(tensors):
+        for name, own in parts.items():
+            del tensors[name]
+            start, _, stack = name.rpartition(".experts.")
+            members = ("gate_proj", "up_proj") if "gate" in stack else (stack,)
+            for part, whole in own.items():
+                apart = {
+                    f"{start}.moe.experts.{expert}.{member}.weight_{part}": piece.clone()
+                    for expert, both in enumerate(whole)
+                    for member, piece in zip(members, both.chunk(len(members)), strict=True)
+                }
+                tensors |= {f"{name}_{part}": whole} if stacked else apart
+
+    floats = changed_copy(plain, tmp_path / "floats", tensors=rounded)
+    section |= {"config_groups": groups}
+    codes = changed_copy(
+        floats, tmp_path / "codes", lambda c: c.update(quantization_config=section), packed
+    )
+    assert {own[0] for name, own in modules_of(codes).items() if ".experts." in name} == {
+        "sym_int4"
+    }
+    assert_near(last_logits(exact_llm(codes)), last_logits(exact_llm(floats)), 1e-5)
+
+
 def test_act_order_runs_on_the_native_kernels():
     llm = LLM(FIXTURES / "gptq-act-order", device="cpu", strict=True)
     assert llm.kernels["gather"] == "native"

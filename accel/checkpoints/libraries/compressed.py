@@ -8,6 +8,7 @@ from accel.checkpoints.base import Stored, unsupported
 from accel.checkpoints.libraries.floats import NVFP4_GROUP, fp8_block
 from accel.checkpoints.libraries.integers import grouped
 from accel.checkpoints.libraries.rules import NO_OTHERS, commonest, each_named, named, starting
+from accel.checkpoints.naming import Naming, expert_stack
 from accel.checkpoints.schemes import Scheme, Section, decoder
 from accel.lowbit.formats import BLOCK_SIZE, FP8_BLOCK, FP8_E4M3, MXFP4, NVFP4
 
@@ -17,6 +18,12 @@ _FP4_FORMATS = {
     ("nvfp4-pack-quantized", NVFP4_GROUP): NVFP4,
     ("mxfp4-pack-quantized", BLOCK_SIZE): MXFP4,
 }
+#: Some exports keep transformers' one tensor for all of a layer's experts.
+_STACKS = tuple(
+    expert_stack(f"{stored}_{part}", *(f"{own}.weight_{part}" for own in members))
+    for stored, *members in (("gate_up_proj", "gate_proj", "up_proj"), ("down_proj",) * 2)
+    for part in ("packed", "scale")
+)
 
 
 def compressed_tensors(section: Section) -> Scheme:
@@ -60,6 +67,7 @@ def compressed_tensors(section: Section) -> Scheme:
             *(starting(name.removeprefix(_REGEX), kind) for name, kind in patterns.items()),
             *([] if classes else [NO_OTHERS]),
         ),
+        naming=Naming(stacks=_STACKS),
     )
 
 

@@ -22,6 +22,8 @@ _UNWINDOWED_EVERY = 6
 _PER_LAYER_KEYS = "head_dim", "num_key_value_heads"
 #: A layer that reads another's cache may still have these in the checkpoint.
 _KV_MODULES = "k_proj", "v_proj", "k_norm"
+#: Checkpoints that were quantized for vLLM may have its name for the experts.
+_RENAMES = ((r"\.moe\.experts\.", ".experts."),)
 
 
 def gemma4_text(config: Config) -> ModelSpec:
@@ -56,7 +58,7 @@ def gemma4_text(config: Config) -> ModelSpec:
         "gemma4",
         config,
         layer,
-        names=Names(unused=tuple(unused)),
+        names=Names(unused=tuple(unused), renames=_RENAMES),
         embedding_scale=config.size("hidden_size") ** 0.5,
         logit_cap=config.optional_number("final_logit_softcapping"),
         layer_input_width=input_width,
