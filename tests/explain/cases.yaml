@@ -172,6 +172,7 @@ package-missing:
   not: "WARNING 05-01 importing.py:29] ModuleNotFoundError: No module named 'triton'"
 package-version-conflict:
   found:
+    - "ERROR: Cannot install a and b because these package versions have conflicting dependencies."
     - "ImportError: cannot import name 'Cache' from 'transformers' (/venv/site-packages/transformers/__init__.py)"
     - "Weights only load failed. WeightsUnpickler error: Unsupported global: GLOBAL a.B"
     - "ERROR: ResolutionImpossible: for help visit the docs"
@@ -558,7 +559,7 @@ chat-template-missing:
   found: ["ValueError: Cannot use chat template functions because tokenizer.chat_template is not set"]
   not: "INFO Detected the chat template content format"
 prompt-too-long:
-  found: ["ValueError: This model's maximum context length is 2048 tokens."]
+  found: ["ValueError: This model's maximum context length is 2048 tokens.", "{\"error\":{\"code\":500,\"message\":\"Context size has been exceeded.\"}}"]
   not: "INFO Using max model len 2048"
 tensors-on-two-devices:
   found: ["RuntimeError: Expected all tensors to be on the same device, but found at least two"]
@@ -935,6 +936,7 @@ triton-missing:
   not: "ModuleNotFoundError: No module named 'triton_kernels'"
 no-distribution:
   found:
+    - "No solution found when resolving dependencies:"
     - "ERROR: No matching distribution found for torch==2.1.2"
   not: "Found a matching distribution"
 build-isolated:

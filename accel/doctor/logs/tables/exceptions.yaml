@@ -60,7 +60,7 @@ signatures:
     match: ["KeyError:", AssertionError]
     when: not in_warning
     candidates:
-      - {code: checkpoint-layout-unknown, when: "loading or matches(after, 'layers|weight')", likely: "matches(after, 'layers|weight')"}
+      - {code: checkpoint-layout-unknown, when: "loading or matches(after, 'layers|weight|[.]bias')", likely: "matches(after, 'layers|weight|[.]bias')"}
       - {code: architecture-unknown, when: &model-type "matches(after, '^ *.(gemma|qwen|llama|glm|mistral|deepseek)')", likely: *model-type}
       - engine-bug
       - package-version-conflict

@@ -11,6 +11,12 @@ signatures:
       - {code: platform-unsupported, likely: "matches(text, 'platform') or matches(name, '^(triton|nvidia-|uvloop|xformers)') and other_system"}
       - {code: package-index-wrong, likely: "matches(name, r'\\+|\\.dev|a0') or index_failed"}
     fix: "`pip debug --verbose` lists the wheel tags that this Python takes."
+  - code: no-distribution
+    kind: error
+    source: uv's resolver
+    match: No solution found when resolving
+    when: not in_warning
+    candidates: [package-version-conflict, package-index-wrong, python-version-unsuitable]
   - code: package-index-wrong
     source: pip and uv
     summary: That build is on another index, such as torch's or Intel's, or the index does not answer.

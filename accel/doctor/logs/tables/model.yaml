@@ -225,7 +225,7 @@ signatures:
     fix: Use its instruct release, give --chat-template, or send plain completions.
   - code: prompt-too-long
     source: vLLM and llama.cpp
-    match: [maximum context length is, exceeds the available context size, is longer than the maximum model length, "max_tokens must be at least 1, got -"]
+    match: [maximum context length is, exceeds the available context size, Context size has been exceeded, "exceed context window of", is longer than the maximum model length, "max_tokens must be at least 1, got -"]
     when: not in_warning
     summary: A request is longer than the context that the server was started with.
     fix: Shorten the request, or start the server with a longer context.

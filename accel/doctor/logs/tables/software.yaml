@@ -341,7 +341,7 @@ signatures:
     when: not in_warning
   - code: package-version-conflict
     source: pip, Triton and packages that check each other's versions
-    match: [ResolutionImpossible, Triton only support CUDA 10.0 or higher, "ImportError: ... <version is|version must be|is too old|or higher is required>"]
+    match: [ResolutionImpossible, these package versions have conflicting dependencies, Triton only support CUDA 10.0 or higher, "ImportError: ... <version is|version must be|is too old|or higher is required>"]
     when: not in_warning
   - code: library-missing
     source: torch and ctypes, on Windows
