@@ -88,9 +88,16 @@ class Places:
         self._tensors, self._config = header.tensors, config
         architecture = _ARCHITECTURES[header.values["general.architecture"]]
         self._map = get_tensor_name_map(architecture, config["num_hidden_layers"] + 1)
+        # Loading asks several times for each of tens of thousands of experts' matrices.
+        self._found: dict[str, list[Place]] = {}
 
     def find(self, name: str) -> list[Place]:
         """Nothing where the file lacks the tensor, and several where it has it in pieces."""
+        if name not in self._found:
+            self._found[name] = self._find(name)
+        return self._found[name]
+
+    def _find(self, name: str) -> list[Place]:
         expert = int(number[1]) if (number := _EXPERT.search(name)) else None
         for names in self._candidates(name):
             found = [self._place(own, expert) for own in names]
