@@ -114,6 +114,7 @@ def test_pytest_loads_nothing_for_a_project_that_does_not_ask(tmp_path):
         "import sys\n"
         "def test_modules():\n"
         "    ours = {name for name in sys.modules if name.startswith(('accel', 'torch'))}\n"
-        "    assert ours == {'accel', 'accel.testing', 'accel.testing.pytest_plugin'}\n"
+        "    assert ours == {'accel', 'accel.integrations', 'accel.integrations.registration',\n"
+        "                    'accel.testing', 'accel.testing.pytest_plugin'}\n"
     )
     assert "1 passed in" in python(tmp_path, *PYTEST, **ALONE).stdout

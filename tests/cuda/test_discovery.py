@@ -72,6 +72,8 @@ def test_a_card_is_described_by_both_libraries(rig, driver):
         "driver": "580.105.08",
         "driver_cuda": "13.0",
         "libcuda": str(driver / "libcuda.so.1"),
+        "torch": "2.11.0+cu130",
+        "torch_cuda": "13.0",
     }
     assert [finding.code for finding in preflight.findings] == ["device-chosen"]
 

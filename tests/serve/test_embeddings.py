@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import accel
-from accel.cli.serve import _is_encoder
+from accel.cli.serve import is_encoder
 from accel.integrations.encoder import SentenceEncoder
 from accel.serve.app import Api
 from accel.serve.options import ServerOptions
@@ -57,7 +57,7 @@ def test_a_decoder_saved_as_qwen3_embedding_is(tmp_path):
     bare = {name.removeprefix("model."): each.clone() for name, each in weights.items()}
     save_file(bare, folder / "model.safetensors")
     add_pooling(folder, "lasttoken", "Normalize")
-    assert not _is_encoder(accel.Settings(folder), ServerOptions())
+    assert not is_encoder(accel.Settings(folder), ServerOptions())
     last = [rows[-1] for rows in states(folder, TEXTS)]
     with serving(folder) as server:
         server.client._strict_response_validation = False  # it would take base64 for a mistake
@@ -92,7 +92,7 @@ def test_a_chat_model_embeds_only_when_told_how(server):
 
 def test_a_sentence_transformers_encoder():
     settings, options = accel.Settings(MINI, device="cpu", threads=1), ServerOptions(port=0)
-    assert _is_encoder(settings, options)
+    assert is_encoder(settings, options)
     api, long = Api(options, [NAME]), "word after word. " * 100
     api.open(SentenceEncoder(settings, "auto", lambda finding: None), {}, [])
     means = [rows.mean(0) for rows in states(MINI, [*TEXTS, long], truncation=True, max_length=256)]
