@@ -141,11 +141,7 @@ class SafetensorsCheckpoint:
         module, _, own = name.rpartition(".")
         places = name, f"{module}.{own[0]}_proj.{own}", f"{module}.kv_scale"
         found = next((place for place in places if place in self.entries), None)
-        scale: Tensor = self._tensor(found).float().flatten() if found else _ones(1)
-        if len(scale) != 1 or not scale > 0:
-            fix = "Drop --kv-cache-dtype, or download the model again."
-            raise base.mismatch(f"{found} is not one positive number.", fix)
-        return scale
+        return base.cache_scale(self._tensor(found) if found else _ones(1), found or name)
 
     def _tensor(self, name: str) -> Tensor:
         base.require_present([] if name in self.entries else [name])
