@@ -26,8 +26,8 @@ BROUGHT = {
     "safetensors",
     "tokenizers",
 }
-#: pip matches each tag exactly. torch's own wheels need glibc 2.28.
-PLATFORMS = ("manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, 29)))
+#: pip matches each tag exactly. llguidance's wheels need glibc 2.31.
+PLATFORMS = ("manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, 32)))
 
 
 def read_project() -> dict:
