@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from accel.spi import Finding, InputError
+from accel.spi import Batch, Finding, InputError
 
 
 def address(name: str, tensor: Tensor, dtype: torch.dtype, *shape: int) -> int:
@@ -14,6 +14,18 @@ def address(name: str, tensor: Tensor, dtype: torch.dtype, *shape: int) -> int:
     if not tensor.is_contiguous():
         raise unfit(name, "is not contiguous")
     return tensor.data_ptr()
+
+
+def sequences(batch: Batch) -> tuple[int, ...]:
+    """How many a batch has, the width of their block tables, and where its three tables are."""
+    count, width = batch.context_lens.size(0), batch.block_tables.size(-1)
+    return (
+        count,
+        width,
+        address("query_starts", batch.query_starts, torch.int32, count + 1),
+        address("context_lens", batch.context_lens, torch.int32, count),
+        address("block_tables", batch.block_tables, torch.int32, count, width),
+    )
 
 
 def strided_address(

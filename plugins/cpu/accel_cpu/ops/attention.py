@@ -14,7 +14,7 @@ from accel.spi import (
 )
 from accel_cpu import library
 from accel_cpu.ops.base import NO_ROWS, NULL, NativeOp, call_layout
-from accel_cpu.tensors import address, rows, strided_address, unfit
+from accel_cpu.tensors import address, rows, sequences, strided_address, unfit
 
 
 def _given(name: str, tensor: Tensor | None) -> Tensor:
@@ -120,16 +120,11 @@ class Attention(_PagedOp):
         out: Tensor,
     ) -> tuple[float, ...]:
         tokens = query.size(0)
-        sequences, width = batch.context_lens.size(0), batch.block_tables.size(-1)
         return (
             *self._constants,
             *self._cache(_given("key_cache", key_cache), value_cache),
             tokens,
             *rows("query", query, tokens, *self._query_shape),
             *rows("out", out, tokens, *self._out_shape),
-            sequences,
-            width,
-            address("query_starts", batch.query_starts, int32, sequences + 1),
-            address("context_lens", batch.context_lens, int32, sequences),
-            address("block_tables", batch.block_tables, int32, sequences, width),
+            *sequences(batch),
         )

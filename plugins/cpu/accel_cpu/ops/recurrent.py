@@ -7,21 +7,16 @@ from torch import Tensor, float32, int32
 from accel.spi import L2_NORM_EPS, Batch, ConvolutionProblem, Device, ScanProblem
 from accel_cpu import library
 from accel_cpu.ops.base import NO_ROWS, NativeOp, call_layout
-from accel_cpu.tensors import address, rows, unfit
+from accel_cpu.tensors import address, rows, sequences, unfit
 
 
 def _states(state: Tensor, shape: tuple[int, ...], batch: Batch, tokens: int) -> tuple[int, ...]:
     """The `accel_states`."""
-    sequences, width = batch.context_lens.size(0), batch.block_tables.size(-1)
     return (
         address("state", state, float32, state.size(0), *shape),
         state.size(0),
         tokens,
-        sequences,
-        width,
-        address("query_starts", batch.query_starts, int32, sequences + 1),
-        address("context_lens", batch.context_lens, int32, sequences),
-        address("block_tables", batch.block_tables, int32, sequences, width),
+        *sequences(batch),
         address("slots", batch.slots, int32, tokens),
     )
 

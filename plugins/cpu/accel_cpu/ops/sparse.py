@@ -8,7 +8,7 @@ from torch import Tensor, int32
 from accel.spi import Batch, Device, IndexerProblem, SparseAttentionProblem, SparseProblem
 from accel_cpu import library
 from accel_cpu.ops.base import NULL, NativeOp, call_layout
-from accel_cpu.tensors import address, rows
+from accel_cpu.tensors import address, rows, sequences
 
 
 def _selection(
@@ -44,15 +44,10 @@ class Indexer(NativeOp):
     def _fields(
         self, query: Tensor, weights: Tensor, key_cache: Tensor, batch: Batch, chosen: Tensor
     ) -> tuple[float, ...]:
-        sequences, width = batch.context_lens.size(0), batch.block_tables.size(-1)
         return (
             *_selection(self._problem, 0, query, key_cache, chosen),
             *rows("weights", weights, query.size(0), self._problem.heads),
-            sequences,
-            width,
-            address("query_starts", batch.query_starts, int32, sequences + 1),
-            address("context_lens", batch.context_lens, int32, sequences),
-            address("block_tables", batch.block_tables, int32, sequences, width),
+            *sequences(batch),
         )
 
 
