@@ -16,3 +16,12 @@ def compiling_child():
             patch.setenv("OMP_NUM_THREADS", "1")
             child.submit(int).result()
         yield lambda function, *arguments: child.submit(function, *arguments).result()
+
+
+def launch_parameters(kinds, values):
+    """A compiled kernel's parameters with their types: tuples spread, constants left out."""
+    for kind, value in zip(kinds, values, strict=True):
+        if isinstance(kind, tuple):
+            yield from launch_parameters(kind, value)
+        elif kind != "constexpr":
+            yield kind, value

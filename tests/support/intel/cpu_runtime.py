@@ -5,6 +5,7 @@ import functools
 import struct
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 
+from tests.support.compiling import launch_parameters
 from tests.support.intel.stack import WHEEL_LIBRARIES, cached
 
 #: It has no matrix units, so `tl.dot` becomes multiplications and sums.
@@ -21,7 +22,7 @@ _KERNEL_ATTRIBUTES, _MAX_WORKGROUP_SIZE = 5892, 5893
 def launch(binary, grid, *arguments):
     runtime, metadata = _runtime(), binary.metadata
     kernel = runtime.kernel(binary.asm["spv"], binary.name)
-    given = list(_parameters(tuple(binary.src.signature.values()), arguments))
+    given = list(launch_parameters(tuple(binary.src.signature.values()), arguments))
     for index, (kind, value) in enumerate(given):
         if kind.startswith("*"):
             runtime.call("clSetKernelArgSVMPointer", kernel, index, c_void_p(value.data_ptr()))
@@ -35,14 +36,6 @@ def launch(binary, grid, *arguments):
     ranges = sizes(grid[0] * threads, *grid[1:]), sizes(threads, 1, 1)
     runtime.call("clEnqueueNDRangeKernel", runtime.queue, kernel, 3, None, *ranges, 0, None, None)
     runtime.call("clFinish", runtime.queue)
-
-
-def _parameters(kinds, values):
-    for kind, value in zip(kinds, values, strict=True):
-        if isinstance(kind, tuple):
-            yield from _parameters(kind, value)
-        elif kind != "constexpr":
-            yield kind, value
 
 
 def _without_kernel_attributes(spirv):

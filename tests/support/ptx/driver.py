@@ -13,6 +13,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDABackend
 
+from tests.support.compiling import launch_parameters
 from tests.support.ptx.program import Fault, Program
 
 _WARP_THREADS = 32
@@ -82,7 +83,7 @@ class PtxDriver:
             return
         if launcher.program is None:
             launcher.program = Program(ptx.decode(), metadata.num_warps, metadata.shared)
-        given = list(_flattened(tuple(launcher.signature.values()), arguments))
+        given = list(launch_parameters(tuple(launcher.signature.values()), arguments))
         spans = [_span(value) for _, value in given if isinstance(value, torch.Tensor)]
         parameters = [_bits(kind, value) for kind, value in given] + _SCRATCH
         try:
@@ -115,14 +116,6 @@ def _uncompiled(function, key, signature, device, *rest):
         packed_metadata=None,
     )
     return binary
-
-
-def _flattened(kinds, values):
-    for kind, value in zip(kinds, values, strict=True):
-        if isinstance(kind, tuple):
-            yield from _flattened(kind, value)
-        elif kind != "constexpr":
-            yield kind, value
 
 
 def _bits(kind, value):
