@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,12 @@ from torch import Tensor, nn
 
 from accel.api.accelerator import Accelerator, invalid_argument
 from accel.checkpoints.base import require_present, require_shape
+from accel.checkpoints.destination import Destination, real_path
 from accel.checkpoints.safetensors_files import SafetensorsCheckpoint
 from accel.checkpoints.schemes import CONFIG_KEY, recognise
 from accel.checkpoints.writer import Contents, checksums
 from accel.integrations.optimize import choose_formats, make_ready
+from accel.integrations.origin import origin_files
 from accel.integrations.parameter import LowBitParameter
 from accel.integrations.reading import Reader
 from accel.integrations.saving import items_of, saved_class
@@ -137,6 +140,14 @@ def _may_be_new(model: Any, name: str) -> bool:
         return True
     is_head = model.base_model is not model and not name.startswith(f"{model.base_model_prefix}.")
     return is_head and type(model).__name__ != saved_class(model.config.to_dict())
+
+
+def refuse_origin(model: Any, folder: str | PathLike[str]) -> None:
+    """`save_pretrained` replaces the files that are directly in the folder, and no deeper ones."""
+    place = real_path(folder)
+    inputs = [path for module in model.modules() for path in origin_files(module)]
+    at_risk = [path for path in inputs if place not in real_path(path.parent).parents]
+    Destination(Path(folder), inputs=at_risk).require_apart(place)
 
 
 def stored_form(model: Any) -> tuple[dict[str, Tensor], dict[str, str], dict[str, Any]]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 import importlib
+import traceback
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -86,9 +87,18 @@ class AccelQuantizer(HfQuantizer):  # type: ignore[misc]
     def get_state_dict_and_metadata(self, model: Any, **options: Any) -> Any:
         if getattr(model, "_hf_peft_config_loaded", False):  # only the adapter is saved
             return None, {}
+        if (folder := _save_directory()) is not None:
+            _pretrained().refuse_origin(model, folder)
         state, metadata, section = _pretrained().stored_form(model)
         model.config.quantization_config = AccelConfig.from_dict(section)
         return state, metadata
+
+
+def _save_directory() -> Any:
+    """The argument of the `save_pretrained` that is running, which it passes to no quantizer."""
+    callers = (frame for frame, _ in traceback.walk_stack(None))
+    saving = (frame for frame in callers if frame.f_code.co_name == "save_pretrained")
+    return next((frame.f_locals.get("save_directory") for frame in saving), None)
 
 
 def attach(model: Any, is_compileable: bool) -> None:

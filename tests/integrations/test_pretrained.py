@@ -89,6 +89,30 @@ def test_saving_again_in_shards_keeps_the_values_and_other_files(optimized, save
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.parametrize(
+    "converted",
+    [
+        lambda name: accel.optimize_model(load(name), device="cpu"),
+        lambda name: load(name, quantization_config=accel.AccelConfig()),
+    ],
+    ids=["optimize_model", "AccelConfig"],
+)
+def test_save_pretrained_never_replaces_the_original(original, converted, tmp_path, monkeypatch):
+    folder = shutil.copytree(original, tmp_path / "model")
+    (tmp_path / "link").symlink_to(folder)
+    before = {path.name: path.read_bytes() for path in folder.iterdir()}
+    monkeypatch.chdir(tmp_path)
+    model = converted("model")
+    monkeypatch.chdir(folder)
+    for name in (folder, ".", "../link/"):
+        with pytest.raises(accel.InputError, match="part of the input"):
+            model.save_pretrained(name)
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+    for name in (tmp_path, "int4", "int4"):  # above it, below it, and over an earlier save
+        model.save_pretrained(save_directory=name)
+        assert torch.equal(logits(load(name)), logits(model))
+
+
 def test_converting_while_loading_holds_no_dense_matrix(original, optimized):
     dense = []
 
