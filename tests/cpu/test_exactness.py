@@ -78,11 +78,12 @@ def test_rows_do_not_depend_on_their_batch(problem):
     "shape",
     [
         {"cache_dtype": "float16", "heads": 6, "head_dim": 64},
+        {"cache_dtype": "float16", "heads": 8, "head_dim": 112, "window": 70},
         {"cache_dtype": "bfloat16", "heads": 2, "head_dim": 42, "window": 150, "soft_cap": 3.0},
         {"cache_dtype": "float32", "heads": 8, "head_dim": 9, "window": 5},
         {"cache_dtype": FP8_CACHE, "heads": 4, "head_dim": 24, "latent_dim": 19},
     ],
-    ids=lambda shape: shape["cache_dtype"],
+    ids=lambda shape: f"{shape['cache_dtype']}-{shape['head_dim']}",
 )
 def test_attention_does_not_depend_on_chunks_batch_or_threads(shape):
     problem = AttentionProblem(**F32, **shape, kv_heads=2, block_size=16, scale=0.4)

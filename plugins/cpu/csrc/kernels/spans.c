@@ -1,39 +1,64 @@
 #include "spans.h"
 
-enum { TILE_KEYS = 4, TILE_VECTORS = 4 };
+enum {
+    /* What `lane_sums` takes at once. */
+    TILE_KEYS = 4,
+    WIDEST_TILE = TILE_KEYS,
+    /* The values that stay in the L1 cache while each part of them is summed. */
+    RUN_KEYS = 32,
+};
+
+/* The keys, or the vectors of a value, whose sums for all the rows fit in registers. */
+INLINE int tile_width(int rows) {
+    return rows * WIDEST_TILE <= ATTENTION_SUMS ? WIDEST_TILE : WIDEST_TILE / 2;
+}
 
 INLINE void add_key_products(int64_t format, int rows, const float *queries,
                              const uint8_t *const *keys, int64_t i, int64_t count,
-                             vfloat sums[][TILE_KEYS]) {
+                             vfloat sums[][TILE_ROWS]) {
     vfloat query[TILE_ROWS];
     UNROLLED (r, rows) query[r] = load(queries + i * TILE_ROWS + r * LANES);
-    UNROLLED (k, TILE_KEYS) {
+    UNROLLED (k, tile_width(rows)) {
         const vfloat key = load_as(format, keys[k] + i * value_bytes(format), count);
-        UNROLLED (r, rows) sums[r][k] = fused(query[r], key, sums[r][k]);
+        UNROLLED (r, rows) sums[k][r] = fused(query[r], key, sums[k][r]);
+    }
+}
+
+/* For `tile_width` keys. Their entries in `fetched` are prefetched in step, since a burst of
+ * prefetches would stall the arithmetic. */
+INLINE void sum_key_products(int64_t format, int rows, const span_tile *work, int64_t key,
+                             const uint8_t *fetched, vfloat sums[][TILE_ROWS]) {
+    const accel_cache *cache = &work->op->cache;
+    const int64_t size = cache->head_dim, bytes = value_bytes(format);
+    const int width = tile_width(rows), line_vectors = (int)ceil_div(CACHE_LINE, LANES * bytes);
+    const uint8_t *keys[WIDEST_TILE];
+    UNROLLED (k, width) {
+        keys[k] = cache->keys + work->offsets[key + k];
+        UNROLLED (r, rows) sums[k][r] = splat(0);
+    }
+    int64_t i = 0;
+    for (; i + line_vectors * LANES <= size; i += line_vectors * LANES) {
+        UNROLLED (k, width) prefetch(fetched, work->offsets[key + k] + i * bytes);
+        UNROLLED (v, line_vectors)
+            add_key_products(format, rows, work->queries, keys, i + v * LANES, LANES, sums);
+    }
+    for (; __builtin_expect(i < size, 0); i += LANES) {
+        UNROLLED (k, width) prefetch(fetched, work->offsets[key + k] + i * bytes);
+        add_key_products(format, rows, work->queries, keys, i, size - i, sums);
     }
 }
 
 INLINE void score_keys(int64_t format, int rows, const span_tile *work, float scores[][SPAN]) {
     const accel_cache *cache = &work->op->cache;
-    const uint8_t *key_cache = cache->keys, *values = value_cache(format, cache);
-    const int64_t size = cache->head_dim, whole = size / LANES * LANES;
-    const int64_t *offsets = work->offsets, end = work->to[rows - 1];
-    const int64_t fetched = work->first && !cache->latent_dim ? size * value_bytes(format) : 0;
-    const float *queries = work->queries;
+    const uint8_t *fetched = work->first && !cache->latent_dim ? cache->values : cache->keys;
+    const int64_t end = work->to[rows - 1];
     for (int64_t key = work->from[0] / TILE_KEYS * TILE_KEYS; key < end; key += TILE_KEYS) {
-        const uint8_t *keys[TILE_KEYS];
-        UNROLLED (k, TILE_KEYS) keys[k] = key_cache + offsets[key + k];
-        for (int64_t line = 0; line < fetched; line += CACHE_LINE)
-            UNROLLED (k, TILE_KEYS) prefetch(values, offsets[key + k] + line);
-        vfloat sums[TILE_ROWS][TILE_KEYS];
+        vfloat sums[TILE_KEYS][TILE_ROWS];
+        UNROLLED (k, TILE_KEYS)
+            if (k % tile_width(rows) == 0)
+                sum_key_products(format, rows, work, key + k, fetched, sums + k);
         UNROLLED (r, rows)
-            UNROLLED (k, TILE_KEYS) sums[r][k] = splat(0);
-        for (int64_t i = 0; i < whole; i += LANES)
-            add_key_products(format, rows, queries, keys, i, LANES, sums);
-        if (__builtin_expect(whole < size, 0))
-            add_key_products(format, rows, queries, keys, whole, size - whole, sums);
-        UNROLLED (r, rows)
-            lane_sums(scores[r] + key, sums[r][0], sums[r][1], sums[r][2], sums[r][3]);
+            lane_sums(scores[r] + key, sums[0][r], sums[1][r], sums[2][r], sums[3][r]);
     }
 }
 
@@ -59,17 +84,19 @@ static void weigh_scores(const span_tile *work, int rows, int row, float *scores
     work->results[row]->sum = totals[0];
 }
 
-/* The weighted sum of `vectors` vectors of each value, from element `i` on. */
+/* Add the weighted values from `from` to `to`: `vectors` vectors of each, from element `i` on. */
 INLINE void mix_values(int64_t format, int rows, int vectors, int64_t lanes, int64_t i,
-                       const span_tile *work, float weights[][SPAN]) {
-    const int64_t bytes = value_bytes(format), end = work->to[rows - 1];
+                       int64_t from, int64_t to, const span_tile *work, float weights[][SPAN]) {
+    const int64_t bytes = value_bytes(format);
     const uint8_t *keys = work->op->cache.keys + i * bytes;
     const uint8_t *values = value_cache(format, &work->op->cache) + i * bytes;
     const int64_t *offsets = work->offsets, *upcoming = work->upcoming;
-    vfloat sums[TILE_ROWS][TILE_VECTORS];
+    vfloat sums[TILE_ROWS][WIDEST_TILE];
     UNROLLED (r, rows)
-        UNROLLED (v, vectors) sums[r][v] = splat(0);
-    for (int64_t key = work->from[0]; key < end; key++) {
+        UNROLLED (v, vectors)
+            sums[r][v] =
+                from == work->from[0] ? splat(0) : load(work->results[r]->values + i + v * LANES);
+    for (int64_t key = from; key < to; key++) {
         prefetch_bytes(keys, upcoming[key], vectors * LANES * bytes);
         vfloat weight[TILE_ROWS];
         UNROLLED (r, rows) weight[r] = splat(weights[r][key]);
@@ -83,29 +110,29 @@ INLINE void mix_values(int64_t format, int rows, int vectors, int64_t lanes, int
 }
 
 INLINE void attend_tile_of(int64_t format, int rows, const span_tile *work) {
-    const int64_t size = value_dim(&work->op->cache);
+    const int64_t size = value_dim(&work->op->cache), end = work->to[rows - 1];
+    const int vectors = tile_width(rows);
     _Alignas(CACHE_LINE) float scores[TILE_ROWS][SPAN];
     score_keys(format, rows, work, scores);
     for (int r = 0; r < rows; r++) weigh_scores(work, rows, r, scores[r]);
-    int64_t i = 0;
-    for (; i + TILE_VECTORS * LANES <= size; i += TILE_VECTORS * LANES)
-        mix_values(format, rows, TILE_VECTORS, LANES, i, work, scores);
-    for (; i < size; i += LANES) mix_values(format, rows, 1, size - i, i, work, scores);
+    for (int64_t from = work->from[0]; from < end; from += RUN_KEYS) {
+        const int64_t to = least(from + RUN_KEYS, end);
+        int64_t i = 0;
+        for (; i + vectors * LANES <= size; i += vectors * LANES)
+            mix_values(format, rows, vectors, LANES, i, from, to, work, scores);
+        for (; i < size; i += LANES)
+            mix_values(format, rows, 1, size - i, i, from, to, work, scores);
+    }
 }
 
 INLINE void attend_tile_in(int64_t format, int64_t rows, const span_tile *work) {
-    _Static_assert(TILE_ROWS <= 4, "add cases");
-#define ROWS(n)                                                                                    \
-    case n:                                                                                        \
-        if (n <= TILE_ROWS) attend_tile_of(format, n, work);                                       \
-        break;
+    _Static_assert(TILE_ROWS == 4, "a case for each");
     switch (rows) {
-        ROWS(1)
-        ROWS(2)
-        ROWS(3)
-        ROWS(4)
+    case 1: attend_tile_of(format, 1, work); break;
+    case 2: attend_tile_of(format, 2, work); break;
+    case 3: attend_tile_of(format, 3, work); break;
+    case 4: attend_tile_of(format, 4, work); break;
     }
-#undef ROWS
 }
 
 void PER_SET(attend_tile)(int64_t rows, const span_tile *work) {

@@ -3,7 +3,7 @@
 
 #include "kernels.h"
 
-enum { SPAN = 128, TILE_ROWS = ATTENTION_TILE_ROWS };
+enum { SPAN = 128, TILE_ROWS = 4 };
 
 /* A row's softmax over some keys, not yet divided by `sum`. */
 typedef struct {

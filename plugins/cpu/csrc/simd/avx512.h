@@ -4,7 +4,7 @@
 #include <immintrin.h>
 
 DEFINE_VECTORS(16);
-enum { INTEGER_TILE_TOKENS = 6, DENSE_TILE_TOKENS = 8, ATTENTION_TILE_ROWS = 4 };
+enum { INTEGER_TILE_TOKENS = 6, DENSE_TILE_TOKENS = 8, ATTENTION_SUMS = 16 };
 /* Tuned on Zen 4, whose own prefetcher is easily disturbed. Fetching codes of under a byte 3 KiB
  * ahead costs up to a third of the bandwidth, and fetching wider ones into L1 a fifth. */
 enum { STREAMS = 1, NARROW_PREFETCH_BYTES = 512, WIDE_PREFETCH_BYTES = 3072 };
