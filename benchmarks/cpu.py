@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
 
+from cpu_speed import TOKENS
 from gguf_files import gguf_file
 from random_gguf import MODELS, random_file
 
@@ -51,6 +52,7 @@ class Suite:
     folder: Path
     files: list[str]
     rounds: int
+    tokens: list[int]
 
     def _file(self, name: str) -> Path:
         if name in MODELS:
@@ -63,7 +65,9 @@ class Suite:
         results, chart = self.folder / "cpu-speed.json", self.folder / "cpu-speed.svg"
         if files := [self._file(name) for name in names if name in self.files]:
             saved = ("--results", results, "--chart", chart, "--rounds", self.rounds)
-            script("cpu_speed.py", *files, *arguments, *saved, **variables)
+            script(
+                "cpu_speed.py", *files, *arguments, "--tokens", *self.tokens, *saved, **variables
+            )
 
     def speed(self) -> None:
         peers = llama_cpp(self.llama_bench)
@@ -119,6 +123,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--files", nargs="+", choices=FILES, default=FILES, help="For the table.")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--tokens", nargs=2, type=int, default=TOKENS, metavar=("PROMPT", "OUTPUT"))
     options = vars(parser.parse_args())
     parts, suite = options.pop("parts"), Suite(**options)
     for program in (suite.llama_bench, suite.avx2_bench, suite.ik_bench):

@@ -29,12 +29,17 @@ class Workload(NamedTuple):
     sequences: int = 1
 
 
-WORKLOADS = {
-    "decode": Workload("decode 32", 0, 32),
-    "prefill": Workload("prefill 128", 128),
-    "batch": Workload("16 sequences", 16, 32, 16),
-    "long": Workload("decode after 2,048", 2048, 32),
-}
+def workloads(prompt: int, output: int) -> dict[str, Workload]:
+    return {
+        "decode": Workload(f"decode {output}", 0, output),
+        "prefill": Workload(f"prefill {prompt}", prompt),
+        "batch": Workload("16 sequences", 16, 32, 16),
+        "long": Workload("decode after 2,048", 2048, 32),
+    }
+
+
+#: The tokens of the prefill row and of the decode row.
+TOKENS = (512, 64)
 WARM_UP_TOKENS = 16
 BENCH_RESULT = re.compile(r'"n_prompt": (\d+),\s*"n_gen": (\d+),.*?"avg_ts": ([0-9.]+)', re.DOTALL)
 BATCHED_BENCH = "llama-batched-bench"
@@ -90,7 +95,9 @@ def parse_options() -> argparse.Namespace:
         required=True,
         help="A name, a llama-bench with its flags, and optionally a llama-batched-bench with its.",
     )
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["decode", "prefill"])
+    kinds = list(workloads(*TOKENS))
+    parser.add_argument("--workloads", nargs="+", choices=kinds, default=["decode", "prefill"])
+    parser.add_argument("--tokens", nargs=2, type=int, default=TOKENS, metavar=("PROMPT", "OUTPUT"))
     parser.add_argument("--suffix", default="", help="Added to each file's name in the table.")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5, help="Run until each row has this many.")
@@ -112,7 +119,7 @@ def main() -> None:
         *(partial(measure_peer, peer) for peer in options.peer),
     ]
     for gguf in options.ggufs:
-        works = map(WORKLOADS.__getitem__, options.workloads)
+        works = map(workloads(*options.tokens).__getitem__, options.workloads)
         rows = {work: f"{gguf.stem}{options.suffix}, {work.label}" for work in works}
         rounds = {work: results.setdefault(row, []) for work, row in rows.items()}
         while short := [work for work in rows if len(rounds[work]) < options.rounds]:
