@@ -15,11 +15,13 @@ import typer
 from accel.bench.speed import Workload
 from accel.cli.config_file import read_config
 from accel.cli.flags import JsonFlag as JsonFlag
+from accel.cli.output import print_findings
 from accel.conversion.options import Comparison, Conversion
 from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.options import Option, OptionGroup, option, options_of, spellings
 from accel.serve.options import ServerOptions
 from accel.settings import Settings
+from accel.spi import Finding
 from accel.values import Switch, Text
 
 
@@ -47,17 +49,42 @@ _SHORT_NAMES = {"tp": "tensor_parallel_size", "pp": "pipeline_parallel_size"}
 
 
 @dataclasses.dataclass(frozen=True)
-class Without:
-    """Annotates an option group with those of its options that a command has no use for."""
+class Flags:
+    """Annotates an option group, for a command that does not use all of it as `run` does."""
 
-    names: tuple[str, ...]
+    without: tuple[str, ...] = ()
+    #: Left out of `--help`, and accepted with a notice, so that a launch line can be reused.
+    ignored: tuple[str, ...] = ()
+    #: For options that serve one step of the command, their heading in `--help`.
+    headings: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
 
 
 _CHAT = ("chat_template", "default_chat_template_kwargs", "tool_call_parser", "reasoning_parser")
-RunSettings = Annotated[Settings, Without(("tool_call_parser",))]
-ChatlessSettings = Annotated[Settings, Without(_CHAT)]
-ConvertSettings = Annotated[Settings, Without((*_CHAT, "speculative_config"))]
-VerifySettings = Annotated[Settings, Without((*_CHAT, "speculative_config", "n_cpu_moe"))]
+#: Conversion and verification hold one layer at a time, and need no engine.
+_CACHE = ("max_model_len", "kv_cache_tokens", "enable_prefix_caching", "prefix_cache_tokens")
+_ENGINE = (
+    *("tensor_parallel_size", "pipeline_parallel_size", "distributed_executor_backend"),
+    *("join_timeout", "stall_timeout", "show_worker_output"),
+    *("max_num_seqs", "max_num_batched_tokens", "gpu_memory_utilization", "enforce_eager"),
+)
+_SAMPLE_TEXT = "Generating sample text, for --calibration auto and --max-size"
+RunSettings = Annotated[Settings, Flags(without=("tool_call_parser",))]
+ChatlessSettings = Annotated[Settings, Flags(without=_CHAT)]
+ConvertSettings = Annotated[
+    Settings,
+    Flags(
+        without=(*_CHAT, "speculative_config"),
+        ignored=(*_CACHE, "kv_cache_dtype", "load_format"),
+        headings=dict.fromkeys((*_ENGINE, "n_cpu_moe"), _SAMPLE_TEXT),
+    ),
+]
+VerifySettings = Annotated[
+    Settings,
+    Flags(
+        without=(*_CHAT, "speculative_config", "n_cpu_moe"),
+        ignored=(*_CACHE, *_ENGINE, "load_format"),
+    ),
+]
 
 #: A command's parameter of this type, named `model_name`, fills `Settings.model`.
 ModelArgument = Annotated[
@@ -90,18 +117,22 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
         for name, kind in get_type_hints(command).items()
         if isinstance(kind, type) and issubclass(kind, OptionGroup)
     }
-    marks = (mark for name in groups for mark in get_args(hints[name])[1:])
-    unused = {name for mark in marks for name in mark.names}
+    uses: Flags = next((mark for name in groups for mark in get_args(hints[name])[1:]), Flags())
     own = [
         parameter.replace(annotation=hints[name], kind=inspect.Parameter.KEYWORD_ONLY)
         for name, parameter in inspect.signature(command).parameters.items()
         if name not in groups
     ]
     flags = [
-        _flag(group, name, hidden=parameter.startswith("_"))
+        _flag(
+            options_of(group)[name],
+            name,
+            heading=uses.headings.get(name, SHARED_GROUPS.get(group)),
+            hidden=parameter.startswith("_") or name in uses.ignored,
+        )
         for parameter, group in groups.items()
         for name in options_of(group)
-        if name not in unused
+        if name not in uses.without
     ]
     # A command's own group comes before the launch flags, which all of them have.
     flags.sort(key=lambda flag: flag.name in options_of(Settings))
@@ -120,6 +151,9 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
                 _shift_prompt(arguments)
         for name, group in groups.items():
             arguments[name] = _resolve(group, given, in_file)
+        if ignored := [_flag_name(name) for name in uses.ignored if given[name] is not None]:
+            message = f"This command has no use for these flags: {', '.join(ignored)}."
+            print_findings([Finding.info("flags-passed-over", message, "They can be left out.")])
         command(**arguments)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -154,8 +188,7 @@ def _resolve(
     return resolved
 
 
-def _flag(group: Any, name: str, hidden: bool) -> inspect.Parameter:
-    declared: Option = options_of(group)[name]
+def _flag(declared: Option, name: str, heading: str | None, hidden: bool) -> inspect.Parameter:
     default = declared.default
     names = [_flag_name(spelling) for spelling in (name, *declared.aliases)]
     names += [f"-{short}" for short, long in _SHORT_NAMES.items() if long == name]
@@ -164,7 +197,7 @@ def _flag(group: Any, name: str, hidden: bool) -> inspect.Parameter:
         "help": declared.help + shown,
         "show_default": False,
         "hidden": hidden,
-        "rich_help_panel": SHARED_GROUPS.get(group),
+        "rich_help_panel": heading,
     }
     if declared.is_switch:
         both_ways = f"{names[0]}/--no-{names[0].removeprefix('--')}"

@@ -93,7 +93,8 @@ def convert(
         with on_device(chosen.backend, device) if chosen else nullcontext():
             layers: Iterator[dict[str, Weight]] = itertools.repeat({})
             if chosen:
-                picker = KernelPicker(registry, device, settings.strict, eager=True)
+                forced = settings.forced_kernels
+                picker = KernelPicker(registry, device, settings.strict, forced=forced, eager=True)
                 layout, _ = with_safe_cache(model.layout, CheckpointWeights(checkpoint))
                 layers = calibrated_layers(model.at(layout.precision), checkpoint, picker, texts)
             items = _items(model.layout, checkpoint, layers, progress)

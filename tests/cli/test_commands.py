@@ -22,6 +22,23 @@ def test_every_help_has_an_example(cli, name):
     assert {word for word in example.split() if word.startswith("--")} <= set(listed)
 
 
+@pytest.mark.parametrize("name", ["convert", "verify"])
+def test_a_flag_without_effect_is_not_offered_and_gets_a_notice(cli, tiny_llama, tmp_path, name):
+    offered = cli(name, "--help").out
+    assert "--low-bit" in offered and "--max-model-len" not in offered
+    assert "--tensor-parallel-size" not in offered.partition("Generating sample text")[0]
+    own = [tmp_path / "out"] if name == "convert" else ["--tokens", 8]
+    outcome = cli(name, tiny_llama, *own, "--max-model-len", "4K", "--dtype", "float32")
+    assert outcome.status == 0 and "no use for these flags: --max-model-len." in outcome.err
+
+
+def test_calibration_runs_on_a_forced_kernel(cli, tiny_llama, tmp_path):
+    (tmp_path / "text").write_text("Some words to calibrate on. " * 9)
+    flags = ["--calibration", tmp_path / "text", "--kernel", "norm=absent", "--json"]
+    findings = cli("convert", tiny_llama, tmp_path / "out", *flags).json["findings"]
+    assert "absent" in findings[0]["message"] and not (tmp_path / "out").exists()
+
+
 def test_the_list_of_commands_cuts_no_summary_short(cli):
     assert "..." not in cli("--help").out.partition("Commands:")[2]
 
