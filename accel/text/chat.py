@@ -45,6 +45,11 @@ _PROBE = (
     ChatMessage("assistant", tool_calls=(_PROBE_CALL,)),
     ChatMessage("tool", "Done.", tool_call_id=_PROBE_CALL.id),
 )
+_NESTED_PROBE = (
+    _PROBE[0],
+    ChatMessage("assistant", tool_calls=(replace(_PROBE_CALL, arguments='{"x": ["y"]}'),)),
+    _PROBE[2],
+)
 
 
 class _Calling(NamedTuple):
@@ -57,6 +62,8 @@ class _Calling(NamedTuple):
     #: DeepSeek's join a call's arguments as text, and some look for a content of None.
     text_arguments: bool = False
     no_content: str | None = ""
+    #: Qwen3-Coder's first template prints a list or an object as Python does, not as JSON.
+    prints_python: bool = False
 
 
 @dataclass(frozen=True)
@@ -228,7 +235,12 @@ class ChatFormat:
             trial = _Calling(formats[0], True, False, as_text, no_content)
             text = self._try(self._written(_PROBE, trial), tools)
             if found := next((each for each in formats if _has_probe(text, each)), None):
-                return trial._replace(format=found, lists_tools=_PROBE_TOOL.description in text)
+                nested = self._try(self._written(_NESTED_PROBE, trial), tools)
+                return trial._replace(
+                    format=found,
+                    lists_tools=_PROBE_TOOL.description in text,
+                    prints_python=bool(found.parameter) and "['y']" in nested,
+                )
         if self._forced:  # the user knows better
             lists_tools = _PROBE_TOOL.description in self._try(
                 [{"role": "user", "content": "a"}], tools
@@ -334,6 +346,9 @@ def _written_call(call: ToolCall, calling: _Calling) -> dict[str, Any]:
         raise invalid_chat(message, fix="Leave out a call that was cut off.")
     if calling.text_arguments:
         arguments = json.dumps(arguments, ensure_ascii=False)
+    elif calling.prints_python:
+        nested = {key: each for key, each in arguments.items() if isinstance(each, list | dict)}
+        arguments |= {key: json.dumps(each, ensure_ascii=False) for key, each in nested.items()}
     function = {"name": call.name, "arguments": arguments}
     return {"id": _written_id(call.id, calling.format), "type": "function", "function": function}
 

@@ -3,6 +3,7 @@
 import functools
 import json
 import random
+import re
 from dataclasses import replace
 
 import jsonschema
@@ -118,6 +119,16 @@ def test_a_rendered_turn_parses_back_however_it_is_cut(name, with_tags):
         for cuts in [None, *map(random.Random, range(8))]:
             expected = (turn.reasoning, turn.content, spelled(turn.tool_calls))
             assert read(prompt, reply, cuts=cuts) == expected
+
+
+def test_a_template_that_prints_values_as_python_does_is_given_json():
+    family = FAMILIES["qwen3_xml"]
+    printing = family._replace(call=re.sub(r"\{\{ v \| tojson.*?\}\}", "{{ v }}", family.call))
+    assert printing != family
+    model, chat = Model(printing.template, family.tags.split()), Chat([ASK], TOOLS)
+    prompt = model.format.prompt(chat, None, None)
+    reply = written(model, chat, ChatMessage("assistant", tool_calls=CALLS))
+    assert allows(model, prompt, reply) and read(prompt, reply) == ("", "", spelled(CALLS))
 
 
 @every_model
