@@ -52,6 +52,8 @@ class Tool:
     parameters: Mapping[str, Any] | None = None
     #: Refuse a schema with a keyword that cannot be enforced.
     strict: bool = False
+    #: A narrower schema, which calls are held to and the model is not shown.
+    enforced: Mapping[str, Any] | None = None
 
     def to_json(self) -> dict[str, Any]:
         parameters = self.parameters or {"type": "object", "properties": {}}

@@ -33,7 +33,7 @@ class ToolSchema:
     """Its methods raise ValueError for a schema that they cannot follow."""
 
     def __init__(self, tool: Tool) -> None:
-        root = {"type": "object", **(tool.parameters or {"properties": {}})}
+        root = {"type": "object", **(tool.enforced or tool.parameters or {"properties": {}})}
         if root["type"] != "object":
             raise ValueError(f"the parameters of {tool.name} are not of type object")
         if "properties" in root and not root.keys() & _COMBINING:

@@ -5,6 +5,8 @@ import threading
 
 import openai
 import pytest
+from openai.types.responses import ResponseStreamEvent
+from pydantic import TypeAdapter
 
 from accel.serve import answering
 from tests.serve.servers import HELLO, NAME
@@ -28,6 +30,67 @@ def test_a_tool_in_a_namespace_is_called_by_both_names(agent, prompts, streamed)
     assert "Aims." in prompts[-1] and f"{call('goals.get')}\n{call('get')}" in prompts[-1]
     with pytest.raises(openai.BadRequestError, match='web_search = "disabled"'):
         respond(agent, streamed, tools=[*tools, {"type": "web_search"}])
+
+
+LINES = {"type": "grammar", "syntax": "lark", "definition": 'start: ("+" /.+/ "\\n")+'}
+PATCH = '+print("é\\n")\n+\tend\n'
+
+
+def custom_call(name, text):
+    arguments = json.dumps({"name": name, "arguments": {"input": text}}, ensure_ascii=False)
+    return f"<tool_call>\n{arguments}\n</tool_call>"
+
+
+@both_ways
+def test_custom_tools_take_text_and_give_results(agent, prompts, streamed):
+    shell = {"type": "namespace", "name": "os", "description": ""}
+    tools = [
+        {"type": "custom", "name": "patch", "format": LINES},
+        {**shell, "tools": [{"type": "custom", "name": "sh"}]},
+    ]
+    said = f"{custom_call('patch', PATCH)}\n{custom_call('os.sh', 'ls')}"
+    calls = respond(agent, streamed, said, tools=tools).output
+    assert [(each.type, each.namespace, each.name, each.input) for each in calls] == [
+        ("custom_tool_call", None, "patch", PATCH),
+        ("custom_tool_call", "os", "sh", "ls"),
+    ]
+    result = {"type": "custom_tool_call_output", "output": "Fine."}
+    results = [{**result, "call_id": each.call_id} for each in calls]
+    respond(agent, streamed, "Done.", [*HELLO, *calls, *results], tools=tools)
+    assert said in prompts[-1] and prompts[-1].count("tool\nFine.") == 2
+    assert json.dumps(LINES["definition"])[1:-1] in prompts[-1] and "pattern" not in prompts[-1]
+
+
+def test_a_custom_tools_events_have_openais_types_and_its_input_follows_the_grammar(agent):
+    form = {"type": "grammar", "syntax": "regex", "definition": r'[a-c]{3}"\n|x'}
+    tools = [{"type": "custom", "name": "pick", "format": form}]
+    choice = {"type": "custom", "name": "pick"}
+    asked = {"model": NAME, "input": "Go.", "tools": tools, "tool_choice": choice, "stream": True}
+    asked["reasoning"] = {"effort": "none"}
+
+    def events(said, **more):
+        agent.gate.say(said)
+        stream = agent.client.responses.create(**asked, **more)
+        return [TypeAdapter(ResponseStreamEvent).validate_python(e.to_dict()) for e in stream]
+
+    *_, added, delta, done, item, last = events(custom_call("pick", 'abc"\n'))
+    assert (added.item.input, last.response.tool_choice.to_dict()) == ("", choice)
+    assert delta.delta == done.input == item.item.input == 'abc"\n'
+    assert delta.item_id == done.item_id == item.item.id == last.response.output[0].id
+    cut = events(custom_call("pick", "x"), max_output_tokens=44)
+    assert cut[-2].type == "response.output_item.added" and not cut[-1].response.output
+
+
+@pytest.mark.parametrize(
+    ("syntax", "definition", "reason"),
+    [("lark", 'start: "a" start?', "is recursive"), ("regex", "(?!a)b", "look-")],
+)
+def test_a_custom_tools_grammar_that_cannot_be_enforced_is_refused(
+    agent, syntax, definition, reason
+):
+    form = {"type": "grammar", "syntax": syntax, "definition": definition}
+    with pytest.raises(openai.BadRequestError, match=reason):
+        respond(agent, False, tools=[{"type": "custom", "name": "f", "format": form}])
 
 
 def test_claude_codes_system_messages_and_found_tools(agent, prompts):

@@ -90,14 +90,14 @@ def _tool_choice(value: Any) -> tuple[str, list[str]]:
         case "auto" | "none" | "required":
             return value, []
         case {"type": "function", "function": {"name": str(name)}} | {
-            "type": "function",
+            "type": "function" | "custom",
             "name": str(name),
         }:
             return "required", [name]
         case {"type": "allowed_tools", "allowed_tools": dict(allowed)}:
             return _tool_choice({**allowed, "type": "allowed_tools", "allowed_tools": None})
         case {"type": "allowed_tools", "mode": "auto" | "required" as mode, "tools": list(tools)}:
-            if all(isinstance(tool, dict) and tool.get("type") == "function" for tool in tools):
+            if all(isinstance(t, dict) and t.get("type") in ("function", "custom") for t in tools):
                 return mode if tools else "none", [_tool_choice(tool)[1][0] for tool in tools]
     raise ValueError("it has to be auto, none, required, a function, or allowed_tools of functions")
 

@@ -24,7 +24,6 @@ from accel.serve.bodies import (
     sampling_of,
 )
 from accel.serve.dialects.chat import (
-    FUNCTIONS_ONLY,
     FunctionDefinition,
     OpenAiToolChoice,
     calling,
@@ -36,6 +35,7 @@ from accel.serve.dialects.completions import (
     OpenAiTemperature,
     OpenAiTopP,
 )
+from accel.serve.dialects.custom_tools import CustomTool, arguments_of, input_of
 from accel.serve.errors import ApiError
 from accel.serve.replies import BlockReply, Exchange, Json, Reply, ReplyBlock
 from accel.text.messages import Chat, ChatMessage, Effort, Tool, ToolCall
@@ -86,10 +86,25 @@ class CallItem(BodyPart):
         return ChatMessage("assistant", tool_calls=(call,))
 
 
+class CustomCallItem(BodyPart):
+    labels: ClassVar = CallItem.labels
+
+    type: Literal["custom_tool_call"]
+    call_id: str
+    name: str
+    namespace: str = ""
+    input: str
+
+    def message(self) -> ChatMessage:
+        name = _qualified(self.namespace, self.name)
+        call = ToolCall(self.call_id, name, arguments_of(self.input))
+        return ChatMessage("assistant", tool_calls=(call,))
+
+
 class ResultItem(BodyPart):
     labels: ClassVar = (*_ITEM_LABELS, "name", "namespace", "caller")
 
-    type: Literal["function_call_output"]
+    type: Literal["function_call_output", "custom_tool_call_output"]
     call_id: str
     output: TextParts
 
@@ -98,9 +113,13 @@ class ResultItem(BodyPart):
 
 
 _InputItem = Annotated[
-    MessageItem | ReasoningItem | CallItem | ResultItem,
+    MessageItem | ReasoningItem | CallItem | CustomCallItem | ResultItem,
     Field(discriminator="type"),
-    only("message", "reasoning", "function_call", "function_call_output", default="message"),
+    only(
+        *("message", "reasoning", "function_call", "function_call_output"),
+        *("custom_tool_call", "custom_tool_call_output"),
+        default="message",
+    ),
 ]
 
 
@@ -114,8 +133,12 @@ class FunctionTool(FunctionDefinition):
 
     type: Literal["function"]
 
-    def tools_shown(self) -> list[Tool]:
-        return [self.tool()]
+
+_Callable = Annotated[
+    FunctionTool | CustomTool,
+    Field(discriminator="type"),
+    only("function", "custom", default="function"),
+]
 
 
 class ToolNamespace(BodyPart):
@@ -124,7 +147,7 @@ class ToolNamespace(BodyPart):
     type: Literal["namespace"]
     name: str
     description: str = ""
-    tools: Items[Annotated[FunctionTool, FUNCTIONS_ONLY]]
+    tools: Items[_Callable]
 
     def tools_shown(self) -> list[Tool]:
         """Templates know no groups, so the first tool carries the group's description."""
@@ -137,10 +160,14 @@ class ToolNamespace(BodyPart):
 
 _NO_HOSTED_TOOLS = '. This server runs no tool itself; in Codex, set web_search = "disabled"'
 _AnyTool = Annotated[
-    FunctionTool | ToolNamespace,
+    FunctionTool | CustomTool | ToolNamespace,
     Field(discriminator="type"),
-    only("function", "namespace", default="function", fix=_NO_HOSTED_TOOLS),
+    only("function", "custom", "namespace", default="function", fix=_NO_HOSTED_TOOLS),
 ]
+
+
+def _shown(given: FunctionTool | CustomTool | ToolNamespace) -> list[Tool]:
+    return given.tools_shown() if isinstance(given, ToolNamespace) else [given.tool()]
 
 
 def _qualified(namespace: str, name: str) -> str:
@@ -211,7 +238,7 @@ class ResponsesBody(GenerationBody):
         system = [ChatMessage("system", self.instructions)] if self.instructions else []
         chat = Chat(
             _merged([*system, *(item.message() for item in self.input)]),
-            [tool for given in self.tools for tool in given.tools_shown()],
+            [tool for given in self.tools for tool in _shown(given)],
             reasoning_effort=self.reasoning.effort if self.reasoning else None,
             variables=self.chat_template_kwargs,
             **calling(self.tool_choice, self.parallel_tool_calls),
@@ -259,15 +286,17 @@ class ResponsesReply(BlockReply):
     def __init__(self, exchange: Exchange, body: ResponsesBody) -> None:
         super().__init__(exchange)
         self._numbers = itertools.count()
-        #: For the name that the model calls a namespace's tool by, the client's two.
-        self._grouped = {
-            _qualified(group.name, tool.name): {"namespace": group.name, "name": tool.name}
-            for group in body.tools
-            if isinstance(group, ToolNamespace)
-            for tool in group.tools
-        }
+        #: For the name that the model calls a tool by, the client's namespace and definition.
+        self._tools: dict[str, tuple[str, FunctionTool | CustomTool]] = {}
+        for given in body.tools:
+            if isinstance(given, ToolNamespace):
+                self._tools |= {
+                    _qualified(given.name, t.name): (given.name, t) for t in given.tools
+                }
+            else:
+                self._tools[given.name] = ("", given)
         mode, names = body.tool_choice
-        named = [{"type": "function", "name": name} for name in names]
+        named = [{"type": self._tools[name][1].type, "name": name} for name in names]
         choice = {"type": "allowed_tools", "mode": mode, "tools": named} if names else mode
         echoed = (
             "instructions",
@@ -338,13 +367,18 @@ class ResponsesReply(BlockReply):
             yield self._event("response.content_part.added", block, part=_part(block))
 
     def _written(self, block: ReplyBlock, text: str) -> Iterator[Json]:
-        yield self._event(f"{_EVENTS[block.kind]}.delta", block, delta=text)
+        if not self._is_custom(block):
+            yield self._event(f"{_EVENTS[block.kind]}.delta", block, delta=text)
 
     def _closed(self, block: ReplyBlock) -> Iterator[Json]:
         done = f"{_EVENTS[block.kind]}.done"
         if block.call and not block.whole:
             return  # clients run a call when its item is done
-        if block.call:
+        if self._is_custom(block):
+            text = input_of(block.text)
+            yield self._event("response.custom_tool_call_input.delta", block, delta=text)
+            yield self._event("response.custom_tool_call_input.done", block, input=text)
+        elif block.call:
             yield self._event(done, block, name=self._item(block)["name"], arguments=block.text)
         else:
             yield self._event(done, block, text=block.text)
@@ -357,25 +391,33 @@ class ResponsesReply(BlockReply):
         }
 
     def _item(self, block: ReplyBlock) -> Json:
-        item = {"id": _item_id(block), "status": "completed" if block.whole else "incomplete"}
+        item = {"id": self._item_id(block), "status": "completed" if block.whole else "incomplete"}
         if call := block.call:
-            named = {"call_id": call.id, "name": call.name, "arguments": block.text}
-            return {**item, "type": "function_call", **named, **self._grouped.get(call.name, {})}
+            namespace, tool = self._tools[call.name]
+            item |= {"call_id": call.id, "name": tool.name}
+            item |= {"namespace": namespace} if namespace else {}
+            if self._is_custom(block):
+                text = input_of(block.text) if block.whole else ""
+                return {**item, "type": "custom_tool_call", "input": text}
+            return {**item, "type": "function_call", "arguments": block.text}
         if block.kind == "reasoning":
             return {**item, "type": "reasoning", "summary": [], "content": [_part(block)]}
         return {**item, "type": "message", "role": "assistant", "content": [_part(block)]}
 
+    def _is_custom(self, block: ReplyBlock) -> bool:
+        return block.call is not None and self._tools[block.call.name][1].type == "custom"
+
     def _event(self, name: str, block: ReplyBlock, /, **fields: Any) -> Json:
-        place: Json = {"item_id": _item_id(block), "output_index": len(self._blocks) - 1}
+        place: Json = {"item_id": self._item_id(block), "output_index": len(self._blocks) - 1}
         if not block.call:
             place["content_index"] = 0
         if name.startswith(_EVENTS["content"]):
             place["logprobs"] = []
         return {"type": name, **place, **fields}
 
-
-def _item_id(block: ReplyBlock) -> str:
-    return {"content": "msg_", "reasoning": "rs_", "call": "fc_"}[block.kind] + block.id
+    def _item_id(self, block: ReplyBlock) -> str:
+        call = "ctc_" if self._is_custom(block) else "fc_"
+        return {"content": "msg_", "reasoning": "rs_", "call": call}[block.kind] + block.id
 
 
 def _part(block: ReplyBlock) -> Json:
