@@ -270,3 +270,41 @@ def test_nobody_is_preempted_to_keep_a_state_for_later_prompts(overlap):
                 scheduler.remove(work.sequence)
         scheduler.check_integrity()
     assert scheduler.preemptions == 0
+
+
+def decode(scheduler):
+    scheduler.schedule()
+    for work in scheduler.retire():
+        work.sequence.token_ids += [0] * work.samples
+        scheduler.commit(work)
+
+
+@pytest.mark.parametrize("groups", [(PAGED,), (PAGED, WINDOWED[-1]), (PAGED, RECURRENT)])
+def test_a_blocked_request_is_looked_up_again_only_when_blocks_are_freed(groups, monkeypatch):
+    scheduler, prompt = scheduler_of(60, 500, 9999, groups), list(range(200))
+    cached(scheduler, prompt[:100])
+    running, blocked = TokenSequence([7] * 60), TokenSequence(prompt)
+    for sequence in (running, blocked):
+        scheduler.add(sequence)
+    for _ in range(4):
+        decode(scheduler)
+    looked_up, find = [], BlockPool.find
+    monkeypatch.setattr(BlockPool, "find", lambda *given: looked_up.append(1) or find(*given))
+    for _ in range(20):
+        decode(scheduler)
+    assert list(scheduler.waiting) == [blocked] and not looked_up
+    scheduler.remove(running)
+    decode(scheduler)
+    assert scheduler.running == [blocked] and blocked.cached_tokens >= 92
+
+
+def test_a_blocked_request_starts_once_a_running_one_has_written_its_prefix():
+    scheduler = scheduler_of(12, 500, 9999)
+    running, blocked = TokenSequence([0] * 21), TokenSequence([0] * 24 + [1] * 24)
+    for sequence in (running, blocked):
+        scheduler.add(sequence)
+    for _ in range(3):
+        decode(scheduler)
+    assert list(scheduler.waiting) == [blocked]
+    decode(scheduler)  # the sixth block is full, so the six that are free are enough
+    assert scheduler.running == [running, blocked] and blocked.cached_tokens == 24

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import partial
+from typing import NamedTuple
 
 from accel.engine.scheduling.block_pool import BlockPool
 from accel.engine.scheduling.sequence import TokenSequence
@@ -19,6 +20,14 @@ _ANSWER_BLOCKS = 16
 _TOKENS_A_STATE = 1024
 
 
+class _Blocked(NamedTuple):
+    """A sequence that could not start, and the pool that had too few free blocks."""
+
+    sequence: TokenSequence
+    pool: BlockPool
+    free: int
+
+
 class CacheAllocator:
     """`blocks` are those of each group. `prefix_tokens` bounds the memory that is touched only to
     keep prefixes; with None, no prefix is shared."""
@@ -30,6 +39,7 @@ class CacheAllocator:
         #: Whether a running sequence ever has blocks that it no longer needs.
         self.frees_early = any(group.kind is not CacheKind.PAGED for group in blocks)
         self.pools: dict[CacheGroup, BlockPool] = {}
+        self._blocked: _Blocked | None = None
         self.reset()
 
     @property
@@ -50,6 +60,7 @@ class CacheAllocator:
             each = _TOKENS_A_STATE if _is_recurrent(group) else group.block_size
             return -(-(self._prefix_tokens or 0) // each)
 
+        self._blocked = None
         self.pools = {
             group: BlockPool(blocks - group.null_blocks, spare(group))
             for group, blocks in self._blocks.items()
@@ -61,6 +72,8 @@ class CacheAllocator:
 
     def start(self, sequence: TokenSequence) -> bool:
         """Give it tables, after the longest prefix that every group has. False without room."""
+        if self._is_still_blocked(sequence):
+            return False
         size, length = self._block_size, len(sequence.token_ids)
         shares = self._prefix_tokens is not None
         keys = partial(sequence.key, block_size=size) if shares else None
@@ -69,8 +82,10 @@ class CacheAllocator:
         most = min(length - 1, sequence.most_cached) // size if shares else 0
         hits = {table: table.hits(most) for table in tables}
         hit = _longest(hits.values())
-        if not all(table.can_start(hit, length) for table in tables):
+        if full := next((table for table in tables if not table.can_start(hit, length)), None):
+            self._block(sequence, self.pools[full.group])
             return False
+        self._blocked = None
         for table in tables:
             table.start(hit, length)
         sequence.tables, sequence.computed = tables, hit * size
@@ -119,11 +134,25 @@ class CacheAllocator:
         for table in sequence.tables or ():
             table.release()
         sequence.tables, sequence.computed = None, 0
+        if self._blocked and self._blocked.sequence is sequence:
+            self._blocked = None
 
     def check_integrity(self, sequences: Iterable[TokenSequence]) -> None:
         tables = [table for sequence in sequences for table in sequence.tables or ()]
         for group, pool in self.pools.items():
             pool.check_integrity(b for table in tables if table.group == group for b in table.held)
+
+    def _block(self, sequence: TokenSequence, full: BlockPool) -> None:
+        self._blocked = _Blocked(sequence, full, full.free)
+        for pool in self.pools.values():
+            pool.watch(sequence.keys)
+
+    def _is_still_blocked(self, sequence: TokenSequence) -> bool:
+        """A long prompt's look-up is slow, so it waits for more room or a longer cached prefix."""
+        blocked = self._blocked
+        if blocked is None or blocked.sequence is not sequence or blocked.pool.free > blocked.free:
+            return False
+        return not any(pool.has_watched for pool in self.pools.values())
 
 
 def _is_recurrent(group: CacheGroup) -> bool:

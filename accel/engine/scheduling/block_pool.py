@@ -35,6 +35,9 @@ class BlockPool:
         self.touched = 0
         self._by_key: dict[bytes, int] = {}
         self._keys: dict[int, bytes] = {}
+        self._watched: frozenset[bytes] = frozenset()
+        #: A block has got one of the keys that `watch` was last given.
+        self.has_watched = False
 
     @property
     def free(self) -> int:
@@ -78,6 +81,10 @@ class BlockPool:
         """Let later sequences find a full block, unless its equal is known already."""
         if self._by_key.setdefault(key, block) == block:
             self._keys[block] = key
+            self.has_watched |= key in self._watched
+
+    def watch(self, keys: Iterable[bytes]) -> None:
+        self._watched, self.has_watched = frozenset(keys), False
 
     def claim(self, block: int) -> bool:
         """Take a held block's key away, so that it may be overwritten. False if it is shared."""
