@@ -64,7 +64,7 @@ def plan_draft(
     context = min(settings.max_model_len or longest, longest, _MOST_CACHE_TOKENS)
     shape = CacheShape(layout.cache_groups, _STEP_TOKENS, _SEQUENCES)
     tokens = min(settings.kv_cache_tokens or _MOST_CACHE_TOKENS, _SEQUENCES * context)
-    limits = StepLimits(context, shape)
+    limits = StepLimits(context, shape, not device.is_cpu)
     memory = MemoryPlan(
         max_model_len=context,
         max_num_seqs=shape.sequences,

@@ -74,14 +74,19 @@ class StepLimits:
 
     context: int
     cache: CacheShape
+    #: A GPU's sampler applies penalties and masks itself, from buffers of its own.
+    samples_on_gpu: bool
 
     def buffer_bytes(self, layout: ModelLayout) -> int:
         return self.cache.step_tokens * sum(layout.token_bytes()) + layout.table_bytes(self.context)
 
     def logit_bytes(self, layout: ModelLayout) -> int:
-        """With the hidden states that they come from. Only the last stage has these."""
-        width = layout.spec.vocab_size + layout.spec.hidden_size
-        return self.cache.sequences * width * DTYPE_BYTES[layout.precision.activations]
+        """With their hidden states and the sampler's buffers. Only the last stage has these."""
+        vocabulary, value_bytes = layout.spec.vocab_size, DTYPE_BYTES[layout.precision.activations]
+        row = (vocabulary + layout.spec.hidden_size) * value_bytes
+        if self.samples_on_gpu:  # a bias for each token, and two sets of tokens as bits
+            row += vocabulary * DTYPE_BYTES["float32"] + 2 * -(-vocabulary // 8)
+        return self.cache.sequences * row
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +119,7 @@ def plan_again(
         caches=layout.caches,
         label=device.label,
     )
-    limits = StepLimits(_context(layout.spec, settings), shape)
+    limits = StepLimits(_context(layout.spec, settings), shape, not device.is_cpu)
     return plan.within(size_cache([footprint], limits, settings))
 
 
@@ -130,7 +135,8 @@ def step_limits(layout: ModelLayout, settings: Settings, devices: Sequence[Devic
     rows = max(settings.max_num_seqs, 1 + drafts)
     sequences = _in_one_allocation(min(rows, tokens), row_bytes, devices)
     shape = CacheShape(layout.cache_groups, tokens, sequences)
-    return StepLimits(_context(layout.spec, settings), shape)
+    on_gpu = not all(device.is_cpu for device in devices)
+    return StepLimits(_context(layout.spec, settings), shape, on_gpu)
 
 
 def size_cache(

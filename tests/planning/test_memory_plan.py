@@ -1,8 +1,10 @@
 import json
 
 import pytest
+import torch
 
 import accel
+from accel.engine.runner.adjustments import AdjustingSampler
 from accel.models.weights import CheckpointWeights
 from accel.planning.cache import CacheShape
 from accel.planning.launch import plan_launch
@@ -44,6 +46,16 @@ def test_the_plan_keeps_within_the_utilization_and_the_allocation_limit():
     launch = plan(tiny.SMOL, max_allocation=12 * MIB)
     assert 11 * MIB < launch.memory.blocks[0] * launch.layout.caches[0].block_bytes < 12 * MIB
     assert launch.memory.max_num_seqs * launch.layout.spec.vocab_size * 4 < 12 * MIB
+
+
+def test_a_gpus_plan_counts_the_buffers_of_its_sampler():
+    step = {"max_num_batched_tokens": 512}
+    cpu = plan(tiny.SMOL, step, shares_host_memory=True)
+    gpu = plan(tiny.SMOL, step, torch_device="meta")
+    rows, vocab_size = gpu.memory.max_num_seqs, gpu.layout.spec.vocab_size
+    sampler = AdjustingSampler(None, rows, vocab_size, gpu.device, None)
+    held = sum(each.nbytes for each in vars(sampler).values() if isinstance(each, torch.Tensor))
+    assert gpu.memory.buffer_bytes - cpu.memory.buffer_bytes == held > 24 * MIB
 
 
 def test_a_default_context_is_cut_to_fit_and_an_explicit_one_is_refused():

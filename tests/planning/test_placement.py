@@ -56,9 +56,9 @@ def test_plan_shows_both_memories(cli, qwen):
     assert result["fits"] and result["max_model_len"] == 32768 and not whole["fits"]
     assert result["host_bytes"] == moved * LAYER_BYTES + BUFFER_BYTES
     assert result["weight_bytes"] == whole["weight_bytes"] - moved * LAYER_BYTES
-    assert f"experts in 9.3 GiB of host memory: --n-cpu-moe {moved}" in whole["findings"][0]["fix"]
+    assert f"experts in 9.7 GiB of host memory: --n-cpu-moe {moved}" in whole["findings"][0]["fix"]
     # No more is moved than the cache and the runtime need.
-    assert result["weight_bytes"] > 9 * GIB
+    assert moved == 23
     assert re.search(r"host +experts +9\.3 GiB +22\.7 GiB", cli(*command, "--n-cpu-moe", 22).out)
 
 
