@@ -40,7 +40,7 @@ class CoordinatorClient:
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _SILENT_HOST_MS)
         self._channel = Channel(connection)
-        self._orders: queue.SimpleQueue[Envelope] = queue.SimpleQueue()
+        self._commands: queue.SimpleQueue[Envelope] = queue.SimpleQueue()
         self._cpu_seconds = _thread_clock()
         #: It has a step to compute.
         self.busy = False
@@ -50,38 +50,43 @@ class CoordinatorClient:
         self.is_on_device: Callable[[], bool] = lambda: False
         self.finished_steps = 0
         self._channel.send({"token": ticket["token"], "rank": rank, "host": host_name()})
-        for task in (self._listen, self._beat):
+        for task in (self._receive_commands, self._send_heartbeats):
             threading.Thread(target=task, daemon=True).start()
 
     def send(self, kind: str, **fields: Any) -> None:
         self._channel.send({"kind": kind, **fields})
 
     def receive(self) -> Envelope:
-        return self._orders.get()
+        return self._commands.get()
 
     def poll(self, seconds: float) -> Envelope | None:
-        """The next order, if it comes in this time."""
+        """The next command, if it comes in this time."""
         try:
-            return self._orders.get(timeout=seconds)
+            return self._commands.get(timeout=seconds)
         except queue.Empty:
             return None
 
-    def fail(self, error: AccelError, echo: bool = False, names_ranks: bool = False) -> NoReturn:
-        """Report, and stay until the launch is ended: leaving would look like the cause."""
-        self.send("failed", echo=echo, names_ranks=names_ranks, **pack_error(error))
+    def fail(
+        self, error: AccelError, secondary: bool = False, names_ranks: bool = False
+    ) -> NoReturn:
+        """Report, and stay until the launch is ended: leaving would look like the cause.
+
+        A `secondary` failure follows from another rank's.
+        """
+        self.send("failed", secondary=secondary, names_ranks=names_ranks, **pack_error(error))
         while True:
             self.receive()
 
-    def _listen(self) -> None:
-        while order := self._channel.receive():
-            self._orders.put(order)
-            if order["kind"] == "stop":
+    def _receive_commands(self) -> None:
+        while command := self._channel.receive():
+            self._commands.put(command)
+            if command["kind"] == "stop":
                 time.sleep(STOP_SECONDS)
                 os._exit(0)
         # The main thread may be in a collective that will never end.
         os._exit(AccelError.exit_status)
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         while True:
             self.send(
                 "beat",

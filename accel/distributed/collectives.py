@@ -19,7 +19,7 @@ from torch import distributed
 from accel.distributed import agreement
 from accel.distributed.communicator import Communicator
 from accel.distributed.devices import local_devices, require_collectives
-from accel.distributed.place import Place, host_name, never_arrived, ranks_text, said_once
+from accel.distributed.place import Place, host_name, merge_findings, never_arrived, ranks_text
 from accel.distributed.rendezvous import Rendezvous, in_background
 from accel.distributed.wire import Envelope, pack_error, unpack_error, unpack_findings
 from accel.registry.plugins import Registry, load_registry
@@ -59,12 +59,12 @@ class Collectives:
     hosts: Mapping[int, str]
     #: Those of all ranks, each said once.
     findings: tuple[Finding, ...]
-    _meeting: Rendezvous = field(repr=False)
+    _rendezvous: Rendezvous = field(repr=False)
 
     def close(self) -> None:
         if distributed.is_initialized():
             distributed.destroy_process_group()
-        self._meeting.close()
+        self._rendezvous.close()
 
     def __enter__(self) -> Self:
         return self
@@ -137,7 +137,9 @@ def join(
     except AccelError:
         rendezvous.leave(arrived=len(reports))
         raise
-    findings = said_once({rank: unpack_findings(each) for rank, each in reports.items()}, hosts)
+    findings = merge_findings(
+        {rank: unpack_findings(each) for rank, each in reports.items()}, hosts
+    )
     return Collectives(
         place=place,
         backend=own.backend,
@@ -146,7 +148,7 @@ def join(
         links=links,
         hosts=hosts,
         findings=tuple(findings),
-        _meeting=rendezvous,
+        _rendezvous=rendezvous,
     )
 
 
@@ -222,7 +224,7 @@ def _require_agreement(
 def _raise_failures(reports: Mapping[int, Envelope], hosts: Mapping[int, str]) -> None:
     if failed := {rank: report for rank, report in reports.items() if report.get("failed")}:
         findings = {rank: unpack_findings(report) for rank, report in failed.items()}
-        raise unpack_error(failed[min(failed)], said_once(findings, hosts))
+        raise unpack_error(failed[min(failed)], merge_findings(findings, hosts))
 
 
 def _connect(

@@ -19,7 +19,7 @@ _PATTERN_PERIOD = 61
 
 
 class CollectiveError(AccelError):
-    """A collective failed, which is most often the echo of a failure on another rank."""
+    """A collective failed, which is most often the result of a failure on another rank."""
 
 
 class Communicator:

@@ -1,6 +1,6 @@
 """The leader's connections to its workers, and the watch that it keeps on them.
 
-Collectives cannot say which rank is at fault, and often just hang. So orders, results and a
+Collectives cannot say which rank is at fault, and often just hang. So commands, results and a
 heartbeat go over a plain socket to each worker, and a failure is named from what is seen there.
 """
 
@@ -18,7 +18,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from accel.distributed.place import blamed, never_arrived, said_once
+from accel.distributed.place import blamed, merge_findings, never_arrived
 from accel.distributed.wire import (
     Channel,
     Envelope,
@@ -34,7 +34,7 @@ _WATCH_SECONDS = 0.05
 #: Time for other ranks to report the same failure, so that it is said once for all.
 _GATHER_SECONDS = 0.25
 #: Time for the cause to show, when so far there are only failed collectives.
-_ECHO_SECONDS = 2.0
+_SECONDARY_SECONDS = 2.0
 #: What a connection may send, and for how long, before it has shown the token.
 _HELLO_BYTES = 4096
 _HELLO_SECONDS = 10.0
@@ -151,9 +151,9 @@ class Coordinator:
         with contextlib.suppress(OSError):
             while True:
                 connection, _ = self._listener.accept()
-                _start(self._attend, Channel(connection))
+                _start(self._receive_from, Channel(connection))
 
-    def _attend(self, channel: Channel) -> None:
+    def _receive_from(self, channel: Channel) -> None:
         channel.connection.settimeout(_HELLO_SECONDS)
         hello = channel.receive(_HELLO_BYTES) or {}
         token, rank = ascii(hello.get("token")), hello.get("rank")
@@ -194,18 +194,18 @@ class Coordinator:
             self._clock += _WATCH_SECONDS
             workers = dict(self._workers)
             cause = self._cause(workers)
-            failure = cause or self._reported(workers, echo=True)
+            failure = cause or self._reported(workers, secondary=True)
             if failure is None:
                 continue
             noticed_at = noticed_at or time.monotonic()
-            if time.monotonic() - noticed_at >= (_GATHER_SECONDS if cause else _ECHO_SECONDS):
+            if time.monotonic() - noticed_at >= (_GATHER_SECONDS if cause else _SECONDARY_SECONDS):
                 self.close(failure)
 
     def _cause(self, workers: Mapping[int, _Worker]) -> AccelError | None:
-        if reported := self._reported(workers, echo=False):
+        if reported := self._reported(workers, secondary=False):
             return reported
         if died := self._deaths(workers):
-            return AccelError(*said_once(died, self.hosts))
+            return AccelError(*merge_findings(died, self.hosts))
         if stall := self._stall(workers):
             return AccelError(stall)
         missing = set(range(self.world_size)) - set(workers)
@@ -213,11 +213,11 @@ class Coordinator:
             return LaunchError(never_arrived(missing, self._join_timeout))
         return None
 
-    def _reported(self, workers: Mapping[int, _Worker], echo: bool) -> AccelError | None:
+    def _reported(self, workers: Mapping[int, _Worker], secondary: bool) -> AccelError | None:
         failures = {
             rank: worker.failure
             for rank, worker in workers.items()
-            if worker.failure and worker.failure["echo"] == echo
+            if worker.failure and worker.failure["secondary"] == secondary
         }
         if not failures:
             return None
@@ -225,7 +225,7 @@ class Coordinator:
         if first["names_ranks"]:
             return unpack_error(first)
         findings = {rank: unpack_findings(failure) for rank, failure in failures.items()}
-        return unpack_error(first, said_once(findings, self.hosts))
+        return unpack_error(first, merge_findings(findings, self.hosts))
 
     def _deaths(self, workers: Mapping[int, _Worker]) -> dict[int, list[Finding]]:
         assert self._processes is not None

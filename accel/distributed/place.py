@@ -100,7 +100,9 @@ def blamed(finding: Finding, ranks: Iterable[int], hosts: Mapping[int, str]) -> 
     return replace(finding, message=f"R{who[1:]}: {finding.message}")
 
 
-def said_once(by_rank: Mapping[int, Iterable[Finding]], hosts: Mapping[int, str]) -> list[Finding]:
+def merge_findings(
+    by_rank: Mapping[int, Iterable[Finding]], hosts: Mapping[int, str]
+) -> list[Finding]:
     """Each distinct finding, naming its ranks unless it is a remark that all of them make."""
     first: dict[tuple[str, str], Finding] = {}
     sources: dict[tuple[str, str], set[int]] = {}

@@ -25,13 +25,13 @@ _POLL_SECONDS = 0.01
 
 
 class WorkerProcess:
-    """Runs a module, which reads `brief` from stdin and ends when that is closed.
+    """Runs a module, which reads `config` from stdin and ends when that is closed.
 
-    `bound` is a socket to hand over; the brief gets its descriptor.
+    `bound` is a socket to hand over; the config gets its descriptor.
     """
 
     def __init__(
-        self, module: str, brief: Envelope, show_output: bool, bound: socket.socket | None = None
+        self, module: str, config: Envelope, show_output: bool, bound: socket.socket | None = None
     ) -> None:
         ours, theirs = socket.socketpair()
         self._output = None if show_output else tempfile.TemporaryFile()  # noqa: SIM115
@@ -51,7 +51,7 @@ class WorkerProcess:
             )
         self.pid = self._process.pid
         self.channel = Channel(ours)
-        self.channel.send({**brief, "bound": kept[0] if kept else None})
+        self.channel.send({**config, "bound": kept[0] if kept else None})
 
     @property
     def status(self) -> int | None:

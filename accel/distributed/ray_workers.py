@@ -1,4 +1,4 @@
-"""Workers on a Ray cluster. An actor holds each rank's place and looks after its process."""
+"""Workers on a Ray cluster. An actor reserves each rank's resources and runs its process."""
 
 from __future__ import annotations
 
@@ -30,9 +30,7 @@ class _State(NamedTuple):
     ending: Finding | None = None
 
 
-class _Keeper:
-    """The actor."""
-
+class _RankActor:
     def __init__(self) -> None:
         self._children = Children()
         self._bound: socket.socket | None = None
@@ -42,17 +40,17 @@ class _Keeper:
         gpus = ray.get_runtime_context().get_accelerator_ids().get(GPU, [])
         return ray.util.get_node_ip_address(), gpus
 
-    def keep_port(self, spans_hosts: bool) -> int:
+    def reserve_port(self, spans_hosts: bool) -> int:
         self._bound = bound_socket(spans_hosts)
         return int(self._bound.getsockname()[1])
 
-    def start(self, module: str, brief: Envelope, gpus: list[str]) -> None:
+    def start(self, module: str, config: Envelope, gpus: list[str]) -> None:
         if gpus:
             # Ray shows an actor only its own GPU; copies between peers need the host's others.
             manager = get_accelerator_manager_for_resource(GPU)
             manager.set_current_process_visible_accelerator_ids(gpus)
-        show_output = brief["settings"]["show_worker_output"]
-        self._children[0] = WorkerProcess(module, brief, show_output, self._bound)
+        show_output = config["settings"]["show_worker_output"]
+        self._children[0] = WorkerProcess(module, config, show_output, self._bound)
         if self._bound:
             self._bound.close()
 
@@ -72,7 +70,7 @@ class RayWorkers:
     def __init__(self, world_size: int) -> None:
         self._world_size = world_size
         self._group: Any = None
-        self._keepers: list[Any] = []
+        self._actors: list[Any] = []
         self._hosts: list[tuple[str, list[str]]] = []
         self._states: dict[int, _State] = {}
         self._changes: dict[Any, int] = {}
@@ -91,26 +89,26 @@ class RayWorkers:
     def place(self, resource: str, timeout: float) -> None:
         """One bundle a rank, on as few hosts as can be. A host's ranks are neighbours."""
         self._reserve(resource, timeout)
-        keeper = ray.remote(_Keeper)
+        actor = ray.remote(_RankActor)
         for index in range(self._world_size):
-            options = keeper.options(
+            options = actor.options(
                 num_cpus=int(resource == CPU),
                 num_gpus=int(resource == GPU),
                 max_concurrency=2,
                 scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, index),
             )
-            self._keepers.append(options.remote())
-        hosts = _results([keeper.where.remote() for keeper in self._keepers], timeout)
+            self._actors.append(options.remote())
+        hosts = _results([actor.where.remote() for actor in self._actors], timeout)
         order = sorted(range(self._world_size), key=lambda index: hosts[index])
-        self._keepers = [self._keepers[index] for index in order]
+        self._actors = [self._actors[index] for index in order]
         self._hosts = [hosts[index] for index in order]
 
-    def start(self, module: str, brief: Callable[[Place], Envelope], timeout: float) -> None:
+    def start(self, module: str, config: Callable[[Place], Envelope], timeout: float) -> None:
         addresses = [address for address, _ in self._hosts]
         spans_hosts = len(set(addresses)) > 1
-        (port,) = _results([self._keepers[0].keep_port.remote(spans_hosts)], timeout)
+        (port,) = _results([self._actors[0].reserve_port.remote(spans_hosts)], timeout)
         starts = []
-        for rank, (keeper, address) in enumerate(zip(self._keepers, addresses, strict=True)):
+        for rank, (actor, address) in enumerate(zip(self._actors, addresses, strict=True)):
             place = Place(
                 rank=rank,
                 world_size=self._world_size,
@@ -120,7 +118,7 @@ class RayWorkers:
                 port=port,
             )
             gpus = [gpu for host, own in self._hosts if host == address for gpu in own]
-            starts.append(keeper.start.remote(module, brief(place), gpus))
+            starts.append(actor.start.remote(module, config(place), gpus))
         _results(starts, timeout)
         for rank in range(self._world_size):
             self._note(rank, _State())
@@ -137,7 +135,7 @@ class RayWorkers:
         try:
             if self._group and ray.is_initialized():
                 with contextlib.suppress(ray.exceptions.RayError):
-                    if ends := [keeper.end.remote(patience) for keeper in self._keepers]:
+                    if ends := [actor.end.remote(patience) for actor in self._actors]:
                         ray.wait(ends, num_returns=len(ends), timeout=patience + _END_SECONDS)
                     ray.util.remove_placement_group(self._group)
         finally:
@@ -157,7 +155,7 @@ class RayWorkers:
     def _note(self, rank: int, state: _State) -> None:
         self._states[rank] = state
         if state.ending is None:
-            self._changes[self._keepers[rank].next_state.remote(state)] = rank
+            self._changes[self._actors[rank].next_state.remote(state)] = rank
 
     def _catch_up(self) -> None:
         changes = dict(self._changes)

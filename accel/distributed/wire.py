@@ -48,7 +48,7 @@ class Channel:
         except (OSError, ValueError, RecursionError, struct.error, msgspec.DecodeError):
             return None
 
-    def has_news(self) -> bool:
+    def is_readable(self) -> bool:
         """Whether a first message, or the end of the connection, has come."""
         return bool(select.select([self.connection], [], [], 0)[0])
 

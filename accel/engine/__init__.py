@@ -1,1 +1,1 @@
-"""Continuous batching over a paged KV cache. Only the runner and its loader import torch."""
+"""Continuous batching over a paged KV cache. Only `runner` imports torch."""

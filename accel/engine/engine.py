@@ -60,7 +60,7 @@ class Engine:
         self.max_model_len = plan.max_model_len
         self.vocab_size = vocab_size
         self.scheduler: Scheduler[Request] = Scheduler(
-            CacheAllocator(dict(zip(plan.groups, plan.blocks, strict=True)), prefix_cache_tokens),
+            CacheAllocator(plan.blocks_by_group, prefix_cache_tokens),
             max_running or plan.max_num_seqs,
             plan.max_num_batched_tokens,
             executor.stages,

@@ -11,23 +11,23 @@ from accel.spi import AccelError, Finding
 class ProcessLock:
     """A model's lock. A child has none of its parent's threads, and must leave its workers alone.
 
-    `parents_part` names what keeps a child from using the model; None if nothing does.
+    `left_in_parent` names what keeps a child from using the model; None if nothing does.
     """
 
-    def __init__(self, parents_part: str | None) -> None:
-        self._parents_part = parents_part
+    def __init__(self, left_in_parent: str | None) -> None:
+        self._left_in_parent = left_in_parent
         self._pid = os.getpid()
         self._lock = threading.Lock()
 
     @property
     def usable(self) -> bool:
         # A thread that held the lock at the fork is gone, and has left its step half done.
-        return self._pid == os.getpid() or not (self._parents_part or self._lock.locked())
+        return self._pid == os.getpid() or not (self._left_in_parent or self._lock.locked())
 
     def get(self) -> threading.Lock:
         """The lock, or AccelError in a child that cannot use the model."""
         if not self.usable:
-            raise forked_error(self._parents_part or "the thread that was generating")
+            raise forked_error(self._left_in_parent or "the thread that was generating")
         if self._pid != os.getpid():
             import torch
 
@@ -37,7 +37,7 @@ class ProcessLock:
         return self._lock
 
 
-def forked_error(parents_part: str) -> AccelError:
-    message = f"The model was loaded before fork(), and {parents_part} stayed with the parent."
+def forked_error(left_in_parent: str) -> AccelError:
+    message = f"The model was loaded before fork(), and {left_in_parent} stayed with the parent."
     fix = "Load it after the fork: without gunicorn's --preload, or with the `spawn` start method."
     return AccelError(Finding.error("used-after-fork", message, fix))

@@ -32,6 +32,9 @@ class SamplingMetadata(Struct, omit_defaults=True):
     allowed: bytes | None = None
 
 
+GREEDY = SamplingMetadata(temperature=0.0, top_p=1.0, top_k=1, uniform=0.0)
+
+
 class Chunk(Struct, omit_defaults=True):
     """Consecutive tokens of one sequence, and what is wanted of their rows."""
 

@@ -52,6 +52,10 @@ class MemoryPlan:
     host_bytes: int = 0
 
     @property
+    def blocks_by_group(self) -> dict[CacheGroup, int]:
+        return dict(zip(self.groups, self.blocks, strict=True))
+
+    @property
     def kv_bytes(self) -> int:
         return _dot(self.blocks, self.block_bytes)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -74,8 +74,8 @@ class KernelPicker:
     #: Where `choose_all` has taken a group of kernels with a cache of their own.
     cache_layout: CacheLayout | None = field(default=None, init=False)
     timings: TimingCache = field(default_factory=TimingCache, init=False)
-    #: Why each kernel of a group that would have been preferred was dropped, by op and name.
-    _dropped_with_group: dict[str, dict[str, tuple[Reason, ...]]] = field(
+    #: By op and name: why a kernel was dropped with its group, or on a problem's richer form.
+    _refused_earlier: dict[str, dict[str, tuple[Reason, ...]]] = field(
         default_factory=dict, init=False
     )
 
@@ -99,7 +99,7 @@ class KernelPicker:
                 self.choices[offer.problem] = offer
                 continue
             if offer:
-                self._dropped_with_group[problem.op] = {offer.kernel.name: reasons}
+                self._refused_earlier[problem.op] = {offer.kernel.name: reasons}
             self.choose(problem)
 
     def adopt_timings(self, others: Sequence[Mapping[str, Seconds]]) -> None:
@@ -141,14 +141,7 @@ class KernelPicker:
 
     def names(self) -> dict[str, str]:
         """The chosen kernel of each op; where an op has several, their names joined by `+`."""
-        by_op: dict[str, set[str]] = {}
-        for problem, choice in self.choices.items():
-            by_op.setdefault(problem.op, set()).update(choice.kernel.name.split(JOIN))
-        # The reference comes first, so that a partial fallback is as plain as a whole one.
-        return {
-            op: JOIN.join(sorted(names, key=lambda name: (name != REFERENCE, name)))
-            for op, names in by_op.items()
-        }
+        return names_by_op((p.op, choice.kernel.name) for p, choice in self.choices.items())
 
     def findings(self) -> list[Finding]:
         """What the user should know about the choices so far."""
@@ -202,7 +195,7 @@ class KernelPicker:
             compile_ahead(partial(call, [e for e in able if e[0].compile_ahead == compile_ahead]))
 
     def _choose(self, problem: Problem) -> KernelChoice:
-        refused = dict(self._dropped_with_group.get(problem.op, {}))
+        refused = dict(self._refused_earlier.get(problem.op, {}))
         layout = self.cache_layout if isinstance(problem, PagedProblem) else None
         candidates = [kernel for kernel in self._offered(problem) if kernel.cache == layout]
         while candidates:
@@ -268,7 +261,7 @@ class KernelPicker:
                 if not refused[kernel.name]:
                     return True
         missing = f"has no {problem.op} kernel that may be used"
-        self._dropped_with_group.setdefault(problem.op, {}).update(
+        self._refused_earlier.setdefault(problem.op, {}).update(
             refused or {layout.name: (missing,)}
         )
         return False
@@ -320,6 +313,17 @@ class KernelPicker:
             faults=faults,
             problem=repr(problem),
         )
+
+
+def names_by_op(kernels: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Joins the names of each op's kernels. The reference comes first, so a fallback shows."""
+    by_op: dict[str, set[str]] = {}
+    for op, name in kernels:
+        by_op.setdefault(op, set()).update(name.split(JOIN))
+    return {
+        op: JOIN.join(sorted(names, key=lambda name: (name != REFERENCE, name)))
+        for op, names in by_op.items()
+    }
 
 
 def reason_text(reason: Reason) -> str:

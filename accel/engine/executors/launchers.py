@@ -49,8 +49,11 @@ def start_workers(settings: Settings) -> Coordinator:
     children = Children()
     try:
         if place:
-            brief = {**_brief_for(place, settings, LOOPBACK, coordinator), "passes_ticket": True}
-            children[0] = WorkerProcess(_WORKER_MODULE, brief, settings.show_worker_output)
+            config = {
+                **_worker_config(place, settings, LOOPBACK, coordinator),
+                "passes_ticket": True,
+            }
+            children[0] = WorkerProcess(_WORKER_MODULE, config, settings.show_worker_output)
         else:
             _start_all(children, settings, coordinator)
     except BaseException:
@@ -73,21 +76,21 @@ def follow(
     """
     place = Place.from_environ()
     failure = failure or size_mismatch(place.world_size, settings)
-    brief = _brief_for(place, settings, place.leader_address, None)
-    brief["failure"] = failure and pack_error(failure)
-    child = WorkerProcess(_WORKER_MODULE, brief, settings.show_worker_output)
+    config = _worker_config(place, settings, place.leader_address, None)
+    config["failure"] = failure and pack_error(failure)
+    child = WorkerProcess(_WORKER_MODULE, config, settings.show_worker_output)
     try:
-        said = _wait(child, settings.stall_timeout + _LINGER_SECONDS, on_loaded)
+        report = _wait(child, settings.stall_timeout + _LINGER_SECONDS, on_loaded)
         status = child.status
-        if "findings" in said:
-            raise LaunchError(*(failure.findings if failure else ()), *unpack_findings(said))
+        if "findings" in report:
+            raise LaunchError(*(failure.findings if failure else ()), *unpack_findings(report))
     finally:
         Children({place.rank: child}).end(patience=0)
     if status == 0:
         raise SystemExit(0)
-    speaks = place.spans_hosts and place.local_rank == 0
-    time.sleep(_LINGER_SECONDS / 2 if speaks else _LINGER_SECONDS)
-    if speaks:
+    reports_for_host = place.spans_hosts and place.local_rank == 0
+    time.sleep(_LINGER_SECONDS / 2 if reports_for_host else _LINGER_SECONDS)
+    if reports_for_host:
         message = f"The launch has failed, or rank 0 at {place.address} has gone."
         fix = "Read rank 0's log, which has the cause."
         raise AccelError(Finding.error("rank-failed-elsewhere", message, fix))
@@ -100,7 +103,7 @@ def _open_coordinator(settings: Settings, spans_hosts: bool) -> Coordinator:
     )
 
 
-def _brief_for(
+def _worker_config(
     place: Place, settings: Settings, coordinator_address: str, coordinator: Coordinator | None
 ) -> Envelope:
     return {
@@ -120,9 +123,9 @@ def _start_all(children: Children, settings: Settings, coordinator: Coordinator)
             place = Place(
                 rank=rank, world_size=size, local_rank=rank, local_world_size=size, port=port
             )
-            brief = _brief_for(place, settings, LOOPBACK, coordinator)
+            config = _worker_config(place, settings, LOOPBACK, coordinator)
             children[rank] = WorkerProcess(
-                _WORKER_MODULE, brief, settings.show_worker_output, None if rank else bound
+                _WORKER_MODULE, config, settings.show_worker_output, None if rank else bound
             )
 
 
@@ -140,10 +143,10 @@ def _start_on_ray(settings: Settings) -> Coordinator:
         workers.place(GPU if on_gpus else CPU, settings.join_timeout)
         address = workers.coordinator_address
         coordinator = _open_coordinator(settings, spans_hosts=address != LOOPBACK)
-        brief = partial(
-            _brief_for, settings=settings, coordinator_address=address, coordinator=coordinator
+        config = partial(
+            _worker_config, settings=settings, coordinator_address=address, coordinator=coordinator
         )
-        workers.start(_WORKER_MODULE, brief, settings.join_timeout)
+        workers.start(_WORKER_MODULE, config, settings.join_timeout)
     except BaseException:
         workers.end(patience=0)
         if coordinator:
@@ -183,14 +186,14 @@ def _wait(
 
     Returns its one message: that it has loaded, or why it never reached the coordinator.
     """
-    said: Envelope = {}
+    report: Envelope = {}
     ended, stopped_seconds = False, 0.0
     while not ended and stopped_seconds < most_stopped_seconds:
         time.sleep(_POLL_SECONDS)
         ended = child.status is not None
-        if not said and child.channel.has_news():
-            said = child.channel.receive() or {}
-            if "loaded" in said:
+        if not report and child.channel.is_readable():
+            report = child.channel.receive() or {}
+            if "loaded" in report:
                 on_loaded()
         stopped_seconds = stopped_seconds + _POLL_SECONDS if child.is_stopped() else 0.0
-    return said
+    return report

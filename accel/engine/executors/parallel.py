@@ -10,7 +10,7 @@ from typing import Any
 
 from accel.distributed.client import STOP_SECONDS
 from accel.distributed.coordinator import Coordinator
-from accel.distributed.place import said_once
+from accel.distributed.place import merge_findings
 from accel.distributed.wire import Envelope, restore, unpack_findings
 from accel.engine.executors.usage import Usage
 from accel.engine.step import Chunk, ChunkResult, StepHandle
@@ -83,7 +83,7 @@ class ParallelExecutor:
                 offered.clear()
 
         ready = self._gather("ready", while_loading)
-        findings = said_once(dict(enumerate(map(unpack_findings, ready))), coordinator.hosts)
+        findings = merge_findings(dict(enumerate(map(unpack_findings, ready))), coordinator.hosts)
         return ready, [restore(each["memory"], MemoryPlan) for each in ready], findings
 
     def usage(self) -> list[Usage]:
@@ -104,8 +104,8 @@ class ParallelExecutor:
     def _submit(self, kind: str, chunks: Sequence[Chunk]) -> StepHandle:
         number = next(self._numbers)
         step = self._awaited[number] = _RemoteStep(self._wait)
-        order = {"kind": kind, "step": number, "answers": self._answering_rank, "chunks": chunks}
-        self._coordinator.broadcast(order)
+        command = {"kind": kind, "step": number, "answers": self._answering_rank, "chunks": chunks}
+        self._coordinator.broadcast(command)
         return step
 
     def check(self) -> None:

@@ -13,10 +13,9 @@ from accel.engine.executors.local import LocalExecutor
 from accel.engine.executors.parallel import ParallelExecutor
 from accel.engine.step import Executor, Submit
 from accel.kernels.collector import collector_paused
-from accel.kernels.reference import NAME as REFERENCE
 from accel.planning.launch import LaunchPlan, describe_model, plan_launch, plan_on
 from accel.planning.memory import MemoryPlan, summed
-from accel.registry.autotuning import JOIN
+from accel.registry.kernels import names_by_op
 from accel.registry.plugins import Registry, load_registry
 from accel.settings import DUMMY, OWN_WORKERS, TORCHRUN, Settings
 from accel.spi import Finding, InputError
@@ -82,30 +81,21 @@ class Startup:
                 executor, own.memory, own.kernels, own.replays, own.findings, executor.submit_draft
             )
 
-        news: list[Finding] = []
+        at_join: list[Finding] = []
         if self._workers is None:
             self._workers = ParallelExecutor(start_workers(plan.settings), plan.settings)
             known = {finding.code for finding in plan.findings}
-            news = [each for each in self._workers.join().findings if each.code not in known]
+            at_join = [each for each in self._workers.join().findings if each.code not in known]
             if plan.settings.load_format != DUMMY:
                 plan.source.weight_files()  # downloaded here, where the progress can be seen
         ready, memories, findings = self._workers.load(plan, progress)
-        kernels = _all_kernels([rank["kernels"] for rank in ready])
+        kernels = names_by_op(each for rank in ready for each in rank["kernels"].items())
         replays = all(rank["replays"] for rank in ready)
         return Running(
             self._workers,
             summed(memories),
             kernels,
             replays,
-            (*news, *findings),
+            (*at_join, *findings),
             self._workers.submit_draft,
         )
-
-
-def _all_kernels(ranks: list[dict[str, str]]) -> dict[str, str]:
-    """For each op, the kernels of every rank; the reference first, so that a fallback shows."""
-    kernels = {}
-    for op in dict.fromkeys(op for own in ranks for op in own):
-        names = {name for own in ranks if op in own for name in own[op].split(JOIN)}
-        kernels[op] = JOIN.join(sorted(sorted(names), key=REFERENCE.__ne__))
-    return kernels

@@ -42,27 +42,29 @@ if TYPE_CHECKING:
 #: The settings in which ranks may differ.
 _OWN_SETTINGS = ("device", "threads", "skip_checks", "show_worker_output", "join_timeout")
 _TICKET = "ticket"
-#: While the device works, how long to wait for an order before asking it again.
+#: While the device works, how long to wait for a command before asking it again.
 _POLL_SECONDS = 1e-4
 
 
 class _Worker:
-    def __init__(self, brief: Envelope, parent: Channel) -> None:
-        self._brief, self._parent = brief, parent
-        self._place = Place(**brief["place"])
-        self._settings = Settings(**brief["settings"])
+    def __init__(self, config: Envelope, parent: Channel) -> None:
+        self._config, self._parent = config, parent
+        self._place = Place(**config["place"])
+        self._settings = Settings(**config["settings"])
         self.client: CoordinatorClient | None = None
         #: A failure now is one that all ranks share, and that names those at fault itself.
         self.in_rendezvous = False
 
     def run(self) -> None:
-        brief, settings = self._brief, self._settings
-        if brief["ticket"]:
-            self.client = CoordinatorClient(brief["coordinator"], brief["ticket"], self._place.rank)
+        config, settings = self._config, self._settings
+        if config["ticket"]:
+            self.client = CoordinatorClient(
+                config["coordinator"], config["ticket"], self._place.rank
+            )
         rendezvous = self._rendezvous()
         assert self.client is not None
-        if brief.get("failure"):
-            raise unpack_error(brief["failure"])
+        if config.get("failure"):
+            raise unpack_error(config["failure"])
         source = open_model(settings.model, settings.revision)
         registry = load_registry(settings.disable_plugin)
 
@@ -87,17 +89,17 @@ class _Worker:
         """Under torchrun only rank 0 is told the coordinator's ticket, and it passes that on."""
         from accel.distributed.rendezvous import Rendezvous
 
-        brief, place = self._brief, self._place
-        bound = None if brief["bound"] is None else socket.socket(fileno=brief["bound"])
+        config, place = self._config, self._place
+        bound = None if config["bound"] is None else socket.socket(fileno=config["bound"])
         self.in_rendezvous = True
         rendezvous = Rendezvous(place, self._settings.join_timeout, bound)
         self.in_rendezvous = False
-        if brief.get("passes_ticket"):
-            rendezvous.post(_TICKET, brief["ticket"])
+        if config.get("passes_ticket"):
+            rendezvous.post(_TICKET, config["ticket"])
         if self.client is None:
             if not (posted := rendezvous.read(_TICKET, range(1))):
                 raise LaunchError(never_arrived([0], rendezvous.timeout))
-            self.client = CoordinatorClient(brief["coordinator"], posted[0], place.rank)
+            self.client = CoordinatorClient(config["coordinator"], posted[0], place.rank)
         return rendezvous
 
 
@@ -109,7 +111,7 @@ class _Peers:
 
     def exchange(self, value: Any) -> list[Any]:
         self._client.send("exchange", value=value)
-        values: list[Any] = _order(self._client)["values"]
+        values: list[Any] = _next_command(self._client)["values"]
         return values
 
 
@@ -125,8 +127,8 @@ def _receive_plan(
         host=host and replace(host, identity=host_name()),
         findings=joined.findings if rank == 0 else (),
     )
-    order = _order(client)
-    ranks = tuple(restore(order["ranks"], list[RankPlan]))
+    command = _next_command(client)
+    ranks = tuple(restore(command["ranks"], list[RankPlan]))
     layout = lay_out(source, settings, registry, [each.device for each in ranks])
     return LaunchPlan(
         settings=settings,
@@ -134,7 +136,7 @@ def _receive_plan(
         backend=joined.backend,
         device=joined.device,
         host=None,
-        layout=layout.with_host_experts(order["n_cpu_moe"]),
+        layout=layout.with_host_experts(command["n_cpu_moe"]),
         memory=ranks[rank].memory,
         ranks=ranks,
         source=source,
@@ -144,7 +146,7 @@ def _receive_plan(
 
 
 def _load(client: CoordinatorClient, joined: Collectives, plan: LaunchPlan) -> dict[str, Runner]:
-    """Returns the runner for each kind of order that this rank computes."""
+    """Returns the runner for each kind of command that this rank computes."""
     import torch
 
     from accel.engine.runner.loader import load
@@ -173,48 +175,48 @@ def _serve(
     client.is_on_device = lambda: not all(step.ready() for _, step in tuple(queued))
 
     def answer() -> None:
-        order, step = queued[0]
+        command, step = queued[0]
         results = step.result()
         queued.popleft()
         client.finished_steps += 1
-        if order["answers"] == joined.place.rank:
-            client.send("step", step=order["step"], results=results)
+        if command["answers"] == joined.place.rank:
+            client.send("step", step=command["step"], results=results)
 
     while True:
         while queued and queued[0][1].ready():
             answer()
         client.busy = bool(queued)
-        order = client.poll(_POLL_SECONDS) if queued else client.receive()
-        if order is None:
+        command = client.poll(_POLL_SECONDS) if queued else client.receive()
+        if command is None:
             continue
-        if runner := runners.get(order["kind"]):
+        if runner := runners.get(command["kind"]):
             client.busy = True
-            queued.append((order, runner.submit(restore(order["chunks"], list[Chunk]))))
+            queued.append((command, runner.submit(restore(command["chunks"], list[Chunk]))))
             continue
-        if order["kind"] == "stop":
+        if command["kind"] == "stop":
             return
-        if order["kind"] == "draft":  # another rank's
+        if command["kind"] == "draft":  # another rank's
             continue
         while queued:
             answer()
         client.busy = False
-        if order["kind"] == "usage":
+        if command["kind"] == "usage":
             client.send("usage", value=Usage(os.getpid(), peak_host_bytes(), joined.links.seconds))
-        elif order["kind"] == "bandwidth":
+        elif command["kind"] == "bandwidth":
             client.send("bandwidth", value=device_bandwidth(plan))
 
 
-def _order(client: CoordinatorClient) -> Envelope:
-    order = client.receive()
-    if order["kind"] == "stop":
+def _next_command(client: CoordinatorClient) -> Envelope:
+    command = client.receive()
+    if command["kind"] == "stop":
         raise SystemExit(0)
-    return order
+    return command
 
 
 def _shared_settings(settings: Settings, source: ModelSource) -> dict[str, Any]:
-    config = json.dumps(source.read_json(CONFIG), sort_keys=True, default=str)
+    text = json.dumps(source.read_json(CONFIG), sort_keys=True, default=str)
     shared = {name: value for name, value in vars(settings).items() if name not in _OWN_SETTINGS}
-    return {**shared, CONFIG: hashlib.sha256(config.encode()).hexdigest()[:12]}
+    return {**shared, CONFIG: hashlib.sha256(text.encode()).hexdigest()[:12]}
 
 
 def _explained(error: Exception, with_output: bool) -> AccelError:
@@ -247,11 +249,11 @@ def main() -> None:
         pass
     except Exception as error:
         codes = [finding.code for finding in getattr(error, "findings", ())]
-        echo = codes[:1] in (["peer-lost"], ["rank-failed-elsewhere"])
+        secondary = codes[:1] in (["peer-lost"], ["rank-failed-elsewhere"])
         from_transport = any(code.startswith(("peer-", "collective-")) for code in codes)
         failure = _explained(error, with_output=from_transport)
         if worker.client:
-            worker.client.fail(failure, echo, names_ranks=worker.in_rendezvous)
+            worker.client.fail(failure, secondary, names_ranks=worker.in_rendezvous)
         parent.send({"findings": failure.findings})
         status = failure.exit_status
     os._exit(status)  # tearing the interpreter down takes a second, and nothing needs it

@@ -85,4 +85,6 @@ def fusion_fault(fusion: Fusion, calls: Sequence[Call], tolerance: float) -> str
         written = (each.to("cpu", copy=True).flatten(1) for each in blocks)
         results.append([*map(some_rows, tensors), *written])
     error = max(map(row_error, results[1], results[0]))
-    return f"differs from its ops by {error:.2g} (allowed: {tolerance:.2g})" * (error > tolerance)
+    if error > tolerance:
+        return f"differs from its ops by {error:.2g} (allowed: {tolerance:.2g})"
+    return None

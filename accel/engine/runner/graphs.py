@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from accel.engine.runner.calls import StepCalls
 from accel.engine.runner.inputs import StepShape
-from accel.engine.runner.programs import StepCalls
 from accel.engine.step import Chunk, SamplingMetadata
 from accel.kernels.check import row_error, some_rows
 from accel.models.caches import CacheKind
@@ -130,8 +130,7 @@ class StepGraphs:
         if not shape.tokens:
             return []
         plan, vocabulary = self._plan, range(self._calls.model.vocab_size)
-        pools = zip(plan.groups, plan.blocks, strict=True)
-        free = min(blocks - group.null_blocks for group, blocks in pools)
+        free = min(blocks - group.null_blocks for group, blocks in plan.blocks_by_group.items())
         if shape.tokens == shape.sequences:
             count, length = min(TRIAL_SEQUENCES, shape.sequences, free), 1
         else:

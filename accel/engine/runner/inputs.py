@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from accel.engine.step import Chunk, SamplingMetadata
+from accel.engine.step import GREEDY, Chunk, SamplingMetadata
 from accel.kernels.batches import BatchBuilder
 from accel.models.caches import CacheGroup, CacheKind
 from accel.planning.memory import MemoryPlan
@@ -26,10 +26,6 @@ _PINNED_BUFFERS = 2
 
 #: A name, or a group's index for its slots.
 _Section = str | int
-
-
-#: Stands in for a row whose logits are computed along with the others' and not wanted.
-UNWANTED = SamplingMetadata(temperature=0.0, top_p=1.0, top_k=1, uniform=0.0)
 
 
 class StepShape(NamedTuple):
@@ -181,7 +177,7 @@ class InputBuffers:
         first = builders[0]
         self._query_starts[:], self._context_lens[:] = first.query_starts, first.context_lens
         token_ids = [token for chunk in chunks for token in chunk.token_ids]
-        metadata = [*metadata, *[UNWANTED] * (shape.logit_rows - len(metadata))]
+        metadata = [*metadata, *[GREEDY] * (shape.logit_rows - len(metadata))]
         sections: dict[_Section, Sequence[float]] = {
             "token_ids": token_ids + [0] * (shape.tokens - len(token_ids)),
             "positions": first.positions,

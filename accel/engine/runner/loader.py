@@ -50,7 +50,6 @@ def load(
     peers: Peers | None = None,
     drafts_for: Model | None = None,
 ) -> Loaded:
-    layout = plan.layout
     links = peers.links if peers else None
     try:
         on_host = _choose_host_kernels(plan)
@@ -69,7 +68,7 @@ def load(
             wants_replay = can_replay and not picker.eager
             obstacles = start_replay(plan, picker, runner, peers) if wants_replay else []
             if _has_own_memory(plan, peers):
-                runner.rehearse()
+                runner.warm_up()
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise LaunchError(
             Finding.error(
@@ -82,8 +81,11 @@ def load(
     notes += on_host.findings() if on_host else ()
     findings = (*notes, *memory.findings, *picker.findings(), *obstacles)
     loaded = Loaded(runner, memory, kernel_names(picker, on_host), runner.replays, findings)
-    samples = layout.is_last and layout.shard.rank == 0
-    return _with_draft(loaded, plan, decoder) if samples and not drafts_for else loaded
+    return _with_draft(loaded, plan, decoder) if _samples(plan) and not drafts_for else loaded
+
+
+def _samples(plan: LaunchPlan) -> bool:
+    return plan.layout.is_last and plan.layout.shard.rank == 0
 
 
 def _with_draft(loaded: Loaded, plan: LaunchPlan, decoder: Model) -> Loaded:
@@ -157,7 +159,7 @@ def _runner(
     layout, backend = plan.layout, plan.backend
     adjusting = replace(layout.sample, adjusts=True)
     problem = adjusting if adjusting in picker.choices else layout.sample
-    sample = picker.bind(problem) if layout.is_last and layout.shard.rank == 0 else None
+    sample = picker.bind(problem) if _samples(plan) else None
     device, cache_layout = picker.device, picker.cache_layout
     return Runner(model, sample, memory, backend, device, links, cache_layout, problem.adjusts)
 

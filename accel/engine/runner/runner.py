@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 
 from accel.engine.runner.adjustments import AdjustingSampler
+from accel.engine.runner.calls import StepCalls
 from accel.engine.runner.graphs import Rewrite, StepGraphs, trial_tables
-from accel.engine.runner.inputs import UNWANTED, InputBuffers, StepShape
-from accel.engine.runner.programs import StepCalls
+from accel.engine.runner.inputs import InputBuffers, StepShape
 from accel.engine.runner.readback import Later, Readback
 from accel.engine.runner.results import QueuedStep
 from accel.engine.runner.sampler import SampledRows, ScoredRows, choose_tokens, spreads
-from accel.engine.step import Chunk, SamplingMetadata
+from accel.engine.step import GREEDY, Chunk, SamplingMetadata
 from accel.kernels.caches import new_cache
 from accel.models.caches import CacheKind
 from accel.models.protocol import Model, RankLinks
@@ -58,7 +58,7 @@ class Runner:
         self._model, self._sample, self._links = model, sample, links
         self._backend, self._device = backend, device
         self._plan = plan
-        blocks = dict(zip(plan.groups, plan.blocks, strict=True))
+        blocks = plan.blocks_by_group
         self._caches = {
             cache: new_cache(
                 (blocks[cache.group], *cache.block_shape),
@@ -107,7 +107,7 @@ class Runner:
         """How a graph differs from its eager step, if one does. Ask before the first step."""
         return self._graphs.fault() if self._graphs else None
 
-    def rehearse(self) -> None:
+    def warm_up(self) -> None:
         """Before the first step, run the largest, so that what it needs is there or fails now."""
         plan = self._plan
         length = min(plan.max_num_batched_tokens // plan.max_num_seqs, plan.max_model_len)
@@ -122,7 +122,7 @@ class Runner:
         tokens, rows = starts[-1], list[int]()
         if tokens == len(chunks):
             # A decode step: the head runs on every row, which keeps its shapes few.
-            metadata = [chunk.samples[0] if chunk.samples else UNWANTED for chunk in chunks]
+            metadata = [chunk.samples[0] if chunk.samples else GREEDY for chunk in chunks]
             first_rows = starts[:-1]
         else:
             metadata, first_rows = [], []

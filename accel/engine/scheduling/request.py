@@ -154,7 +154,7 @@ class Request(TokenSequence):
                 chunk.hidden_rows = max(0, stop - max(start, self._first_hidden))
         return chunk
 
-    def guess_metadata(self, guesses: Sequence[int]) -> SamplingMetadata:
+    def draft_metadata(self, guesses: Sequence[int]) -> SamplingMetadata:
         """For a draft model: the likeliest token after these, under the request's own rules."""
         position = len(self.token_ids) + len(guesses)
         metadata = self._rules.metadata(position, self.token_ids, guesses)
