@@ -227,6 +227,17 @@ def test_kernels_without_dot_in_the_interpreter(gpu, monkeypatch, name, problem,
     assert faults(gpu, name, problem, query_lens, device_of(ARC)) == []
 
 
+def test_a_triton_kernel_that_takes_a_strided_cache_reads_it_right(gpu, monkeypatch):
+    """As vLLM's cache is. The kernel without `tl.dot` has no strides, so it has to refuse."""
+    interpret_on(gpu, monkeypatch)
+    problem, checked = replace(ATTENTION, heads=2, kv_heads=2, strided_cache=True), []
+    for device in (device_of(ARC), device_of(machine(B580))):
+        for name in ("triton", "triton-vector"):
+            if not kernel("attention", name).refusals(problem, device):
+                checked += [faults(gpu, name, problem, (2,), device)]
+    assert checked and not any(checked)
+
+
 def test_int4_holds_the_portable_values_exactly(gpu):
     """With bfloat16 activations too, the op gets the float16 scales and the very same codes."""
     problem = LinearProblem(**vars(INT4) | {"dtype": "bfloat16", "bias": False})

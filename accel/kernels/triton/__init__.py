@@ -135,11 +135,11 @@ def triton_kernels(
     experts = _no_reader, _experts_too_large
     passes = {"self_tests": self_tests("linear_in_passes"), **autotuned}
     pairs = {"self_tests": self_tests("experts"), **autotuned}
+    contiguous = _FEATURES["attention"] - {"strided-cache"}
+    by_token = {"features": contiguous, "pads_prompts": False, **autotuned}
     without_dot = [
         vector("linear", "vector:bind_linear", _no_reader, **passes),
-        vector(
-            "attention", "vector_attention:bind", _head_too_large, pads_prompts=False, **autotuned
-        ),
+        vector("attention", "vector_attention:bind", _head_too_large, **by_token),
         vector("scan", "vector:bind_scan", _key_too_large),
         vector("experts", "vector:ExpertsByPairs", *experts, **pairs),
         kernel("triton-tiles", "experts", "expert_tiles:ExpertsByTiles", *experts, **pairs),
