@@ -6,9 +6,10 @@ import pytest
 import torch
 import transformers
 
+from accel.kernels.ops.paged import llama_heads
 from accel.kernels.reference import reference_kernel
 from accel.settings import Settings
-from accel.spi import Finding, NormProblem
+from accel.spi import AttentionProblem, CacheLayout, Finding, NormProblem
 from accel.testing.conformance.subject import Subject, find_subject
 from accel.testing.gpu_check import __main__ as program
 from accel.testing.gpu_check import kernels, shapes, speed
@@ -70,6 +71,17 @@ def test_a_wrong_kernel_fails():
     assert outcome.status is Status.FAILED
     assert outcome.detail.startswith("out differs") and "in wrong on" in outcome.detail
     assert "in sound on" not in outcome.detail
+
+
+def test_a_kernel_with_its_own_block_size_is_checked_and_timed(monkeypatch):
+    problem = AttentionProblem(**llama_heads("float32") | {"heads": 2, "kv_heads": 1}, scale=0.1)
+    layout = CacheLayout(name="own", block_size=64)
+    own = replace(reference_kernel(problem, "toy"), name="own", cache=layout)
+    registry = plugins.registry_of(backends=[plugins.toy_backend()], kernels=[own])
+    subject = find_subject(Settings(), lambda: registry)
+    assert kernels.able_kernels(problem, subject) == [(own, replace(problem, block_size=64))]
+    monkeypatch.setattr(speed, "_ATTENTION_SHAPES", [(1, 8)])
+    assert speed.time_attention(subject, "float32").detail.startswith("own: 1 x 8 tokens")
 
 
 def test_a_model_too_large_for_the_device_is_skipped(cpu):

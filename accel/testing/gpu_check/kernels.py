@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from accel.kernels.check import check_case
 from accel.kernels.ops import OPS, definition_of, make_case, smaller
@@ -22,14 +22,17 @@ from accel.spi.findings import unique
 from accel.testing.conformance.far_cache import FAR_VALUES, with_far_cache
 from accel.testing.conformance.kernels import run_trials
 from accel.testing.conformance.subject import Subject
+from accel.testing.conformance.suite import in_its_blocks
 from accel.testing.conformance.trials import Trial, Trials
 from accel.testing.supervisor import Outcome, Status, verdict
 
 _ALL = slice(None)
 
 
-def able_kernels(problem: Problem, subject: Subject) -> list[Kernel]:
-    return [k for k in subject.kernels(problem.op) if not k.refusals(problem, subject.device)]
+def able_kernels(problem: Problem, subject: Subject) -> list[tuple[Kernel, Problem]]:
+    """Each kernel that can run the problem, and the problem with that kernel's block size."""
+    posed = [(kernel, in_its_blocks(problem, kernel)) for kernel in subject.kernels(problem.op)]
+    return [(kernel, own) for kernel, own in posed if not kernel.refusals(own, subject.device)]
 
 
 def check_unblocked(subject: Subject, dtype: str) -> Outcome:
@@ -51,12 +54,11 @@ def check_op(subject: Subject, op: str, dtype: str, part: slice = _ALL) -> Outco
     names: set[str] = set()
     definition = definition_of(op)
     for problem in list(definition.model_sized(dtype))[part]:
-        kernels = able_kernels(problem, subject)
-        names.update(kernel.name for kernel in kernels)
+        able = able_kernels(problem, subject)
+        names.update(kernel.name for kernel, _ in able)
         for step in definition.model_steps:
-            trials += _trials(subject, problem, step, kernels)
-        small = smaller(problem)
-        for kernel in able_kernels(small, subject):
+            trials += [_trial(subject, kernel, posed, step) for kernel, posed in able]
+        for kernel, small in able_kernels(smaller(problem), subject):
             hostile = Trials(kernel, small, subject.device, FORMATS).hostile(subject.replay)
             trials += [(f"in {kernel.name} {where}", trial) for where, trial in hostile]
     return _run(subject, ", ".join(sorted(names)), trials)
@@ -70,9 +72,9 @@ def check_far_cache(subject: Subject, dtype: str) -> Outcome:
         return Outcome(Status.SKIPPED, "this device cannot hold such a cache")
     heads, trials = llama_heads(dtype), []
     for problem in (RotaryProblem(**heads), AttentionProblem(**heads, scale=0.1)):
-        kernels = [with_far_cache(kernel) for kernel in able_kernels(problem, subject)]
+        able = able_kernels(problem, subject)
         for step in (DECODE_STEP, MIXED_STEP):
-            trials += _trials(subject, problem, step, kernels)
+            trials += [_trial(subject, with_far_cache(each), posed, step) for each, posed in able]
     return _run(subject, "rotary and attention", trials)
 
 
@@ -82,14 +84,13 @@ def _case(problem: Problem, step: StepShape) -> Case:
     return make_case(problem, step[0], past_lens=step[1])
 
 
-def _trials(
-    subject: Subject, problem: Problem, step: StepShape, kernels: Sequence[Kernel]
-) -> list[tuple[str, Trial]]:
-    def trial(kernel: Kernel) -> list[str]:
+def _trial(
+    subject: Subject, kernel: Kernel, problem: Problem, step: StepShape
+) -> tuple[str, Trial]:
+    def trial() -> list[str]:
         return check_case(kernel, problem, subject.device, _case(problem, step))
 
-    where = f"on {sum(step[0])} tokens of {problem}"
-    return [(f"in {kernel.name} {where}", partial(trial, kernel)) for kernel in kernels]
+    return f"in {kernel.name} on {sum(step[0])} tokens of {problem}", trial
 
 
 def _run(subject: Subject, scope: str, trials: Sequence[tuple[str, Trial]]) -> Outcome:

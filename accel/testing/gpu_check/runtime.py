@@ -62,8 +62,8 @@ def _self_tests(device: str, dtype: str) -> list[str]:
     with subject.context():
         for op in OPS:
             for problem in list(definition_of(op).model_sized(dtype))[:2]:
-                for kernel in able_kernels(problem, subject)[:1]:
-                    faults += self_test(kernel, problem, subject.device, subject.registry.formats)
+                for kernel, posed in able_kernels(problem, subject)[:1]:
+                    faults += self_test(kernel, posed, subject.device, subject.registry.formats)
     return faults
 
 

@@ -194,23 +194,23 @@ def time_attention(subject: Subject, dtype: str) -> Outcome:
     """The backend's first choice over pages, beside SDPA over keys that are already in order."""
     device, replay = subject.device, subject.replay
     problem = AttentionProblem(**llama_heads(dtype), scale=0.1)
-    kernel = next(iter(able_kernels(problem, subject)), None)
-    if kernel is None:
+    if not (able := able_kernels(problem, subject)):
         return Outcome(Status.SKIPPED, "no kernel can run it")
+    kernel, posed = able[0]
     if not kernel.capturable or (replay and replay.any_step):
         replay = None
 
     figures = []
     with subject.context():
         for sequences, length in _ATTENTION_SHAPES:
-            timer = KernelTimer(problem, device, subject.registry.formats, kernel.cache)
+            timer = KernelTimer(posed, device, subject.registry.formats, kernel.cache)
             arguments = timer.arguments((1,) * sequences, length - 1)
             query, out = arguments[0].unsqueeze(2), arguments[-1]
             keys = query.new_empty(sequences, problem.kv_heads, length, problem.head_dim).normal_()
             sdpa = partial(scaled_dot_product_attention, enable_gqa=True)
             micros = []
             for call in (
-                Call(kernel.bind(problem, device), arguments),
+                Call(kernel.bind(posed, device), arguments),
                 Call(sdpa, (query, keys, torch.randn_like(keys))),
             ):
                 calls = [call] * _LAYERS
