@@ -20,6 +20,7 @@ from accel.cli.own_launch import (
     overlaid,
     parsed_options,
     rank_findings,
+    ray_findings,
     server_findings,
 )
 from accel.cli.serve import is_encoder
@@ -148,11 +149,13 @@ def command(
     if is_own and (is_server or not script) and settings.model and is_encoder(settings, server):
         intent = replace(intent, settings=replace(intent.settings, model=None))
         refusals += (_ENCODER,)
-    intent = replace(intent, findings=(*refusals, *intent.findings))
     seen = saved or observe(registry, intent, probe_timeout, trust_script)
     snapshot = as_launched(registry, seen, intent, inherited)
     if save_to:
         save_snapshot(snapshot, save_to)
+    if is_own and not intent.launch.container:
+        refusals += ray_findings(settings, script, snapshot)
+    intent = replace(intent, findings=(*refusals, *intent.findings))
     diagnosis = diagnose(registry, snapshot, intent)
     if is_own_and_here and diagnosis.model and diagnosis.model.plan:
         findings = (*diagnosis.findings, *chat_findings(diagnosis.model.plan))

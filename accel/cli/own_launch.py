@@ -19,8 +19,9 @@ from accel.doctor.scripts import Script
 from accel.options import options_of
 from accel.planning.launch import LaunchPlan
 from accel.serve.options import ServerOptions
-from accel.settings import AUTO, TORCHRUN, Settings
+from accel.settings import AUTO, RAY, TORCHRUN, Settings
 from accel.spi import AccelError, Finding, Severity
+from accel.validation.snapshot import Snapshot
 
 _VARIABLE_PREFIX = "ACCEL_"
 _Group = TypeVar("_Group", Settings, ServerOptions)
@@ -132,6 +133,21 @@ def rank_findings(settings: Settings, script: Script | None) -> tuple[Finding, .
         return ()
     mismatch = size_mismatch(started, settings)
     return mismatch.findings if mismatch else ()
+
+
+def ray_findings(
+    settings: Settings, script: Script | None, snapshot: Snapshot
+) -> tuple[Finding, ...]:
+    """ipex-llm's scripts ask for Ray even on one card."""
+    chosen = settings.distributed_executor_backend
+    if chosen == AUTO and script:
+        chosen = script.settings.get("distributed_executor_backend", AUTO)
+    packages = snapshot.facts.get("packages")
+    if chosen != RAY or not isinstance(packages, dict) or packages.get("ray"):
+        return ()
+    from accel.engine.executors.launchers import RAY_MISSING
+
+    return (RAY_MISSING,)
 
 
 def chat_findings(plan: LaunchPlan) -> tuple[Finding, ...]:

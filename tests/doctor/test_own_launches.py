@@ -2,6 +2,7 @@
 
 import shlex
 import socket
+from dataclasses import replace
 
 import pytest
 
@@ -9,6 +10,8 @@ from accel.cli.own_launch import rank_findings
 from accel.doctor.diagnosis import observe
 from accel.doctor.scripts import read_script
 from accel.settings import Settings
+from accel.validation.snapshot import save_snapshot
+from tests.validation.machines import host
 
 FULL = pytest.mark.full
 
@@ -160,6 +163,17 @@ def test_the_ranks_that_a_script_starts(tmp_path, launcher, code):
     settings = Settings(distributed_executor_backend="external_launcher")
     found = rank_findings(settings, read_script(tmp_path / "a.sh"))
     assert [finding.code for finding in found] == [code] * bool(code)
+
+
+@pytest.mark.parametrize("has_ray", [False, True])
+def test_a_launch_on_ray_needs_it_installed(cli, tmp_path, has_ray):
+    machine, flag = host(), "--distributed-executor-backend=ray"
+    packages = machine.facts["packages"] | ({"ray": "2.61.0"} if has_ray else {})
+    save_snapshot(replace(machine, facts={**machine.facts, "packages": packages}), tmp_path / "m")
+    (tmp_path / "a.sh").write_text(f"vllm serve m --device cpu {flag}")
+    for launch in ([flag], ["--script", tmp_path / "a.sh", "--engine", "accel"]):
+        outcome = cli("doctor", *launch, "--snapshot", tmp_path / "m", "--json")
+        assert first_error(outcome) == (None if has_ray else "ray-unavailable")
 
 
 @FULL

@@ -25,6 +25,11 @@ _WORKER_MODULE = "accel.engine.executors.worker"
 _POLL_SECONDS = 0.1
 #: torchrun ends every rank once one has failed, so the others let rank 0 say why first.
 _LINGER_SECONDS = 2.0
+RAY_MISSING = Finding.error(
+    "ray-unavailable",
+    "--distributed-executor-backend is ray, and Ray is not installed.",
+    "Leave the flag out, since one machine needs no Ray. Or run `pip install 'ray==2.61.*'`.",
+)
 
 
 def launcher_of(settings: Settings) -> str | None:
@@ -131,8 +136,7 @@ def _start_all(children: Children, settings: Settings, coordinator: Coordinator)
 
 def _start_on_ray(settings: Settings) -> Coordinator:
     if importlib.util.find_spec("ray") is None:
-        fix = "Run `pip install 'ray==2.61.*'`."
-        raise LaunchError(Finding.error("ray-unavailable", "Ray is not installed.", fix))
+        raise LaunchError(RAY_MISSING)
     from accel.distributed.ray_workers import CPU, GPU, RayWorkers
 
     if settings.model and (path := Path(settings.model).expanduser()).exists():
