@@ -327,9 +327,8 @@ def seeded_model(model_type: str, /, seed: int = 0, **overrides: Any) -> Any:
             tensor.copy_(torch.linspace(-5, 0, tensor.shape[-1]))
         elif name.endswith(".dt_bias"):
             tensor.fill_(-1)
-        if tensor.dim() == 1 or name.endswith(
-            "_proj_bias"
-        ):  # norms start as ones and biases as zeros
+        # Norms start as ones and biases as zeros.
+        if tensor.dim() == 1 or name.endswith("_proj_bias"):
             tensor += 0.2 * torch.randn_like(tensor)
         if name.endswith("q_norm.weight") and model_type.startswith("gemma4"):
             # Its scores have no scale but this, and with ones a softmax would be all or nothing.

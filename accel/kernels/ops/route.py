@@ -35,13 +35,14 @@ def bind_route(
 
     def route(logits: Tensor, expert_ids: Tensor, weights: Tensor) -> None:
         scores = logits.float().sigmoid() if problem.sigmoid else logits.float().softmax(-1)
-        merits = scores if device_bias is None else scores + device_bias
+        biased = scores if device_bias is None else scores + device_bias
         if problem.groups > 1:
-            grouped = merits.unflatten(1, (problem.groups, problem.experts // problem.groups))
-            worth = grouped.topk(min(2, grouped.shape[-1])).values.sum(-1)
-            dropped = torch.ones_like(worth).scatter(1, _best(worth, problem.top_groups), 0.0) > 0
-            merits = grouped.masked_fill(dropped.unsqueeze(-1), -torch.inf).flatten(1)
-        chosen = _best(merits, problem.top_k)
+            grouped = biased.unflatten(1, (problem.groups, problem.experts // problem.groups))
+            group_scores = grouped.topk(min(2, grouped.shape[-1])).values.sum(-1)
+            kept = _best(group_scores, problem.top_groups)
+            dropped = torch.ones_like(group_scores).scatter(1, kept, 0.0) > 0
+            biased = grouped.masked_fill(dropped.unsqueeze(-1), -torch.inf).flatten(1)
+        chosen = _best(biased, problem.top_k)
         shares = scores.gather(1, chosen)
         if problem.normalize:
             shares = shares / shares.sum(-1, keepdim=True).clamp(min=torch.finfo().tiny)

@@ -113,23 +113,24 @@ def _move_off_edges(wide: Tensor, sampling: Sampling, min_p: Tensor | None) -> N
     sampling.uniform = _middle(_kept(weights, sampling, min_p), sampling.uniform)
 
 
-def _seeded_adjustments(seeded: Seeded, vocab_size: int) -> Adjustments:
-    def each_row(*choices: float) -> list[float]:
-        return [seeded.random.choice(choices) for _ in range(seeded.tokens)]
+def _each_row(seeded: Seeded, *choices: float) -> list[float]:
+    return [seeded.random.choice(choices) for _ in range(seeded.tokens)]
 
+
+def _seeded_adjustments(seeded: Seeded, vocab_size: int) -> Adjustments:
     def token_set() -> Tensor:
         shape = seeded.tokens, -(-vocab_size // 8)
         return torch.randint(256, shape, dtype=torch.uint8, generator=seeded.generator) | 1
 
-    biased = int32(each_row(0, 1))
+    biased = int32(_each_row(seeded, 0, 1))
     bias = seeded.normal(seeded.tokens, vocab_size).masked_fill(biased[:, None] == 0, torch.nan)
     return Adjustments(
-        min_p=torch.tensor(each_row(0.0, 0.0, 0.02, 0.3)),
-        repetition_penalty=torch.tensor(each_row(1.0, 1.25, 0.75)),
+        min_p=torch.tensor(_each_row(seeded, 0.0, 0.0, 0.02, 0.3)),
+        repetition_penalty=torch.tensor(_each_row(seeded, 1.0, 1.25, 0.75)),
         repeated=token_set(),
         biased=biased,
         bias=bias,
-        masked=int32(each_row(0, 1)),
+        masked=int32(_each_row(seeded, 0, 1)),
         allowed=token_set(),
     )
 
@@ -143,13 +144,10 @@ class SampleDefinition(OpDefinition[SampleProblem]):
         return problem.adjusts
 
     def case(self, problem: SampleProblem, seeded: Seeded) -> Case:
-        def each_row(*choices: float) -> list[float]:
-            return [seeded.random.choice(choices) for _ in range(seeded.tokens)]
-
         everything = problem.vocab_size
-        temperature = each_row(0.0, 0.7, 1.0, 1.5)
-        top_p = each_row(1.0, 1.0, 0.9, 0.5)
-        top_k = each_row(everything, everything, min(5, everything), min(40, everything))
+        temperature = _each_row(seeded, 0.0, 0.7, 1.0, 1.5)
+        top_p = _each_row(seeded, 1.0, 1.0, 0.9, 0.5)
+        top_k = _each_row(seeded, everything, everything, min(5, everything), min(40, everything))
         sampling = Sampling(
             temperature=torch.tensor(temperature),
             top_p=torch.tensor(top_p),

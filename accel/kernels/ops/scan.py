@@ -94,19 +94,19 @@ class ReferenceScan:
     def run_sequence(
         self, span: StateSpan, inputs: ScanInputs, state: Tensor, batch: Batch, out: Tensor
     ) -> None:
-        held = first_state(state, batch, span).unsqueeze(0)
+        current = first_state(state, batch, span).unsqueeze(0)
         for token in range(span.start, span.stop):
-            out[token : token + 1], held = self.advance(inputs.rows(token, token + 1), held)
+            out[token : token + 1], current = self.advance(inputs.rows(token, token + 1), current)
             if token in span.may_save:
-                save_state(state, batch, token, held)
+                save_state(state, batch, token, current)
 
-    def advance(self, inputs: ScanInputs, held: Tensor) -> tuple[Tensor, Tensor]:
+    def advance(self, inputs: ScanInputs, current: Tensor) -> tuple[Tensor, Tensor]:
         """One token for each of some states. Returns the outputs and the new states."""
         query, key, value, log_decay, strength = self.terms(inputs)
-        held = held * log_decay.exp().unsqueeze(-1)
-        news = value - _recall(key, held) if self.problem.delta_rule else value
-        held = torch.addcmul(held, key.unsqueeze(-1), (strength * news).unsqueeze(-2))
-        return (_recall(query, held) + self.skip * value).flatten(1), held
+        current = current * log_decay.exp().unsqueeze(-1)
+        delta = value - _recall(key, current) if self.problem.delta_rule else value
+        current = torch.addcmul(current, key.unsqueeze(-1), (strength * delta).unsqueeze(-2))
+        return (_recall(query, current) + self.skip * value).flatten(1), current
 
     def terms(self, inputs: ScanInputs) -> ScanTerms:
         problem = self.problem
@@ -127,8 +127,8 @@ class ReferenceScan:
         )
 
 
-def _recall(vectors: Tensor, held: Tensor) -> Tensor:
-    return torch.matmul(vectors.unsqueeze(-2), held).squeeze(-2)
+def _recall(vectors: Tensor, current: Tensor) -> Tensor:
+    return torch.matmul(vectors.unsqueeze(-2), current).squeeze(-2)
 
 
 def bind_scan(

@@ -69,19 +69,19 @@ class TorchScan(ReferenceScan):
         for run in _runs(batch, state, self._most_bytes):
             span, stop = run[0], run[-1].stop
             if _decodes(span):
-                held = _states_of(run, state, batch)
-                out[span.start : stop], held = self.advance(inputs.rows(span.start, stop), held)
-                state.index_copy_(0, batch.slots[span.start : stop].long(), held)
+                rows, current = inputs.rows(span.start, stop), _states_of(run, state, batch)
+                out[span.start : stop], current = self.advance(rows, current)
+                state.index_copy_(0, batch.slots[span.start : stop].long(), current)
             elif span.may_save.start == span.start:
                 self.run_sequence(span, inputs, state, batch, out)
             else:
-                held = first_state(state, batch, span)
+                current = first_state(state, batch, span)
                 for start in range(span.start, stop, _CHUNK_TOKENS):
                     end = min(start + _CHUNK_TOKENS, stop)
-                    out[start:end], held = self._advance_chunk(inputs.rows(start, end), held)
-                save_state(state, batch, stop - 1, held)
+                    out[start:end], current = self._advance_chunk(inputs.rows(start, end), current)
+                save_state(state, batch, stop - 1, current)
 
-    def _advance_chunk(self, inputs: ScanInputs, held: Tensor) -> tuple[Tensor, Tensor]:
+    def _advance_chunk(self, inputs: ScanInputs, current: Tensor) -> tuple[Tensor, Tensor]:
         """Several tokens of one sequence, as matrix products over each head."""
         query, key, value, log_decay, strength = (t.transpose(0, 1) for t in self.terms(inputs))
         tokens = log_decay.shape[1]
@@ -91,12 +91,12 @@ class TorchScan(ReferenceScan):
         if self.problem.delta_rule:
             # What a token writes depends on what each earlier one wrote: a triangular system.
             unmixing = _unit_lower_inverse(strength * between * (key @ key.mT))
-            written = unmixing @ (strength * (value - from_start * (key @ held)))
+            written = unmixing @ (strength * (value - from_start * (key @ current)))
         else:
             written = strength * value
-        result = from_start * (query @ held) + (between * (query @ key.mT)) @ written
-        held = from_start[:, -1:] * held + (key.mT * between[:, -1:]) @ written
-        return (result.transpose(0, 1) + self.skip * value.transpose(0, 1)).flatten(1), held
+        result = from_start * (query @ current) + (between * (query @ key.mT)) @ written
+        current = from_start[:, -1:] * current + (key.mT * between[:, -1:]) @ written
+        return (result.transpose(0, 1) + self.skip * value.transpose(0, 1)).flatten(1), current
 
 
 def _unit_lower_inverse(lower: Tensor) -> Tensor:

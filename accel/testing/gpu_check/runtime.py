@@ -41,9 +41,8 @@ def check_collective(subject: Subject) -> Outcome:
         run()
         found = values.unique().tolist()
         del run  # a transport's teardown waits for the graphs that hold its calls
-    return verdict(
-        [f"the sum is {found}, not 3"] * (found != [3]), "replayed" if replay else "eager"
-    )
+    faults = [] if found == [3] else [f"the sum is {found}, not 3"]
+    return verdict(faults, "replayed" if replay else "eager")
 
 
 def check_sanitized(subject: Subject, dtype: str) -> Outcome:

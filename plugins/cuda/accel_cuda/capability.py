@@ -11,6 +11,7 @@ TURING = (7, 5)
 AMPERE = (8, 0)
 ADA = (8, 9)
 HOPPER = (9, 0)
+BLACKWELL = (10, 0)
 
 
 def capability_of(device: Device) -> Capability:

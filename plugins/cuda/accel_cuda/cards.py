@@ -8,12 +8,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from accel.spi import Facts, ProbeFailed
+from accel_cuda.capability import capability_text
 from accel_cuda.compatibility import coverage
 
 Card = dict[str, Any]
 
 #: What cuInit answers when CUDA_VISIBLE_DEVICES leaves no card, and when it repeats one.
 _NOTHING_VISIBLE = (100, 101)
+#: The two forms of Docker's `--gpus` that pick cards.
+_GPU_COUNT = re.compile(r"(?:count=)?([0-9]{1,9})")
+_GPU_INDICES = re.compile(r"device=([0-9]+(?:,[0-9]+)*)")
 
 
 def cuda(facts: Facts) -> dict[str, Any]:
@@ -23,7 +27,8 @@ def cuda(facts: Facts) -> dict[str, Any]:
         nvml = facts["nvml"] or {}
     libcuda = facts["libcuda"] or {}
     installed = [card for card in nvml.get("cards", ()) if card.get("capability")]
-    granted = _granted(installed, _asked_for(facts["launch"]["container"] or {}))
+    asked_for = _asked_for(facts["launch"]["container"] or {})
+    granted = _granted(installed, asked_for)
     setting = facts["env"].get("CUDA_VISIBLE_DEVICES")
     visible, ignored = select_visible(granted, setting)
     # The driver's own answer is the truth, unless a script has since changed which cards it sees.
@@ -37,7 +42,7 @@ def cuda(facts: Facts) -> dict[str, Any]:
         card
         | {
             "index": index,
-            "capability_text": "{}.{}".format(*card["capability"]),
+            "capability_text": capability_text(card["capability"]),
             "coverage": coverage(card["capability"], architectures),
         }
         for index, card in enumerate(visible)
@@ -47,7 +52,7 @@ def cuda(facts: Facts) -> dict[str, Any]:
         "started": libcuda.get("init") == 0 or (was_hidden and bool(cards)),
         "driver": nvml.get("driver") or facts["nvidia"]["kernel_module"],
         "installed": len(granted),
-        "lacking": _lacking(installed, _asked_for(facts["launch"]["container"] or {})),
+        "lacking": _lacking(installed, asked_for),
         "indices": ",".join(str(card["index"]) for card in granted),
         "ignored": ignored if installed else None,
         "empty_mig": [card["index"] for card in installed if card["mig_instances"] == []],
@@ -77,17 +82,17 @@ def _asked_for(container: Mapping[str, Any]) -> str | None:
 
 def _lacking(installed: list[Card], gpus: str | None) -> int:
     """How many of the cards that a container asks for are not there."""
-    if count := re.fullmatch(r"(?:count=)?([0-9]{1,9})", gpus or ""):
+    if count := _GPU_COUNT.fullmatch(gpus or ""):
         return max(int(count[1]) - len(installed), 0)
-    listed = re.fullmatch(r"device=([0-9]+(?:,[0-9]+)*)", gpus or "")
+    listed = _GPU_INDICES.fullmatch(gpus or "")
     return len(set(listed[1].split(",")) - {str(c["index"]) for c in installed}) if listed else 0
 
 
 def _granted(installed: list[Card], gpus: str | None) -> list[Card]:
     """The cards that Docker's `--gpus 2` or `--gpus device=1,3` hands over, counted from 0 anew."""
-    if count := re.fullmatch(r"(?:count=)?([0-9]{1,9})", gpus or ""):
+    if count := _GPU_COUNT.fullmatch(gpus or ""):
         return installed[: int(count[1])]
-    if listed := re.fullmatch(r"device=([0-9]+(?:,[0-9]+)*)", gpus or ""):
+    if listed := _GPU_INDICES.fullmatch(gpus or ""):
         chosen = [card for card in installed if str(card["index"]) in listed[1].split(",")]
         return [card | {"index": index} for index, card in enumerate(chosen)]
     return installed

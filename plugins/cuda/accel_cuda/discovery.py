@@ -17,10 +17,9 @@ from accel.spi import (
     Stage,
     rule_findings,
 )
-from accel_cuda.capability import BACKEND
+from accel_cuda.capability import AMPERE, BACKEND
 
 _NO_DEVICE = 100
-_BFLOAT16_NEEDS = (8, 0)
 #: The findings that leave Triton unable to launch a kernel.
 _TRITON_BLOCKERS = (
     "triton-missing",
@@ -92,7 +91,7 @@ def _absent(container: str | None) -> Finding:
 
 
 def _device(card: dict[str, Any], facts: Facts, triton_blocker: Finding | None) -> Device:
-    has_bfloat16 = tuple(card["capability"]) >= _BFLOAT16_NEEDS
+    has_bfloat16 = tuple(card["capability"]) >= AMPERE
     total = card["total_memory"] or 0
     details = {
         "capability": card["capability"],

@@ -27,6 +27,7 @@ from accel_cuda.capability import (
     ADA,
     AMPERE,
     BACKEND,
+    BLACKWELL,
     HOPPER,
     TURING,
     capability_of,
@@ -136,7 +137,8 @@ def _grouped_objections(problem: ExpertsProblem, device: Device) -> Iterator[str
         yield f"needs at most {_MOST_GROUPS} experts, and there are {problem.experts}"
     # Elsewhere the op loops over the experts, and waits for the device to learn their sizes.
     has_blackwell = version_tuple(device.details.get("torch") or "0") >= (2, 9)
-    yield from _only_on(device, HOPPER[0], *[10] * has_blackwell)
+    majors = (HOPPER[0], BLACKWELL[0]) if has_blackwell else (HOPPER[0],)
+    yield from _only_on(device, *majors)
 
 
 def _flash_objections(version: int, problem: AttentionProblem, device: Device) -> Iterator[str]:

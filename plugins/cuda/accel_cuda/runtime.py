@@ -5,12 +5,13 @@ from __future__ import annotations
 from functools import partial
 
 from accel.spi import Device, Replay, lazy
+from accel_cuda.capability import AMPERE, HOPPER, capability_of
 
 
 def prompt_tokens(device: Device) -> int:
     """A slower card hides the host's time in shorter steps, and takes longer to record each."""
-    major, _minor = device.details["capability"]
-    return 2048 if major >= 9 else 512 if major == 8 else 128
+    capability = capability_of(device)
+    return 2048 if capability >= HOPPER else 512 if capability >= AMPERE else 128
 
 
 REPLAY = Replay(
