@@ -40,8 +40,10 @@ def stage_imbalance(
     counts = _vllm_counts(snapshot, len(spec.layers), stages)
     if counts is None:
         return None
-    needed, stage = fullest(counts)
     even = _even_counts(len(spec.layers), stages)
+    if not {*accumulate(counts), *accumulate(even)} <= set(ModelLayout(spec, precision).cuts):
+        return None  # a stage that reads an earlier one's cache has no layout to weigh
+    needed, stage = fullest(counts)
     if needed <= device.total_memory or fullest(even)[0] > device.total_memory:
         return None
     return Finding.error(

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.cuda.machines import H100, RTX_4090, V100, driver_804, machine, old_gpu, old_nvcc
-from tests.models.real_sizes import DEEPSEEK_V3
+from tests.models.real_sizes import DEEPSEEK_V3, PUBLISHED
 from tests.validation.machines import GiB, MiB, changed, host
 
 LLAMA_70B = {
@@ -98,6 +98,12 @@ def test_the_pipeline_imbalance_case(doctor):
     assert value == ",".join(["2"] * 29 + ["1"] * 3)
     for cured in (changed(node, env={variable: value}), changed(node, packages={"vllm": "0.8.0"})):
         assert "pipeline-stage-imbalance" not in doctor(cured, *flags, config=config).codes
+
+
+def test_a_partition_through_layers_that_share_a_cache_is_not_weighed(doctor):
+    node = changed(machine(H100, H100), env={"VLLM_PP_LAYER_PARTITION": "30,12"})
+    outcome = doctor(node, "--engine", "vllm", "-pp", "2", config=PUBLISHED["gemma-4-e4b"])
+    assert (outcome.status, outcome.codes) == (0, [])
 
 
 def test_accel_fits_that_model_on_those_nodes(doctor):
