@@ -71,7 +71,6 @@ python:
     strict=False, enforce_eager=None, skip_checks=False, kernel=(), disable_plugin=())
   accel.Settings.world_size:
   accel.ToolCall: (id, name, arguments)
-  accel.ToolCall.from_json: (data)
   accel.ToolCall.to_json: ()
   accel.init_collectives: (device='auto', *, place=None, tensor_parallel_size=None, same_on_all_ranks=None,
     timeout=120, skip_checks=False)
@@ -255,7 +254,6 @@ python:
   accel.spi.exception_text: (error)
   accel.spi.hookimpl:
   accel.spi.lazy: (target)
-  accel.spi.prepare_calls: (calls)
   accel.spi.rule_findings: (facts, backend, stages, rank=None)
   accel.spi.run_calls: (calls)
   accel.spi.size_text: (size)

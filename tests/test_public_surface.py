@@ -55,6 +55,7 @@ INTERNAL = {
     *(f"accel.LowBitLinear.{name}" for name in ("extra_repr", "register_parameter")),
     "accel.AccelConfig.from_dict",
     "accel.Settings.forced_kernels",
+    "accel.ToolCall.from_json",
     "accel.spi.Kernel.refusals",
     "accel.kernels.triton.Tunings.matmul_for",
     *(f"accel.toolkit.binding.DeferredWeight.{name}" for name in ("of", "take_columns")),

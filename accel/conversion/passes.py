@@ -32,9 +32,9 @@ from accel.spi import (
     Finding,
     Format,
     InputError,
-    prepare_calls,
     run_calls,
 )
+from accel.spi.steps import prepare_calls
 from accel.validation.launch import Launch
 from accel.validation.preflight import check_launch
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from accel.spi import MOST_DRAFTS, NO_SLOT, Batch, BoundOp, Call, prepare_calls, run_calls
+from accel.spi import MOST_DRAFTS, NO_SLOT, Batch, BoundOp, Call, run_calls
+from accel.spi.steps import prepare_calls
 
 
 class BatchBuilder:

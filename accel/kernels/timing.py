@@ -26,9 +26,9 @@ from accel.spi import (
     LinearProblem,
     Problem,
     Replay,
-    prepare_calls,
     run_calls,
 )
+from accel.spi.steps import prepare_calls
 
 #: Weights that one timing goes through: more than a GPU's cache holds, as in a model.
 _WEIGHT_BYTES = 2**27

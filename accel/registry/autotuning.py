@@ -20,9 +20,9 @@ from accel.spi import (
     PagedProblem,
     Problem,
     Replay,
-    prepare_calls,
     run_calls,
 )
+from accel.spi.steps import prepare_calls
 from accel.spi.text import exception_text
 
 #: Joins the names of kernels that share an op.

@@ -33,7 +33,6 @@ from accel.spi.steps import (
     Call,
     Fusion,
     Sampling,
-    prepare_calls,
     run_calls,
 )
 from accel.spi.text import choices_text, exception_text, size_text
@@ -113,7 +112,6 @@ __all__ = [
     "exception_text",
     "hookimpl",
     "lazy",
-    "prepare_calls",
     "rule_findings",
     "run_calls",
     "size_text",

@@ -15,7 +15,8 @@ from accel.engine.step import Chunk, SamplingMetadata
 from accel.kernels.check import row_error, some_rows
 from accel.models.caches import CacheKind
 from accel.planning.memory import MemoryPlan
-from accel.spi import Call, Device, Replay, prepare_calls, run_calls
+from accel.spi import Call, Device, Replay, run_calls
+from accel.spi.steps import prepare_calls
 
 #: Up to here a step's time goes to reading weights, so padding costs little and few sizes do.
 _SMALL_TOKEN_BUCKETS = (4, 16, 32, 64, 128)

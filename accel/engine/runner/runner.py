@@ -24,7 +24,8 @@ from accel.kernels.caches import new_cache
 from accel.models.caches import CacheKind
 from accel.models.protocol import Model, RankLinks
 from accel.planning.memory import MemoryPlan
-from accel.spi import Backend, BoundOp, CacheLayout, Call, Device, Replay, prepare_calls, run_calls
+from accel.spi import Backend, BoundOp, CacheLayout, Call, Device, Replay, run_calls
+from accel.spi.steps import prepare_calls
 
 #: Step shapes whose calls are kept. Decoding repeats a few; prompts rarely repeat theirs.
 _KEPT_SHAPES = 64

@@ -14,7 +14,8 @@ from accel.models.foreign.interfaces import Halves, attending
 from accel.models.foreign.layout import AttentionCall, attention_ops
 from accel.models.precision import Precision
 from accel.registry.kernels import KernelPicker
-from accel.spi import Batch, BoundOp, Call, Problem, prepare_calls, run_calls
+from accel.spi import Batch, BoundOp, Call, Problem, run_calls
+from accel.spi.steps import prepare_calls
 
 
 class _Layer(NamedTuple):

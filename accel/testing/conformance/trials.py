@@ -28,9 +28,9 @@ from accel.spi import (
     Problem,
     Replay,
     Weight,
-    prepare_calls,
     run_calls,
 )
+from accel.spi.steps import prepare_calls
 from accel.testing.conformance.far_cache import CACHES, with_far_cache
 from accel.testing.conformance.saving import save_case
 

@@ -23,7 +23,8 @@ from accel.engine.scheduling.sampling_params import SamplingParams
 from accel.kernels.ops.paged import llama_heads
 from accel.kernels.timing import KernelTimer, best_seconds
 from accel.registry.kernels import KernelPicker
-from accel.spi import AttentionProblem, Call, LaunchError, prepare_calls, run_calls
+from accel.spi import AttentionProblem, Call, LaunchError, run_calls
+from accel.spi.steps import prepare_calls
 from accel.testing.conformance.subject import Subject
 from accel.testing.gpu_check.kernels import able_kernels
 from accel.testing.gpu_check.shapes import LLAMA_8B
