@@ -253,6 +253,7 @@ error-unrecognised:
   found:
     - "0.01.200 E srv load: step failed"
     - "Failed to open the socket"
+    - 'INFO:     10.0.0.1:80 - "POST /v1/completions HTTP/1.1" 500 Internal Server Error'
     - "ValueError: rank"
     - "ZE_RESULT_ERROR_OVERLAPPING_REGIONS"
     - "RuntimeError\n"
@@ -567,6 +568,7 @@ tensors-on-two-devices:
 library-missing:
   found:
     - "ImportError: libGL.so.1: cannot open shared object file: No such file or directory"
+    - "ImportError: libamdhip64.so.6: cannot open shared object file"
     - "OSError: Error loading \"c10.dll\" or one of its dependencies."
   not: "WARNING libGL.so.1: cannot open shared object file"
 symbol-missing:
@@ -610,9 +612,6 @@ hip-ipc-failed:
 hip-call-failed:
   found: ["Memory access fault by GPU node-1 on address 0x7f00", "RuntimeError: HIP error: invalid argument", "amdgpu: ring gfx_0.0.0 timeout, signaled seq=1"]
   not: "RuntimeError: HIP error: out of memory"
-rocm-library-missing:
-  found: ["ImportError: libamdhip64.so.6: cannot open shared object file"]
-  not: "ImportError: libGL.so.1: cannot open shared object file"
 cuda-error-804:
   found: ["ggml_cuda_init: failed to initialize CUDA: forward compatibility was attempted on non supported HW", "cuInit err: 804"]
   not: "cuInit err: 8040"
@@ -634,7 +633,7 @@ kernel-image-refused:
 container-toolkit-old:
   found: ["Unexpected error from cudaGetDeviceCount(). Error 500: named symbol not found"]
   not: "Error 500: Internal Server Error"
-display-watchdog:
+gpu-job-timed-out:
   found: ["CUDA error: the launch timed out and was terminated"]
   not: "the launch timed out after 600 s"
 graph-capture-failed:
@@ -676,7 +675,7 @@ model-format-wrong:
 model-load-failed:
   found: ["ValueError: Failed to load model from file: a.gguf"]
   not: "loading model from a.gguf"
-settings-conflict:
+setting-invalid:
   found: ["ValueError: max_num_batched_tokens (8) is smaller than max_model_len (64)."]
   not: "WARNING 8 is smaller than max_model_len"
 values-not-finite:
@@ -755,11 +754,6 @@ proxy-in-the-way:
   found:
     - "ValueError: Unknown scheme for proxy URL URL('socks://127.0.0.1:1080/')"
   not: "INFO using the proxy URL"
-refused-as-unsupported:
-  found:
-    - "ValueError: this mode is not supported"
-    - "NotImplementedError"
-  not: "WARNING this mode is not supported"
 python-fault:
   found:
     - "Loading failed: 'A' object has no attribute 'b'"
@@ -773,7 +767,6 @@ import-failed:
   not: "Ignore import error"
 file-not-found:
   found:
-    - "ValueError: No adapter found for /data/adapter"
     - "FileNotFoundError: [Errno 2] No such file or directory: 'a/b.txt'"
   not: "except FileNotFoundError as error"
 shapes-differ:
@@ -786,13 +779,8 @@ compile-failed:
   not: "raise torch._dynamo.exc.Unsupported("
 file-unreadable:
   found:
-    - "RuntimeError: File model.bin is incomplete: failed to read a value"
     - "json.decoder.JSONDecodeError: Expecting value"
   not: "except JSONDecodeError as error"
-connection-failed:
-  found:
-    - "openai.APIConnectionError: Connection error."
-  not: "Connection opened"
 warm-up-failed:
   found:
     - "AssertionError: res=<Response [503]>"
@@ -878,19 +866,6 @@ hip-code-refused:
   found:
     - "RuntimeError: HIP error: invalid device function"
   not: "RuntimeError: CUDA error: invalid device function"
-tensor-refused:
-  found:
-    - "ValueError: no place for model.layers.0.gate"
-  not: "Loading model.layers.0.gate"
-memory-refused:
-  found:
-    - "RuntimeError: Insufficient VRAM for the model"
-  not: "WARNING: not enough memory for graphs"
-download-failed:
-  found:
-    - "Get \"https://registry/v2\": tls: first record does not look like a TLS handshake"
-    - "Error: pull model manifest: EOF"
-  not: "pulling manifest"
 worker-vanished:
   found:
     - "Worker proc VllmWorker-1 died unexpectedly"
@@ -899,14 +874,6 @@ image-tokens-differ:
   found:
     - "ValueError: Image features and image tokens do not match"
   not: "image tokens: 729"
-header-missing:
-  found:
-    - "a.cpp:1:10: fatal error: 'vector' file not found"
-  not: "#include <vector>"
-gpu-check-failed:
-  found:
-    - "RuntimeError: CUDA is not available"
-  not: "INFO No GPU found, so the CPU is used"
 kernel-needs-device-feature:
   found:
     - "RuntimeError: Kernel is incompatible with all devices in devs"
@@ -918,10 +885,6 @@ name-missing:
 exception-located:
   found:
     - "  File \"/env/vllm/attention.py\", line 3, in forward\nRuntimeError: it broke"
-  not: "RuntimeError: it broke"
-operand-refused:
-  found:
-    - "RuntimeError: query is not correctly aligned"
   not: "RuntimeError: it broke"
 memory-fault:
   found:
@@ -947,27 +910,6 @@ invariant-broken:
   found:
     - "panic: runtime error: index out of range [3] with length 3"
   not: "No panic here"
-value-refused:
-  found:
-    - "ValueError: top_k must be at least 1"
-  not: "ValueError: rank"
-remedy-named:
-  found:
-    - "ValueError: No slow tokenizer. Make sure you have sentencepiece installed."
-  not: "Run pip install accel"
-family-refused:
-  found:
-    - "RuntimeError: invalid model type 4"
-  not: "Loading an unknown model type"
-download-refused:
-  found:
-    - "HTTP request sent, awaiting response... 403 Forbidden"
-    - "curl: (22) The requested URL returned error: 404"
-  not: "HTTP request sent, awaiting response... 200 OK"
-versions-differ:
-  found:
-    - "Error Code 1: Serialization (Version tag does not match. Current Version: 226)"
-  not: "the version does not match the docs"
 program-not-started:
   found:
     - "run-detectors: unable to find an interpreter for ./model.llamafile"

@@ -37,6 +37,11 @@ def signatures():
     return loaded
 
 
+def readings():
+    files, _ = load_signature_files(load_registry())
+    return [(file, each) for file in files for group in file.readings.values() for each in group]
+
+
 @cache
 def cases():
     return yaml.safe_load((HERE / "cases.yaml").read_text())

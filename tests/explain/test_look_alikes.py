@@ -42,7 +42,7 @@ def out_of_memory(frame, process_gib, torch_gib):
         ("mine.cpp:10:5: error: parameter packs not expanded with '...':", ["cause-unknown"]),
         (ABI_WARNING, []),
         ("ld: cannot find -laio\ncollect2: error: ld returned 1 exit status\nloss: 1.2", []),
-        ("ld: cannot find -lz\ncollect2: error: ld returned 1 exit status", ["cause-unknown"]),
+        ("ld: cannot find -lz\ncollect2: error: ld returned 1 exit status", ["library-missing"]),
         ("wlan0: authentication error 802.1X", []),
         ('error="cuInit failed: 804"', ["forward-compat-804"]),
         ('error="cuInit failed: 804"\nmsg="llama-server started in 1.20 seconds"', []),

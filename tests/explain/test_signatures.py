@@ -5,7 +5,7 @@ import pytest
 from accel.doctor.logs.signatures import Kind
 from accel.registry.plugins import Registry
 from accel.spi import Checks
-from tests.explain.support import cases, codes, explain, seen_in, signatures
+from tests.explain.support import cases, codes, explain, readings, seen_in, signatures
 
 
 @pytest.mark.parametrize("code", cases())
@@ -32,7 +32,9 @@ def test_every_code_that_a_signature_names_exists():
     known = {signature.code for signature in signatures()}
     assert {code for signature in signatures() for code in signature.explains} <= known
     offered = {each.code for signature in signatures() for each in signature.candidates}
-    assert known - {signature.code for signature in signatures() if signature.match} <= offered
+    offered |= {reading.code for _, reading in readings()}
+    unmatched = known - {signature.code for signature in signatures() if signature.match}
+    assert unmatched - offered == {"failure-suspected"}
     assert offered - {signature.code for signature in signatures() if signature.check} == set()
     assert not offered & {s.code for s in signatures() if s.kind is Kind.SYMPTOM}
 
@@ -48,6 +50,11 @@ signatures:
     detail: It is {found}.
     advice: Run `npu-flash {card}`.
     fix: Reboot afterwards.
+words:
+  microcode: microcode|ucode
+readings:
+  names:
+    - {code: npu-firmware-old, says: microcode outdated}
 """
 
 
@@ -61,7 +68,12 @@ def test_an_outsiders_signature_is_used_and_log_text_is_quoted_in_its_command(tm
     (finding,) = explain(log, with_file(tmp_path, OUTSIDER)).findings
     assert finding.message == "The firmware is too old. It is 1.4."
     assert finding.fix == "Run `npu-flash '$HOME&reboot'`. Reboot afterwards."
-    assert codes(log) == ["no-failure-found"]
+    assert codes(log) == ["cause-unknown"]
+
+
+def test_an_outsiders_words_are_read_with_the_cores(tmp_path):
+    explanation = explain("RuntimeError: upgrade the microcode", with_file(tmp_path, OUTSIDER))
+    assert (explanation.verdict, explanation.findings[0].code) == ("candidates", "npu-firmware-old")
 
 
 @pytest.mark.parametrize(
@@ -76,6 +88,9 @@ def test_an_outsiders_signature_is_used_and_log_text_is_quoted_in_its_command(tm
         ("version(found)", "version(lost)", "lost is neither"),
         ("    when:", "    kind: hint\n    candidates: [crashed]\n    when:", "a hint has no"),
         ("    when:", "    kind: symptom\n    candidates: [x]\n    when:", "x has no signature"),
+        ("|ucode", "|ucode(", "microcode: missing )"),
+        ("microcode outdated", "microcode aged", "aged is neither a word"),
+        ("{code: npu-firmware-old", "{code: npu-old", "npu-old has no signature"),
         ("signatures:", "signatures: [", "npu.yaml"),
     ],
 )

@@ -15,6 +15,7 @@ from accel.doctor.logs.ranking import Verdict, rank
 from accel.doctor.logs.reader import LogReader, unreadable
 from accel.doctor.logs.scanner import Scan, scan
 from accel.doctor.logs.signatures import SignatureFile, load_signature_files
+from accel.doctor.logs.vocabulary import Vocabulary
 from accel.doctor.logs.wording import Wording, also_found
 from accel.registry.plugins import Registry, load_registry
 from accel.spi import Finding
@@ -67,13 +68,14 @@ def explain_stream(
     scanned, facts, seen = read_log(reader, files)
     ready = next(reversed(scanned.of(_READY)), None)
     signatures = [signature for file in files for signature in file.signatures]
-    verdict, findings = rank(seen, ready, Wording(signatures, facts.engine, Judged()))
+    vocabulary = Vocabulary(files, scanned, facts)
+    verdict, findings = rank(seen, ready, vocabulary, Wording(signatures, facts.engine, Judged()))
     is_open = verdict in (Verdict.CANDIDATES, Verdict.CANNOT_TELL)
     if machine or (is_open and facts.shows_machine):
         from accel.doctor.logs.judging import judge_log  # most logs need no rule
 
         judged = machine(facts) if machine else judge_log(registry, facts)
-        verdict, findings = rank(seen, ready, Wording(signatures, facts.engine, judged))
+        verdict, findings = rank(seen, ready, vocabulary, Wording(signatures, facts.engine, judged))
         findings += also_found(judged, findings)
     if reader.damage:
         message = f"{name} breaks off at line {scanned.lines}: {reader.damage}."
@@ -92,6 +94,7 @@ def read_log(
     signatures = [signature for file in files for signature in file.signatures]
     sources = (source for file in files for fact in file.facts.values() for source in fact)
     patterns = [*_READY, *(pattern for signature in signatures for pattern in signature.patterns)]
+    patterns += (pattern for file in files for clue in file.clues.values() for pattern in clue)
     scanned = scan(blocks, [*patterns, *(p for source in sources for p in source.match)])
     facts = gather_facts(files, scanned)
     return scanned, facts, sightings(signatures, scanned, facts)

@@ -32,6 +32,8 @@ class Lead:
     is_sure: bool = False
     #: The lines that make it so.
     clues: tuple[Hit, ...] = ()
+    #: Whose wording of the code suits, where it is not the symptom's.
+    backend: str = ""
 
 
 @dataclass(frozen=True)
@@ -107,9 +109,11 @@ class Sighting:
     def explains(self, other: Sighting) -> bool:
         if other is self or (other.signature.kind is Kind.CAUSE and self._is_raised_after(other)):
             return False
-        return any(other.code in match.signature.explains for match in self.matches) or any(
-            self.code == lead.code for match in other.matches for lead in match.leads
-        )
+        is_offered = any(self.code == lead.code for lead in other.leads)
+        return self._leads_to(other) or (is_offered and not other._leads_to(self))
+
+    def _leads_to(self, other: Sighting) -> bool:
+        return any(other.code in match.signature.explains for match in self.matches)
 
     def _is_raised_after(self, other: Sighting) -> bool:
         """An exception that comes after a failure is another run's, such as one in a comment."""

@@ -8,17 +8,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import StrEnum
 
-from accel.doctor.logs.facts import Judged
+from accel.doctor.logs.candidates import BY_FRAME, pointed, weighed, with_pointers
 from accel.doctor.logs.matching import Lead, Match, Sighting
 from accel.doctor.logs.scanner import Hit
-from accel.doctor.logs.signatures import Kind
+from accel.doctor.logs.signatures import Kind, Strength
+from accel.doctor.logs.vocabulary import Vocabulary
 from accel.doctor.logs.wording import Wording, no_failure, with_first_error
 from accel.spi import Finding, Severity
 
 #: A symptom with this candidate may be printed before its cause, which another rank prints.
 _ELSEWHERE = "rank-failed-elsewhere"
-#: An exception of which only the place is known.
-_BY_FRAME = "exception-located"
+#: Words of failure, in a log that has no error.
+_SUSPECTED = "failure-suspected"
 _TRACEBACK = "Traceback"
 
 
@@ -31,7 +32,7 @@ class Verdict(StrEnum):
 
 
 def rank(
-    seen: Sequence[Sighting], ready: Hit | None, wording: Wording
+    seen: Sequence[Sighting], ready: Hit | None, vocabulary: Vocabulary, wording: Wording
 ) -> tuple[Verdict, list[Finding]]:
     """`ready` is the last line at which a server said that it had started."""
 
@@ -51,9 +52,11 @@ def rank(
     outlived = [cause for cause in roots if cause not in causes]
     outlived += filter(is_past, _unexplained(all_symptoms, all_causes))
     unexplained = _unexplained(symptoms, all_causes)
+    hinted: list[Lead] = []
     for hint in hints:
         if any(map(hint.explains, unexplained)):
             causes.append(hint)
+            hinted += (lead for s in unexplained if hint.explains(s) for lead in s.leads)
             unexplained = _unexplained(unexplained, [hint])
     started = f"The server started all the same, at line {ready and ready.line}."
     asides = [wording.finding(failure, Severity.WARNING, started) for failure in outlived]
@@ -63,34 +66,78 @@ def rank(
         if hint not in causes
     ]
     ambiguous = _with_leads(unexplained)
-    subjects = ambiguous or _first_exception(symptoms) or [s for s in symptoms if not s.leads]
+    first = _first_error(current, ready)
     if causes and not (ambiguous and _is_another_failure(ambiguous[0], causes)):
         consequences = [s for s in seen if s.signature.kind is not Kind.HINT and not is_past(s)]
-        verdict = Verdict.CAUSE
-        findings = [wording.cause(cause, consequences) for cause in causes]
-        if causes[0].is_contested and causes[0].code not in wording.judged.found:
+        verdict, cause = Verdict.CAUSE, causes[0]
+        findings = [wording.cause(each, consequences) for each in causes]
+        # Healthy launches print a hint too, so it does not rule out the failure's other causes.
+        rivals = hinted if cause in hints else cause.leads if cause.is_contested else []
+        if rivals and cause.code not in wording.judged.found:
             verdict = Verdict.CANDIDATES
-            findings[:1] = wording.candidates(
-                causes[0], _weighed(causes[0], wording.judged), findings[0]
-            )
+            leads = weighed([Lead(cause.code, is_likely=cause in hints), *rivals], wording.judged)
+            findings[:1] = wording.candidates(cause, leads, findings[0])
         findings += map(wording.loose_end, ambiguous)
     elif not symptoms:
-        return Verdict.NO_FAILURE, [*asides, no_failure(ready)]
-    elif leads := _weighed(subjects[0], wording.judged):
-        verdict = Verdict.CANDIDATES
-        shown = wording.finding(subjects[0], Severity.ERROR)
-        findings = list(wording.candidates(subjects[0], leads, shown))
-        findings += map(wording.loose_end, (*causes, *ambiguous[1:]))
+        return _without_errors(hints, asides, ready, vocabulary, wording)
     else:
-        verdict, findings = Verdict.CANNOT_TELL, [wording.cannot_tell(symptoms)]
-    if first := _first_error(current, ready):
+        hits = [hit for s in symptoms for hit in s.hits if not ready or hit.offset > ready.offset]
+        pointers = vocabulary.pointers([*hits, *vocabulary.around(first or hits[0], ready)])
+        subject = _subject(symptoms, ambiguous)
+        if leads := weighed(with_pointers(subject, pointers), wording.judged):
+            verdict = Verdict.CANDIDATES
+            shown = wording.finding(subject, Severity.ERROR)
+            findings = list(wording.candidates(subject, leads, shown))
+            findings += map(
+                wording.loose_end, (s for s in (*causes, *ambiguous) if s is not subject)
+            )
+        else:
+            verdict, findings = Verdict.CANNOT_TELL, [wording.cannot_tell(symptoms)]
+    if first:
         findings[0] = with_first_error(findings[0], first)
     return verdict, [*findings, *asides]
+
+
+def _without_errors(
+    hints: Sequence[Sighting],
+    asides: Sequence[Finding],
+    ready: Hit | None,
+    vocabulary: Vocabulary,
+    wording: Wording,
+) -> tuple[Verdict, list[Finding]]:
+    """A log that ends on words of failure is not called healthy, and gets warnings alone."""
+    hinted = {hint.last.line for hint in hints}
+    last_words = vocabulary.last_words(ready, hinted)
+    signature = wording.signature_of(_SUSPECTED, "")
+    if not last_words or not signature:
+        return Verdict.NO_FAILURE, [*asides, no_failure(ready)]
+    suspected = Sighting((Match(signature, tuple((hit,) for hit in last_words), (), "", ""),))
+    pointers = vocabulary.pointers(hit for hit in last_words if hit.line not in hinted)
+    leads = [
+        *pointed(pointer for pointer in pointers if pointer.strength is Strength.NAMES),
+        *(Lead(hint.code, clues=(hint.first,)) for hint in _roots(hints)),
+        *pointed(pointers),
+    ]
+    if leads := weighed(leads, wording.judged):
+        shown = wording.finding(suspected, Severity.WARNING)
+        verdict, findings = Verdict.CANDIDATES, list(wording.candidates(suspected, leads, shown))
+    else:
+        verdict, findings = Verdict.CANNOT_TELL, [wording.cannot_tell([suspected])]
+    findings += (aside for aside in asides if all(aside.code != lead.code for lead in leads))
+    return verdict, [replace(finding, severity=Severity.WARNING) for finding in findings]
 
 
 def _with_leads(seen: Iterable[Sighting]) -> list[Sighting]:
     """The symptoms that have candidates, and follow from no other."""
     return _roots([s for s in seen if s.signature.kind is Kind.SYMPTOM and s.leads])
+
+
+def _subject(symptoms: Sequence[Sighting], ambiguous: Sequence[Sighting]) -> Sighting:
+    """The failure whose causes are sought. One that relays another gives way to an earlier one."""
+    known = [s for s in _first_exception(symptoms) if s.signature.kind is Kind.ERROR]
+    if known and ambiguous and ambiguous[0].signature.relays:
+        return known[0] if known[0].first.line < ambiguous[0].first.line else ambiguous[0]
+    return (ambiguous or known or [s for s in symptoms if not s.leads] or symptoms)[0]
 
 
 def _first_exception(failures: Sequence[Sighting]) -> list[Sighting]:
@@ -103,8 +150,8 @@ def _first_exception(failures: Sequence[Sighting]) -> list[Sighting]:
     known = [s for s in failures if s.leads and s.first.line <= line]
     # A launcher's exception only passes on a failure, and its frames say nothing of the cause.
     if any(s.signature.kind is Kind.SYMPTOM and s.first.line == line for s in failures):
-        known = [s for s in known if s.code != _BY_FRAME]
-    return sorted(known, key=lambda s: (s.first.line, s.code == _BY_FRAME, -s.first.offset))
+        known = [s for s in known if s.code != BY_FRAME]
+    return sorted(known, key=lambda s: (s.first.line, s.code == BY_FRAME, -s.first.offset))
 
 
 def _settled(seen: Sequence[Sighting], wording: Wording) -> Iterator[Sighting]:
@@ -113,7 +160,7 @@ def _settled(seen: Sequence[Sighting], wording: Wording) -> Iterator[Sighting]:
     for symptom in _with_leads(seen):
         if any(cause.explains(symptom) for cause in causes):
             continue
-        for lead in _weighed(symptom, wording.judged):
+        for lead in weighed(symptom.leads, wording.judged):
             signature = wording.signature_of(lead.code, symptom.signature.backend)
             if lead.is_sure and signature:
                 signature = copy.copy(signature)
@@ -123,24 +170,6 @@ def _settled(seen: Sequence[Sighting], wording: Wording) -> Iterator[Sighting]:
                 causes.append(Sighting((Match(signature, hits, lead.clues, detail, ""),)))
                 yield causes[-1]
                 break
-
-
-def _weighed(symptom: Sighting, judged: Judged) -> list[Lead]:
-    """The symptom's candidates, in the light of the doctor's rules, with any that those add."""
-    own = [Lead(symptom.code)] if symptom.is_contested else []
-    leads = []
-    for lead in (*own, *symptom.leads):
-        if judgement := judged.found.get(lead.code):
-            lead = replace(lead, is_sure=True, clues=(*lead.clues, *judgement.lines))
-        leads.append(lead)
-    offered = {lead.code for lead in leads}
-    for code, judgement in judged.found.items():
-        severity = judgement.finding.severity
-        if code not in offered and severity is Severity.ERROR:
-            leads.append(Lead(code, is_likely=judgement.of_machine, clues=judgement.lines))
-    return sorted(
-        leads, key=lambda lead: (not lead.is_sure, lead.code in judged.cleared, not lead.is_likely)
-    )
 
 
 def _is_borne_out(cause: Sighting, failures: Sequence[Sighting]) -> bool:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -22,8 +22,12 @@ _MARGIN = 2048
 _BEFORE_BYTES = 160
 _AFTER_BYTES = 240
 _LINE_BREAK = re.compile(rb"[\n\r]|\\n(?= *[A-Z]|  )")
+#: A longer line is a dump of data, or several lines run together.
+_LINE_BYTES = 600
+_TAIL_LINES = 300
 _LEVEL = re.compile(
-    r"(?P<harmless>(?i:warn|\bignor)|\b(INFO|DEBUG)\b|_TRACE|\[W\d* |: [WI] \w+/|\b[WI]\d{4} )"
+    r"(?P<harmless>(?i:warn|\bignor)|\b(INFO|DEBUG)\b|_TRACE|\[W\d* |: [WI] \w+/|\b[WI]\d{4} "
+    r"|\.\d{3} [WID] |\[(Info|Debug|info|debug|notice)\])"
     r"|\bERROR\b|Error: |Traceback|, line \d+, in |\^\^\^"
 )
 #: How far above an exception its last frame may be, with its source and the ranks' prefixes.
@@ -33,9 +37,8 @@ _FRAME = re.compile(
 )
 _EXCEPTION = re.compile(r"\w(Error|Exception): ")
 #: Servers log what their users send, and users ask about error messages.
-_IN_REQUEST = re.compile(
-    rb"""(?:prompt|content|inputs)\\?["']?[:=] ?\\?["'](?:(?!["'], )[^\n])*\Z"""
-)
+_REQUEST = rb"""(?:prompt|content|inputs)\\?["']?[:=] ?\\?["']"""
+_IN_REQUEST = re.compile(_REQUEST + rb"""(?:(?!["'], )[^\n])*\Z""")
 
 
 @dataclass(frozen=True)
@@ -76,14 +79,20 @@ class Hit:
         return not self.in_warning and bool(_EXCEPTION.search(self.before + self.text + " "))
 
     @property
+    def whole(self) -> str:
+        return self.before + self.text + self.after
+
+    @property
     def quote(self) -> str:
-        return f"{self.line}: {' '.join((self.before + self.text + self.after).split())}"
+        return f"{self.line}: {' '.join(self.whole.split())}"
 
 
 @dataclass
 class Scan:
     hits: dict[Pattern, list[Hit]] = field(default_factory=dict)
     lines: int = 0
+    #: The last lines that are not blank, each with all its text as `before`.
+    tail: list[Hit] = field(default_factory=list)
 
     def of(self, patterns: Iterable[Pattern]) -> list[Hit]:
         """The hits of any of the patterns, in the log's order."""
@@ -125,6 +134,16 @@ class _Window:
                     self.text[frame:first].decode(errors="replace") if frame >= 0 else "",
                 )
 
+    def lines(self) -> Iterator[Hit]:
+        """Those that start in this window, without what users sent."""
+        at = 0
+        for number, line in enumerate(self.text.split(b"\n"), start=self.line):
+            if self.start <= at < self.end:
+                shown = re.split(_REQUEST, line.rpartition(b"\r")[2], maxsplit=1)[0]
+                if shown.strip() and len(shown) <= _LINE_BYTES:
+                    yield Hit(self.offset + at, number, shown.decode(errors="replace"), "", "", {})
+            at += len(line) + 1
+
     def _in_request(self, at: int) -> bool:
         line_start = max(self.text.rfind(b"\n", 0, at), at - _MARGIN // 4, 0)
         return bool(_IN_REQUEST.search(self.text, line_start, at))
@@ -157,7 +176,9 @@ def scan(blocks: Iterable[bytes], patterns: Iterable[Pattern]) -> Scan:
     search = BytesAhoCorasick(anchors, implementation=Implementation.ContiguousNFA)
     hits: dict[Pattern, list[Hit]] = defaultdict(list)
     latest: dict[Pattern, list[_Window]] = defaultdict(list)
+    last: deque[_Window] = deque(maxlen=3)
     for window in _windows(blocks):
+        last.append(window)
         text = squeezed(window.text)
         present = {found[0] for found in search.find_matches_as_indexes(text, overlapping=True)}
         for pattern in (p for index in present for p in by_longest_anchor[anchors[index]]):
@@ -171,4 +192,5 @@ def scan(blocks: Iterable[bytes], patterns: Iterable[Pattern]) -> Scan:
     for pattern, windows in latest.items():
         hits[pattern] += [hit for kept in windows for hit in kept.hits(pattern)][-1:]
     has_open_line = bool(window.text) and not window.text.endswith(b"\n")
-    return Scan(dict(hits), window.line - 1 + window.text.count(b"\n") + has_open_line)
+    lines = window.line - 1 + window.text.count(b"\n") + has_open_line
+    return Scan(dict(hits), lines, [hit for kept in last for hit in kept.lines()][-_TAIL_LINES:])

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -29,7 +30,7 @@ CORE_FILES = tuple(
     Path(__file__).with_name("tables") / f"{name}.yaml"
     for name in (
         *("facts", "memory", "model", "software", "installs", "cluster", "containers"),
-        *("hip", "failures", "exceptions", "frames", "vulkan"),
+        *("hip", "failures", "exceptions", "frames", "vulkan", "words", "readings"),
     )
 )
 #: What a signature's expressions see of the matching line, beside the pattern's holes.
@@ -48,6 +49,33 @@ class Kind(StrEnum):
     SYMPTOM = "symptom"
     #: It has the form or the class of an error. Its candidates count where nothing else is known.
     ERROR = "error"
+
+
+class Strength(StrEnum):
+    """How firmly a line's words point to a cause, from the most to the least."""
+
+    NAMES = "names"
+    SUGGESTS = "suggests"
+    HINTS = "hints"
+
+
+class Phrase:
+    """Words that a line has to have, as in `library missing|unloadable -driver`."""
+
+    def __init__(self, text: str) -> None:
+        terms = text.split()
+        self._needed = [set(term.split("|")) for term in terms if not term.startswith("-")]
+        self._barred = {term[1:] for term in terms if term.startswith("-")}
+        self.words = self._barred.union(*self._needed)
+
+    def fits(self, says: Callable[[str], bool]) -> bool:
+        has_all = all(any(map(says, either)) for either in self._needed)
+        return has_all and not any(map(says, self._barred))
+
+
+def _word(text: str) -> str:
+    """It starts where a word does. Line breaks in it count for nothing."""
+    return f"(?<![a-z])(?:{''.join(text.splitlines())})"
 
 
 def _patterns(texts: Sequence[str]) -> tuple[Pattern, ...]:
@@ -89,6 +117,15 @@ class FactSource(Record):
     value: ExpressionField
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class Reading(Record):
+    """A cause that a failing line points to by its words."""
+
+    code: str
+    says: Annotated[Phrase, read_as(str, Phrase)]
+    when: ExpressionField | None = None
+
+
 @dataclass(kw_only=True, eq=False)
 class Signature(Record):
     code: str
@@ -111,6 +148,8 @@ class Signature(Record):
     #: These follow the summary and precede the fix, if the log gives every value in them.
     detail: TemplateField | None = None
     advice: TemplateField | None = None
+    #: A symptom that only passes on another failure, whose words count before its candidates.
+    relays: bool = False
     #: The codes that follow from this one.
     explains: tuple[str, ...] = ()
     #: A symptom's possible causes, the likeliest first; or others that give a cause's message.
@@ -135,6 +174,13 @@ class SignatureFile(Record):
     clues: Mapping[str, _Patterns] = field(default_factory=dict)
     #: By the path under which rules read the fact, such as `torch.cuda`.
     facts: Mapping[str, tuple[FactSource, ...]] = field(default_factory=dict)
+    #: Regular expressions, which are compiled only for a log that needs them.
+    words: Mapping[str, Annotated[str, AfterValidator(_word)]] = field(default_factory=dict)
+    readings: Mapping[Strength, tuple[Reading, ...]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        #: Empty for the core's own.
+        self.backend = ""
 
 
 def load_signature_files(registry: Registry) -> tuple[list[SignatureFile], list[Finding]]:
@@ -170,6 +216,7 @@ def _read(path: Path, backend: str, earlier: tuple[SignatureFile, ...]) -> Signa
     """Raises ValueError, naming the place, where the file does not follow the schema."""
     try:
         own = read_yaml_record(SignatureFile, path)
+        own.backend = backend
         files = (*earlier, own)
         clues = {name: clue for file in files for name, clue in file.clues.items()}
         facts = {name.partition(".")[0] for file in files for name in file.facts}
@@ -188,9 +235,27 @@ def _read(path: Path, backend: str, earlier: tuple[SignatureFile, ...]) -> Signa
                 used = names_in([source.when, source.value]) - _own_names(source.match)
                 if strangers := sorted(used - facts):
                     raise ValueError(f"{name}: {strangers[0]} is neither a hole nor a fact")
+        _check_readings(own, files, first.keys(), facts | clues.keys())
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     return own
+
+
+def _check_readings(
+    own: SignatureFile, files: Sequence[SignatureFile], codes: Collection[str], names: set[str]
+) -> None:
+    # The core's words are left to a test, as compiling them all would slow each start.
+    for name, word in own.words.items() if own.backend else ():
+        try:
+            re.compile(word)
+        except re.error as error:
+            raise ValueError(f"{name}: {error}") from None
+    words = {name for file in files if file is own or not file.backend for name in file.words}
+    for reading in (reading for readings in own.readings.values() for reading in readings):
+        if reading.code not in codes:
+            raise ValueError(f"the reading {reading.code} has no signature")
+        if strangers := sorted(reading.says.words - words | names_in([reading.when]) - names):
+            raise ValueError(f"{reading.code}: {strangers[0]} is neither a word, a clue nor a fact")
 
 
 def _inherit(signature: Signature, first: Signature) -> None:
@@ -199,6 +264,7 @@ def _inherit(signature: Signature, first: Signature) -> None:
         signature.summary = signature.summary or first.summary
         signature.fix = signature.fix or first.fix
         signature.check = signature.check or first.check
+        signature.relays = signature.relays or first.relays
         signature.explains = (*first.explains, *signature.explains)
         if signature.kind is Kind.SYMPTOM:
             signature.candidates = signature.candidates or first.candidates

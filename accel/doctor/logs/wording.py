@@ -10,7 +10,7 @@ from typing import Any
 from accel.doctor.logs.facts import Judged, Judgement
 from accel.doctor.logs.matching import Lead, Sighting
 from accel.doctor.logs.scanner import Hit
-from accel.doctor.logs.signatures import Signature
+from accel.doctor.logs.signatures import Kind, Signature
 from accel.spi import Finding, Severity
 
 _MOST_QUOTES = 6
@@ -63,7 +63,7 @@ class Wording:
     ) -> Iterator[Finding]:
         """A finding for each possible cause. The first also has what the log does show."""
         for place, lead in enumerate(leads, start=1):
-            cause = self._candidate(lead.code, symptom.signature.backend)
+            cause = self._candidate(lead.code, lead.backend or symptom.signature.backend)
             message = f"Candidate {place} of {len(leads)}: {cause.message}"
             if place > 1:
                 evidence = {"symptom": symptom.code, **cause.evidence}
@@ -72,7 +72,7 @@ class Wording:
             if lead.code == symptom.code:
                 message = f"Candidate 1 of {len(leads)}: {shown.message} {_CONTESTED}"
                 fix = shown.fix
-            elif symptom.is_contested:
+            elif symptom.signature.kind in (Kind.CAUSE, Kind.HINT):
                 message, fix = f"{message} {_CONTESTED}", cause.fix
             else:
                 message = _sentences(shown.message, "Cannot tell why from this log.", message)

@@ -12,6 +12,7 @@ signatures:
       - <exited with code|exit code|exit code:> 132
       - <0xc000001d|WinError -1073741795>
     summary: A binary uses an instruction, such as AVX2 or AVX-512, that this CPU lacks.
+    check: "`lscpu` lacks an instruction set that the build needs."
     fix: >-
       Compare `grep -o 'avx[^ ]*' /proc/cpuinfo | sort -u` with the build's needs, and build it on
       this machine. In a virtual machine, set the CPU type to the host's.
@@ -21,9 +22,11 @@ signatures:
     summary: >-
       A float16 operation ran on the CPU, where this torch lacks it. The model may have missed its
       GPU.
+    check: "`model.device` is the CPU."
     fix: >-
       On the CPU use bfloat16 or float32. If a GPU was meant, `accel devices` says why there is
       none.
+    candidates: [torch-build-lacks-accelerator]
   - code: openmp-loaded-twice
     source: the Intel and LLVM OpenMP runtimes, and MKL
     match: ["OMP: Error #15", MKL_THREADING_LAYER=INTEL is incompatible with libgomp]
@@ -36,6 +39,7 @@ signatures:
       - "blas_thread_init: pthread_create failed"
       - "Error: can't start new thread"
     summary: The process may not start more threads.
+    check: Compare `ps -eLf | wc -l` with `ulimit -u` and the container's pids.max.
     fix: Lower OMP_NUM_THREADS, or raise `ulimit -u` and the container's --pids-limit.
   - code: numa-call-denied
     kind: hint
@@ -43,3 +47,12 @@ signatures:
     match: "<get_mempolicy|set_mempolicy|mbind>: Operation not permitted"
     summary: The container may not bind memory to NUMA nodes, which costs speed.
     fix: Start it with `--cap-add SYS_NICE`.
+
+words:
+  threads: 'threads? (pool|creation)|(creat\w+|spawn|start) (a |new )*thread|pthread create|rlimit nproc|fork: resource'
+  instructions: avx|amx\b|vector extensions|instruction set|sse4|cpu (feature|flag)s?|isa\b|非法指令
+
+readings:
+  names:
+    - {code: thread-limit-reached, says: threads -memory}
+    - {code: cpu-instruction-missing, says: instructions -version}

@@ -111,7 +111,7 @@ CHECKS = (
         ),
         signature_files=tuple(
             _HERE / "signatures" / f"{name}.yaml"
-            for name in ("facts", "driver", "builds", "nccl", "statuses")
+            for name in ("facts", "driver", "builds", "nccl", "statuses", "readings")
         ),
     ),
     Checks(backend=EVERY_BACKEND, rule_files=(_RULES / "coexistence.yaml",)),

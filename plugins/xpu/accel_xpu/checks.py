@@ -163,6 +163,6 @@ CHECKS = Checks(
     ),
     is_wanted=stack.is_wanted,
     signature_files=tuple(
-        _HERE / "signatures" / f"{name}.yaml" for name in ("messages", "statuses")
+        _HERE / "signatures" / f"{name}.yaml" for name in ("messages", "statuses", "readings")
     ),
 )

@@ -25,6 +25,7 @@ signatures:
     kind: symptom
     summary: The ranks did not all reach the rendezvous.
     candidates: [peer-unreachable, rank-failed-elsewhere]
+    relays: true
     fix: Check that every node has the same master address, port and node count.
   - code: peer-unreachable
     source: connect(2)
@@ -53,7 +54,9 @@ signatures:
       - "Read error ... Connection reset by peer"
       - "DistNetworkError: <Connection reset|Broken pipe|failed to recv>"
     summary: A peer closed its connection.
+    relays: true
     fix: Run `accel explain` on the other ranks' and nodes' logs; the earliest error is the cause.
+    candidates: [rank-failed-elsewhere, peer-unreachable]
   - code: collective-timeout
     kind: symptom
     source: torch.distributed and gloo
@@ -62,6 +65,7 @@ signatures:
       - "Timed out waiting {:int}ms for <recv|send> operation"
     summary: A collective waited for a rank until its time ran out.
     candidates: [rank-failed-elsewhere, peer-unreachable]
+    relays: true
     fix: "`py-spy dump` on each rank shows which one is not in the collective."
 
   - code: worker-stalled
@@ -81,6 +85,7 @@ signatures:
     check: Compare the `node:` address in the log with those that `ray list nodes` shows.
     fix: On each node, set VLLM_HOST_IP to the address that `ray start --node-ip-address` was given.
     explains: [too-few-devices]
+    candidates: [too-few-devices]
   - code: ray-placement-waits
     kind: symptom
     source: vLLM on Ray
@@ -99,10 +104,13 @@ signatures:
     source: getaddrinfo(3), as torch prints it
     match: "Error: ... network addresses of ... cannot be retrieved"
     summary: The master's host name does not resolve.
+    check: "`getent hosts NAME` prints nothing."
     fix: Give MASTER_ADDR as an address, or put the name in /etc/hosts on every node.
     explains: [rendezvous-unreachable]
   - code: collective-backend-missing
     source: torch.distributed
     match: "Distributed package doesn't have {} built in"
     summary: The installed torch lacks that collective library, as its CPU, Windows and macOS builds do.
+    check: "`torch.distributed.is_backend_available(NAME)` is false."
     fix: Install the build of torch for your device, on Linux; or use the gloo backend.
+    candidates: [torch-build-lacks-accelerator, platform-unsupported]

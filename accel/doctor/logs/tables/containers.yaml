@@ -25,3 +25,4 @@ signatures:
     source: the kubelet and Slurm
     match: ["failed <startup|liveness> probe, will be restarted", DUE TO TIME LIMIT]
     explains: [process-killed]
+    candidates: [{code: load-timed-out, when: "matches(text, 'probe')"}]

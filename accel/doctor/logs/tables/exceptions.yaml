@@ -17,31 +17,6 @@ signatures:
     check: "`ls -l` on the path, from the job's working folder and inside its container."
     fix: Give an absolute path. In a container, mount it.
 
-  - code: refused-as-unsupported
-    kind: error
-    source: exceptions and errors that say that something is not supported
-    match:
-      - <not supported|unsupported|not yet support|not currently support|not support|isn't supported|doesn't support>
-      - <not implemented|only support|support is not|is not compatible|incompatible with|NotImplementedError>
-    when: >-
-      not in_warning and (text == 'NotImplementedError' or matches(before, '([eE]rror|Exception)[: ]'))
-      and not matches(before + text + after, 'address family|Errno 9[57]|errno: 97')
-    summary: The engine refused something as not supported.
-    candidates:
-      - code: quantization-unsupported
-        when: &quantization matches(lower(before + text + after), 'quant|awq|gptq|fp[48]|float8|-bit|gguf|marlin|bitsandbytes')
-        likely: *quantization
-      - code: architecture-unknown
-        when: &family >-
-          matches(before + text + after,
-          '(?i)model.?type|architecture|ForCausalLM|ForConditionalG|(gemma|qwen|llama|glm|phi|mistral|deepseek)[ -]?[0-9v]')
-        likely: *family
-      - code: attention-backend-unsuitable
-        when: &attention matches(lower(before + text + after), 'head.?(size|dim)|attention|flash')
-        likely: *attention
-      - feature-unsupported
-      - package-version-conflict
-    fix: The message names what it refused.
   - code: python-fault
     kind: error
     source: Python's built-in exceptions
@@ -50,20 +25,23 @@ signatures:
     summary: Python code met an object or a value that it was not written for.
     candidates:
       - {code: python-version-unsuitable, when: "matches(text, 'Syntax')"}
-      - {code: package-version-conflict, when: "not matches(text, 'Unbound|Zero')"}
-      - {code: engine-bug, likely: "matches(text, 'Name|Index') or matches(after, 'NoneType|undefined')"}
+      # An engine pins its packages, so a fault is likelier its own. A model's code pins nothing.
+      - {code: package-version-conflict, when: "not matches(text, 'Unbound|Zero')", likely: model_code}
+      - {code: engine-bug, likely: "launch.pins_packages or matches(text, 'Name|Index') or matches(after, 'NoneType|undefined')"}
       - {code: architecture-unknown, when: loading}
+    relays: true
     fix: The traceback's last frame shows whose code it is.
   - code: python-fault
     kind: error
     source: Python's KeyError and AssertionError, in an engine
     match: ["KeyError:", AssertionError]
-    when: not in_warning
+    # An assertion that has a sentence is read by its words.
+    when: not in_warning and (text == 'KeyError:' or not matches(after, '[a-z]+ [a-z]+ [a-z]'))
     candidates:
       - {code: checkpoint-layout-unknown, when: "loading or matches(after, 'layers|weight|[.]bias')", likely: "matches(after, 'layers|weight|[.]bias')"}
       - {code: architecture-unknown, when: &model-type "matches(after, '^ *.(gemma|qwen|llama|glm|mistral|deepseek)')", likely: *model-type}
       - engine-bug
-      - package-version-conflict
+      - {code: package-version-conflict, likely: model_code}
   - code: python-fault
     kind: error
     source: the messages of Python's built-in exceptions, passed on without their class
@@ -72,54 +50,6 @@ signatures:
     candidates:
       - package-version-conflict
       - {code: engine-bug, likely: "matches(before + text, 'NoneType|local variable|.(str|list|int). $')"}
-  - code: tensor-refused
-    kind: error
-    source: any loader's exception that names a tensor
-    match: [model.layers., model.embed_tokens, lm_head.weight, language_model., tensor blk., parameters not in model]
-    when: not in_warning and matches(before, '[eE]rror:')
-    summary: The loader stopped at one of the checkpoint's tensors.
-    candidates: [checkpoint-layout-unknown, architecture-unknown, model-file-damaged]
-    fix: The message names the tensor.
-  - code: memory-refused
-    kind: error
-    source: any error that speaks of too little memory
-    match: ["<not enough|insufficient|enough available|enough free|out of> <memory|VRAM|GPU memory>", "<failed|unable> to allocate", Insufficient VRAM, "<requires|required|requested> {:size} but only"]
-    when: "not in_warning and matches(before, '([eE]rror|Exception)[: ]')"
-    summary: Something could not get the memory that it needs.
-    candidates:
-      - {code: weights-do-not-fit, when: not (tensors_loaded or loaded) or loading}
-      - {code: activations-do-not-fit, likely: running or tensors_loaded or loaded}
-      - {code: host-memory-exhausted, likely: "matches(before + text + after, 'CPU|RAM\\b|[hH]ost|system') and 'VRAM' not in text"}
-      - gpu-memory-in-use
-    fix: "`accel plan MODEL` gives the sizes."
-  - code: remedy-named
-    kind: error
-    source: any error that says what to install or upgrade
-    match:
-      - "<pip install|please install|not installed|make sure you have|sure to install|to be installed>"
-      - "<latest version of|newer version of|minimum required version|please upgrade|please update|pip install -U|pip install --upgrade>"
-    when: not in_warning and matches(before, '([eE]rror|Exception):') and not matches(before + after, '(?i)driver')
-    summary: The error asks for a package to be installed or upgraded.
-    candidates:
-      - package-missing
-      - {code: package-version-conflict, likely: "matches(before + text + after, '(?i)version (of|[0-9])|upgrade|update|-U |[<>=]=')"}
-    fix: Use the job's own Python, as in `python -m pip`.
-  - code: family-refused
-    kind: error
-    source: any error about a model's type
-    match: ["<invalid|unknown|unrecognized|unexpected> <model type|model_type|architecture|model architecture>"]
-    when: "not in_warning and matches(before, '([eE]rror|Exception)[: ]')"
-    summary: The loader does not know what kind of model this is.
-    candidates: [architecture-unknown, model-format-wrong]
-    fix: The model's type is in its config.json, or in a GGUF file's general.architecture.
-  - code: versions-differ
-    kind: error
-    source: any error that says that two versions do not agree
-    match: ["<version|version tag|versions> <does not match|do not match|mismatch>", "<not compatible|incompatible> with this version"]
-    when: not in_warning and matches(before, '(?i)error|exception') and not matches(before + after, '(?i)driver|cuda|nccl')
-    summary: One part was built with, or for, another version of the part that loads it.
-    candidates: [package-version-conflict, library-version-mismatch]
-    fix: Build it again with the version that runs it.
   - code: import-failed
     kind: error
     source: Python's ImportError, and SGLang's loader of its kernels
@@ -131,6 +61,7 @@ signatures:
       - {code: library-missing, when: "matches(text, 'common_ops')"}
       - {code: package-missing, likely: "matches(after, '(?i)install|not found|not available') and not matches(after, 'upgrade|-U |[<>]=')"}
       - {code: package-version-conflict, likely: "matches(after, '(?i)version|upgrade|-U |[<>]=')"}
+    relays: true
     fix: Import it by hand, with the job's Python, to see the first error.
   - code: import-failed
     kind: error
@@ -151,13 +82,8 @@ signatures:
       - {code: program-missing, likely: "matches(after, r'WinError 2|directory: .[\\w.+-]+.$')"}
       - {code: install-incomplete, likely: "matches(after, r'(?i)librar|-packages|\\.(so|dll)\\b')"}
       - {code: path-missing, likely: "true"}
+    relays: true
     fix: The message has the path.
-  - code: file-not-found
-    kind: error
-    source: any error that says that nothing is at a path
-    match: ["<found|exist|exists> <for|at|in|under> /"]
-    when: not in_warning and matches(before, r'([eE]rror|Exception):.*\b([nN]o|not)\b')
-    candidates: [{code: model-not-found, likely: "matches(before, '(?i)model|adapter|checkpoint|weights')"}, path-missing]
   - code: shapes-differ
     kind: error
     source: torch's checks of its operands, and ggml's assertions
@@ -168,9 +94,9 @@ signatures:
     when: not in_warning
     summary: A tensor is not of the shape or type that the code expects.
     candidates:
-      - {code: engine-bug, likely: running or tensors_loaded}
+      - {code: engine-bug, likely: (running or tensors_loaded) and not model_code}
       - {code: checkpoint-layout-unknown, likely: "loading or matches(text + after, 'set a tensor|vocab|token')"}
-      - package-version-conflict
+      - {code: package-version-conflict, likely: model_code}
     fix: The last frames show whether it was loading or running.
   - code: compile-failed
     kind: error
@@ -179,6 +105,7 @@ signatures:
     when: not in_warning and not matches(before, 'File|raise|except|import')
     summary: The model's code did not compile.
     candidates: [engine-bug, package-version-conflict]
+    relays: true
     fix: Launch without compiling (vLLM's --enforce-eager, or TORCHDYNAMO_DISABLE=1) to confirm it.
   - code: file-unreadable
     kind: error
@@ -191,51 +118,6 @@ signatures:
       - model-format-wrong
       - {code: package-version-conflict, when: &weights-only "matches(after, 'Weights only')", likely: *weights-only}
     fix: The frames above show which file it is.
-  - code: file-unreadable
-    kind: error
-    source: any error that says that a file ends early or is spoiled
-    match: ["<is|was|be|possibly> <incomplete|truncated|corrupt>", "unexpected <end of file|end of data>", Ran out of input]
-    when: "not in_warning and matches(before, '([eE]rror|Exception)[: ]')"
-    candidates: [model-file-damaged, model-format-wrong]
-  - code: download-refused
-    kind: error
-    source: wget, curl and urllib
-    match: ["<awaiting response...|The requested URL returned error:|HTTP Error> {status:int}"]
-    when: not in_warning and status in [401, 403, 404]
-    summary: A server refused a download.
-    candidates:
-      - {code: model-access-denied, when: status != 404}
-      - {code: model-not-found, when: status != 403}
-      - proxy-in-the-way
-    fix: A signed link expires, so ask for a new one.
-  - code: connection-failed
-    kind: error
-    source: the exception classes of sockets, requests, httpx and OpenAI's client
-    match: ["<ConnectionRefused|Connection|Connect|APIConnection|ConnectTimeout|Proxy|ReadTimeout>Error:", "connect: connection refused", "Connection error.", could not connect to ollama]
-    when: not in_warning
-    summary: A connection failed.
-    candidates:
-      - {code: proxy-in-the-way, likely: "matches(text + after, '(?i)proxy')"}
-      - {code: hub-unreachable, when: &hub "matches(after, 'huggingface|hf\\.co|modelscope')", likely: *hub}
-      - {code: server-not-listening, likely: "true"}
-    fix: The message has the address.
-  - code: download-failed
-    kind: error
-    source: ollama's pull, and the resolvers and TLS libraries of Go and Python
-    match:
-      - "<pull model manifest:|Error: max retries exceeded:|Max retries exceeded with url: /{}/resolve>"
-      - <no such host|Temporary failure in name resolution|Name or service not known|TLS handshake timeout>
-      - "<ChunkedEncodingError|IncompleteRead|SSLError|Network is unreachable>"
-    when: not in_warning and matches(before + text, '[eE]rror') and not plain_http
-    summary: A download, or another connection beyond this host, failed.
-    candidates: [hub-unreachable, proxy-in-the-way]
-    fix: A service or a container has its own DNS and proxy settings.
-  - code: download-failed
-    kind: error
-    source: Go's and OpenSSL's TLS, answered in plain HTTP
-    match: [first record does not look like a TLS handshake, "SSL: WRONG_VERSION_NUMBER"]
-    when: not in_warning
-    candidates: [proxy-in-the-way]
   - code: program-not-started
     kind: error
     source: bash, binfmt-support, and the loaders of Windows and Wine
@@ -263,6 +145,7 @@ signatures:
     when: status >= 500
     summary: The server's request to itself was answered with an error.
     candidates: [proxy-in-the-way, engine-bug]
+    relays: true
     fix: A 502 or 503 comes from a proxy.
 
   # Messages that name their cause.
@@ -277,7 +160,7 @@ signatures:
     fix: Load every part of the model, and any adapter, in one 16-bit dtype. In an engine, upgrade it.
     check: Print the dtype of each part of the model, and of its inputs.
     candidates:
-      - {code: engine-bug, likely: "launch.engine in ['vllm', 'sglang', 'tgi']"}
+      - {code: engine-bug, likely: launch.pins_packages}
       - package-version-conflict
   - code: locale-not-utf8
     source: Python's codecs
@@ -307,18 +190,16 @@ signatures:
     source: vLLM, on the variable that Kubernetes sets for a service named vllm
     match: ["VLLM_PORT ... appears to be a URI", "invalid literal for int() with base 10: tcp://"]
     summary: A variable has a value that its library rejects.
+    check: Launch with the variable unset. If that works, this is it.
     fix: "Kubernetes sets NAME_PORT for each service. Rename the service, or set `enableServiceLinks: false`."
   - code: chat-template-refused
     source: Jinja, and llama.cpp's templates
     match: ["jinja2.exceptions.{}Error:", "Jinja Exception:", Conversation roles must alternate, System role not supported, failed to parse chat template, "Error: template: ... executing"]
     when: not in_warning
     summary: The model's chat template refuses these messages, or the engine cannot run it.
+    check: A single message from the user works, or the engine's own template does.
     fix: Send the roles and the order that the message asks for, or give another --chat-template.
-  - code: setting-invalid
-    source: pydantic
-    summary: A setting, or a field of the model's config, has a value that the engine refuses.
-    check: The line below the error names the field.
-    fix: Change that value. If it is in the model's config, upgrade the engine.
+    candidates: [engine-bug]
   - code: validation-failed
     kind: error
     source: pydantic
@@ -326,8 +207,5 @@ signatures:
     when: not in_warning
     summary: The engine refused its configuration.
     candidates: [setting-invalid, architecture-unknown]
+    relays: true
     fix: The reason is on the next line.
-
-clues:
-  # Hubs are reached over HTTPS, so this is a server of the user's own.
-  plain_http: HTTPConnectionPool(host=

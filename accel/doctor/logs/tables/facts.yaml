@@ -16,6 +16,7 @@ clues:
   held:
     - "{bytes:size} is allocated by PyTorch"
     - "{bytes:size} already allocated"
+  request: Tried to allocate {bytes:size}
   own_process: this process has {bytes:size} memory in use
   # DeepSpeed tries to link to these on import, and does without them.
   optional_link: cannot find -l<aio|cufile>
@@ -29,17 +30,18 @@ clues:
   self_killed: [Got fatal signal from worker processes, Received sigquit from a child process]
   shm: /dev/shm has only {bytes:size} available
   # ollama and llama.cpp name no frame, so their own lines show the phase.
-  tensors_loaded: ["KV self size =", "KV buffer size =", "compute buffer size =", llama runner started in]
+  tensors_loaded: ["KV self size =", "KV buffer size =", "compute buffer size =", ggml_gallocr_reserve, llama runner started in]
   triton_denied: "<Permission denied|Read-only file system>: ... /.triton"
   compiled_part_missing: Failed to import from vllm._C with ModuleNotFoundError
   vulkan: ["ggml_vulkan:", "Vulkan0:", library=Vulkan]
   connection_lost: [Remote end closed connection, urlopen error, "Could not resolve host"]
+  model_code: [transformers_modules, /transformers/generation/]
   no_device: [Failed to infer device type, No XPU devices are available]
 
 facts:
   launch.engine:
     - {match: [sglang, "scheduler hit an exception"], value: "'sglang'"}
-    - {match: [ollama, llama runner, pull model manifest, "source=server.go"], value: "'ollama'"}
+    - {match: [ollama, llama runner, pull model manifest, "source=<server|gpu|sched|routes|runner|amd_linux|amd_windows|types>.go"], value: "'ollama'"}
     - {match: [text_generation_<launcher|server>, ShardCannotStart], value: "'tgi'"}
     - match: ["/vllm/<v1|worker|engine|model_|entry|_C|distr>", EngineCore, APIServer pid, vllm serve, VllmWorker]
       value: "'vllm'"
@@ -48,6 +50,8 @@ facts:
     - {match: [/torch/], value: "'torch'"}
   launch.uses_torch:
     - {when: launch.engine, value: "launch.engine not in ['ollama', 'llama.cpp']"}
+  launch.pins_packages:
+    - {when: launch.engine, value: "launch.engine in ['vllm', 'sglang', 'tgi']"}
   launch.dtype:
     - {match: ["dtype=torch.{name}, max_seq_len", "--dtype {name}"], value: lower(name)}
   launch.tensor_parallel_size:

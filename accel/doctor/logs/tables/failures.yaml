@@ -28,6 +28,7 @@ signatures:
       - <0xc0000135|0xc0000139|0xc000007b|3221225781|3221225785>
     summary: A program could not be started.
     candidates: [library-missing, program-missing, library-version-mismatch]
+    relays: true
     fix: Start that program by hand, to see the loader's message.
   - code: crashed
     kind: symptom
@@ -40,6 +41,7 @@ signatures:
       - shutdown with signal <11|6>
       - "Exit code: <18446744072635812000|18446744073709515000>" # Windows statuses, as LM Studio rounds them
     summary: A process crashed in native code.
+    relays: true
     fix: Run it again with PYTHONFAULTHANDLER=1 or under gdb to see where, and run `accel doctor` on that machine.
   - code: crashed
     kind: symptom
@@ -53,6 +55,7 @@ signatures:
     match: ["api/<generate|chat>: EOF", "/<completion|load>: EOF", model runner has unexpectedly stopped, "llama runner process has terminated: exit status 2$"]
     summary: ollama's runner ended while it worked.
     candidates: [activations-do-not-fit, host-memory-exhausted, kernel-bug]
+    relays: true
     fix: The reason is in the server's own log, such as `journalctl -u ollama`.
   - code: accel-refused
     source: Accel
@@ -68,7 +71,7 @@ signatures:
     when: >-
       matches(text, '^([Ee]rror:|ERROR:|Exception:|level=ERROR|Traceback)')
       and not in_warning and not (optional_link and matches(before, 'collect2'))
-      and not matches(after, r"(?i)^\s*(\d|none|null|false|pip's)")
+      and (matches(before + text, '[a-z]Error:$') or not matches(after, r"(?i)^\s*(\d|none|null|false|pip's)"))
     summary: It has an error that Accel does not know.
     fix: >-
       The first error usually matters more than the last. Give the whole log, from every rank, and
@@ -97,14 +100,24 @@ signatures:
     kind: error
     source: sentences of failure, at the start of a line or at the level of an error
     match: [failed to, unable to, Error loading, Error while, Error occurred]
-    when: not in_warning and matches(before, r'^\s*$|(^|\s)E(\d{4})? ')
+    when: >-
+      not in_warning and matches(before + text, r'^\s*\w+ \w+$|(^|\s)E(\d{4})? |\w: [eE]rror \w+$')
   - code: error-unrecognised
     kind: error
     source: the level E of llama.cpp and glog, and sentences that say that an error happened
     match: [" failed", Exception caught, Exception in, Exception during, "<critical|internal|unexpected|unknown> error", error occurred]
     when: >-
       not in_warning and not matches(before + text + after, r'(?i)\b(0|no|if|when|retry\w*) |failed\W*0\b|Exception ignored')
-      and (not matches(text, 'failed') or matches(before, r'(^|\s)E(\d{4})? |ERRO') or matches(after, r'^(: \S|\.?\s*$)'))
+      and (not matches(text, 'failed') or matches(before, r'(^|\s)E(\d{4})? |ERRO') or matches(after, r'^: \S'))
+  - code: error-unrecognised
+    kind: error
+    source: the access logs of uvicorn and Gin, and clients of HTTP
+    match: [500 Internal Server Error]
+  - code: failure-suspected
+    kind: error
+    source: any program's last lines
+    summary: The log has no error, but ends on words of failure, with no sign of work after them.
+    fix: If the program went on and works, ignore this. If not, give its whole log, with stderr.
   - code: worker-failed
     kind: symptom
     source: vLLM, SGLang, TGI, ollama, llama.cpp, torchrun, DeepSpeed, DeepSpeed-MII and Ray
@@ -122,4 +135,5 @@ signatures:
     when: not in_warning
     summary: A worker ended, and its own error is not in this log.
     candidates: [engine-bug, activations-do-not-fit, host-memory-exhausted]
+    relays: true
     fix: Give the whole log, and look at `sudo dmesg -T`.

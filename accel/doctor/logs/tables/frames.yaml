@@ -3,7 +3,7 @@ signatures:
   - code: exception-located
     kind: error
     source: the last frame of a traceback
-    match: ["<Runtime|Value|OS|Accelerator>Error:", "Exception:"]
+    match: ["<Runtime|Value|OS|Accelerator|Assertion>Error:", "Exception:"]
     when: frame and not in_warning and not matches(frame.path, r'/(subprocess|asyncio/\w+|concurrent/futures/\w+)\.py')
     summary: Accel does not know this error, and goes by the code that raised it.
     detail: That is {frame.function} in {frame.path}.
@@ -16,17 +16,8 @@ signatures:
       - {code: checkpoint-layout-unknown, when: loading, likely: "matches(frame.path + frame.function, 'load|weight|quantiz')"}
       - {code: engine-bug, likely: "true"}
       - {code: kernel-bug, when: "running and not matches(frame.source, 'raise ')"}
+    relays: true
     fix: Read the message, which may name what it refused.
-  - code: operand-refused
-    kind: error
-    source: the checks that torch's operators and the engines' kernels make of their operands
-    match: "RuntimeError:"
-    when: >-
-      not in_warning and not frame and
-      matches(after, r'(?i)\b(tensors?|shapes?|strides?|dim(ension)?s?|contiguous|aligned|dtype|scalar ?type|numel|size\(|check failed)')
-    summary: An operator refused the tensors that it was given.
-    candidates: [engine-bug, package-version-conflict, kernel-bug]
-    fix: The traceback above it shows whose code called the operator.
   - code: memory-fault
     kind: error
     source: signals and NTSTATUS, where nothing shows the device
@@ -36,6 +27,7 @@ signatures:
     when: not in_warning
     summary: Native code touched memory that is not its own, or stopped itself.
     candidates: [engine-bug, library-version-mismatch, model-file-damaged]
+    relays: true
     fix: Run it again with PYTHONFAULTHANDLER=1 or under gdb to see where.
   - code: invariant-broken
     kind: error
@@ -44,14 +36,5 @@ signatures:
     when: not in_warning
     summary: A check that the code makes of itself failed.
     candidates: [engine-bug, package-version-conflict]
+    relays: true
     fix: The message names the check and its source file.
-  - code: value-refused
-    kind: error
-    source: the wording of checks on arguments, where no frame shows whose they are
-    match: ["<Value|Assertion>Error:"]
-    when: >-
-      not in_warning and not frame and
-      matches(after, r'(?i)--[a-z]|\b(must|should|cannot|can.t) (be|pass|use|set|specify|provide)|please (set|use|pass|specify)|at the same time')
-    summary: The program refused a value that it was given.
-    candidates: [setting-invalid, package-version-conflict, engine-bug]
-    fix: The message says what it expects.

@@ -15,6 +15,7 @@ signatures:
       HSA_OVERRIDE_GFX_VERSION lets a card pass as a near one: 10.3.0 for RDNA2, 11.0.0 for RDNA3.
       Hide an integrated GPU with ROCR_VISIBLE_DEVICES.
     explains: [crashed, kernel-fault, hip-call-failed]
+    candidates: [{code: install-incomplete, when: "matches(text, 'Tensile')"}]
   - code: hip-code-refused
     kind: symptom
     source: hipError_t
@@ -113,14 +114,12 @@ signatures:
     check: "`sudo lspci -vv` shows AtomicOpsCap without 64bit+ on a bridge above the card."
     fix: Move the card to a slot that hangs from the CPU, or upgrade ROCm.
     explains: [hip-gpu-not-found]
-  - code: rocm-library-missing
+  - code: library-missing
     source: the dynamic loader
     match: "{library}: cannot open shared object"
     when: matches(library, 'lib(amdhip|hip|roc|rccl|MIOpen|hsa|amd_)') and not in_warning
-    summary: A ROCm library is missing, or is of another release than the package was built for.
-    detail: The library is {library}.
-    fix: Install the build for your ROCm release, and put /opt/rocm/lib on the library path.
-    explains: [library-missing]
+    advice: Install the build for your ROCm release, and put /opt/rocm/lib on the library path.
+    candidates: [library-version-mismatch]
 
 clues:
   amd_card: [Radeon, AMD Instinct, "ROCm devices: ... gfx", gpu_type=gfx]

@@ -19,6 +19,7 @@ signatures:
       Use a quantized checkpoint, a smaller model, or more devices (--tensor-parallel-size).
       Allocator settings and a shorter context do not shrink weights. `accel plan MODEL` gives the sizes.
       For a mixture of experts, `accel serve --n-cpu-moe auto` keeps experts in host memory.
+    candidates: [{code: gpu-memory-in-use, when: "not held"}]
   - code: weights-do-not-fit
     source: llama.cpp and ollama
     match:
@@ -29,6 +30,7 @@ signatures:
   - code: weights-do-not-fit
     source: transformers' bitsandbytes quantizers
     match: Some modules are dispatched on the CPU or the disk
+    candidates: [gpu-memory-in-use]
 
   - code: pipeline-stage-imbalance
     source: torch's caching allocators, with vLLM's or SGLang's report of loaded weights
@@ -63,12 +65,14 @@ signatures:
     fix: >-
       Leave more room: lower --gpu-memory-utilization (SGLang: --mem-fraction-static), or run less
       at once with --max-num-seqs, --max-num-batched-tokens or --max-model-len.
+    candidates: [{code: weights-do-not-fit, when: "not loaded"}, {code: gpu-memory-in-use, when: "not held"}, engine-bug]
   - code: activations-do-not-fit
     source: TGI, vLLM and llama.cpp
     match:
       - Not enough memory to handle {:int} prefill tokens
       - out of memory occurred when warming up
       - failed to allocate compute <buffers|pp buffers>
+    candidates: [kv-cache-too-small, weights-do-not-fit]
 
   - code: gpu-memory-in-use
     source: torch's caching allocators
@@ -132,7 +136,11 @@ signatures:
     summary: A device ran out of memory.
     candidates:
       - {code: weights-do-not-fit, when: not (tensors_loaded or loaded) or loading}
-      - {code: activations-do-not-fit, likely: running or tensors_loaded or loaded}
+      # Weights are asked for a tensor at a time. ggml says "error" only of memory that it takes as it runs.
+      - code: activations-do-not-fit
+        likely: >-
+          running or tensors_loaded or loaded or request.bytes >= 2 * GiB
+          or launch.uses_torch == false and matches(before, '(CUDA|ROCm) $')
       - {code: gpu-memory-in-use, likely: "matches(after, 'cumem_allocator')"}
       - {code: wsl-pinned-memory-off, when: system.wsl}
     fix: The traceback above the error shows whether it was loading or running.
@@ -157,6 +165,7 @@ signatures:
     fix: >-
       Raise the container's or job's memory limit, or load a smaller or quantized checkpoint. If it
       was compiling, set MAX_JOBS=2.
+    candidates: [{code: kv-cache-too-small, when: "matches(text, 'requires more')"}, {code: engine-bug, when: "matches(text, 'requires more|Allocator|mmap|Errno')"}]
   - code: killed-from-outside
     source: signal(7)
     summary: A scheduler, a failed health check or a person stopped the process.
@@ -175,6 +184,7 @@ signatures:
     when: not (self_killed and matches(text, 'Killed|137'))
     summary: A process was killed with SIGKILL.
     candidates: [host-memory-exhausted, killed-from-outside]
+    relays: true
     fix: "`dmesg -T | grep -i 'killed process'` shows whether the kernel did it."
 
   - code: shm-too-small
@@ -226,6 +236,7 @@ signatures:
       - No space left on device (os error 28)
       - Disk quota exceeded
     summary: A file system is full.
+    check: "`df -h` on the path in the message, and on /tmp."
     fix: >-
       Check `df -h`, including /tmp and /dev/shm. HF_HOME and TMPDIR move downloads and scratch
       files.
@@ -239,7 +250,9 @@ signatures:
     source: Python
     match: ["[Errno 24] Too many open files", "Error: Too many open files"]
     summary: The process has reached its limit of open files.
+    check: "`ls /proc/PID/fd | wc -l` is steady, and near `ulimit -n`."
     fix: Run `ulimit -n 65535` before the launch.
+    candidates: [engine-bug]
   - code: port-in-use
     source: torch.distributed, uvicorn, ZeroMQ and Go
     match:
@@ -248,7 +261,9 @@ signatures:
       - "bind: An attempt was made to access a socket in a way forbidden"
     when: not in_warning
     summary: Another process, often an earlier launch, holds the port.
+    check: "`ss -ltnp` lists the port before the launch."
     fix: Find it with `ss -ltnp`, or choose another --port or --master-port. Windows also reserves ranges of ports.
+    candidates: [{code: engine-bug, when: "matches(text, 'ZMQ|EADDRINUSE|errno: 98')"}]
   - code: pinned-memory-unavailable
     source: vLLM
     summary: The engine needs pinned host memory, which this platform or a setting turns off.
@@ -282,6 +297,7 @@ signatures:
     when: not in_warning and not triton_denied and not matches(path, 'cache|torchinductor|torch_extensions|/dev/')
     summary: The job's user may not read or write a path that it needs.
     detail: The path is {path}.
+    check: "`namei -l PATH` and `id`, where the job runs."
     fix: Give the user that path. In a container that runs as another user, set HOME to a writable volume.
   - code: context-failed
     kind: symptom
@@ -289,6 +305,7 @@ signatures:
     match: [failed to create context with model, Failed to create llama_context, failed to initialize the context]
     summary: The weights loaded, and the context could not be made.
     candidates: [kv-cache-too-small, activations-do-not-fit]
+    relays: true
     fix: The line above gives the buffer that could not be had.
   - code: mmap-unsupported
     source: mmap(2), as safetensors and ggml print it

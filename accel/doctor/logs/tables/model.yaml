@@ -8,6 +8,7 @@ signatures:
       - the attention_heads require to be divisible by the world_size
     summary: The attention heads cannot be split evenly over the ranks.
     detail: There are {heads} heads and {ranks} ranks.
+    check: Divide num_attention_heads, in the model's config.json, by the number of ranks.
     fix: >-
       Choose a --tensor-parallel-size that divides the heads, and use pipeline stages for the rest.
   - code: weights-not-divisible-by-tp
@@ -17,7 +18,9 @@ signatures:
       - input size is not aligned with the quantized weight shape
       - is not divisible by <weight quantization block|min_thread_>
     summary: A weight, or its quantization groups, cannot be split evenly over the ranks.
+    check: Launch with half the ranks. If the error goes, this is it.
     fix: Lower --tensor-parallel-size, and use pipeline stages for the rest.
+    candidates: [{code: heads-not-divisible-by-tp, when: "matches(text, 'Assertion')"}, {code: quantization-unsupported, when: "matches(text, 'quantiz|min_thread')"}]
   - code: too-few-devices
     source: vLLM, TGI and torch
     match:
@@ -47,7 +50,7 @@ signatures:
       - No valid attention backend found
       - is not valid for this configuration. Reason
       - does not support attention logits soft capping
-    candidates: [{code: engine-bug, when: "'No valid' in text"}]
+    candidates: [{code: engine-bug, when: "'No valid' in text"}, {code: setting-invalid, when: "matches(text, 'configuration')"}, {code: package-missing, when: "matches(text, 'soft')"}]
     summary: The attention kernels on offer lack something that this model needs on this device.
     check: Launch with another --attention-backend.
     fix: >-
@@ -74,6 +77,7 @@ signatures:
     source: argparse, clap and llama.cpp
     match: "error: <unrecognized arguments|unexpected argument|invalid argument: -|unknown argument>"
     summary: This version of the engine does not know one of the flags, or its value.
+    check: The engine's --help does not list the flag, or that value.
     fix: Compare the command with its --help. A blank after a line's closing \ gives this too.
   - code: script-windows-text
     source: bash and env
@@ -104,6 +108,8 @@ signatures:
         when: matches(text, 'file named|repository ID')
         likely: &other-format "matches(before + after, r'(?i)gguf|ggml|-(exl[23]|mlx|onnx)\\b')"
       - {code: hub-unreachable, when: "matches(text, 'file named|repository ID')"}
+      - {code: filesystem-denied, when: "matches(after, '(?i)denied')"}
+      - {code: model-file-damaged, when: "matches(text, 'MP=0')"}
     check: "`ls -lL` on the path, as the job's user and inside its container."
     summary: >-
       The model's name is neither a complete model on disk nor a repository that the job can see.
@@ -116,6 +122,7 @@ signatures:
     check: "`curl -I https://huggingface.co` where the job runs."
     fix_for: {ollama: "Set HTTPS_PROXY, and never HTTP_PROXY, for the server; and pull again, which resumes."}
     fix: Set HTTPS_PROXY or HF_ENDPOINT, or download the model elsewhere and give its folder.
+    candidates: [model-not-found, model-access-denied]
   - code: architecture-unknown
     source: transformers, vLLM, TGI and llama.cpp
     match:
@@ -123,7 +130,7 @@ signatures:
       - Model architectures ... are not supported for now
       - "Error: Unsupported model type"
       - "unknown model architecture:"
-    candidates: [{code: model-format-wrong, when: "matches(after, '^ *.(clip|flux|sd|.$)')", likely: "true"}]
+    candidates: [{code: model-format-wrong, when: "matches(after, '^ *.(clip|flux|sd|.$)')", likely: "true"}, {code: package-version-conflict, when: "matches(text, 'Transformers')"}, {code: checkpoint-layout-unknown, when: "matches(text, 'for now|model type')"}]
     summary: This version of the engine does not know the model's architecture.
     check: Compare the model's release date with the engine's.
     fix_for:
@@ -136,6 +143,7 @@ signatures:
       - contains custom code which must be executed
       - requires you to execute the configuration file
     summary: The model needs its own Python code, which the launch has not allowed.
+    check: The model's config.json has an auto_map.
     fix: Read that code, and add --trust-remote-code if you trust it.
     # On Windows the prompt for consent fails first, for want of SIGALRM.
     explains: [package-interface-changed]
@@ -165,6 +173,7 @@ signatures:
       - data did not match any variant of untagged enum
       - Model architecture ... not supported
       - "has invalid ggml type"
+    candidates: [package-version-conflict, checkpoint-layout-unknown]
   - code: checkpoint-layout-unknown
     source: the engines' loaders
     summary: The checkpoint's tensors are not those that this version of the engine expects.
@@ -202,6 +211,7 @@ signatures:
     candidates:
       - {code: adapter-for-another-model, when: "matches(after, 'lora_[AB]|PeftModel')"}
       - checkpoint-layout-unknown
+      - {code: architecture-unknown, likely: "'hyperparameters' in text"}
       - model-file-damaged
     fix: The message names the first tensor that differs.
   - code: quantization-unsupported
@@ -211,7 +221,7 @@ signatures:
       - quantization is currently not supported in
       - does not match the quantization method specified
       - is not supported for quantization method
-    candidates: [{code: model-not-found, when: "'config file' in text"}]
+    candidates: [{code: model-not-found, when: "'config file' in text"}, {code: package-version-conflict, when: "matches(text, 'Unknown')"}, {code: setting-invalid, when: "matches(text, 'match|for quantization')"}]
     when: not in_warning
     summary: The engine cannot use this quantization with this checkpoint, dtype or device.
     check: Load the model's unquantized release, or a smaller one of its family. If that works, this is it.
@@ -222,13 +232,16 @@ signatures:
     source: transformers and vLLM
     match: [default chat template is no longer allowed, tokenizer.chat_template is not set]
     summary: The model has no chat template, as is usual for a base model.
+    check: The model has no chat_template.jinja, and no chat_template in its tokenizer_config.json.
     fix: Use its instruct release, give --chat-template, or send plain completions.
   - code: prompt-too-long
     source: vLLM and llama.cpp
     match: [maximum context length is, exceeds the available context size, Context size has been exceeded, "exceed context window of", is longer than the maximum model length, "max_tokens must be at least 1, got -"]
     when: not in_warning
     summary: A request is longer than the context that the server was started with.
+    check: A short request works.
     fix: Shorten the request, or start the server with a longer context.
+    candidates: [{code: kv-cache-too-small, when: "matches(text, 'has been exceeded')"}]
   - code: tensors-on-two-devices
     source: torch
     match: Expected all tensors to be on the same device
@@ -236,12 +249,13 @@ signatures:
     check: The program, and not an engine, places the model and its inputs.
     fix: Move the inputs to the model's device, or keep the model on one device.
     candidates:
-      - {code: engine-bug, likely: "launch.engine in ['vllm', 'sglang', 'tgi']"}
+      - {code: engine-bug, likely: launch.pins_packages}
       - package-version-conflict
   - code: hub-unreachable
     source: requests, httpx and Go
     match: ["host=huggingface.co ... Max retries exceeded", "pull model manifest: ... <dial tcp|TLS handshake|x509>"]
     when: not in_warning
+    candidates: [proxy-in-the-way]
   - code: model-format-wrong
     source: llama.cpp and transformers
     match:
@@ -253,6 +267,7 @@ signatures:
     check: "`head -c 4 FILE` prints GGUF for a file that llama.cpp reads."
     fix: Download the model in the engine's own format, or convert it.
     explains: [model-file-damaged]
+    candidates: [model-file-damaged]
   - code: model-not-found
     source: transformers, vLLM and ollama
     match:
@@ -278,6 +293,7 @@ signatures:
       - {code: model-file-damaged, likely: "matches(text, 'end of file') and not old_format"}
       - {code: model-format-wrong, likely: "old_format or matches(after, r'ggmlv?\\d|\\.bin\\b')"}
       - weights-do-not-fit
+    relays: true
     fix: The loader's own line, above this one, gives the reason.
   - code: flag-unknown
     source: argparse, clap, llama.cpp and Go
@@ -285,18 +301,23 @@ signatures:
       - "<error while handling argument|error: argument -|error: invalid value|error: invalid parameter for argument>"
       - "<flag provided but not defined|Error: unknown flag|error: ambiguous option|Error: No such option>"
       - "error: the following arguments are required"
-  - code: settings-conflict
+    candidates: [setting-invalid]
+    when: not matches(before, r'\w$')
+  - code: setting-invalid
     source: vLLM, SGLang and llama.cpp
     match:
       - <is smaller than max_model_len|exceeds available Mamba cache blocks|V cache quantization requires flash_attn>
       - "<auto tool choice requires|--enable-auto-tool-choice requires|invalid tool call parser>"
       - "Error: VLLM_USE_V1=1 is not supported with"
     when: not in_warning
-    summary: Two of the launch's settings do not go together.
-    fix: Change one of the two that the message names.
+    candidates: [{code: kv-cache-too-small, when: "'Mamba' in text"}, {code: feature-unsupported, when: "'V1' in text"}]
+    summary: The engine refuses a setting or a field of the model's config, alone or beside another.
+    check: The error, or the line below it, names the setting.
+    fix: Change the value that the message names. If it is in the model's config, upgrade the engine.
   - code: too-few-devices
     source: TGI, vLLM and torch
     match: [Each process is one gpu, "local rank {:int} is out of bounds", "AssertionError: Invalid device id", "device >= 0 && device < num_gpus"]
+    candidates: [engine-bug]
   - code: values-not-finite
     source: torch's samplers
     match: probability tensor contains either
@@ -324,6 +345,7 @@ signatures:
     source: Python and Go
     match: [CERTIFICATE_VERIFY_FAILED, certificate signed by unknown authority]
     summary: A server's certificate is not trusted, as behind a proxy that inspects traffic.
+    check: "`curl -v` on the address shows an issuer that is not a public one."
     fix: Point SSL_CERT_FILE and REQUESTS_CA_BUNDLE at your organisation's certificates.
     explains: [hub-unreachable]
   - code: architecture-unknown
@@ -334,18 +356,22 @@ signatures:
       - "Model {} is not supported$"
       - <unknown projector type|may be incompatible with your version of Ollama|requires a newer version of Ollama>
     when: not in_warning
+    candidates: [package-version-conflict, model-file-damaged]
   - code: model-file-damaged
     source: SentencePiece, torch and huggingface_hub
     match: [model_proto->ParseFromArray, Unable to load weights from pytorch checkpoint, Consistency check failed]
+    candidates: [model-format-wrong, package-version-conflict]
   - code: model-access-denied
     source: huggingface_hub and TGI
     match: ["<401|403> Client Error ... huggingface.co", "is restricted. You must", is restricted and you are not in the authorized list]
     when: not in_warning and not missing_repository
+    candidates: [{code: model-not-found, when: "matches(text, 'Client')"}, {code: hub-unreachable, when: "matches(text, '403')"}]
   - code: hub-unreachable
     source: huggingface_hub, its downloaders and Harmony
     match: [429 Client Error, CAS service error, error downloading or loading vocab file, An error occurred while downloading using hf_transfer]
     when: not in_warning
     advice: A 429 is the hub's rate limit, which HF_TOKEN raises. HF_HUB_DISABLE_XET=1 downloads over plain HTTPS.
+    candidates: [proxy-in-the-way]
 
 clues:
   file_opened: [loaded meta data with, "gguf_init_from_{}: <tensor|failed to read|invalid>"]

@@ -10,6 +10,7 @@ signatures:
     detail: It has no {device} support.
     fix: Install the build of torch for your device; `accel doctor` gives the command.
     explains: [no-device-detected, attention-kernel-unavailable, bitsandbytes-without-gpu]
+    candidates: [{code: engine-bug, when: "device == 'CUDA'"}]
   - code: extension-abi-mismatch
     source: the dynamic loader and torchvision
     match: &other-torch
@@ -22,6 +23,7 @@ signatures:
       Install the build of that package that matches `python -c 'import torch; print(torch.__version__)'`,
       rebuild it with `pip install --no-build-isolation --no-cache-dir`, or remove it if it is optional.
     explains: [attention-kernel-unavailable, package-missing, package-version-conflict, symbol-missing, submodule-missing]
+    candidates: [{code: package-version-conflict, when: "matches(text, 'nms')"}]
   - code: extension-abi-mismatch
     kind: hint
     source: the dynamic loader, passed on by an engine that goes on without the extension
@@ -45,6 +47,7 @@ signatures:
     match: Failed to load the backend extension
     summary: A package that torch imports by itself failed to import.
     candidates: [package-version-conflict, extension-abi-mismatch]
+    relays: true
     fix: Import torch first, or set TORCH_DEVICE_BACKEND_AUTOLOAD=0.
   - code: package-missing
     source: Python
@@ -77,6 +80,7 @@ signatures:
       Install a GPU build of torch with its dependencies, which brings the Triton that matches it.
       On Windows, install triton-windows.
     explains: [package-missing]
+    candidates: [{code: package-version-conflict, when: "matches(text, 'working')"}, {code: platform-unsupported, when: "system.windows"}]
   - code: triton-missing
     kind: hint
     source: vLLM and Accel, which go on with slower kernels
@@ -116,6 +120,7 @@ signatures:
     fix: >-
       Run `apt-get install build-essential` or, without root, `conda install -c conda-forge gcc gxx`.
     explains: [extension-build-failed]
+    candidates: [{code: c-compiler-broken, when: "matches(text, 'CMAKE|working')"}]
   - code: python-headers-missing
     source: gcc and clang
     match: ["Python.h: No such file", Python.h file not found]
@@ -158,6 +163,7 @@ signatures:
     when: not in_warning and not matches(before, 'autotun')
     summary: >-
       A Triton kernel's tiles need more on-chip memory than this GPU has. This is not /dev/shm.
+    check: The error gives the bytes that the kernel needs, and the GPU's limit.
     fix: Choose another attention or MoE backend, or lower the kernel's block sizes or num_stages.
   - code: c-compiler-broken
     source: Triton
@@ -170,6 +176,7 @@ signatures:
     match: "Command [...<main|_utils|_launcher>.<c|cpp>, <-O3|/nologo|/LD>"
     summary: Triton could not build its C helper.
     candidates: [python-headers-missing, {code: c-compiler-broken, likely: system.windows}]
+    relays: true
     fix: The compiler's own message, if it was kept, is above the traceback.
   - code: extension-build-failed
     kind: symptom
@@ -177,6 +184,7 @@ signatures:
     match: [Error building extension, "ninja: build stopped", Error compiling objects for extension]
     summary: An extension did not compile.
     candidates: [c-compiler-broken, c-compiler-missing, package-version-conflict]
+    relays: true
     fix: >-
       The reason is the compiler's first `error:` line, above these. `accel doctor` checks the
       toolchain.
@@ -200,6 +208,8 @@ signatures:
       - {code: extension-abi-mismatch, when: "'DLL' in text", likely: "matches(after, 'procedure|flash_attn|exllama|_cuda|_ext')"}
       - {code: package-version-conflict, when: "matches(library, 'libtorch|libc10')"}
       - {code: torch-build-lacks-accelerator, when: &gpu-half "matches(library, 'lib(torch|c10)_(cuda|hip|xpu)[.]')", likely: *gpu-half}
+      - {code: install-incomplete, when: "matches(library, 'llama|ggml|mtmd|-packages')"}
+      - {code: library-version-mismatch, when: "matches(library, 'so[.][0-9]')"}
   - code: library-version-mismatch
     source: the dynamic loader
     summary: A library that was loaded is of another version than its user was built for.
@@ -225,7 +235,11 @@ signatures:
       - "TypeError: ... missing {:int} required positional argument"
     when: not in_warning
     summary: One package called another in a way that its installed version does not offer.
-    candidates: [package-version-conflict, architecture-unknown]
+    candidates:
+      - {code: torch-build-lacks-accelerator, when: &no-device "matches(text + after, 'torch._C.*_(cuda|xpu)_')", likely: *no-device}
+      - package-version-conflict
+      - architecture-unknown
+      - engine-bug
     fix: The traceback's last two frames name the two packages.
   - code: package-version-conflict
     source: NumPy, transformers and protobuf
@@ -240,15 +254,19 @@ signatures:
     source: execve(2) and the dynamic loader
     match: [exec format error, wrong ELF class, invalid ELF header]
     summary: A binary or an image was built for another kind of processor, or is damaged.
+    check: "`file BINARY` names another processor than `uname -m`."
     fix: Compare `file BINARY`, or the image's platform, with `uname -m`.
+    candidates: [install-incomplete]
   - code: module-shadowed
     source: Python
     match: "; {module} is not a package"
     when: not in_warning
     summary: A file or folder of the job's has the name of a package, and is imported in its place.
     detail: The name is {module}.
+    check: "`python -c 'import NAME; print(NAME.__file__)'` names a file of the job's."
     fix: Rename it, or launch from another folder.
     explains: [package-missing, submodule-missing]
+    candidates: [package-version-conflict]
   - code: submodule-missing
     kind: symptom
     source: Python
@@ -284,6 +302,7 @@ signatures:
     check: Compare `python --version` with the versions that the package has wheels for.
     fix: Make an environment with a Python that the engine's release lists.
     explains: [package-missing]
+    candidates: [{code: platform-unsupported, when: "matches(text, 'wheel')"}]
   - code: library-not-mappable
     source: the dynamic loader
     match: [failed to map segment from shared object, cannot enable executable stack, cannot allocate memory in static TLS block]
@@ -333,6 +352,7 @@ signatures:
       - package-version-conflict
       - extension-abi-mismatch
       - {code: install-incomplete, likely: compiled_part_missing}
+    relays: true
     fix: Import that module by hand, to see the error that was passed over.
   - code: package-missing
     source: transformers and vLLM
@@ -343,10 +363,12 @@ signatures:
     source: pip, Triton and packages that check each other's versions
     match: [ResolutionImpossible, these package versions have conflicting dependencies, Triton only support CUDA 10.0 or higher, "ImportError: ... <version is|version must be|is too old|or higher is required>"]
     when: not in_warning
+    candidates: [python-version-unsuitable, package-index-wrong]
   - code: library-missing
     source: torch and ctypes, on Windows
     match: ["Error loading ... or one of its dependencies", "Could not find module ... (or one of its dependencies)"]
     when: not in_warning and not matches(before, 'Failed to load image')
+    candidates: [install-incomplete, library-version-mismatch]
   - code: wheel-build-failed
     kind: symptom
     source: pip and CMake
@@ -358,6 +380,7 @@ signatures:
       - python-headers-missing
       - python-version-unsuitable
       - {code: hub-unreachable, when: connection_lost, likely: "true"}
+    relays: true
     fix: The reason is the first `error` in the output of `pip install -v`.
   - code: gpu-required
     kind: symptom
@@ -375,19 +398,9 @@ signatures:
     match: ["OSError: [WinError <127|182|1114>]", "Symbol not found: ... Referenced from"]
     when: not in_warning and not matches(before, 'Failed to load image')
     explains: [library-missing]
+    candidates: [library-missing, extension-abi-mismatch]
   - code: package-version-conflict
     source: torch, transformers and NumPy
     match: [".to is not supported for 4-bit", "WeightsUnpickler error: Unsupported <global|class>", we now require users to upgrade torch, _ARRAY_API not found, "Error: ... is not compatible with the installed version"]
     candidates: [{code: engine-bug, when: "matches(text, '4-bit|Weights')"}]
     when: not in_warning
-  - code: header-missing
-    kind: error
-    source: gcc and clang
-    match: ["fatal error: {header} file not found", "fatal error: {header}: No such file"]
-    summary: A compiler did not find a header.
-    detail: It is {header}.
-    candidates:
-      - {code: c-compiler-missing, when: "not matches(header, r'\\.') or matches(header, '^std')"}
-      - package-missing
-      - c-compiler-broken
-    fix: "`apt-file search NAME` names the package that has it."

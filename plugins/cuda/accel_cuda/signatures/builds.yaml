@@ -112,6 +112,7 @@ signatures:
       - "Error: Expected is_sm<8x|90>"
       - "assert is_fa_version_supported ... AssertionError"
     detail: Found sm_{found}; the kernel needs sm_{needed}.
+    candidates: [{code: fp8-unsupported, when: "matches(before, 'fp8')"}, {code: kernel-lacks-this-gpu, when: "matches(text, 'Ampere|is_sm|assert|supports sm') and not cuda.used[0].capability < [8, 0] or found >= 80"}]
   - code: bf16-unsupported
     source: vLLM, torch, transformers and ptxas
     match:
@@ -134,6 +135,7 @@ signatures:
       - _scaled_mm is only supported on CUDA devices with compute capability
       - FP8 quantized models is only supported on GPUs
     summary: The engine's fp8 kernel needs compute capability 8.9, and this GPU has less.
+    check: "`nvidia-smi --query-gpu=compute_cap --format=csv` is below 8.9."
     fix: >-
       Use a checkpoint that is not fp8, or an engine with weight-only fp8. For the KV cache, use
       fp8_e5m2 or auto.
@@ -250,6 +252,7 @@ signatures:
     when: not in_warning
     summary: >-
       An extension is being built, and the toolkit's compiler, headers or libraries are not found.
+    check: "`$CUDA_HOME/bin/nvcc --version` fails where the job runs."
     fix: >-
       Point CUDA_HOME at a full toolkit. With conda's, add $CONDA_PREFIX/targets/x86_64-linux/include
       to CPATH, and $CONDA_PREFIX/lib to LIBRARY_PATH and LD_LIBRARY_PATH.
@@ -271,6 +274,7 @@ signatures:
       Install the engine, its extensions and torch for one CUDA version, and take other toolkits off
       LD_LIBRARY_PATH.
     explains: [bitsandbytes-without-gpu, library-missing, symbol-missing]
+    candidates: [{code: extension-abi-mismatch, when: "matches(text, 'libcudart')"}, {code: cuda-toolkit-missing, when: "matches(text, 'cannot open')"}]
   - code: bitsandbytes-without-gpu
     kind: symptom
     source: bitsandbytes
@@ -285,8 +289,10 @@ signatures:
     source: Triton's NVIDIA driver module, and ld
     match: [libcuda.so cannot found, "cannot find -l<cuda$|cuda:|:libcuda.so>"]
     summary: Triton cannot find libcuda to link its launcher to.
+    check: "`nvidia-smi` works where the job runs, and `ldconfig -p` lists no libcuda.so."
     fix: Set TRITON_LIBCUDA_PATH to the folder that holds libcuda.so.1, or run `ldconfig` as root.
     explains: [triton-helper-build-failed]
+    candidates: [container-without-gpu]
   - code: gpu-arch-too-old-for-kernel
     source: Triton, FlashInfer and xFormers
     match:
@@ -294,12 +300,14 @@ signatures:
       - "Error: ... but your GPU has capability ... (too old)"
       - "LLVM ERROR: Cannot select: intrinsic %llvm.nvvm"
     explains: [crashed]
+    candidates: [{code: nvcc-too-old-for-gpu, when: "matches(text, 'with sm|LLVM')"}, {code: bf16-unsupported, when: "matches(text, 'LLVM')"}]
   - code: cuda-toolkit-missing
     source: CMake
     match: [No CUDA toolset found, No CMAKE_CUDA_COMPILER could be found, CUDA Toolkit not found, Could NOT find CUDAToolkit]
   - code: cuda-library-mismatch
     source: NVRTC, cuDNN and torch
     match: [failed to open libnvrtc-builtins, "Unable to load any of ... libcudnn", not found in the system path, were compiled with different CUDA]
+    candidates: [package-version-conflict]
   - code: extension-build-failed
     kind: symptom
     source: nvcc, and ninja beside a sign of nvcc

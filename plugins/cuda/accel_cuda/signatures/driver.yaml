@@ -99,6 +99,7 @@ signatures:
       Start it with `--gpus all`, with the NVIDIA Container Toolkit on the host. Install no driver
       inside it.
     explains: *no-gpu
+    candidates: [container-runtime-broken]
   - code: container-without-gpu
     kind: hint
     source: the entry point of NVIDIA's images
@@ -147,18 +148,6 @@ signatures:
       - driver-missing
       - {code: mig-without-instance, when: "cuda.used[0].capability in [[8, 0], [9, 0], [10, 0]]"}
     fix: Run `accel doctor` where the job runs.
-  - code: gpu-check-failed
-    kind: error
-    source: programs' own tests of torch.cuda.is_available()
-    match: ["<No GPU|No CUDA GPU|No CUDA device> <available|found|is available|was found>", "<not able|unable> to use <GPU|CUDA>", "<CUDA|GPU> is not available"]
-    when: not in_warning and matches(before, 'Error|Exception')
-    summary: The program found no GPU that torch can use.
-    candidates:
-      - torch-build-lacks-accelerator
-      - driver-missing
-      - driver-too-old
-      - {code: container-without-gpu, likely: system.container}
-    fix: Run `accel doctor` where the job runs.
   - code: mig-without-instance
     source: the MIG user guide
     summary: A card is in MIG mode and has no instance to run on.
@@ -184,6 +173,7 @@ signatures:
       Restart the container, or reload nvidia_uvm, or reboot. `dmesg | grep -i xid` shows hardware
       faults.
     explains: *no-gpu
+    candidates: [container-runtime-broken]
   - code: mps-unreachable
     source: the CUDA runtime, error 805
     match: MPS client failed to connect to the MPS control daemon
@@ -194,6 +184,7 @@ signatures:
     source: NVML, error 15, and the kernel module
     match: [GPU has fallen off the bus, GPU is lost]
     summary: The driver can no longer reach a card.
+    check: "`nvidia-smi -L` lacks a card, and `sudo dmesg` shows Xid 79."
     fix: Power the host off and on, and check the card's power cables, riser and cooling.
     explains: *no-gpu
   - code: gpu-memory-in-use
@@ -238,6 +229,7 @@ signatures:
       - {code: too-few-devices, when: "matches(after, 'unknown device')", sure: "true"}
       - {code: driver-too-old, when: "matches(text, 'requirement')"}
       - {code: driver-library-mismatch, when: "matches(after, 'mismatch')"}
+    relays: true
     fix: Run `nvidia-smi` on the host first.
   - code: no-device-detected
     kind: symptom

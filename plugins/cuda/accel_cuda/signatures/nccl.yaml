@@ -16,6 +16,7 @@ signatures:
     fix: >-
       Start no more ranks than there are GPUs, and call torch.cuda.set_device(LOCAL_RANK) in each
       before its first collective.
+    candidates: [{code: too-few-devices, when: "launch.engine"}]
   - code: nccl-ifname-matches-nothing
     source: NCCL's bootstrap
     match:
@@ -63,10 +64,12 @@ signatures:
       - "NET/IB: Got completion <from peer|with error>"
     when: not matches(before, 'INFO')
     summary: InfiniBand or RoCE does not carry traffic between the nodes.
+    check: Launch with NCCL_IB_DISABLE=1. If that works, this is it.
     fix: >-
       Check NCCL_IB_HCA, and unset NCCL_IB_GID_INDEX from NCCL 2.21. NCCL_IB_DISABLE=1 confirms it,
       at lower speed.
     explains: [nccl-system-error, collective-timeout]
+    candidates: [rank-failed-elsewhere]
   - code: nccl-nvls-unavailable
     source: NCCL
     versions: ">=2.27"

@@ -41,6 +41,7 @@ signatures:
     source: cudaError_t and CUresult
     match: *status
     status: [214, 220, 226, ECCUncorrectable, uncorrectable, NvlinkUncorrectable, Contained, Invalid access of peer GPU memory]
+    candidates: [{code: kernel-bug, when: "matches(after, '(?i)226|contained|peer')"}]
   - code: vgpu-feature-missing
     source: cudaError_t and CUresult
     match: *status
@@ -77,8 +78,10 @@ signatures:
     source: the NVIDIA Container Toolkit's release notes
     match: "Error 500: named symbol not found"
     summary: The container runtime does not pass on a library that this driver needs, as under WSL2 with driver 555 or later.
+    check: "`nvidia-ctk --version` is below 1.14.4."
     fix: Upgrade Docker Desktop to 4.31, or the NVIDIA Container Toolkit to 1.14.4, or later.
     explains: *no-gpu
+    candidates: [driver-state-broken]
   - code: kernel-fault
     kind: symptom
     source: cudaError_t and CUresult
@@ -89,11 +92,11 @@ signatures:
     source: extensions that print cudaGetErrorString after words of their own
     match: [invalid configuration argument, too many resources requested for launch]
     when: not in_warning and not matches(before, '(?i)cuda|hip|rocm')
-  - code: display-watchdog
+  - code: gpu-job-timed-out
     source: cudaError_t and CUresult
     match: *status
     status: [702, LaunchTimeout, the launch timed out]
-    summary: A kernel ran for longer than a GPU that drives a display allows.
+    candidates: [kernel-bug]
     fix: Use smaller batches, or a GPU with no display. On Windows, raise TdrDelay.
   - code: graph-capture-failed
     source: cudaError_t and CUresult
@@ -101,8 +104,10 @@ signatures:
     status: [900, 901, StreamCapture, operation not permitted when stream is capturing]
     when: not matches(after, '(?i)invalidated')
     summary: The model runs an operation that cannot be recorded in a CUDA graph.
+    check: Launch without graphs. If that works, this is it.
     fix: Turn graphs off, and report the model to the engine's authors.
     fix_for: {vllm: Launch with `--enforce-eager`., sglang: Launch with `--disable-cuda-graph`.}
+    candidates: [engine-bug]
   - code: cuda-init-failed
     kind: symptom
     source: cudaError_t and CUresult
@@ -155,6 +160,7 @@ signatures:
       - not supported on .target sm_
       - <No compiled cutlass_scaled_mm|No compiled nvfp4|No supported CUDA architectures found>
     when: not in_warning
+    candidates: [gpu-arch-too-old-for-kernel, nvcc-too-old-for-gpu]
   - code: nccl-version-mismatch
     source: NCCL's initialisation
     match: Mismatched NCCL version detected
@@ -210,4 +216,5 @@ signatures:
       - {code: gpu-arch-too-old-for-kernel, when: "not cuda.used[0].capability >= [8, 0]"}
       - {code: nvcc-too-old-for-gpu, likely: "cuda.used[0].capability >= [10, 0] or matches(before, 'sm_1')"}
       - kernel-bug
+    relays: true
     fix: ptxas's own message, if it was kept, names the feature or the target.

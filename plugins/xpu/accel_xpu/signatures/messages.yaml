@@ -157,9 +157,11 @@ signatures:
       - "/oneapi/{}: undefined symbol: <_ZN4sycl|_ZNK4sycl|ur>"
     summary: >-
       A system oneAPI library was loaded in the place of the one that came with the pip packages.
+    check: "`echo $LD_LIBRARY_PATH` has a oneAPI folder, and `pip list` has intel-sycl-rt."
     fix: >-
       Launch from a shell that has not sourced setvars.sh, with no oneAPI folder in LD_LIBRARY_PATH.
     explains: [oneapi-version-mismatch, symbol-missing]
+    candidates: [{code: oneapi-version-mismatch, when: "not matches(before + text, '/oneapi/')"}]
   - code: oneapi-version-mismatch
     source: the dynamic loader
     match:
@@ -175,11 +177,13 @@ signatures:
       Install the oneAPI release that this package names, and source its setvars.sh; or move to
       torch's own XPU build, which brings its runtime.
     explains: [library-missing, symbol-missing]
+    candidates: [{code: library-missing, when: "matches(text, 'Error loading')"}, {code: library-version-mismatch, when: "matches(text, 'iJIT')"}]
   - code: ipex-torch-mismatch
     source: intel_extension_for_pytorch
     match: needs to work with PyTorch {needed:version}..., but PyTorch {found:version}
     summary: intel-extension-for-pytorch and torch are of different releases.
     detail: It needs torch {needed}, and {found} is installed.
+    check: "`pip list` shows torch and intel-extension-for-pytorch at different minor versions."
     fix: >-
       Install both at one release or, as torch has XPU support of its own, `pip uninstall
       intel-extension-for-pytorch`.
@@ -268,6 +272,7 @@ signatures:
       - ONEAPI_DEVICE_SELECTOR parsing error
       - cannot be used in conjunction with SYCL_DEVICE_FILTER
     summary: ONEAPI_DEVICE_SELECTOR is not of the form BACKEND:DEVICES.
+    check: Launch with ONEAPI_DEVICE_SELECTOR unset. If that works, this is it.
     fix: >-
       Write it as `ONEAPI_DEVICE_SELECTOR=level_zero:0` or `level_zero:*`, not as sycl-ls prints
       devices.

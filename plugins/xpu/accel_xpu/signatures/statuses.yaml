@@ -39,14 +39,18 @@ signatures:
       - Sub-group size {:int} is not supported on the device
       - <requires XMX|joint_matrix is not supported>
     summary: The installed stack has no kernel for this operation, type or shape on this GPU.
+    check: The same operation works on the CPU, or in another dtype.
     fix: Upgrade torch, or try float16 or float32. PYTORCH_ENABLE_XPU_FALLBACK=1 runs a missing operator on the CPU.
+    candidates: [{code: xpu-driver-fault, when: "matches(text, 'descriptor|Sub-group')"}]
   - code: xpu-free-memory-query-unsupported
     source: torch.xpu
     match: doesn't support querying the available free memory
     summary: This GPU, or its driver, cannot report its free memory. Integrated GPUs and WSL2 often cannot.
+    check: "`torch.xpu.mem_get_info()` fails on its own."
     fix: >-
       If the message names an integrated GPU, choose the card with ZE_AFFINITY_MASK. Otherwise
       upgrade the compute runtime, and set ZES_ENABLE_SYSMAN=1.
+    candidates: [xpu-driver-fault]
   - code: xpu-driver-fault
     source: Intel's compute runtime
     match: "Abort was called at {:int} line in file"

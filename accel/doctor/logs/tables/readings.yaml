@@ -1,0 +1,91 @@
+# The causes that a failing line's own words point to, the more particular first. docs/explain.md describes the format.
+readings:
+  names:
+    - {code: remote-code-required, says: remote_code needs|install|flag|setting}
+    - {code: kernel-needs-more-shared-memory, says: on_chip exhausted|exceeds}
+    - {code: shm-too-small, says: shared_memory exhausted|exceeds}
+    - {code: disk-full, says: disk exhausted|exceeds}
+    - {code: certificate-untrusted, says: certificate}
+    - {code: proxy-in-the-way, says: proxy}
+    - {code: port-in-use, says: port busy -memory -denied}
+    - {code: kv-cache-too-small, says: kv_cache exhausted|exceeds -defect}
+    - {code: host-memory-exhausted, says: host exhausted|exceeds -on_card}
+    - {code: heads-not-divisible-by-tp, says: heads indivisible}
+    - {code: weights-not-divisible-by-tp, says: indivisible ranks|quantization}
+    - {code: too-few-devices, says: device_count exceeds|invalid|exhausted|differs|needs|lacks -memory}
+    - {code: model-access-denied, says: unauthorised model|hub}
+    - {code: c-compiler-missing, says: standard_header}
+    - {code: filesystem-denied, says: denied path -gpu -port}
+    - {code: python-version-unsuitable, says: python unsupported|outdated|needs}
+    - {code: env-value-invalid, says: variable invalid|unknown}
+    - {code: wrong-machine-type, says: processor unsupported|invalid -compiler}
+    - {code: chat-template-missing, says: template missing|lacks}
+    - {code: chat-template-refused, says: template}
+    - {code: prompt-too-long, says: prompt context exceeds -memory}
+    - {code: adapter-for-another-model, says: adapter missing|differs}
+    - {code: model-file-damaged, says: damaged model|path -hub}
+    - {code: c-compiler-missing, says: compiler missing -header -library -flag}
+    - {code: c-compiler-broken, says: compiler outdated|unknown|unsupported -package}
+    - {code: extension-abi-mismatch, says: extension built_for named_package}
+    - {code: hip-target-not-built, says: amd_target unsupported|missing|unknown|invalid}
+    - {code: architecture-unknown, says: family unknown|unsupported|missing -feature -quantization -source_file}
+    - {code: fork-after-device-init, says: fork gpu}
+  suggests:
+    - {code: model-format-wrong, says: file_format model unknown|unsupported|invalid -missing}
+    - {code: feature-unsupported, says: feature unsupported -quantization -attention}
+    - {code: package-version-conflict, says: named_package|package version outdated|differs|unsupported -driver}
+    - {code: package-version-conflict, says: install outdated -driver}
+    - {code: package-missing, says: install -driver -library -compiler -command}
+    - {code: quantization-unsupported, says: quantization unsupported|unknown -family}
+    - {code: attention-backend-unsuitable, says: attention unsupported|unavailable}
+    - {code: architecture-unknown, says: family unknown|unsupported|invalid}
+    - {code: quantization-unsupported, says: quantization unsupported|unknown}
+    - {code: checkpoint-layout-unknown, says: tensor_name -memory -dtype}
+    - {code: library-version-mismatch, says: symbol}
+    - {code: install-incomplete, says: own_binary missing|unavailable -attention -command}
+    - {code: library-missing, says: library missing|unloadable}
+    - {code: library-missing, says: header missing}
+    - {code: program-missing, says: command missing|unknown}
+    - {code: package-missing, says: package missing -path -attribute}
+    - {code: platform-unsupported, says: os unsupported -gpu}
+    - {code: activations-do-not-fit, says: memory exhausted batch}
+    - {code: activations-do-not-fit, says: memory exhausted, when: (running or tensors_loaded or loaded) and not loading}
+    - {code: weights-do-not-fit, says: memory exhausted}
+    - {code: gpu-memory-in-use, says: memory exhausted|busy}
+    - {code: hub-unreachable, says: hub unreachable|timed_out|damaged -local}
+    - {code: server-not-listening, says: local unreachable}
+    - {code: host-name-unresolved, says: resolver -hub}
+    - {code: peer-unreachable, says: peer unreachable|timed_out}
+    - {code: load-timed-out, says: startup timed_out}
+    - {code: model-not-found, says: model missing -operand -attribute}
+    - {code: weights-not-divisible-by-tp, says: indivisible -attention -setting}
+    - {code: weights-not-divisible-by-tp, says: ranks unsupported shard_size}
+    - {code: tensors-on-two-devices, says: two_devices}
+    - {code: dtypes-differ, says: dtype differs -attribute}
+    - {code: values-not-finite, says: not_finite}
+    - {code: index-out-of-range, says: token_id exceeds|beyond}
+    - {code: prompt-too-long, says: prompt exceeds -memory -operand}
+    - {code: killed-from-outside, says: stopped}
+    - {code: engine-bug, says: defect}
+    - {code: filesystem-denied, says: denied -gpu -port}
+    - {code: feature-unsupported, says: refused -operand -version}
+  hints:
+    - {code: package-version-conflict, says: version differs|unsupported|outdated}
+    - {code: model-access-denied, says: unauthorised}
+    - {code: model-not-found, says: not_there}
+    - {code: flag-unknown, says: flag unknown|unused}
+    - {code: quantization-unsupported, says: quantization -path}
+    - {code: setting-invalid, says: setting invalid|exceeds|differs|needs|together -operand}
+    - {code: engine-bug, says: source_error}
+    - {code: c-compiler-broken, says: source_error}
+    - {code: kernel-bug, says: source_file}
+    - {code: feature-unsupported, says: unsupported -operand}
+    - {code: engine-bug, says: operand}
+    - {code: path-missing, says: path missing}
+    - {code: hub-unreachable, says: hub}
+    - {code: server-not-listening, says: unreachable}
+    - {code: setting-invalid, says: port|flag invalid|unassignable}
+    - {code: model-file-damaged, says: damaged}
+    - {code: feature-unsupported, says: unsupported}
+    - {code: setting-invalid, says: demanded -assertion}
+    - {code: engine-bug, says: assertion}
