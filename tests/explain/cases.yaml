@@ -485,7 +485,9 @@ oneapi-version-mismatch:
     - "UR_RESULT_ERROR_UNSUPPORTED_VERSION"
   not: "OSError: libGL.so.1: cannot open shared object file: No such file or directory"
 ipex-torch-mismatch:
-  found: ["ERROR! Intel® Extension for PyTorch* needs to work with PyTorch 2.8.*, but PyTorch 2.13.0+cpu is found."]
+  found:
+    - "ERROR! Intel® Extension for PyTorch* needs to work with PyTorch 2.8.*, but PyTorch 2.13.0+cpu is found."
+    - "ImportError: /env/libintel-ext-pt-cpu.so: undefined symbol: _ZNK5torch8autograd4Node4nameEv"
   not: "Intel® Extension for PyTorch* 2.8.0"
 level-zero-missing:
   found: ["OSError: libze_loader.so.1: cannot open shared object file: No such file or directory"]
@@ -914,3 +916,6 @@ program-not-started:
   found:
     - "run-detectors: unable to find an interpreter for ./model.llamafile"
   not: "run-detectors: found an interpreter"
+traceback-cut-short:
+  found: ['File "/env/site-packages/peft/tuners.py", line 3, in <module>']
+  not: 'File "/home/me/run.py", line 3, in <module>'

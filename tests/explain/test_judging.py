@@ -134,7 +134,8 @@ def test_what_else_the_machine_shows_is_offered_even_for_a_hang(cli, tmp_path):
         ("TypeError: a batch of 2 is not supported", "feature-unsupported"),
         ("TypeError: 'NoneType' object is not callable", "engine-bug"),
         ("TypeError: f() takes 2 positional arguments", "package-version-conflict"),
-        ("TypeError: f() takes 2 positional arguments\n" + NCCL_FAILS, "shm-too-small"),
+        ("TypeError: f() takes 2 positional arguments\n" + NCCL_FAILS, "package-version-conflict"),
+        ("TypeError: f() takes 2 positional arguments\n" + DEVICE_LOST, "xpu-driver-fault"),
         ("RuntimeError: it broke\nAttributeError: 'A' has no attribute 'b'", "cause-unknown"),
     ],
 )

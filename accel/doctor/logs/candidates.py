@@ -17,10 +17,13 @@ BY_FRAME = "exception-located"
 _MOST_POINTED = 4
 
 
-def with_pointers(failure: Sighting, pointers: Sequence[Pointer]) -> list[Lead]:
+def with_pointers(
+    failure: Sighting, pointers: Sequence[Pointer], warned: Sequence[Lead]
+) -> list[Lead]:
     """A failure's candidates, and those that the words of the failing lines add.
 
-    The less that is known of the failure's own message, the more the words count.
+    The less that is known of the failure's own message, the more the words count. `warned` has the
+    causes of the known messages in the warnings near it, which count where it has no words at all.
     """
     own, offered = {hit.line for hit in failure.hits}, {lead.code for lead in failure.leads}
 
@@ -29,15 +32,20 @@ def with_pointers(failure: Sighting, pointers: Sequence[Pointer]) -> list[Lead]:
         if not offered or failure.code == BY_FRAME:
             return True
         if not failure.signature.relays:
-            return (
-                is_named and not is_own and (pointer.code in offered or pointer.hit.line < min(own))
-            )
+            # What follows a known message is mostly its own advice, unless it is another error.
+            is_apart = pointer.hit.line < min(own) or bool(pointer.hit.text)
+            return is_named and not is_own and (pointer.code in offered or is_apart)
         if is_own and failure.signature.kind is Kind.SYMPTOM:
             return is_named
         return pointer.strength is not Strength.HINTS
 
-    others = pointed(pointers) if failure.signature.kind is Kind.ERROR else []
-    return [*pointed(filter(outweighs, pointers), is_likely=True), *failure.leads, *others]
+    is_mute = (failure.signature.relays or not offered) and not failure.first.is_raised
+    return [
+        *pointed(filter(outweighs, pointers), is_likely=True),
+        *(replace(lead, is_likely=True) for lead in warned if is_mute),
+        *failure.leads,
+        *(pointed(pointers) if failure.signature.kind is Kind.ERROR else []),
+    ]
 
 
 def pointed(pointers: Iterable[Pointer], is_likely: bool = False) -> list[Lead]:

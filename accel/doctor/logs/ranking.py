@@ -82,9 +82,11 @@ def rank(
         return _without_errors(hints, asides, ready, vocabulary, wording)
     else:
         hits = [hit for s in symptoms for hit in s.hits if not ready or hit.offset > ready.offset]
-        pointers = vocabulary.pointers([*hits, *vocabulary.around(first or hits[0], ready)])
+        near = vocabulary.around(first or hits[0], ready)
+        warned = vocabulary.known_among([hit for hit in near if hit.in_warning])
         subject = _subject(symptoms, ambiguous)
-        if leads := weighed(with_pointers(subject, pointers), wording.judged):
+        leads = with_pointers(subject, vocabulary.pointers([*hits, *near]), _causes_of(warned))
+        if leads := weighed(leads, wording.judged):
             verdict = Verdict.CANDIDATES
             shown = wording.finding(subject, Severity.ERROR)
             findings = list(wording.candidates(subject, leads, shown))
@@ -113,8 +115,11 @@ def _without_errors(
         return Verdict.NO_FAILURE, [*asides, no_failure(ready)]
     suspected = Sighting((Match(signature, tuple((hit,) for hit in last_words), (), "", ""),))
     pointers = vocabulary.pointers(hit for hit in last_words if hit.line not in hinted)
+    known = vocabulary.known_among(last_words)
     leads = [
+        *_causes_of([s for s in known if s.signature.kind is Kind.CAUSE]),
         *pointed(pointer for pointer in pointers if pointer.strength is Strength.NAMES),
+        *_causes_of(known),
         *(Lead(hint.code, clues=(hint.first,)) for hint in _roots(hints)),
         *pointed(pointers),
     ]
@@ -125,6 +130,14 @@ def _without_errors(
         verdict, findings = Verdict.CANNOT_TELL, [wording.cannot_tell([suspected])]
     findings += (aside for aside in asides if all(aside.code != lead.code for lead in leads))
     return verdict, [replace(finding, severity=Severity.WARNING) for finding in findings]
+
+
+def _causes_of(warned: Sequence[Sighting]) -> list[Lead]:
+    """What known messages stand for, where they were printed as mere warnings."""
+    causes = _roots([s for s in warned if s.signature.kind is Kind.CAUSE])
+    named = [Lead(cause.code, clues=(cause.first,)) for cause in causes]
+    symptoms = _with_leads(warned)
+    return named + [Lead(lead.code, clues=(s.first,)) for s in symptoms for lead in s.leads]
 
 
 def _with_leads(seen: Iterable[Sighting]) -> list[Sighting]:

@@ -8,8 +8,8 @@ from __future__ import annotations
 import functools
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
@@ -26,7 +26,7 @@ _LINE_BREAK = re.compile(rb"[\n\r]|\\n(?= *[A-Z]|  )")
 _LINE_BYTES = 600
 _TAIL_LINES = 300
 _LEVEL = re.compile(
-    r"(?P<harmless>(?i:warn|\bignor)|\b(INFO|DEBUG)\b|_TRACE|\[W\d* |: [WI] \w+/|\b[WI]\d{4} "
+    r"(?P<harmless>(?i:warn|\bignor)|: note: |\b(INFO|DEBUG)\b|_TRACE|\[W\d* |: [WI] \w+/|\b[WI]\d{4} "
     r"|\.\d{3} [WID] |\[(Info|Debug|info|debug|notice)\])"
     r"|\bERROR\b|Error: |Traceback|, line \d+, in |\^\^\^"
 )
@@ -55,6 +55,8 @@ class Hit:
     values: dict[str, Value]
     #: The log from the last "File " before the match, if that is near.
     above: str = ""
+    #: The log's last words are taken as errors, whatever their level.
+    is_last_word: bool = False
 
     @property
     def frame(self) -> dict[str, str] | None:
@@ -71,7 +73,7 @@ class Hit:
         The nearest sign decides, since earlier lines may have been run into this one.
         """
         signs = list(_LEVEL.finditer(self.before))
-        return bool(signs and signs[-1]["harmless"])
+        return bool(signs and signs[-1]["harmless"]) and not self.is_last_word
 
     @property
     def is_raised(self) -> bool:
@@ -98,6 +100,13 @@ class Scan:
         """The hits of any of the patterns, in the log's order."""
         found = (hit for pattern in patterns for hit in self.hits.get(pattern, ()))
         return sorted(found, key=lambda hit: hit.offset)
+
+    def with_last_words(self, lines: Collection[int]) -> Scan:
+        hits = {
+            pattern: [replace(hit, is_last_word=hit.line in lines) for hit in found]
+            for pattern, found in self.hits.items()
+        }
+        return replace(self, hits=hits)
 
 
 @dataclass(frozen=True)

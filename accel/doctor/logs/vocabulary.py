@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from accel.doctor.logs.facts import LogFacts
+from accel.doctor.logs.matching import Sighting, sightings
 from accel.doctor.logs.scanner import Hit, Scan
 from accel.doctor.logs.signatures import Reading, SignatureFile, Strength
 
 #: A program that fails stops soon after. One that only warned of it stops at once.
+_LAST_LINES = 60
+_LAST_LINES_IF_WARNED = 15
 _NEAR_LINES = 20
-_LAST_LINES_IF_WARNED = 5
 #: Later errors come from cleaning up.
 _MOST_LINES_READ = 12
 
@@ -34,7 +36,7 @@ _REWRITES = [
 ]
 #: A traceback's frames and source say where it failed, and not what. CMake's probes may fail.
 _IN_TRACEBACK = re.compile(
-    r'File "|Traceback \(most|\braise \w|\bexcept \w+Error|During handling|above exception'
+    r'", line \d+, in |Traceback \(most|\braise \w+\(?$|\bexcept \w+Error|During handling|above exception'
     r"|^-- (Looking|Performing)"
 )
 
@@ -54,17 +56,24 @@ class Vocabulary:
         self._words = {name: w for f in files if not f.backend for name, w in f.words.items()}
         # A plugin knows its own stack best.
         self._files = sorted((f for f in files if f.readings), key=lambda f: not f.backend)
-        self._tail = scan.tail
+        self._signatures = [signature for file in files for signature in file.signatures]
+        self._scan, self._facts, self._tail = scan, facts, scan.tail
         self._scope: dict[str, Any] = facts.tree | {
             name: bool(scan.of(clue)) for file in files for name, clue in file.clues.items()
         }
 
     def last_words(self, ready: Hit | None, hinted: Collection[int]) -> list[Hit]:
         """The complaints at the end of a log. The lines in `hinted` have a known warning."""
-        recent = self._tail[-_NEAR_LINES:]
+        recent = self._tail[-_LAST_LINES:]
         latest = [] if ready else recent[-_LAST_LINES_IF_WARNED:]
         found = self._complaints(recent, ready, hinted)
         return [hit for hit in found if hit in latest or not hit.in_warning]
+
+    def known_among(self, last_words: Sequence[Hit]) -> list[Sighting]:
+        """The known messages in these lines, which as warnings were passed over."""
+        lines = {hit.line for hit in last_words}
+        seen = sightings(self._signatures, self._scan.with_last_words(lines), self._facts)
+        return sorted((s for s in seen if s.last.line in lines), key=lambda s: s.first.offset)
 
     def around(self, error: Hit, ready: Hit | None) -> list[Hit]:
         """The complaints near an error, which have no error's form themselves."""
@@ -87,7 +96,7 @@ class Vocabulary:
     def pointers(self, hits: Iterable[Hit]) -> list[Pointer]:
         """What the first of these lines point to: the strongest first, and then the earliest."""
         by_text: dict[str, Hit] = {}
-        for hit in sorted(hits, key=lambda hit: hit.offset):
+        for hit in sorted(hits, key=lambda hit: (hit.line, not hit.text, hit.offset)):
             if hit.is_raised or not _IN_TRACEBACK.search(hit.whole):
                 by_text.setdefault(_plain(hit), hit)
             if len(by_text) == _MOST_LINES_READ:
@@ -101,7 +110,8 @@ class Vocabulary:
             for backend, strength, reading in self._readings(text):
                 if (place := strengths.index(strength) + doubts) < len(strengths):
                     found.append(Pointer(reading.code, strengths[place], hit, backend))
-        return sorted(found, key=lambda pointer: strengths.index(pointer.strength))
+        # A line with the form of an error has matching text, and a mere complaint has none.
+        return sorted(found, key=lambda each: (strengths.index(each.strength), not each.hit.text))
 
     def _readings(self, text: str) -> Iterator[tuple[str, Strength, Reading]]:
         for file in self._files:

@@ -49,8 +49,8 @@ signatures:
     fix: Start it with `--cap-add SYS_NICE`.
 
 words:
-  threads: 'threads? (pool|creation)|(creat\w+|spawn|start) (a |new )*thread|pthread create|rlimit nproc|fork: resource'
-  instructions: avx|amx\b|vector extensions|instruction set|sse4|cpu (feature|flag)s?|isa\b|非法指令
+  threads: 'threads? (pool|creation)|(creat\w+|spawn|start) (a |new )*thread|pthread create|rlimit nproc|fork: resource|register worker'
+  instructions: avx|amx\b|vector extensions|instruction set|sse4|cpu (feature|flag)s?|isa\b|非法指令|illegal (hardware )?instruction|x86 64 v[234]
 
 readings:
   names:

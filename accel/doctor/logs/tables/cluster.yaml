@@ -71,7 +71,7 @@ signatures:
   - code: worker-stalled
     kind: hint
     source: vLLM
-    match: No available shared memory broadcast block found in
+    match: [No available shared memory broadcast block found in, No available block found in]
     summary: A worker has not answered for a minute, as during a long compile or a hung collective.
     fix: >-
       If the log ends here, run `py-spy dump` on a worker, and try --disable-custom-all-reduce. The
@@ -99,6 +99,7 @@ signatures:
     match: ["<Failed to|Unable to> connect to GCS", Could not find any running Ray instance]
     summary: Ray's head does not answer.
     candidates: [peer-unreachable, rank-failed-elsewhere]
+    relays: true
     fix: Check the address given to `ray start --address`, and that the head still runs.
   - code: host-name-unresolved
     source: getaddrinfo(3), as torch prints it

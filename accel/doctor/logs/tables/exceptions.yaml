@@ -97,6 +97,7 @@ signatures:
       - {code: engine-bug, likely: (running or tensors_loaded) and not model_code}
       - {code: checkpoint-layout-unknown, likely: "loading or matches(text + after, 'set a tensor|vocab|token')"}
       - {code: package-version-conflict, likely: model_code}
+    relays: true
     fix: The last frames show whether it was loading or running.
   - code: compile-failed
     kind: error

@@ -2,7 +2,8 @@
 clues:
   loading:
     - ", in <load_model|create_weights|from_pretrained|_initialize_model|load_weights>"
-    - ", in <_load_state_dict_into_meta_model|load_checkpoint_in_model|_apply$>"
+    - ", in <_load_state_dict_into_meta_model|load_checkpoint_in_model|_apply$|set_module_tensor_to_device|process_weights_after_loading>"
+    - ".py, line {:int}, in <to|cuda|xpu>$"
     - "/models/{}.py, line {:int}, in __init__"
     - Error executing method load_model
     - Error when initializing model
@@ -10,6 +11,8 @@ clues:
     - ", in <profile_run|_dummy_run|_dummy_sampler_run|capture_model|execute_model|forward|warmup>"
     - ", in <initialize_kv_cache|_allocate_kv_cache|backward$>"
     - Capture ... graph failed
+  # Nothing of the job's is on the device yet.
+  starting: [", in <init_device|mem_get_info|set_device|init_process_group|init_torch_distributed>", cudaMemGetInfo, cudaSetDevice]
   loaded:
     - <Loading model weights|Model loading> took {bytes:size}
     - Load weight end. ... mem usage={bytes:size}
@@ -36,6 +39,7 @@ clues:
   vulkan: ["ggml_vulkan:", "Vulkan0:", library=Vulkan]
   connection_lost: [Remote end closed connection, urlopen error, "Could not resolve host"]
   model_code: [transformers_modules, /transformers/generation/]
+  exception: ["Error: {}", "Exception: {}"]
   no_device: [Failed to infer device type, No XPU devices are available]
 
 facts:
@@ -68,15 +72,15 @@ facts:
     - {when: launch.world_size, value: launch.world_size > 1}
     - {match: [Worker_TP, "[rank1]", VllmWorker, "|CCL_WARN|", "|CCL_ERROR|", in all_reduce], value: "true"}
   system.container:
-    - match: [/usr/local/cuda/compat, /opt/conda/lib, docker run, docker compose, nvidia-container, APIServer pid=1)]
+    - match: [/usr/local/cuda/compat, /opt/conda/lib, docker run, docker compose, response from daemon, nvidia-container, APIServer pid=1)]
       value: "'docker'"
   system.wsl:
     - {match: [microsoft-standard, /usr/lib/wsl, as WSL is detected, /dev/dxg, "File /mnt/<c|d|e|f>/", "<on|under> WSL2"], value: "true"}
   system.windows:
     - {match: [WinError, AppData, 'C:\Users', exit status 0xc0], value: "true"}
   system.amd:
-    - match: [HIP error, ROCm error, hipError, /opt/rocm, amdgpu, Radeon, ROCm devices, platform rocm, rocBLAS, libhsa-runtime, libamdhip]
-      when: not matches(before, '(?i)amdgpu') and not in_warning or matches(text, 'Radeon|ROCm|rocm|^lib')
+    - match: [HIP error, ROCm error, hipError, /opt/rocm, amdgpu, Radeon, ROCm devices, platform rocm, rocBLAS, libhsa-runtime, libamdhip, library=rocm, "source=amd_linux.go:{:int} msg=<ollama recommends|amdgpu is supported>"]
+      when: not matches(before, '(?i)amdgpu') and not in_warning or matches(text, 'Radeon|ROCm|rocm|^lib|^source')
       value: "true"
   torch.version:
     - {match: ["PyTorch version: {number}", "] torch=={number}"], value: number}

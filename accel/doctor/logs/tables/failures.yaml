@@ -100,8 +100,10 @@ signatures:
     kind: error
     source: sentences of failure, at the start of a line or at the level of an error
     match: [failed to, unable to, Error loading, Error while, Error occurred]
+    # TensorFlow, which transformers imports, cannot register its plugins in healthy runs.
     when: >-
       not in_warning and matches(before + text, r'^\s*\w+ \w+$|(^|\s)E(\d{4})? |\w: [eE]rror \w+$')
+      and not matches(after, '^ register cu')
   - code: error-unrecognised
     kind: error
     source: the level E of llama.cpp and glog, and sentences that say that an error happened

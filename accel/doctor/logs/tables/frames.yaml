@@ -18,6 +18,15 @@ signatures:
       - {code: kernel-bug, when: "running and not matches(frame.source, 'raise ')"}
     relays: true
     fix: Read the message, which may name what it refused.
+  - code: traceback-cut-short
+    kind: error
+    source: a traceback whose exception is not in the log
+    match: ", line {:int}, in <module>"
+    when: not in_warning and not exception and not matches(before, '<string>|<stdin>|/bin/') and matches(before, 'packages|transformers|vllm|torch')
+    summary: A package failed while it was imported, and the log ends before the exception.
+    candidates: [package-version-conflict, extension-abi-mismatch]
+    relays: true
+    fix: Give the traceback's last line too.
   - code: memory-fault
     kind: error
     source: signals and NTSTATUS, where nothing shows the device

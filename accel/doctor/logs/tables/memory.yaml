@@ -105,7 +105,7 @@ signatures:
     versions: ">=0.2"
     match:
       - is larger than the maximum number of tokens that can be stored in KV cache ({fits:int}
-      - larger than the maximum number of tokens that can be stored in KV cache
+      - larger than the maximum number of tokens that
       - which is larger than the available KV cache memory
       - the estimated maximum model length is {fits:int}
     summary: The memory left after the weights cannot hold one sequence of the full length.
@@ -141,7 +141,7 @@ signatures:
         likely: >-
           running or tensors_loaded or loaded or request.bytes >= 2 * GiB
           or launch.uses_torch == false and matches(before, '(CUDA|ROCm) $')
-      - {code: gpu-memory-in-use, likely: "matches(after, 'cumem_allocator')"}
+      - {code: gpu-memory-in-use, likely: "matches(after, 'cumem_allocator') or starting and not request"}
       - {code: wsl-pinned-memory-off, when: system.wsl}
     fix: The traceback above the error shows whether it was loading or running.
 

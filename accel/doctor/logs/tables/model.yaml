@@ -83,6 +83,7 @@ signatures:
     source: bash and env
     match: ['$\r: command not found', "^M: bad interpreter", 'bash\r: No such file']
     summary: The launch script has Windows line ends.
+    check: "`file SCRIPT` says CRLF."
     fix: Save it with LF line ends, for example with `dos2unix`.
   - code: model-access-denied
     source: huggingface_hub and transformers
@@ -103,7 +104,7 @@ signatures:
       - failed to open GGUF file
     candidates:
       # The hub answers alike for a private repository and for none.
-      - {code: model-access-denied, when: "matches(text, 'identifier|Repository|repository')"}
+      - {code: model-access-denied, when: "matches(text, 'identifier|Repository|repository')", likely: bad_login}
       - code: model-format-wrong
         when: matches(text, 'file named|repository ID')
         likely: &other-format "matches(before + after, r'(?i)gguf|ggml|-(exl[23]|mlx|onnx)\\b')"
@@ -211,7 +212,7 @@ signatures:
     candidates:
       - {code: adapter-for-another-model, when: "matches(after, 'lora_[AB]|PeftModel')"}
       - checkpoint-layout-unknown
-      - {code: architecture-unknown, likely: "'hyperparameters' in text"}
+      - {code: architecture-unknown, likely: "matches(text, 'hyperparameters|wrong number')"}
       - model-file-damaged
     fix: The message names the first tensor that differs.
   - code: quantization-unsupported
@@ -376,4 +377,5 @@ signatures:
 clues:
   file_opened: [loaded meta data with, "gguf_init_from_{}: <tensor|failed to read|invalid>"]
   old_format: ["loading model from {}.bin", "invalid magic number 6767"]
+  bad_login: [Invalid credentials, User Access Token ... expired]
   missing_repository: Repository Not Found

@@ -4,17 +4,25 @@ readings:
     - {code: remote-code-required, says: remote_code needs|install|flag|setting}
     - {code: kernel-needs-more-shared-memory, says: on_chip exhausted|exceeds}
     - {code: shm-too-small, says: shared_memory exhausted|exceeds}
+    - {code: shm-too-small, says: bus_error}
+    - {code: open-file-limit, says: open_files}
+    - {code: script-windows-text, says: line_ends}
     - {code: disk-full, says: disk exhausted|exceeds}
     - {code: certificate-untrusted, says: certificate}
     - {code: proxy-in-the-way, says: proxy}
     - {code: port-in-use, says: port busy -memory -denied}
     - {code: kv-cache-too-small, says: kv_cache exhausted|exceeds -defect}
     - {code: host-memory-exhausted, says: host exhausted|exceeds -on_card}
+    - {code: host-memory-exhausted, says: killed}
+    - {code: torch-build-lacks-accelerator, says: torch_backend}
     - {code: heads-not-divisible-by-tp, says: heads indivisible}
     - {code: weights-not-divisible-by-tp, says: indivisible ranks|quantization}
-    - {code: too-few-devices, says: device_count exceeds|invalid|exhausted|differs|needs|lacks -memory}
+    - {code: too-few-devices, says: device_count exceeds|invalid|exhausted|differs|needs|lacks -bytes}
     - {code: model-access-denied, says: unauthorised model|hub}
     - {code: c-compiler-missing, says: standard_header}
+    - {code: cache-unwritable, says: cache denied}
+    - {code: kfd-access-denied, says: amd_driver denied}
+    - {code: kfd-missing, says: amd_driver missing|unavailable}
     - {code: filesystem-denied, says: denied path -gpu -port}
     - {code: python-version-unsuitable, says: python unsupported|outdated|needs}
     - {code: env-value-invalid, says: variable invalid|unknown}
@@ -28,8 +36,13 @@ readings:
     - {code: c-compiler-broken, says: compiler outdated|unknown|unsupported -package}
     - {code: extension-abi-mismatch, says: extension built_for named_package}
     - {code: hip-target-not-built, says: amd_target unsupported|missing|unknown|invalid}
+    - {code: hip-target-not-built, says: amd hardware_kind unsupported -quantization}
     - {code: architecture-unknown, says: family unknown|unsupported|missing -feature -quantization -source_file}
     - {code: fork-after-device-init, says: fork gpu}
+    - {code: system-library-too-old, says: c_runtime}
+    - {code: c-compiler-missing, says: build_tool}
+    - {code: weights-do-not-fit, says: offloaded}
+    - {code: vulkan-driver-missing, says: vulkan missing|unavailable -memory -header -command}
   suggests:
     - {code: model-format-wrong, says: file_format model unknown|unsupported|invalid -missing}
     - {code: feature-unsupported, says: feature unsupported -quantization -attention}
@@ -51,12 +64,16 @@ readings:
     - {code: activations-do-not-fit, says: memory exhausted batch}
     - {code: activations-do-not-fit, says: memory exhausted, when: (running or tensors_loaded or loaded) and not loading}
     - {code: weights-do-not-fit, says: memory exhausted}
+    - {code: activations-do-not-fit, says: metal}
     - {code: gpu-memory-in-use, says: memory exhausted|busy}
     - {code: hub-unreachable, says: hub unreachable|timed_out|damaged -local}
     - {code: server-not-listening, says: local unreachable}
+    - {code: gloo-wrong-interface, says: gloo -peer_closed}
     - {code: host-name-unresolved, says: resolver -hub}
     - {code: peer-unreachable, says: peer unreachable|timed_out}
     - {code: load-timed-out, says: startup timed_out}
+    - {code: model-file-damaged, says: unparsed model|tokenizer_file}
+    - {code: model-not-found, says: repo_name invalid|demanded}
     - {code: model-not-found, says: model missing -operand -attribute}
     - {code: weights-not-divisible-by-tp, says: indivisible -attention -setting}
     - {code: weights-not-divisible-by-tp, says: ranks unsupported shard_size}
@@ -65,6 +82,8 @@ readings:
     - {code: values-not-finite, says: not_finite}
     - {code: index-out-of-range, says: token_id exceeds|beyond}
     - {code: prompt-too-long, says: prompt exceeds -memory -operand}
+    - {code: shm-too-small, says: shared_memory -on_chip}
+    - {code: c-compiler-broken, says: jit_op}
     - {code: killed-from-outside, says: stopped}
     - {code: engine-bug, says: defect}
     - {code: filesystem-denied, says: denied -gpu -port}
@@ -73,6 +92,8 @@ readings:
     - {code: package-version-conflict, says: version differs|unsupported|outdated}
     - {code: model-access-denied, says: unauthorised}
     - {code: model-not-found, says: not_there}
+    - {code: hip-stack-fault, says: amd -unsupported}
+    - {code: vulkan-driver-fault, says: vulkan}
     - {code: flag-unknown, says: flag unknown|unused}
     - {code: quantization-unsupported, says: quantization -path}
     - {code: setting-invalid, says: setting invalid|exceeds|differs|needs|together -operand}

@@ -156,6 +156,7 @@ signatures:
     when: matches(path, 'cache|torchinductor') and not in_warning
     summary: A cache folder cannot be written.
     detail: The path is {path}.
+    check: "`test -w` on the folder fails for the job's user."
     fix: Point XDG_CACHE_HOME, HF_HOME or TORCHINDUCTOR_CACHE_DIR at a folder of your own.
   - code: kernel-needs-more-shared-memory
     source: Triton
@@ -175,13 +176,13 @@ signatures:
     source: Triton's run-time build
     match: "Command [...<main|_utils|_launcher>.<c|cpp>, <-O3|/nologo|/LD>"
     summary: Triton could not build its C helper.
-    candidates: [python-headers-missing, {code: c-compiler-broken, likely: system.windows}]
+    candidates: [python-headers-missing, {code: c-compiler-broken, likely: "system.windows and not matches(text + after, 'python_embeded')"}]
     relays: true
     fix: The compiler's own message, if it was kept, is above the traceback.
   - code: extension-build-failed
     kind: symptom
     source: torch.utils.cpp_extension and ninja
-    match: [Error building extension, "ninja: build stopped", Error compiling objects for extension]
+    match: [Error building extension, "ninja: build stopped", Error compiling objects for extension, "torch_extensions/{}: cannot open shared object"]
     summary: An extension did not compile.
     candidates: [c-compiler-broken, c-compiler-missing, package-version-conflict]
     relays: true
@@ -196,7 +197,7 @@ signatures:
       - "[WinError 126] ... Error loading {library}"
       - "ImportError: DLL load failed"
     # A driver's library, or one that is only tried, has a signature of its own or is no failure.
-    when: not in_warning and not matches(library, r'libcuda\.|libnvidia-ml|libnccl-|librccl-')
+    when: not in_warning and not matches(library, r'libcuda\.|libnvidia-ml|libnccl-|librccl-|torch_extensions')
     summary: A shared library, or one that it needs, is not installed or not on the library path.
     detail: The library is {library}.
     check: "`ldd` on the program, or Dependency Walker on Windows, shows one as not found."
@@ -222,6 +223,7 @@ signatures:
     when: not in_warning and not matches(before, 'Failed to load image')
     summary: A binary needs a symbol that no loaded library has.
     candidates: [library-version-mismatch, {code: extension-abi-mismatch, likely: "matches(before, '-packages/')"}]
+    relays: true
     fix: The file before `undefined symbol` is the one that needs it.
   - code: package-interface-changed
     kind: symptom
@@ -240,6 +242,7 @@ signatures:
       - package-version-conflict
       - architecture-unknown
       - engine-bug
+    relays: true
     fix: The traceback's last two frames name the two packages.
   - code: package-version-conflict
     source: NumPy, transformers and protobuf

@@ -300,14 +300,17 @@ signatures:
       - "Error: ... but your GPU has capability ... (too old)"
       - "LLVM ERROR: Cannot select: intrinsic %llvm.nvvm"
     explains: [crashed]
-    candidates: [{code: nvcc-too-old-for-gpu, when: "matches(text, 'with sm|LLVM')"}, {code: bf16-unsupported, when: "matches(text, 'LLVM')"}]
+    candidates:
+      # FlashInfer says so too of a new card that the local toolkit cannot build for.
+      - {code: nvcc-too-old-for-gpu, when: "matches(text, 'with sm|LLVM')", likely: "new_target or 'with sm' in text and not cuda.used[0].capability < [7, 5]"}
+      - {code: bf16-unsupported, when: "'LLVM' in text"}
   - code: cuda-toolkit-missing
     source: CMake
     match: [No CUDA toolset found, No CMAKE_CUDA_COMPILER could be found, CUDA Toolkit not found, Could NOT find CUDAToolkit]
   - code: cuda-library-mismatch
     source: NVRTC, cuDNN and torch
     match: [failed to open libnvrtc-builtins, "Unable to load any of ... libcudnn", not found in the system path, were compiled with different CUDA]
-    candidates: [package-version-conflict]
+    candidates: [{code: package-version-conflict, likely: "'different CUDA' in text"}]
   - code: extension-build-failed
     kind: symptom
     source: nvcc, and ninja beside a sign of nvcc

@@ -122,7 +122,7 @@ signatures:
       - NVML Shared Library Not Found
     when: not in_warning
     summary: The process cannot find the NVIDIA driver's library.
-    candidates: [container-without-gpu, driver-missing]
+    candidates: [container-without-gpu, driver-missing, {code: torch-build-lacks-accelerator, when: "'Found no' in text", likely: "system.amd or other_card"}]
     fix: If `nvidia-smi` works on the host, the driver is not at fault.
     explains: [gpu-not-found]
   - code: cuda-visible-devices-hides-gpu

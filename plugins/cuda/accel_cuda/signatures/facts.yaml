@@ -31,6 +31,8 @@ facts:
     - {match: "CUDA_VISIBLE_DEVICES={listed}", when: "matches(listed, '^(GPU|MIG)-')", value: listed}
 
 clues:
+  new_target: sm_1{:int}... is not a recognized processor
+  other_card: [Arc(TM), Intel Arc, intel_extension_for, ipex_llm]
   built_for: PyTorch install supports CUDA capabilities sm_{lowest:int}
   built_for_cc: "hardware CCs it supports: ... - {lowest:version} which supports"
   filtered: Filtered compute capabilities [{cc:version}

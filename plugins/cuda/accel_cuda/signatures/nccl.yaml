@@ -48,11 +48,12 @@ signatures:
     when: not matches(before, 'INFO')
     summary: NCCL could not connect to a peer.
     candidates: [nccl-wrong-interface, peer-unreachable, rank-failed-elsewhere]
+    relays: true
     fix: NCCL_DEBUG=INFO shows the interface that each rank chose.
     explains: [nccl-system-error]
   - code: memlock-too-low
     source: NCCL's InfiniBand transport
-    match: "Call to ibv_<reg_mr|create_cq|create_qp>... Cannot allocate memory"
+    match: "Call to ibv_<reg_mr|reg_dmabuf_mr|create_cq|create_qp>... Cannot allocate memory"
     summary: InfiniBand cannot pin memory under the process's limit.
     check: "`ulimit -l` where the job runs is not unlimited."
     fix: Run `ulimit -l unlimited`, or start the container with `--ulimit memlock=-1`.
@@ -75,6 +76,7 @@ signatures:
     versions: ">=2.27"
     match: Failed to bind NVLink SHARP (NVLS) Multicast memory
     summary: NVLink multicast does not work on this host.
+    check: Launch with NCCL_NVLS_ENABLE=0. If that works, this is it.
     fix: Restart Fabric Manager, or launch with NCCL_NVLS_ENABLE=0.
     explains: [nccl-cuda-error]
   - code: p2p-unsupported
@@ -104,6 +106,7 @@ signatures:
     match: [unhandled system error, "ncclSystemError:"]
     summary: A system call failed inside NCCL.
     candidates: [shm-too-small, nccl-wrong-interface, memlock-too-low]
+    relays: true
     fix: Run it again with NCCL_DEBUG=WARN, which prints the call.
   - code: nccl-cuda-error
     kind: symptom
@@ -111,13 +114,15 @@ signatures:
     match: [unhandled cuda error, "ncclUnhandledCudaError:"]
     summary: A CUDA call failed inside NCCL.
     candidates: [p2p-unsupported, driver-too-old, gpu-memory-in-use]
+    relays: true
     fix: Run it again with NCCL_DEBUG=WARN, which prints the call.
   - code: nccl-invalid-usage
     kind: symptom
     source: NCCL and torch, on ncclInvalidUsage
-    match: [invalid usage (run with NCCL_DEBUG, "ncclInvalidUsage:"]
+    match: [invalid usage (run with NCCL_DEBUG, "invalid usage, NCCL version", "ncclInvalidUsage:"]
     summary: NCCL refused the way that it was called.
-    candidates: [duplicate-gpu-ranks, driver-too-old]
+    candidates: [duplicate-gpu-ranks, {code: driver-too-old, likely: "launch.engine == 'vllm'"}]
+    relays: true
     fix: Run it again with NCCL_DEBUG=WARN, which prints the reason.
   - code: peer-lost
     kind: symptom

@@ -184,6 +184,7 @@ signatures:
     match: [ncclInternalError, "NCCL error: internal error", please report this issue to the NCCL developers, "Message truncated : received"]
     summary: One of NCCL's own checks failed.
     candidates: [nccl-wrong-interface, nccl-ifname-matches-nothing, nccl-version-mismatch]
+    relays: true
     fix: Run it again with NCCL_DEBUG=WARN, which prints the reason.
 
   - code: cuda-call-failed
@@ -197,6 +198,7 @@ signatures:
       - {code: activations-do-not-fit, likely: "matches(text, 'driver') or matches(after, 'unknown')"}
       - kernel-bug
       - driver-state-broken
+    relays: true
     fix: With expandable segments, and under WSL2, a full card gives these in the place of "out of memory".
   - code: nvml-query-failed
     kind: symptom

@@ -3,7 +3,7 @@ clues:
   provider: can't create providers for name
   shm_provider: can't create providers for name shm
   integrated: ["Intel(R) <UHD|Iris(R) Xe|Iris Xe> Graphics", "Intel <UHD|Iris Xe> Graphics"]
-  sycl: [ggml_sycl, libsycl, intel_extension_for, torch/xpu, libze_, PersistentDeviceCodeCache]
+  sycl: [SYCL devices, SYCL_CACHE_PERSISTENT, LIBXSMM_TARGET, ggml_sycl, libsycl, intel_extension_for, torch/xpu, libze_, PersistentDeviceCodeCache]
   conda: ["<miniconda3|anaconda3|miniforge3|.conda>/envs/"]
   sycl_cache: [SYCL_CACHE_PERSISTENT=1, PersistentDeviceCodeCache]
   discrete: ["Arc(TM) <A|B|Pro >", "Intel Arc <A|B|Pro >"]
@@ -144,6 +144,7 @@ signatures:
       - "|CCL_ERROR|"
       - "Error: oneCCL:"
     summary: oneCCL failed.
+    relays: true
     fix: >-
       Run it again with CCL_LOG_LEVEL=info and FI_LOG_LEVEL=warn, or run `accel doctor` with the
       launch's flags.
@@ -161,11 +162,11 @@ signatures:
     fix: >-
       Launch from a shell that has not sourced setvars.sh, with no oneAPI folder in LD_LIBRARY_PATH.
     explains: [oneapi-version-mismatch, symbol-missing]
-    candidates: [{code: oneapi-version-mismatch, when: "not matches(before + text, '/oneapi/')"}]
+    candidates: [oneapi-version-mismatch]
   - code: oneapi-version-mismatch
     source: the dynamic loader
     match:
-      - "<libmkl_|libsycl|libsvml|libimf|libdnnl|libccl|libintlc|libpti_|libur_loader>{}: cannot open shared object"
+      - "<libmkl_|libsycl|libsvml|libimf|libdnnl|libccl|libintlc|libpti_|libur_loader|libmpi.so.1|libmpicxx|libtbb|libumf>{}: cannot open shared object"
       - "undefined symbol: <_ZN4sycl|_ZNK4sycl|iJIT_NotifyEvent>"
       - "Error loading ... <intel-ext-pt-gpu|c10_xpu.dll|torch_xpu.dll>"
     when: not in_warning
@@ -176,7 +177,7 @@ signatures:
     fix: >-
       Install the oneAPI release that this package names, and source its setvars.sh; or move to
       torch's own XPU build, which brings its runtime.
-    explains: [library-missing, symbol-missing]
+    explains: [library-missing, library-version-mismatch, symbol-missing]
     candidates: [{code: library-missing, when: "matches(text, 'Error loading')"}, {code: library-version-mismatch, when: "matches(text, 'iJIT')"}]
   - code: ipex-torch-mismatch
     source: intel_extension_for_pytorch
@@ -188,6 +189,10 @@ signatures:
       Install both at one release or, as torch has XPU support of its own, `pip uninstall
       intel-extension-for-pytorch`.
     explains: [extension-abi-mismatch, torch-build-lacks-accelerator]
+  - code: ipex-torch-mismatch
+    source: the dynamic loader
+    match: "libintel-ext-pt-{}: undefined symbol: <_ZN3c10|_ZNK3c10|_ZN2at|_ZN5torch|_ZNK5torch>"
+    when: not in_warning
   - code: level-zero-missing
     source: the Level Zero loader and the dynamic loader
     match:
@@ -265,6 +270,7 @@ signatures:
       - {code: sycl-cache-persistent, likely: sycl_cache}
       - oneapi-version-mismatch
       - {code: xpu-peer-transfer-fails, when: launch.has_peers, likely: "true"}
+      - {code: igpu-dgpu-mix, when: "integrated", likely: "discrete"}
   - code: oneapi-device-selector-invalid
     source: the SYCL runtime
     match:
@@ -360,7 +366,7 @@ signatures:
       - Allocation is out of device memory
     candidates:
       - {code: weights-do-not-fit, when: not (tensors_loaded or loaded) or loading, likely: loading}
-      - {code: activations-do-not-fit, likely: running or tensors_loaded or loaded}
+      - {code: activations-do-not-fit, likely: "running or tensors_loaded or loaded or 'RESOURCES' in text"}
       - arc-4gb-allocation-limit
       - {code: xpu-peer-transfer-fails, when: launch.has_peers}
       - {code: xpu-driver-fault, when: "not matches(text, '(?i)device.memory')"}
@@ -377,4 +383,5 @@ signatures:
       - {code: xpu-peer-transfer-fails, when: launch.has_peers != false, likely: launch.has_peers}
       - activations-do-not-fit
       - kernel-bug
+      - {code: igpu-dgpu-mix, when: "integrated", likely: "discrete"}
     fix: A reset GPU fails every later call, so only the first error counts.
