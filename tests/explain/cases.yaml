@@ -69,7 +69,7 @@ shm-too-small:
     - "libfabric:9:shm:core:smr_shm_space_check():142<warn> Not enough available space in /dev/shm.\nfi_getinfo error: ret -61"
   not: "/dev/shm has only 17179869184 bytes available\ncan't create providers for name shm"
 bus-error:
-  found: [Bus error (core dumped), "ERROR Shard process was signaled to shutdown with signal 7 rank=1"]
+  found: [Bus error (core dumped), "ERROR Shard process was signaled to shutdown with signal 7 rank=1", "found 1 SYCL devices:\nBus error"]
   not: Failed to connect to D-Bus error ignored
 disk-full:
   found: ["OSError: [Errno 28] No space left on device", "error=\"write /tmp/runners/libggml.so: no space left on device\""]

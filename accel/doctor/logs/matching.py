@@ -120,6 +120,17 @@ class Sighting:
         return self.first.is_raised and self.first.line > other.last.line
 
 
+def with_leads(seen: Iterable[Sighting]) -> list[Sighting]:
+    """The symptoms that have candidates, and follow from no other."""
+    return roots([s for s in seen if s.signature.kind is Kind.SYMPTOM and s.leads])
+
+
+def roots(seen: Sequence[Sighting]) -> list[Sighting]:
+    """Those that follow from no other. Two that claim to explain each other both stay."""
+    found = [s for s in seen if not any(o.explains(s) and not s.explains(o) for o in seen)]
+    return found or list(seen)
+
+
 def sightings(signatures: Iterable[Signature], scan: Scan, facts: LogFacts) -> list[Sighting]:
     by_code: dict[str, list[Match]] = {}
     for signature in signatures:

@@ -26,8 +26,8 @@ _LINE_BREAK = re.compile(rb"[\n\r]|\\n(?= *[A-Z]|  )")
 _LINE_BYTES = 600
 _TAIL_LINES = 300
 _LEVEL = re.compile(
-    r"(?P<harmless>(?i:warn|\bignor)|: note: |\b(INFO|DEBUG)\b|_TRACE|\[W\d* |: [WI] \w+/|\b[WI]\d{4} "
-    r"|\.\d{3} [WID] |\[(Info|Debug|info|debug|notice)\])"
+    r"(?P<harmless>(?i:warn|\bignor)|: note: |\b(INFO|DEBUG)\b|_TRACE|\[W\d* |: [WI] \w+/"
+    r"|\b[WI]\d{4} |\.\d{3} [WID] |\[(Info|Debug|info|debug|notice)\])"
     r"|\bERROR\b|Error: |Traceback|, line \d+, in |\^\^\^"
 )
 #: How far above an exception its last frame may be, with its source and the ranks' prefixes.

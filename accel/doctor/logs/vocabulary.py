@@ -27,7 +27,7 @@ _REWRITES = [
     for pattern, plain in (
         (r"\(\w+ (rank=\d+ )?pid=[^)]*\)|\[?[\w.]+\.(py|go):\d+\]?|\[rank\d+\]", " "),  # prefixes
         (r"(?<![\w:/.])(?!/dev/)(?:[A-Z]:|[.~]*)(?:[/\\]+[\w.@+~-]+)+[/\\]+", "/"),  # folders
-        (r"[\w-]+(?=\.(c|cpp)\b(?<!llama\.cpp))", "file"),
+        (r"[\w-]+(?=\.(c|cpp)\b(?<!llama\.cpp))", "file"),  # names of source files
         (r"(?<=[a-z])(?=[A-Z][a-z])|_|(?<=\w)-(?=[A-Za-z])", " "),
         (r"(?i)\bcan(?:'?t|not)\b", "can not"),
         (r"n't\b", " not"),
@@ -36,8 +36,8 @@ _REWRITES = [
 ]
 #: A traceback's frames and source say where it failed, and not what. CMake's probes may fail.
 _IN_TRACEBACK = re.compile(
-    r'", line \d+, in |Traceback \(most|\braise \w+\(?$|\bexcept \w+Error|During handling|above exception'
-    r"|^-- (Looking|Performing)"
+    r'", line \d+, in |Traceback \(most|\braise \w+\(?$|\bexcept \w+Error'
+    r"|During handling|above exception|^-- (Looking|Performing)"
 )
 
 
@@ -72,6 +72,8 @@ class Vocabulary:
     def known_among(self, last_words: Sequence[Hit]) -> list[Sighting]:
         """The known messages in these lines, which as warnings were passed over."""
         lines = {hit.line for hit in last_words}
+        if not lines:
+            return []
         seen = sightings(self._signatures, self._scan.with_last_words(lines), self._facts)
         return sorted((s for s in seen if s.last.line in lines), key=lambda s: s.first.offset)
 

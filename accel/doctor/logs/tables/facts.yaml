@@ -40,6 +40,7 @@ clues:
   connection_lost: [Remote end closed connection, urlopen error, "Could not resolve host"]
   model_code: [transformers_modules, /transformers/generation/]
   exception: ["Error: {}", "Exception: {}"]
+  quantizer: /quantizers/quantizer_<gptq|awq|aqlm|eetq>.py
   no_device: [Failed to infer device type, No XPU devices are available]
 
 facts:

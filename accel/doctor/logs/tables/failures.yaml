@@ -90,7 +90,7 @@ signatures:
       - <Assertion|NotImplemented|Memory|Timeout|Runtime|Key|Value|EOF>Error$
       - "<::exception|what():|panicked at|^panic:|fatal error|fatal :|core dumped|CRITICAL>"
       - ERROR <01|02|03|04|05|06|07|08|09|10|11|12>-
-      - "<CMake Error|make: ***|_ASSERT:|Configuring incomplete>"
+      - "<CMake Error|): error C|make: ***|_ASSERT:|Configuring incomplete>"
       - <failed with|exited with|non-zero exit status|Assertion failed|Assertion ... failed.>
       - "<] ERROR|[ERROR]|level:error|levelname: ERROR>"
     when: >-

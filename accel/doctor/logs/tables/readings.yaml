@@ -78,7 +78,7 @@ readings:
     - {code: weights-not-divisible-by-tp, says: indivisible -attention -setting}
     - {code: weights-not-divisible-by-tp, says: ranks unsupported shard_size}
     - {code: tensors-on-two-devices, says: two_devices}
-    - {code: dtypes-differ, says: dtype differs -attribute}
+    - {code: dtypes-differ, says: dtype differs -attribute -source_file}
     - {code: values-not-finite, says: not_finite}
     - {code: index-out-of-range, says: token_id exceeds|beyond}
     - {code: prompt-too-long, says: prompt exceeds -memory -operand}
@@ -86,9 +86,9 @@ readings:
     - {code: c-compiler-broken, says: jit_op}
     - {code: killed-from-outside, says: stopped}
     - {code: engine-bug, says: defect}
-    - {code: filesystem-denied, says: denied -gpu -port}
     - {code: feature-unsupported, says: refused -operand -version}
   hints:
+    - {code: filesystem-denied, says: denied -gpu -port}
     - {code: package-version-conflict, says: version differs|unsupported|outdated}
     - {code: model-access-denied, says: unauthorised}
     - {code: model-not-found, says: not_there}

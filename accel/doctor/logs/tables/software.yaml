@@ -395,6 +395,7 @@ signatures:
       - torch-build-lacks-accelerator
       - {code: install-incomplete, likely: "matches(text, 'cadam')"}
       - package-version-conflict
+      - {code: quantization-unsupported, when: "matches(after, 'quantiz')", likely: "quantizer"}
     fix: "`accel devices` says why each backend has no device."
   - code: library-version-mismatch
     source: the loaders of Windows and macOS

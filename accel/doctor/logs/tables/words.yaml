@@ -20,6 +20,7 @@ words:
     |find image .* locally|to register cu|attention mask|special eo[gstm]|- kv +\d|pip.s dependency|you have .* which is incompatible|-l(aio|cufile)|collect2
     |consecutive updates|accepting this|^-- (looking|performing)|, reserving
     |could not collect|vulnerab|^warnings?\.warn
+    |ptrace
   # The program did some of its work.
   progress: |-
     tok(en)?s? ?(/|per )s|t/s\b|[\d.]+ ?(it/s|s/it)|200 ok|\| 200 \|.*post|eval time|loss\W+\d|received request|(weights|loading) took|successfully (installed|built)|built target

@@ -249,6 +249,12 @@ signatures:
     check: "`lspci -v` shows a memory region of 256M for the card."
     fix: Turn on Resizable BAR and Above 4G Decoding in the firmware's settings.
     explains: [crashed, bus-error]
+  - code: bus-error
+    kind: symptom
+    source: shells, in a process that uses SYCL
+    match: Bus error
+    when: (sycl or discrete) and not in_warning
+    candidates: [{code: resizable-bar-off, likely: not launch.has_peers}, shm-too-small, mapped-file-changed]
   - code: level-zero-too-old
     source: the dynamic loader
     match: "undefined symbol: <zesInit|zeInitDrivers|zelLoader|zeCommandList>"
@@ -321,6 +327,7 @@ signatures:
       - xpu-driver-fault
       - {code: igpu-dgpu-mix, likely: "matches(text, 'a primitive')"}
       - oneapi-version-mismatch
+      - kernel-bug
     fix: "`sycl-ls` shows which GPUs are visible."
   - code: arc-4gb-allocation-limit
     source: IPEX
