@@ -21,7 +21,7 @@ _Log = Annotated[
 #: The last line, since the first finding may have left the screen.
 _CLOSING = {
     Verdict.CAUSE: "The root cause is the first finding: {code}.",
-    Verdict.CANDIDATES: "Several causes fit. The likeliest is the first: {code}.",
+    Verdict.CANDIDATES: "The log does not prove a cause. The likeliest is the first: {code}.",
     Verdict.CANNOT_TELL: "Cannot tell the cause from this log.",
     Verdict.NO_FAILURE: "No failure found.",
 }

@@ -40,6 +40,8 @@ NO_XPU = "a.py:3: UserWarning: XPU device count is zero!\n"
         ("no ROCm support for gfx803", "hip-target-not-built"),
         ("LevelZeroLoaderNotFound", "level-zero-missing"),
         ("this build wants AVX512", "cpu-instruction-missing"),
+        ("listen tcp 127.0.0.1:80: bind: Adresse wird schon benutzt", "port-in-use"),
+        ("the context is lost\nlibstdc++.so.6(_ZSt10unexpectedv+0x0) [0x75]", "gpu-job-timed-out"),
         ("端口 8000 已被占用", "port-in-use"),
     ],
 )

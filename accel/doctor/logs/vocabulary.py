@@ -37,7 +37,7 @@ _REWRITES = [
 #: A traceback's frames and source say where it failed, and not what. CMake's probes may fail.
 _IN_TRACEBACK = re.compile(
     r'", line \d+, in |Traceback \(most|\braise \w+\(?$|\bexcept \w+Error'
-    r"|During handling|above exception|^-- (Looking|Performing)"
+    r"|During handling|above exception|^-- (Looking|Performing)|\+0x\w+\) ?\[0x|^frame #\d"
 )
 
 

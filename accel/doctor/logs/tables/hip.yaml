@@ -89,7 +89,7 @@ signatures:
     summary: Work on the AMD GPU failed.
     candidates:
       - hip-stack-fault
-      - {code: hip-target-not-built, likely: "matches(text, 'access fault')"}
+      - {code: hip-target-not-built, likely: gfx_overridden}
       - kernel-bug
     fix: Unset HSA_OVERRIDE_GFX_VERSION if the build has the card's own target.
   - code: hip-call-failed
@@ -122,4 +122,5 @@ signatures:
     candidates: [library-version-mismatch]
 
 clues:
+  gfx_overridden: "HSA_OVERRIDE_GFX_VERSION<=|:>{:int}."
   amd_card: [Radeon, AMD Instinct, "ROCm devices: ... gfx", gpu_type=gfx]

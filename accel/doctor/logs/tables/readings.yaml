@@ -10,7 +10,7 @@ readings:
     - {code: disk-full, says: disk exhausted|exceeds}
     - {code: certificate-untrusted, says: certificate}
     - {code: proxy-in-the-way, says: proxy}
-    - {code: port-in-use, says: port busy -memory -denied}
+    - {code: port-in-use, says: port busy -memory -denied -unassignable}
     - {code: kv-cache-too-small, says: kv_cache exhausted|exceeds -defect}
     - {code: host-memory-exhausted, says: host exhausted|exceeds -on_card}
     - {code: host-memory-exhausted, says: killed}
@@ -71,6 +71,7 @@ readings:
     - {code: gloo-wrong-interface, says: gloo -peer_closed}
     - {code: host-name-unresolved, says: resolver -hub}
     - {code: peer-unreachable, says: peer unreachable|timed_out}
+    - {code: gpu-job-timed-out, says: gpu_reset}
     - {code: load-timed-out, says: startup timed_out}
     - {code: model-file-damaged, says: unparsed model|tokenizer_file}
     - {code: model-not-found, says: repo_name invalid|demanded}

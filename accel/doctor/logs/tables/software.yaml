@@ -32,10 +32,12 @@ signatures:
   - code: extension-op-missing
     kind: symptom
     source: torch.ops
-    match: ["AttributeError: _OpNamespace ... object has no attribute", "_C::{}() <expected at most|is missing value for argument>"]
+    match: ["AttributeError: _OpNamespace ... object has no attribute", "AttributeError: _C object has no attribute", "_C::{}() <expected at most|is missing value for argument>"]
     when: not in_warning
     summary: A compiled extension did not load, or lacks one of its operators.
     candidates:
+      # Most quantization kernels are built for CUDA alone.
+      - {code: quantization-unsupported, when: &cuda-only "matches(after, 'awq|gptq|marlin|quant') and (system.amd or matches(torch.version, 'xpu|cpu|rocm'))", likely: *cuda-only}
       - extension-abi-mismatch
       - {code: install-incomplete, likely: "matches(text, r'\\b_(\\w+_)?C\\b')"}
       - package-version-conflict

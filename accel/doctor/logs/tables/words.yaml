@@ -57,7 +57,7 @@ words:
     |i/o timeout|handshake|max retries|(connect|read) time(d )?out|incomplete read|chunked encoding|ssl ?error|network error|无法连接|连接失败
   damaged: corrupt|truncat|incomplete|unexpected(ly)? (reached )?(eof|end)|end of (file|data)|ran out of input|checksum|(hash|digest|sha256) \w* ?(mismatch|fail|not)|malformed|damaged|too short|损坏
   unparsed: (not|unable to|failed to|error) (parse|parsing|decode|deseriali[sz])\w* |expect\w+ value|line 1 column|unpickl|invalid (header|load key|zip)
-  busy: in use|already (used|bound|allocated|running|in)|used by|occupied|busy|(an)?other process|(not|unable to|failed to) (bind|listen)|empty port|被占用
+  busy: in use|already (used|bound|allocated|running|in)|used by|occupied|busy|(an)?other process|(not|unable to|failed to) (bind|listen)|empty port|listen tcp .* bind:|被占用
   indivisible: divisible|multiple of|evenly|not divide|% [\w. ]+ == 0|not aligned with
   lacks: not have|no slot|has no|without a|not allocate any
   unused: not used|unused|not accept
@@ -91,6 +91,7 @@ words:
   amd_driver: kfd|amdgpu (not|driver|module)|amd ?smi|rock module
   hardware_kind: architecture|gpus?\b|devices?\b|arch\b
   vulkan: vulkan|vk::|vk error
+  gpu_reset: context (is |was )?lost|(ring|job|fence) \w* ?time(d )?out|gpu (reset|recover)|tdr\b
   processor: elf\b|mach o|aarch64|arm64|x86 64|amd64|win32 application
   os: windows|macos|darwin|linux|win32|operating system|this platform
 

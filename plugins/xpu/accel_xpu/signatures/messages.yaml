@@ -388,7 +388,7 @@ signatures:
     candidates:
       - xpu-driver-fault
       - {code: xpu-peer-transfer-fails, when: launch.has_peers != false, likely: launch.has_peers}
-      - activations-do-not-fit
+      - {code: activations-do-not-fit, likely: "'-999' in text and not (integrated and discrete)"}
       - kernel-bug
       - {code: igpu-dgpu-mix, when: "integrated", likely: "discrete"}
     fix: A reset GPU fails every later call, so only the first error counts.
