@@ -54,7 +54,11 @@ signatures:
     source: ollama
     match: ["api/<generate|chat>: EOF", "/<completion|load>: EOF", model runner has unexpectedly stopped, "llama runner process has terminated: exit status 2$"]
     summary: ollama's runner ended while it worked.
-    candidates: [activations-do-not-fit, host-memory-exhausted, kernel-bug]
+    candidates:
+      - activations-do-not-fit
+      - host-memory-exhausted
+      - kernel-bug
+      - {code: hip-stack-fault, when: system.amd, likely: not tensors_loaded}
     relays: true
     fix: The reason is in the server's own log, such as `journalctl -u ollama`.
   - code: accel-refused

@@ -39,7 +39,7 @@ signatures:
       # Most quantization kernels are built for CUDA alone.
       - {code: quantization-unsupported, when: &cuda-only "matches(after, 'awq|gptq|marlin|quant') and (system.amd or matches(torch.version, 'xpu|cpu|rocm'))", likely: *cuda-only}
       - extension-abi-mismatch
-      - {code: install-incomplete, likely: "matches(text, r'\\b_(\\w+_)?C\\b')"}
+      - {code: install-incomplete, likely: "matches(text, r'\\b_(\\w+_)?C\\b') and '::' not in text"}
       - package-version-conflict
     fix: Look further up for a warning that an import failed.
   - code: backend-autoload-failed

@@ -234,6 +234,7 @@ signatures:
       - {code: system-library-too-old, when: not system.windows, likely: conda}
       - {code: xpu-kernel-driver-missing, when: not system.windows and not system.wsl}
       - {code: resizable-bar-off, when: not system.wsl}
+      - xpu-driver-fault
     fix: Run `accel doctor` where the job runs.
   - code: xpu-kernel-driver-missing
     source: the xe and i915 drivers
