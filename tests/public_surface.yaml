@@ -413,7 +413,6 @@ codes:
   compile-failed:
   config-invalid:
   conformance-failed:
-  connection-failed:
   container-daemon-unreachable:
   container-hook-failed:
   container-not-inspected:
@@ -449,9 +448,6 @@ codes:
   devices-left-over:
   discovery-failed:
   disk-full:
-  display-watchdog:
-  download-failed:
-  download-refused:
   draft-vocabulary-differs:
   driver-insufficient:
   driver-library-mismatch:
@@ -478,7 +474,7 @@ codes:
   extension-cache-unwritable:
   extension-op-missing:
   fabric-manager-802:
-  family-refused:
+  failure-suspected:
   feature-unsupported:
   file-not-found:
   file-unreadable:
@@ -500,7 +496,6 @@ codes:
   gpu-arch-too-old-for-kernel:
   gpu-arch-too-old-for-wheel:
   gpu-arch-unchecked:
-  gpu-check-failed:
   gpu-hardware-fault:
   gpu-job-timed-out:
   gpu-lost:
@@ -512,7 +507,6 @@ codes:
   gpu-unused:
   grammar-invalid:
   graph-capture-failed:
-  header-missing:
   heads-not-divisible-by-tp:
   hip-atomics-missing:
   hip-call-failed:
@@ -578,7 +572,6 @@ codes:
   max-size-too-small:
   memlock-too-low:
   memory-fault:
-  memory-refused:
   mig-without-instance:
   mmap-unsupported:
   model-access-denied:
@@ -631,7 +624,6 @@ codes:
   open-file-limit:
   opencl-driver-hidden:
   openmp-loaded-twice:
-  operand-refused:
   operator-not-registered:
   out-of-memory:
   output-exists:
@@ -678,15 +670,12 @@ codes:
   reference-fallback:
   reference-mismatch:
   reference-quantized:
-  refused-as-unsupported:
-  remedy-named:
   remote-code-not-run:
   remote-code-required:
   render-group-missing:
   rendezvous-unreachable:
   replay-unavailable:
   resizable-bar-off:
-  rocm-library-missing:
   rule-failed:
   runner-died:
   script-empty:
@@ -699,7 +688,6 @@ codes:
   server-unprotected:
   setting-invalid:
   setting-not-checked:
-  settings-conflict:
   shapes-differ:
   shm-too-small:
   signatures-invalid:
@@ -711,7 +699,6 @@ codes:
   sycl-cache-persistent:
   symbol-missing:
   system-library-too-old:
-  tensor-refused:
   tensors-on-two-devices:
   text-too-short:
   text-unreadable:
@@ -726,6 +713,7 @@ codes:
   torch-import-failed:
   torch-missing:
   torch-xpu-unavailable:
+  traceback-cut-short:
   transformers-fallback:
   transformers-forward-differs:
   triton-cache-unwritable:
@@ -740,9 +728,7 @@ codes:
   user-unknown:
   uva-unavailable:
   validation-failed:
-  value-refused:
   values-not-finite:
-  versions-differ:
   vgpu-feature-missing:
   vllm-xpu-kernels-unused:
   vulkan-call-failed:
