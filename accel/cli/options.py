@@ -67,7 +67,13 @@ _ENGINE = (
     *("join_timeout", "stall_timeout", "show_worker_output"),
     *("max_num_seqs", "max_num_batched_tokens", "gpu_memory_utilization", "enforce_eager"),
 )
-_SAMPLE_TEXT = "Generating sample text, for --calibration auto and --max-size"
+_KERNELS = ("device", "threads", "kernel", "strict", "skip_checks")
+_CONVERT_HEADINGS = {
+    **dict.fromkeys(_KERNELS, "Running the model, for --calibration and --max-size"),
+    **dict.fromkeys(
+        (*_ENGINE, "n_cpu_moe"), "Generating sample text, for --calibration auto and --max-size"
+    ),
+}
 RunSettings = Annotated[Settings, Flags(without=("tool_call_parser",))]
 ChatlessSettings = Annotated[Settings, Flags(without=_CHAT)]
 ConvertSettings = Annotated[
@@ -75,7 +81,7 @@ ConvertSettings = Annotated[
     Flags(
         without=(*_CHAT, "speculative_config"),
         ignored=(*_CACHE, "kv_cache_dtype", "load_format"),
-        headings=dict.fromkeys((*_ENGINE, "n_cpu_moe"), _SAMPLE_TEXT),
+        headings=_CONVERT_HEADINGS,
     ),
 ]
 VerifySettings = Annotated[

@@ -141,7 +141,7 @@ def ray_findings(
     """ipex-llm's scripts ask for Ray even on one card."""
     chosen = settings.distributed_executor_backend
     if chosen == AUTO and script:
-        chosen = script.settings.get("distributed_executor_backend", AUTO)
+        chosen = str(script.settings.get("distributed_executor_backend", AUTO))
     packages = snapshot.facts.get("packages")
     if chosen != RAY or not isinstance(packages, dict) or packages.get("ray"):
         return ()
