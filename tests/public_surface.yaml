@@ -150,12 +150,14 @@ python:
   accel.spi.Event.query: ()
   accel.spi.Event.synchronize: ()
   accel.spi.ExpertsProblem: (*, dtype, format, experts, top_k, width, inner, function='silu',
-    cap=0.0, slope=1.0, gated=True, bias=False, down_format=None)
+    cap=0.0, slope=1.0, gated=True, bias=False, down_format=None, up_format=None)
   accel.spi.ExpertsProblem.activation:
   accel.spi.ExpertsProblem.features:
   accel.spi.ExpertsProblem.formats:
   accel.spi.ExpertsProblem.gate_up_rows:
   accel.spi.ExpertsProblem.op:
+  accel.spi.ExpertsProblem.shapes:
+  accel.spi.ExpertsProblem.with_biases: (constants)
   accel.spi.FP8_CACHE:
   accel.spi.Facts:
   accel.spi.Finding: (code, severity, message, evidence=..., fix='')

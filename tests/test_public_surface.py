@@ -71,6 +71,7 @@ NOT_CODES = {
     "squared-relu",
     "clamped-swiglu",
     "two-formats",
+    "separate-up",
     "write-only",
     "rotate-only",
     "strided-cache",

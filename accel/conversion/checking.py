@@ -69,10 +69,9 @@ class Checked:
 
     def _may_round_its_input(self) -> bool:
         problem = self.problem
-        return (
-            isinstance(problem, LinearProblem | ExpertsProblem)
-            and problem.format not in DENSE_DTYPES
-        )
+        if isinstance(problem, ExpertsProblem):
+            return any(format not in DENSE_DTYPES for format in problem.formats[:-1])
+        return isinstance(problem, LinearProblem) and problem.format not in DENSE_DTYPES
 
     def _fault(self, actual: Sequence[Any], expected: Sequence[Any]) -> tuple[float, float] | None:
         for ours, theirs, allowed in zip(actual, expected, self.tolerances, strict=True):

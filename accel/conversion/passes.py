@@ -104,7 +104,9 @@ class Model:
 def in_format(op: Op, format: Format) -> Op:
     """A matmul, with its matrices in another format."""
     constants = (replace(c, format=format) if isinstance(c, Matrix) else c for c in op.constants)
-    what = replace(op.what, down_format=None) if isinstance(op.what, ExpertsProblem) else op.what
+    what = op.what
+    if isinstance(what, ExpertsProblem):
+        what = replace(what, up_format=what.up_format and format.name, down_format=None)
     return Op(replace(what, format=format.name), tuple(constants), op.arguments)  # type: ignore[type-var]
 
 

@@ -25,19 +25,45 @@ _WRITES = frozenset(("__setitem__", "__iadd__", "__isub__", "__imul__", "__itrue
 
 @dataclass(frozen=True, eq=False)
 class Matrices:
-    """What is behind a parameter: one matrix, or one for each expert."""
+    """What is behind a parameter: one matrix, or for each expert `members` of them in turn."""
 
     each: Sequence[LowBitMatrix]
     stacked: bool = False
     #: The parameter has each as `[columns, rows]`.
     transposed: bool = False
+    #: An expert's gate and up projection are two matrices where they differ in format.
+    members: int = 1
+    #: The members take turns, row by row. Otherwise one follows the other.
+    interleaved: bool = False
+
+    @property
+    def count(self) -> int:
+        return len(self.each) // self.members
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The parameter's."""
+        rows, columns = self.each[0].shape
+        own = self.members * rows, columns
+        return *[self.count] * self.stacked, *(own[::-1] if self.transposed else own)
+
+    def of_expert(self, expert: int) -> Sequence[LowBitMatrix]:
+        return self.each[expert * self.members : (expert + 1) * self.members]
 
     def multiply(self, x: Tensor, expert: int | None, transposed: bool) -> Tensor:
-        matrix = self.each[expert or 0]
         if transposed == self.transposed:
-            return matrix.multiply(x)
+            return self._joined([each.multiply(x) for each in self.of_expert(expert or 0)], -1)
         self._warn_of_expansion()
-        return x @ matrix.dequantize().to(x.dtype)
+        return x @ self._values(expert or 0).to(x.dtype)
+
+    def _values(self, expert: int) -> Tensor:
+        return self._joined([each.dequantize() for each in self.of_expert(expert)], -2)
+
+    def _joined(self, parts: list[Tensor], dim: int) -> Tensor:
+        """`dim` runs over the matrices' rows, and counts from the end."""
+        if len(parts) == 1:
+            return parts[0]
+        return torch.stack(parts, dim if self.interleaved else dim - 1).flatten(dim - 1, dim)
 
     def look_up(self, token_ids: Tensor) -> Tensor:
         matrix = self.each[0]
@@ -49,7 +75,7 @@ class Matrices:
         return self.dequantize()
 
     def dequantize(self) -> Tensor:
-        values = [matrix.dequantize() for matrix in self.each]
+        values = [self._values(expert) for expert in range(self.count)]
         whole = torch.stack(values) if self.stacked else values[0]
         return whole.mT if self.transposed else whole
 
@@ -70,9 +96,8 @@ class LowBitParameter(StandIn):
         cls, held: Matrices, dtype: torch.dtype | None = None, device: torch.device | None = None
     ) -> LowBitParameter:
         first = held.each[0]
-        shape = first.shape[::-1] if held.transposed else first.shape
         blank = torch.zeros((), dtype=dtype or first.dtype, device=device or first.device)
-        own = cls.of(held, blank.expand(*[len(held.each)] * held.stacked, *shape))
+        own = cls.of(held, blank.expand(held.shape))
         own._is_param = True  # as nn.Parameter marks a subclass
         return own
 
@@ -176,7 +201,8 @@ class LowBitParameter(StandIn):
         return self.over, (self.held, self.dtype)
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return f"LowBitParameter({list(self.shape)}, {self.format.name}, device={self.device})"
+        formats = " and ".join(each.format.name for each in self.held.of_expert(0))
+        return f"LowBitParameter({list(self.shape)}, {formats}, device={self.device})"
 
 
 def low_bit_parameters(module: nn.Module, recurse: bool = True) -> dict[str, LowBitParameter]:
@@ -192,8 +218,8 @@ def keep_parts_in_state(module: nn.Module) -> None:
 
 
 def _prefixes(name: str, parameter: LowBitParameter) -> Iterator[tuple[str, LowBitMatrix]]:
-    for expert, matrix in enumerate(parameter.held.each):
-        yield f"{name}.{expert}." if parameter.held.stacked else name.removesuffix("weight"), matrix
+    for index, matrix in enumerate(parameter.held.each):
+        yield f"{name}.{index}." if parameter.held.stacked else name.removesuffix("weight"), matrix
 
 
 def _save_parts(module: nn.Module, state: dict[str, Any], prefix: str, metadata: object) -> None:

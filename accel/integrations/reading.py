@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, TypeVar
@@ -9,13 +10,15 @@ from typing import Any, NoReturn, TypeVar
 import torch
 from torch import Tensor, nn
 
-from accel.api.accelerator import Accelerator, invalid_argument
+from accel.api.accelerator import Accelerator, dtype_name, invalid_argument
 from accel.checkpoints import base
-from accel.checkpoints.base import Reordered
+from accel.checkpoints.base import Reordered, Stored
 from accel.checkpoints.naming import NUMBERED_MEMBERS
 from accel.checkpoints.safetensors_files import SafetensorsCheckpoint
 from accel.integrations.parameter import LowBitParameter
 from accel.integrations.tied import Tied, tensors_of
+from accel.lowbit.convert import quantize
+from accel.lowbit.formats import DENSE_FORMATS
 from accel.models.foreign.experts import join_members, member_rows, row_order
 from accel.models.foreign.stand_ins import put
 from accel.spi import Weight
@@ -131,7 +134,7 @@ class Reader:
         if members := self._members.get(tied.name):
             return self._read_stack(tied, members, accelerator)
         key = next(self._keys[name] for name in tied.modules if name in self._keys)
-        if self._is_quantized(key):
+        if self._stored(key):
             if tied.tensor.dim() != 2:
                 raise base.mismatch(f"{key} is stored as a matrix, which {tied.name} is not.")
             return tied.bind([self._matrix(key, *tied.shape)], accelerator)
@@ -146,8 +149,10 @@ class Reader:
             raise base.mismatch(f"The checkpoint's experts are not those of {tied.name}.")
         order, shape = row_order(spans), (rows // len(spans), *columns)
         experts = [[members[expert, member] for member in spans] for expert in range(count)]
-        if any(map(self._is_quantized, members.values())):
+        if any(map(self._stored, members.values())):
             stored = ([self._matrix(key, *shape) for key in keys] for keys in experts)
+            if any(len(set(map(self._stored, keys))) > 1 for keys in experts):
+                return tied.bind(itertools.chain.from_iterable(stored), accelerator, len(spans))
             return tied.bind((join_members(tied.name, each, order) for each in stored), accelerator)
         values = torch.stack(
             [
@@ -157,13 +162,14 @@ class Reader:
         )
         return values.mT.contiguous() if tied.is_transposed else values
 
-    def _is_quantized(self, key: str) -> bool:
-        return self._checkpoint.stored(key.removesuffix(".weight")) is not None
+    def _stored(self, key: str) -> Stored | None:
+        return self._checkpoint.stored(key.removesuffix(".weight"))
 
     def _matrix(self, key: str, rows: int, columns: int) -> Weight | Reordered:
+        self._checkpoint.require({key: (rows, columns)})
         matrix = self._checkpoint.matrix(key.removesuffix(".weight"), rows, columns)
-        if isinstance(matrix, Tensor):
-            raise base.mismatch(f"{key} is not quantized, unlike the other experts.")
+        if isinstance(matrix, Tensor):  # an expert's matrix, beside others that are quantized
+            return quantize(matrix, DENSE_FORMATS[dtype_name(matrix.dtype)], key)
         return matrix
 
     def _dense(self, key: str, dtype: torch.dtype, *shape: int) -> Tensor:

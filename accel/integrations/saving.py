@@ -28,9 +28,9 @@ from accel.checkpoints.source import CONFIG, ModelSource, open_model
 from accel.checkpoints.writer import Item, write_checkpoint
 from accel.integrations.optimize import make_ready
 from accel.integrations.origin import origin_files, remember_origin
-from accel.integrations.parameter import LowBitParameter, low_bit_parameters
+from accel.integrations.parameter import LowBitParameter, Matrices, low_bit_parameters
 from accel.integrations.reading import Reader
-from accel.integrations.tied import tensors_of
+from accel.integrations.tied import Tied, tensors_of
 from accel.lowbit.formats import DENSE_DTYPES
 from accel.models.foreign.experts import member_rows
 from accel.settings import AUTO
@@ -119,17 +119,25 @@ def items_of(model: nn.Module) -> Iterator[Item]:
     for tied in tensors_of(model):
         if not isinstance(parameter := tied.tensor, LowBitParameter):
             yield tied.name, parameter
-        elif parameter.format.name in DENSE_DTYPES:  # stored as if it had not been converted
+        elif all(matrix.format.name in DENSE_DTYPES for matrix in parameter.held.each):
+            # Stored as if it had not been converted.
             values = parameter.dequantize().to(getattr(torch, DENSE_DTYPES[parameter.format.name]))
             yield tied.name, values.T if getattr(tied.module, "_was_transposed", False) else values
         elif not tied.is_stack:
             yield tied.name, parameter.held.each[0].stored()
         else:
-            experts = tied.name.rpartition(".")[0]
-            for index, matrix in enumerate(parameter.held.each):
-                whole = cast(Weight, matrix.stored())
-                for member, rows in member_rows(tied.module, tied.name, matrix.shape[0]).items():
-                    yield f"{experts}.{index}.{member}.weight", whole.take_rows(rows)
+            yield from _experts_of(tied, parameter.held)
+
+
+def _experts_of(tied: Tied, held: Matrices) -> Iterator[Item]:
+    experts = tied.name.rpartition(".")[0]
+    members = member_rows(tied.module, tied.name, tied.shape[0])
+    for index in range(held.count):
+        stored = [cast(Weight, matrix.stored()) for matrix in held.of_expert(index)]
+        if len(stored) == 1:
+            stored = [stored[0].take_rows(rows) for rows in members.values()]
+        for member, weight in zip(members, stored, strict=True):
+            yield f"{experts}.{index}.{member}.weight", weight
 
 
 def _empty_model(source: ModelSource) -> nn.Module:

@@ -14,6 +14,7 @@ from accel.integrations.matrix import LowBitMatrix
 from accel.integrations.modules import LowBitEmbedding, LowBitLinear
 from accel.integrations.parameter import LowBitParameter, Matrices, keep_parts_in_state
 from accel.lowbit.convert import quantize
+from accel.models.foreign.experts import is_interleaved
 from accel.models.foreign.stand_ins import put
 from accel.spi import Format, Weight
 
@@ -73,11 +74,14 @@ class Tied:
         return self.bind((quantize(one.cpu(), format, self.name) for one in each), accelerator)
 
     def bind(
-        self, weights: Iterable[Weight | Reordered], accelerator: Accelerator
+        self, weights: Iterable[Weight | Reordered], accelerator: Accelerator, members: int = 1
     ) -> LowBitParameter:
+        """Each expert has `members` of the weights."""
         dtype, looked_up = self.tensor.dtype, self.looked_up
         matrices = [LowBitMatrix(weight, accelerator, dtype, looked_up) for weight in weights]
-        return LowBitParameter.over(Matrices(matrices, self.is_stack, self.is_transposed))
+        interleaved = is_interleaved(self.module)
+        held = Matrices(matrices, self.is_stack, self.is_transposed, members, interleaved)
+        return LowBitParameter.over(held)
 
     def install(self, model: _Model, parameter: LowBitParameter) -> _Model:
         """Returns the model, or its replacement where it is itself the linear layer."""

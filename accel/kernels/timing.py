@@ -140,14 +140,13 @@ def _fewer_experts(
     problem: ExpertsProblem, formats: Mapping[str, Format]
 ) -> tuple[ExpertsProblem, tuple[Any, ...]]:
     """As many copies of one expert as a GPU's cache cannot hold, and as a token can choose."""
-    shapes = (problem.gate_up_rows, problem.width), (problem.width, problem.inner)
     weights, size = [], 0
-    for name, (rows, columns) in zip(problem.formats, shapes, strict=True):
+    for name, (rows, columns) in zip(problem.formats, problem.shapes, strict=True):
         sample = quantize(torch.linspace(-0.1, 0.1, columns).unsqueeze(0), formats[name])
         weights.append(sample.take_rows(torch.zeros(rows, dtype=torch.int64)))
         size += formats[name].bytes_for(rows, columns)
     count = min(problem.experts, max(2 * problem.top_k, _WEIGHT_BYTES // size))
-    biases = [torch.zeros(count * rows) for rows, _ in shapes if problem.bias]
+    biases = [torch.zeros(count * rows) for rows, _ in problem.shapes if problem.bias]
     constants = (*([weight] * count for weight in weights), *biases)
     return dataclasses.replace(problem, experts=count), constants
 

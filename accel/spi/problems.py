@@ -8,9 +8,15 @@ contiguous in their last dimension, rows may be strided, and there may be no row
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from accel.spi.weights import Weight
 
 #: The dtype of an 8-bit KV cache.
 FP8_CACHE = "float8_e4m3fn"
@@ -237,10 +243,26 @@ class ExpertsProblem(Problem):
     bias: bool = False
     #: Feature `two-formats`: the format of `down`, where it is not `format`.
     down_format: str | None = None
+    #: Feature `separate-up`: `format` is the gate's alone, and this the up projection's. `bind`
+    #: receives `gate` and `up` in the place of `gate_up`, and likewise their biases.
+    up_format: str | None = None
 
     @property
-    def formats(self) -> tuple[str, str]:
-        return self.format, self.down_format or self.format
+    def formats(self) -> tuple[str, ...]:
+        """Of an expert's two or three matrices, in the order in which `bind` receives them."""
+        up = (self.up_format,) if self.up_format else ()
+        return self.format, *up, self.down_format or self.format
+
+    @property
+    def shapes(self) -> tuple[tuple[int, int], ...]:
+        """Of the same matrices."""
+        rows = (self.inner, self.inner) if self.up_format else (self.gate_up_rows,)
+        return *((each, self.width) for each in rows), (self.width, self.inner)
+
+    def with_biases(self, constants: Sequence[Any]) -> list[tuple[Sequence[Weight], Tensor | None]]:
+        """What `bind` receives, as each list of weights with its bias."""
+        count = len(self.formats)
+        return list(zip_longest(constants[:count], constants[count:]))
 
     @property
     def gate_up_rows(self) -> int:
@@ -259,8 +281,8 @@ class ExpertsProblem(Problem):
 
     @property
     def features(self) -> frozenset[str]:
-        own = _named({"bias": self.bias, "two-formats": self.down_format})
-        return self.activation.features | own
+        own = {"bias": self.bias, "two-formats": self.down_format, "separate-up": self.up_format}
+        return self.activation.features | _named(own)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,7 @@ from tests.engine.test_speculation import GREEDY, add_head
 from tests.families import FAMILIES, save_family
 from tests.gpu import cards
 from tests.lowbit import test_gguf_families as gguf_files
-from tests.lowbit.models import assert_near, last_logits
+from tests.lowbit.models import assert_near, exact_llm, last_logits
 from tests.plugins import registry_of, toy_device
 from tests.support.interpreter import interpret_on
 from tests.support.strict_device import TORCH_DEVICE, DeviceTensor, StrictDevice
@@ -179,6 +179,13 @@ def test_a_gguf_file(card, family):
     llm = card.load(path, n_cpu_moe=99, dtype="float32", enforce_eager=True, **limits)
     assert_near(last_logits(llm), torch.tensor(gguf_files.EXPECTED[family]), 1e-4)
     assert "experts" not in card.bound
+
+
+def test_gate_and_up_experts_of_two_types(card, tmp_path):
+    blocks, floats = gguf_files.with_experts(tmp_path, "qwen3-vl-moe", ("Q5_K", "Q6_K", "Q4_K"))
+    llm = card.load(blocks, n_cpu_moe=99, dtype="float32", enforce_eager=True, max_model_len=64)
+    assert torch.cosine_similarity(last_logits(llm), last_logits(exact_llm(floats)), dim=0) > 0.995
+    assert llm.kernels["host_experts"] == "native"
 
 
 @pytest.mark.parametrize("method", ["mtp", pytest.param("ngram", marks=pytest.mark.full)])

@@ -179,6 +179,8 @@ def test_routing_gives_distinct_experts_even_for_nan(gpu):
         (experts(), 90),
         (experts("sym_int4", "bfloat16", width=96), 7),
         (experts("fp8_block", "float16", count=3, width=128, inner=128), 3),
+        (replace(experts("sym_int4"), up_format="sym_int8", bias=True), 1),
+        (replace(experts("sym_int4"), up_format="fp32", bias=True), 3),
     ],
     ids=label,
 )

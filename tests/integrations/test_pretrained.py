@@ -1,5 +1,6 @@
 """Accel as a quantizer: transformers' own loading, saving, batching and serving."""
 
+import copy
 import json
 import shutil
 import socket
@@ -22,6 +23,8 @@ import accel
 from accel.checkpoints.base import Reordered
 from accel.checkpoints.writer import write_checkpoint
 from accel.integrations.parameter import LowBitParameter, low_bit_parameters
+from accel.integrations.saving import items_of
+from accel.spi import Weight
 from accel.testing.families import FAMILIES, WRAPPERS, auto_class
 from tests import tiny
 from tests.families import each_family, save_family
@@ -241,6 +244,41 @@ def test_stacked_experts_convert_and_reload(family, tmp_path, caplog):
         assert_same_values(other, model)
     assert torch.equal(logits(on_load), logits(reloaded))
     assert "weight-expanded" not in caplog.text
+
+
+@pytest.mark.parametrize("family, gate", [("gpt-oss", "sym_int4"), ("qwen3-moe", "fp32")])
+def test_gate_and_up_experts_in_two_formats(family, gate, tmp_path, caplog):
+    """The first has its gate and up rows in turn, and biases. The second has them in halves."""
+    folder, mixed = save_family(tmp_path / "original", family), tmp_path / "mixed"
+    twin, items = load(folder), dict(items_of(exact(folder)))
+    for name in [name for name in items if ".experts." in name and "gate_proj" in name]:
+        items[name] = accel.quantize(items[name].dequantize(), gate)
+    for name, parameter in twin.named_parameters():
+        if isinstance(items.get(name), Weight):
+            parameter.data = items[name].dequantize()
+        elif parameter.dim() == 3:
+            start, _, stack = name.rpartition(".")
+            members = ("gate_proj", "up_proj") if "gate" in stack else (stack,)
+            for expert, matrix in enumerate(parameter.data):
+                own = [items[f"{start}.{expert}.{each}.weight"].dequantize() for each in members]
+                in_turn = torch.stack(own, 1).flatten(0, 1).T
+                matrix.copy_(in_turn if family == "gpt-oss" else torch.cat(own))
+    shutil.copytree(folder, mixed)
+    write_checkpoint(mixed, json.loads((folder / "config.json").read_text()), items.items())
+
+    reference = accel.Accelerator("cpu", kernel="linear=reference")
+    model = accel.load_low_bit(None, mixed, device=reference)
+    torch.testing.assert_close(logits(model), logits(twin), atol=1e-3, rtol=0)
+    assert "weight-expanded" not in caplog.text
+    for name, parameter in low_bit_parameters(model).items():
+        assert torch.equal(parameter.dequantize(), twin.get_parameter(name))
+    assert_same_in_engine(mixed, twin)
+
+    model.save_pretrained(tmp_path / "saved")
+    reloaded = load(tmp_path / "saved")
+    reloaded.load_state_dict(model.state_dict())
+    assert_same_values(load(tmp_path / "saved"), model)
+    assert_same_values(copy.deepcopy(reloaded), model)
 
 
 def assert_same_in_engine(folder, model):

@@ -21,7 +21,6 @@ from tests.lowbit.models import (
     exact_llm,
     last_logits,
     modules_of,
-    on_host,
     refusal,
 )
 
@@ -178,14 +177,16 @@ def test_a_file_that_mixes_types_runs_at_its_own_size(turn, tmp_path):
 
 
 def with_experts(folder, family, types):
-    """As `quantized_and_expanded`. The experts are 256 x 256, and have these three types."""
-    wide, roles = 256, dict(zip(("gate", "up", "down"), types, strict=True))
+    """As `quantized_and_expanded`. The experts are 512 x 512, and have these three types."""
+    wide, roles = 512, dict(zip(("gate", "up", "down"), types, strict=True))
     attends = ("attn_q.", "attn_k.", "attn_v.", "token_embd.", "output.", "ffn_gate_inp.")
 
     def widened(name, array):
         draw = numpy.random.default_rng(zlib.crc32(name.encode()))
         if name.endswith("_exps.weight"):
             type = roles[name.split("_")[1]]
+            if type == "F32":
+                return draw.normal(0, 0.03, (len(array), wide, wide)).astype("float32"), Type.F32
             count = wide // gguf.GGML_QUANT_SIZES[Type[type]][0]
             blocks = draw.choice(moderate_blocks(type), (len(array), wide, count))
             return blocks.reshape(len(array), wide, -1), Type[type]
@@ -202,23 +203,33 @@ def with_experts(folder, family, types):
 
 
 @pytest.mark.parametrize(
-    "gate, up, format",
+    "types, formats",
     [
-        ("Q4_K", "Q5_K", "q5_k"),
-        ("Q6_K", "Q3_K", "q6_k"),
-        ("Q4_0", "Q5_0", "sym_int5"),
-        ("Q8_0", "Q5_0", "sym_int8"),
-        ("Q4_1", "Q5_1", "asym_int5"),
+        (("Q5_K", "Q6_K", "Q4_K"), ("q5_k", "q6_k", "q4_k")),
+        pytest.param(
+            ("IQ4_XS", "Q5_0", "Q6_K"), ("iq4_xs", "sym_int5", "q6_k"), marks=pytest.mark.full
+        ),
+        pytest.param(("F32", "Q2_K", "Q3_K"), ("fp32", "q2_k", "q3_k"), marks=pytest.mark.full),
     ],
 )
-def test_gate_and_up_experts_of_two_types_share_the_wider_one(gate, up, format, tmp_path):
-    blocks, floats = with_experts(tmp_path, "qwen3-vl-moe", (gate, up, "Q4_K"))
-    found = modules_of(blocks)
-    assert {own[0] for module, own in found.items() if "up_proj" in module} == {format}
-    assert all(
-        torch.equal(found[k][1], own[1]) for k, own in modules_of(floats).items() if "experts" in k
-    )
-    assert not on_host(blocks)[0].findings()
+def test_gate_and_up_experts_each_keep_their_own_type(types, formats, tmp_path):
+    blocks, floats = with_experts(tmp_path, "qwen3-vl-moe", types)
+    expected = last_logits(exact_llm(floats))
+    assert_near(last_logits(exact_llm(blocks)), expected, 1e-5)
+    assert_ranks_hold_the_values_of(floats, blocks)
+
+    native = LLM(blocks, device="cpu", dtype="float32", strict=True, max_model_len=64)
+    assert torch.cosine_similarity(last_logits(native), expected, dim=0) > 0.995
+    layout = native.plan.layout
+    assert {each.formats for each in layout.problems() if each.op == "experts"} == {formats}
+    assert not layout.findings()
+    in_file = sum(t.n_bytes for t in gguf.GGUFReader(blocks).tensors if "_exps" in t.name)
+    assert sum(matrix.bytes for matrix in layout.matrices() if matrix.experts) < 1.04 * in_file
+
+    convert(Settings(model=blocks, dtype="float32"), tmp_path / "out")
+    before, after = (modules_of(each, dtype="float32") for each in (blocks, tmp_path / "out"))
+    for module, (format, values) in before.items():
+        assert after[module][0] == format and torch.equal(after[module][1], values)
 
 
 @pytest.mark.parametrize("family", ["qwen3-vl-moe", "gemma4-26b-a4b"])

@@ -220,6 +220,7 @@ def test_tl_dot_is_used_only_where_it_reaches_xmx(problem):
             (2, 20, 0),
         ),
         ("triton-tiles", replace(EXPERTS, bias=True), (9,)),
+        ("triton-tiles", replace(EXPERTS, bias=True, up_format="sym_int8"), (3,)),
     ],
 )
 def test_kernels_without_dot_in_the_interpreter(gpu, monkeypatch, name, problem, query_lens):

@@ -12,7 +12,7 @@ from accel.checkpoints import base
 from accel.checkpoints.base import Reordered, Shapes, Stored
 from accel.checkpoints.gguf.arrangement import Arrangement, arrangement
 from accel.checkpoints.gguf.config import ROPE_TENSORS
-from accel.checkpoints.gguf.ggml_types import sharing_a_format, stored_as
+from accel.checkpoints.gguf.ggml_types import stored_as
 from accel.checkpoints.gguf.header import Header
 from accel.checkpoints.gguf.names import Place, Places
 from accel.lowbit.formats import FORMATS, SYM_INT8
@@ -26,11 +26,6 @@ _BLOCK = re.compile(r"blk\.(\d+)\.(.+)")
 _OWN_CACHE = ("attn_k.", "attn_v.", "attn_k_norm.")
 #: Scales for 8-bit or 4-bit activations, which keep 16 bits here, and for an fp8 cache.
 _OPTIONAL = (".input_scale", *base.CACHE_SCALES)
-#: The experts' kernels take these two as one matrix.
-_FUSED_WITH = {
-    "ffn_gate_exps.weight": "ffn_up_exps.weight",
-    "ffn_up_exps.weight": "ffn_gate_exps.weight",
-}
 _ones = lazy("torch:ones")
 _restore = lazy("accel.checkpoints.gguf.restore:restore")
 
@@ -61,19 +56,11 @@ class GgufCheckpoint:
         if len(types) > 1:
             return Stored(SYM_INT8.name, foreign=" and ".join(types))
         stored, how = stored_as(types[0]), self._arrangement(name, places)
-        if stored and (other := self._fused_with(places[0])):
-            return sharing_a_format(stored, other)
         if stored and how.stretches and not stored.foreign:
             block_size = FORMATS[stored.format].block_size
             if how.shape[1] // len(how.stretches) % block_size:
                 return replace(stored, scattered_groups=block_size)
         return stored
-
-    def _fused_with(self, place: Place) -> Stored | None:
-        if place.role not in _FUSED_WITH:
-            return None
-        info = self._header.tensors.get(place.name.replace(place.role, _FUSED_WITH[place.role]))
-        return stored_as(info.type) if info and place.name.endswith(place.role) else None
 
     def tie(self, embedding: str, head: str) -> None:
         """Nothing to do: a file's config ties them only where it has no head."""

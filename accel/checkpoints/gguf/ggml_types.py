@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from itertools import combinations
-
 from accel.checkpoints.base import Stored
 from accel.lowbit import formats
 
@@ -36,19 +33,6 @@ _ROUNDED_TYPES = {
     **dict.fromkeys(("IQ3_XXS", "IQ3_S"), formats.Q5_K),
     **dict.fromkeys(("TQ1_0", "TQ2_0"), formats.NVFP4),
 }
-#: In each row a format holds all the values of those before it: only its codes have more bits.
-_NESTED = (
-    (formats.Q4_K, formats.Q5_K),
-    (formats.Q3_K, formats.Q6_K),
-    (formats.SYM_INT4, formats.SYM_INT5, formats.SYM_INT8),
-    (formats.ASYM_INT4, formats.ASYM_INT5),
-)
-
-
-def sharing_a_format(own: Stored, other: Stored) -> Stored:
-    """`own` in the other's format, where that is the wider one and has all its values."""
-    pairs = (pair for row in _NESTED for pair in combinations((each.name for each in row), 2))
-    return replace(own, format=other.format) if (own.format, other.format) in pairs else own
 
 
 def stored_as(type: str) -> Stored | None:

@@ -10,9 +10,7 @@ from accel.checkpoints.gguf.arrangement import Arrangement
 from accel.checkpoints.gguf.names import Place
 from accel.checkpoints.gguf.tensors import decode
 from accel.lowbit.convert import stack
-from accel.lowbit.encoded import pack_codes, unpack_codes
-from accel.lowbit.formats import FORMATS
-from accel.spi import Format, Weight
+from accel.spi import Weight
 
 
 def restore(
@@ -30,8 +28,6 @@ def restore(
     is_one_type = len({place.info.type for place in places}) == 1
     if stored and is_one_type and not (how.stretches and stored.foreign):
         weight = stack(weights) if order is None else stack(weights).take_rows(order)
-        if not stored.foreign and stored.format != weight.format.name:
-            weight = _widened(weight, FORMATS[stored.format])
         return _with_stretches(weight, how, stored) if how.stretches else weight
 
     whole = _values(pieces[0]) if len(pieces) == 1 else torch.cat(list(map(_values, pieces)))
@@ -45,15 +41,6 @@ def restore(
 
 def _values(stored: Tensor | Weight) -> Tensor:
     return stored.dequantize() if isinstance(stored, Weight) else stored
-
-
-def _widened(weight: Weight, format: Format) -> Weight:
-    """The same levels and scales, in a format whose codes have more bits."""
-    narrow, wide = weight.format.encoding, format.encoding
-    assert narrow is not None and wide is not None
-    codes = unpack_codes(weight.parts, narrow).view(torch.int8) + (wide.offset - narrow.offset)
-    scales = {name: part for name, part in weight.parts.items() if not name.endswith("codes")}
-    return Weight(format, weight.rows, weight.columns, pack_codes(codes, wide) | scales)
 
 
 def _with_stretches(weight: Weight, how: Arrangement, stored: Stored) -> Weight | Reordered:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 from torch import Tensor
@@ -34,14 +35,7 @@ _SMALL_WIDTH = 256
 _LARGE_WIDTH = 4096 + 256
 
 
-def bind_experts(
-    problem: ExpertsProblem,
-    device: Device,
-    gate_up: Sequence[Weight],
-    down: Sequence[Weight],
-    gate_up_bias: Tensor | None = None,
-    down_bias: Tensor | None = None,
-) -> BoundOp:
+def bind_experts(problem: ExpertsProblem, device: Device, *constants: Any) -> BoundOp:
     def linears(weights: Sequence[Weight], bias: Tensor | None) -> list[BoundOp]:
         wide = LinearProblem(
             dtype="float32",
@@ -53,17 +47,18 @@ def bind_experts(
         each = zip(weights, by_expert(bias, problem.experts), strict=True)
         return [bind_linear(wide, device, *constants) for constants in each]
 
-    pairs = list(zip(linears(gate_up, gate_up_bias), linears(down, down_bias), strict=True))
+    products = list(zip(*starmap(linears, problem.with_biases(constants)), strict=True))
 
     def experts(x: Tensor, expert_ids: Tensor, weights: Tensor, out: Tensor) -> None:
         hidden = weights.new_empty(len(x), problem.gate_up_rows)
         total, result = weights.new_zeros(x.shape), weights.new_empty(x.shape)
-        for expert, (widen, narrow) in enumerate(pairs):
+        for expert, (*widening, narrow) in enumerate(products):
             chosen = expert_ids == expert
             # Only the host can tell without a wait that no token has chosen an expert.
             if x.is_cpu and not chosen.any():
                 continue
-            widen(x, hidden)
+            for widen, part in zip(widening, hidden.chunk(len(widening), 1), strict=True):
+                widen(x, part)
             narrow(activated(problem.activation, hidden), result)
             total += result * (weights * chosen).sum(-1, keepdim=True)
         out.copy_(total)
@@ -81,16 +76,15 @@ class ExpertsDefinition(OpDefinition[ExpertsProblem]):
     model_steps = tuple(((tokens,), None) for tokens in (1, 20, 400))
 
     def case(self, problem: ExpertsProblem, seeded: Seeded) -> Case:
-        experts, width, inner = range(problem.experts), problem.width, problem.inner
+        experts, width = range(problem.experts), problem.width
         chosen = [seeded.random.sample(experts, problem.top_k) for _ in range(seeded.tokens)]
         exact = all(format in DENSE_DTYPES for format in problem.formats)
-        tolerance, rows = seeded.tolerance if exact else LOW_BIT_TOLERANCE, problem.gate_up_rows
-        biased = (rows, width) if problem.bias else ()
+        tolerance = seeded.tolerance if exact else LOW_BIT_TOLERANCE
+        matrices = zip(problem.formats, problem.shapes, strict=True)
         return Case(
             (
-                [seeded.weight(problem.format, rows, width) for _ in experts],
-                [seeded.weight(problem.formats[1], width, inner) for _ in experts],
-                *(seeded.normal(problem.experts * size) for size in biased),
+                *([seeded.weight(format, *shape) for _ in experts] for format, shape in matrices),
+                *(seeded.normal(len(experts) * rows) for rows, _ in problem.shapes if problem.bias),
             ),
             {
                 "x": seeded.activations(width),
@@ -136,6 +130,14 @@ class ExpertsDefinition(OpDefinition[ExpertsProblem]):
             [
                 replace(small, format="sym_int4", down_format=small.format),
                 replace(low_bit, down_format="sym_int8"),
+            ],
+        )
+        yield (
+            "separate-up",
+            [
+                replace(small, up_format="sym_int4"),
+                replace(low_bit, up_format="sym_int8"),
+                replace(low_bit, up_format=small.format, down_format="sym_int8", bias=True),
             ],
         )
 

@@ -30,7 +30,7 @@ FEATURES: Mapping[str, frozenset[str]] = {
     "activation": ACTIVATIONS | {"soft-cap"},
     "gate": frozenset({"gelu-tanh"}),
     "route": frozenset({"sigmoid", "grouped", "scaled"}),
-    "experts": ACTIVATIONS | {"bias", "two-formats"},
+    "experts": ACTIVATIONS | {"bias", "two-formats", "separate-up"},
     "rotary": frozenset(
         {"partial", "latent", "fp8-cache", "write-only", "rotate-only", "strided-cache"}
     ),

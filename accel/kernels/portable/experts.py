@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from accel.kernels.ops.activation import activated
-from accel.kernels.portable.pieces import fits, row_spans, scratch_bytes, spans
+from accel.kernels.portable.pieces import fits, row_spans, scratch_bytes, side_by_side, spans
 from accel.lowbit.convert import stack
 from accel.lowbit.formats import DENSE_DTYPES
 from accel.spi import DTYPE_BYTES, BoundOp, Device, ExpertsProblem, Weight
@@ -33,7 +34,7 @@ class _Bank:
 
     def multiply(self, x: Tensor, expert: _Expert) -> Tensor:
         products = [functional.linear(x, self._tile(expert, rows, x)) for rows in self._tiles]
-        result = torch.cat(products, dim=1)
+        result = side_by_side(products)
         if self._bias is None:
             return result
         if isinstance(expert, Tensor):  # an index would wait for the device
@@ -54,24 +55,20 @@ class _Bank:
         return (parts["values"] if dense else self._format.dequantize(parts)).to(x.dtype)
 
 
-def bind_experts(
-    problem: ExpertsProblem,
-    device: Device,
-    gate_up: Sequence[Weight],
-    down: Sequence[Weight],
-    gate_up_bias: Tensor | None = None,
-    down_bias: Tensor | None = None,
-) -> BoundOp:
-    widen, narrow = _Bank(gate_up, gate_up_bias, device), _Bank(down, down_bias, device)
+def bind_experts(problem: ExpertsProblem, device: Device, *constants: Any) -> BoundOp:
+    banks = [_Bank(weights, bias, device) for weights, bias in problem.with_biases(constants)]
+    *widening, narrow = banks
+    joined = all(bank.joined for bank in banks)
     token_bytes = max(2 * problem.inner, problem.width) * DTYPE_BYTES["float32"]
 
     def run(x: Tensor, expert: _Expert) -> Tensor:
-        hidden = activated(problem.activation, widen.multiply(x, expert))
+        gate_up = side_by_side([bank.multiply(x, expert) for bank in widening])
+        hidden = activated(problem.activation, gate_up)
         return narrow.multiply(hidden.to(x.dtype), expert)
 
     def some_tokens(x: Tensor, expert_ids: Tensor, weights: Tensor) -> Tensor:
         total = weights.new_zeros(x.shape)
-        if widen.joined and narrow.joined and expert_ids.numel() < problem.experts:
+        if joined and expert_ids.numel() < problem.experts:
             for token in spans(len(x), 1):
                 for choice in range(problem.top_k):
                     total[token] += (

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from accel.lowbit.convert import stack
@@ -40,6 +41,11 @@ def spans(length: int, step: int) -> Iterator[slice]:
 def row_spans(rows: int, most: int) -> Iterator[slice]:
     """Slices of at most `most` rows, aligned where they are long enough for that."""
     return spans(rows, most // _ROW_STEP * _ROW_STEP or most)
+
+
+def side_by_side(results: list[Tensor]) -> Tensor:
+    """The results of a matrix's pieces as one. A single one is not copied."""
+    return results[0] if len(results) == 1 else torch.cat(results, dim=1)
 
 
 def split_weight(weight: Weight, device: Device) -> list[tuple[slice, Weight]]:

@@ -55,7 +55,7 @@ _FEATURES: Mapping[str, frozenset[str]] = {
     "activation": ACTIVATIONS | {"soft-cap"},
     "gate": frozenset({"gelu-tanh"}),
     "route": frozenset({"sigmoid", "grouped", "scaled"}),
-    "experts": ACTIVATIONS | {"bias", "two-formats"},
+    "experts": ACTIVATIONS | {"bias", "two-formats", "separate-up"},
     "rotary": frozenset(
         {"partial", "latent", "fp8-cache", "write-only", "rotate-only", "strided-cache"}
     ),
@@ -195,11 +195,9 @@ def _key_too_large(problem: ScanProblem, device: Device) -> Iterator[Reason]:
 
 def _experts_too_large(problem: ExpertsProblem, device: Device) -> Iterator[Reason]:
     if set(problem.formats) <= set(FORMATS) and device.max_allocation is not None:
-        first, second = (BUILT_IN_FORMATS[format] for format in problem.formats)
-        size = problem.experts * max(
-            first.bytes_for(problem.gate_up_rows, problem.width),
-            second.bytes_for(problem.width, problem.inner),
-        )
+        matrices = zip(problem.formats, problem.shapes, strict=True)
+        largest = max(BUILT_IN_FORMATS[format].bytes_for(*shape) for format, shape in matrices)
+        size = problem.experts * largest
         if size >= device.max_allocation:
             limit = size_text(device.max_allocation)
             yield f"needs one allocation of {size_text(size)}, and the limit is {limit}"

@@ -10,7 +10,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from accel.kernels.portable.pieces import row_spans, spans
+from accel.kernels.portable.pieces import row_spans, side_by_side, spans
 from accel.kernels.triton.common import cdiv, power_of_two
 from accel.kernels.triton.experts import ExpertsOp
 from accel.kernels.triton.lookup import expand_rows
@@ -31,7 +31,9 @@ class ExpertsByTiles(ExpertsOp):
         owners, places = _tiled(expert_ids.flatten(), problem.experts, size)
         sources = places.new_zeros(len(owners) * size)
         sources.index_copy_(0, places, torch.arange(pairs, device=x.device) // problem.top_k)
-        hidden = self._times_tiles(self._gate_up, owners, x.index_select(0, sources))
+        inputs = x.index_select(0, sources)
+        hidden = side_by_side([self._times_tiles(each, owners, inputs) for each in self._gate_up])
+        del inputs  # the plan has no room for them beside the results
         activated = hidden.new_empty(len(hidden), problem.inner)
         self._activation(hidden, activated)
         return self._times_tiles(self._down, owners, activated).index_select(0, places)

@@ -7,18 +7,18 @@ host never has to learn which experts were chosen.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import Any
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from accel.kernels.portable.pieces import scratch_bytes, spans, stacked
+from accel.kernels.portable.pieces import scratch_bytes, side_by_side, spans, stacked
 from accel.kernels.triton.common import cdiv, over, power_of_two, store
 from accel.kernels.triton.fused import ActivationOp
 from accel.kernels.triton.products import StoredParts, times_matrix, times_vectors
 from accel.kernels.triton.tunings import Tunings
-from accel.spi import DTYPE_BYTES, Device, ExpertsProblem, Weight
+from accel.spi import DTYPE_BYTES, Device, ExpertsProblem
 
 _LIST_STEP = 1024
 _COMBINE_WIDTH = 512
@@ -143,24 +143,14 @@ def _combine(
 
 class ExpertsOp:
     def __init__(
-        self,
-        tunings: Tunings,
-        problem: ExpertsProblem,
-        device: Device,
-        gate_up: Sequence[Weight],
-        down: Sequence[Weight],
-        gate_up_bias: Tensor | None = None,
-        down_bias: Tensor | None = None,
+        self, tunings: Tunings, problem: ExpertsProblem, device: Device, *constants: Any
     ) -> None:
         self._tunings, self._problem = tunings, problem
-        self._gate_up, self._down = (
-            StoredParts(stacked(gate_up), device, tunings),
-            StoredParts(stacked(down), device, tunings),
-        )
-        self._biases = {
-            weight: None if bias is None else bias.to(device.torch_device)
-            for weight, bias in ((self._gate_up, gate_up_bias), (self._down, down_bias))
-        }
+        self._biases: dict[StoredParts, Tensor | None] = {}
+        for weights, bias in problem.with_biases(constants):
+            stored = StoredParts(stacked(weights), device, tunings)
+            self._biases[stored] = None if bias is None else bias.to(device.torch_device)
+        *self._gate_up, self._down = self._biases
         self._activation = ActivationOp(tunings, problem.activation, device)
         pair_bytes = max(2 * problem.inner, problem.width) * DTYPE_BYTES[problem.dtype]
         self._scratch_bytes = scratch_bytes(device)
@@ -198,7 +188,9 @@ class ExpertsOp:
             over(_list_pairs, problem.experts)(
                 expert_ids, *listed, tokens, expert_ids.stride(0), problem.top_k, _LIST_STEP
             )
-        hidden = self._multiply(self._gate_up, x, expert_ids, listed, problem.top_k)
+        hidden = side_by_side(
+            [self._multiply(each, x, expert_ids, listed, problem.top_k) for each in self._gate_up]
+        )
         activated = hidden.new_empty(len(hidden), problem.inner)
         self._activation(hidden, activated)
         return self._multiply(self._down, activated, expert_ids, listed, 1)

@@ -33,7 +33,7 @@ def linear_in_passes(tunings: Tunings, problem: LinearProblem) -> _Tests:
 
 
 def experts(tunings: Tunings, problem: ExpertsProblem) -> _Tests:
-    """Each of the two matrices at its real width in turn, by pairs and in both tiles."""
+    """Each matrix at its real width in turn, by pairs and in both tiles."""
     small = smaller(problem)
     assert isinstance(small, ExpertsProblem)
     many = 2 * tunings.matmul[0].tokens * small.experts // small.top_k + 1

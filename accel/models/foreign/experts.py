@@ -12,13 +12,17 @@ from accel.lowbit.convert import stack
 from accel.spi import Weight
 
 
+def is_interleaved(experts: nn.Module) -> bool:
+    """Whether the gate and the up projection take turns in their stack, row by row."""
+    return not getattr(experts, "is_concatenated", True)
+
+
 def member_rows(experts: nn.Module, name: str, rows: int) -> dict[str, Tensor]:
     """The stored modules that make up one expert of the stack `name`, each with its rows."""
     own, every = name.rpartition(".")[2].removesuffix("_bias"), torch.arange(rows)
     if own != "gate_up_proj":
         return {own: every}
-    is_halved = getattr(experts, "is_concatenated", True)
-    gate, up = every.chunk(2) if is_halved else (every[::2], every[1::2])
+    gate, up = (every[::2], every[1::2]) if is_interleaved(experts) else every.chunk(2)
     return {"gate_proj": gate, "up_proj": up}
 
 

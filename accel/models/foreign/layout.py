@@ -208,17 +208,17 @@ def weight_ops(build: Builder, weight: KernelWeight) -> Iterator[Op]:
 
 def experts_op(build: Builder, experts: FusedExperts) -> Op:
     pieces, count = [_piece(experts.gate_up), _piece(experts.down)], experts.down.experts
-    formats = set(map(build.format_of, pieces))
-    format = formats.pop() if len(formats) == 1 else build.precision.dense
+    gate_up, down = (build.matrix([piece], build.format_of(piece), count) for piece in pieces)
     problem = ExpertsProblem(
         dtype=build.dtype,
-        format=format.name,
+        format=gate_up.format.name,
+        down_format=None if down.format == gate_up.format else down.format.name,
         experts=count,
         top_k=experts.top_k,
         width=experts.down.rows,
         inner=experts.down.columns,
     )
-    return Op(problem, tuple(build.matrix([piece], format, count) for piece in pieces), ())
+    return Op(problem, (gate_up, down), ())
 
 
 def attention_ops(precision: Precision, index: int, call: AttentionCall) -> tuple[Op, Op]:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from accel.lowbit.formats import SYM_INT8
 from accel.models.config import invalid_config
 from accel.models.layers.builder import Builder
 from accel.models.layers.mlp import MlpSpec
@@ -84,14 +83,17 @@ class MoeSpec(Block):
         self, build: Builder, module: str, x: View, routing: Routing, out: View
     ) -> None:
         gate_up, down = self.expert.slices(build, f"{module}.{self.expert.module}", x.width)
-        first, second = (
-            build.matrix(pieces, _shared_format(build, pieces), self.count)
+        *widening, last = (
+            build.matrix(list(alike), format, self.count)
             for pieces in (gate_up, [down])
+            for format, alike in itertools.groupby(pieces, build.format_of)
         )
+        first, *up = widening
         problem = ExpertsProblem(
             dtype=build.dtype,
             format=first.format.name,
-            down_format=None if second.format == first.format else second.format.name,
+            up_format=up[0].format.name if up else None,
+            down_format=None if last.format == first.format else last.format.name,
             experts=self.count,
             top_k=self.top_k,
             width=x.width,
@@ -99,9 +101,11 @@ class MoeSpec(Block):
             bias=self.expert.bias,
             **self.expert.function,
         )
-        # The ranks' results add up, so one has the bias of the second product.
-        biases = (_bias(first), _bias(second, build.shard.rank == 0)) if problem.bias else ()
-        build.add(problem, x, routing.ids, routing.weights, out, constants=(first, second, *biases))
+        constants: list[Matrix | Vector] = [*widening, last]
+        if problem.bias:
+            # The ranks' results add up, so one has the bias of the last product.
+            constants += [*map(_bias, widening), _bias(last, build.shard.rank == 0)]
+        build.add(problem, x, routing.ids, routing.weights, out, constants=constants)
 
     def route(self, build: Builder, module: str, x: View) -> Routing:
         # The router is small, and a rounding there swaps a whole expert, so it stays dense.
@@ -132,12 +136,6 @@ class MoeSpec(Block):
             constants.append(Vector((scales,), neutral=1.0))
         build.add(problem, scores.columns(0, self.count), ids, weights, constants=constants)
         return Routing(ids, weights, scores.columns(self.count, 1) if self.shared_gate else None)
-
-
-def _shared_format(build: Builder, pieces: Sequence[WeightSlice]) -> Format:
-    """A matrix has one format. Where its pieces' differ, it is one that is finer than each."""
-    formats, dense = set(map(build.format_of, pieces)), build.precision.dense
-    return formats.pop() if len(formats) == 1 else dense if dense in formats else SYM_INT8
 
 
 def _bias(matrix: Matrix, counts: bool = True) -> Vector:

@@ -32,7 +32,7 @@ _FEATURES = {
     "norm": {"layer-norm", "grouped"},
     "activation": {*_ACTIVATIONS, "soft-cap"},
     "gate": {"gelu-tanh"},
-    "experts": {*_ACTIVATIONS, "bias", "two-formats"},
+    "experts": {*_ACTIVATIONS, "bias", "two-formats", "separate-up"},
     "route": {"sigmoid", "grouped", "scaled"},
     "indexer": {"fp8-cache"},
     "sparse_attention": {"fp8-cache"},

@@ -16,7 +16,7 @@ FILE_NAME = "libaccel_cpu.so"
 #: Names the fastest instruction set that may be used.
 CAP_VARIABLE = "ACCEL_CPU_ISA"
 
-ABI_VERSION = 4
+ABI_VERSION = 5
 CALL_BYTES = 256
 BIAS_MULTIPLE = 32
 #: The sizes that a convolution may have, up to `ACCEL_MOST_TAPS`.

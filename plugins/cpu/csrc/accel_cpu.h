@@ -11,7 +11,7 @@
 #define ACCEL_EXPORT __attribute__((visibility("default")))
 
 enum {
-    ACCEL_ABI_VERSION = 4,
+    ACCEL_ABI_VERSION = 5,
     ACCEL_CALL_BYTES = 256,
     /* A bias is padded with zeros to a multiple of this, which is the tallest panel. */
     ACCEL_BIAS_MULTIPLE = 32,
@@ -214,11 +214,16 @@ typedef struct {
     accel_rows weights;
 } accel_route;
 
+/* One matrix of every expert. */
+typedef struct {
+    const accel_weight *weights;
+    accel_rows bias; /* a row for each expert; its data may be NULL */
+} accel_expert_stack;
+
 typedef struct {
     double cap, slope;
     int64_t function, gated;
-    const accel_weight *gate_up, *down; /* one for each expert */
-    accel_rows gate_up_bias, down_bias; /* a row for each expert; their data may be NULL */
+    accel_expert_stack gate_up, up, down; /* where `up` has weights, `gate_up` is the gate alone */
     int64_t experts, top_k, tokens;
     accel_rows x;
     accel_id_rows expert_ids;

@@ -239,11 +239,14 @@ static void routed(int64_t set, int64_t tokens, accel_route *route, accel_expert
                                .tokens = tokens,
                                .expert_ids = route->expert_ids,
                                .weights = route->weights};
-    experts->gate_up = weights(set, EXPERTS, format, 2 * inner, width);
-    experts->down = weights(set, EXPERTS, format, width, inner);
+    const int64_t apart = below(2);
+    experts->gate_up.weights = weights(set, EXPERTS, format, apart ? inner : 2 * inner, width);
+    if (apart) experts->up.weights = weights(set, EXPERTS, below(ACCEL_SYM_INT4), inner, width);
+    experts->down.weights = weights(set, EXPERTS, format, width, inner);
     if (below(2)) {
-        experts->gate_up_bias = rows(EXPERTS, 3 * ACCEL_BIAS_MULTIPLE);
-        experts->down_bias = rows(EXPERTS, 2 * ACCEL_BIAS_MULTIPLE);
+        experts->gate_up.bias = rows(EXPERTS, 3 * ACCEL_BIAS_MULTIPLE);
+        experts->up.bias = rows(EXPERTS, 2 * ACCEL_BIAS_MULTIPLE);
+        experts->down.bias = rows(EXPERTS, 2 * ACCEL_BIAS_MULTIPLE);
     }
     experts->x = rows(tokens, width);
     experts->out = rows(tokens, width);

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, float32, int32
@@ -16,9 +16,10 @@ from accel.spi import (
     Weight,
 )
 from accel_cpu import library
-from accel_cpu.ops.base import NO_ROWS, NativeOp, call_layout
+from accel_cpu.ops.base import NO_ROWS, NULL, NativeOp, call_layout
 from accel_cpu.ops.rowwise import activation_fields
 from accel_cpu.tensors import address, rows, unfit
+from accel_cpu.weights import PanelArray
 
 
 class Embedding(NativeOp):
@@ -93,38 +94,30 @@ class Linear(NativeOp):
 
 
 class Experts(NativeOp):
-    _LAYOUT = call_layout("2d19q")
+    _LAYOUT = call_layout("2d22q")
 
-    def __init__(
-        self,
-        problem: ExpertsProblem,
-        device: Device,
-        gate_up: Sequence[Weight],
-        down: Sequence[Weight],
-        gate_up_bias: Tensor | None = None,
-        down_bias: Tensor | None = None,
-    ) -> None:
+    def __init__(self, problem: ExpertsProblem, device: Device, *constants: Any) -> None:
         super().__init__(problem, device)
-        for weights, format in zip((gate_up, down), problem.formats, strict=True):
-            if [weight.format.name for weight in weights] != [format] * problem.experts:
-                raise unfit("weight", f"is not {problem.experts} pairs of {format} matrices")
         self._problem = problem
-        self._gate_up = self._pack(gate_up, problem.gate_up_rows, problem.width)
-        self._down = self._pack(down, problem.width, problem.inner)
-        self._constants = (
-            *activation_fields(problem.activation),
-            self._gate_up.address,
-            self._down.address,
-            *self._bias("gate_up_bias", gate_up_bias, problem.gate_up_rows),
-            *self._bias("down_bias", down_bias, problem.width),
-        )
+        self._matrices: list[PanelArray] = []
+        stacks = []
+        for (weights, bias), format, shape in zip(
+            problem.with_biases(constants), problem.formats, problem.shapes, strict=True
+        ):
+            if [weight.format.name for weight in weights] != [format] * problem.experts:
+                raise unfit("weight", f"is not {problem.experts} {format} matrices")
+            self._matrices.append(self._pack(weights, *shape))
+            stacks.append((self._matrices[-1].address, *self._bias(bias, shape[0])))
+        gate_up, down = stacks[0], stacks[-1]
+        up = stacks[1] if problem.up_format else (NULL, *NO_ROWS)
+        self._constants = (*activation_fields(problem.activation), *gate_up, *up, *down)
 
-    def _bias(self, name: str, bias: Tensor | None, size: int) -> tuple[int, int]:
+    def _bias(self, bias: Tensor | None, size: int) -> tuple[int, int]:
         if bias is None:
             return NO_ROWS
         shape = self._problem.experts, size + -size % library.BIAS_MULTIPLE
         padded = functional.pad(bias.view(shape[0], size), (0, shape[1] - size))
-        return self._keep(name, padded, float32, *shape), shape[1]
+        return self._keep("bias", padded, float32, *shape), shape[1]
 
     def _fields(
         self, x: Tensor, expert_ids: Tensor, weights: Tensor, out: Tensor

@@ -87,6 +87,10 @@ typedef struct {
     int64_t *choice_rows, *expert_ends;
 } dispatch;
 
+static int64_t outer_width(const accel_experts *op) { return op->down.weights->rows; }
+
+static int64_t inner_width(const accel_experts *op) { return op->down.weights->columns; }
+
 static int32_t chosen_expert(const accel_experts *op, int64_t token, int64_t k) {
     return op->expert_ids.data[token * op->expert_ids.stride + k];
 }
@@ -113,17 +117,17 @@ static void scatter_token(const void *job, int64_t t, int64_t thread) {
     const accel_experts *op = work->op;
     for (int64_t k = 0; k < op->top_k; k++)
         memcpy(row_of(work->outer, work->choice_rows[t * op->top_k + k]),
-               row_of(op->x, work->first_token + t), (size_t)op->down->rows * sizeof(float));
+               row_of(op->x, work->first_token + t), (size_t)outer_width(op) * sizeof(float));
 }
 
-static accel_status multiply_chosen(const dispatch *work, const accel_weight *weights,
-                                    accel_rows bias, accel_rows x, accel_rows out) {
+static accel_status multiply_chosen(const dispatch *work, accel_expert_stack stack, accel_rows x,
+                                    accel_rows out) {
     int64_t count = 0;
     for (int64_t e = 0, start = 0; e < work->op->experts; start = work->expert_ends[e++]) {
         if (work->expert_ends[e] == start) continue;
         work->products[count++] = (product){
-            .weight = &weights[e],
-            .bias = bias.data ? row_of(bias, e) : NULL,
+            .weight = &stack.weights[e],
+            .bias = stack.bias.data ? row_of(stack.bias, e) : NULL,
             .tokens = work->expert_ends[e] - start,
             .x = {row_of(x, start), x.stride},
             .out = {row_of(out, start), out.stride},
@@ -135,7 +139,7 @@ static accel_status multiply_chosen(const dispatch *work, const accel_weight *we
 static void combine_token(const void *job, int64_t t, int64_t thread) {
     const dispatch *work = job;
     const accel_experts *op = work->op;
-    const int64_t width = op->down->rows, *rows = work->choice_rows + t * op->top_k;
+    const int64_t width = outer_width(op), *rows = work->choice_rows + t * op->top_k;
     const float *weights = row_of(op->weights, work->first_token + t);
     float *out = row_of(op->out, work->first_token + t);
     for (int64_t i = 0; i < width; i += LANES) {
@@ -150,23 +154,26 @@ static void combine_token(const void *job, int64_t t, int64_t thread) {
 static accel_status run_experts(const dispatch *work) {
     const accel_experts *op = work->op;
     sort_choices(work);
-    for_each_row(work->tokens, op->down->rows, scatter_token, work);
-    accel_status status =
-        multiply_chosen(work, op->gate_up, op->gate_up_bias, work->outer, work->inner);
+    for_each_row(work->tokens, outer_width(op), scatter_token, work);
+    accel_status status = multiply_chosen(work, op->gate_up, work->outer, work->inner);
+    if (status == ACCEL_OK && op->up.weights) {
+        const accel_rows after_gate = {work->inner.data + inner_width(op), work->inner.stride};
+        status = multiply_chosen(work, op->up, work->outer, after_gate);
+    }
     if (status != ACCEL_OK) return status;
     const accel_activation gating = {
         .cap = op->cap,
         .slope = op->slope,
         .function = op->function,
         .gated = op->gated,
-        .width = op->down->columns,
+        .width = inner_width(op),
         .tokens = work->tokens * op->top_k,
         .gate_up = work->inner,
         .out = work->inner,
     };
     PER_SET(activation)(&(accel_call){.activation = gating});
-    status = multiply_chosen(work, op->down, op->down_bias, work->inner, work->outer);
-    if (status == ACCEL_OK) for_each_row(work->tokens, op->down->rows, combine_token, work);
+    status = multiply_chosen(work, op->down, work->inner, work->outer);
+    if (status == ACCEL_OK) for_each_row(work->tokens, outer_width(op), combine_token, work);
     return status;
 }
 
@@ -179,8 +186,8 @@ accel_status PER_SET(experts)(const accel_call *call) {
 
     const int64_t line = CACHE_LINE / FLOAT_BYTES;
     dispatch work = {.op = op};
-    work.outer.stride = round_up(op->down->rows, line);
-    work.inner.stride = round_up(op->gate_up->rows, line);
+    work.outer.stride = round_up(outer_width(op), line);
+    work.inner.stride = round_up((op->gated ? 2 : 1) * inner_width(op), line);
     const int64_t row_bytes =
         (work.outer.stride + work.inner.stride) * FLOAT_BYTES + (int64_t)sizeof(int64_t);
     const int64_t part = most(1, least(op->tokens, EXPERT_SCRATCH_BYTES / (op->top_k * row_bytes)));
