@@ -63,6 +63,9 @@ class Storage(Protocol):
 
     def stored(self, module: str) -> Stored | None: ...
 
+    def planned(self, module: str) -> Stored | None:
+        """As `stored`, for a name that may stand for all of a layer's experts."""
+
 
 class Checkpoint(Storage, Protocol):
     """Tensors by their names in transformers. A matrix is `module.weight`, however it is held."""

@@ -20,8 +20,8 @@ from accel.lowbit.grids import NIBBLE_BITS, pack_nibbles, unpack_nibbles
 from accel.spi import Weight
 
 _WORD_BITS = 32
-#: By the bits of a field.
-_ONE_IN_EACH_FIELD = {4: 0x11111111, 8: 0x01010101}
+#: What GPTQModel's `pack_dtype` can be beside int32, under safetensors' names.
+_WORD_DTYPES = {"I8": torch.int8, "I16": torch.int16, "I64": torch.int64}
 #: The nibble of an AWQ word that holds each of its eight rows.
 _AWQ_NIBBLES = (0, 4, 1, 5, 2, 6, 3, 7)
 
@@ -61,13 +61,16 @@ def gptq(
     tensors: ModuleTensors, stored: Stored, rows: int, columns: int, zero_points: str
 ) -> Weight | Reordered | Tensor:
     bits = encoding_of(stored).bits
-    words = tensors.read("qweight", columns * bits // _WORD_BITS, rows, dtype=torch.int32)
+    dtype = _WORD_DTYPES.get(tensors.stored_type("qweight"), torch.int32)
+    word_bits = torch.iinfo(dtype).bits
+    words = tensors.read("qweight", columns * bits // word_bits, rows, dtype=dtype)
     scales = tensors.read("scales", None, rows)
-    zeros = tensors.read("qzeros", len(scales), _words(rows, bits), dtype=torch.int32)
+    zeros = tensors.read("qzeros", len(scales), _words(rows, bits, word_bits), dtype=dtype)
     groups = tensors.read("g_idx", columns) if tensors.has("g_idx") else None
     if zero_points == "word-less-ones":
-        # GPTQModel subtracts from the whole word, so a zero point of 0 borrows from the next.
-        zeros = zeros + _ONE_IN_EACH_FIELD[bits]
+        # GPTQModel and AutoRound subtract within the whole word, so a zero point of 0 borrows from
+        # the next one.
+        zeros = zeros + sum(1 << shift for shift in range(0, word_bits, bits))
     zeros = unpack_fields(_bytes(zeros), bits)[:, :rows]
     if zero_points == "each-less-one":
         zeros = (zeros + 1) & (1 << bits) - 1
@@ -224,8 +227,8 @@ def _require_blocks(tensors: ModuleTensors, values: int, block_size: int) -> Non
         raise unsupported(f"blocks of {block_size} that do not fill {tensors.module}")
 
 
-def _words(codes: int, bits: int) -> int:
-    return -(-codes * bits // _WORD_BITS)
+def _words(codes: int, bits: int, word_bits: int = _WORD_BITS) -> int:
+    return -(-codes * bits // word_bits)
 
 
 def _bytes(words: Tensor) -> Tensor:

@@ -72,6 +72,8 @@ def expert_stack(ending: str, *members: str, **how: int) -> Stack:
     return Stack(f"experts.{ending}", each, **how)  # type: ignore[arg-type]
 
 
+#: Each stack of a gated expert, followed by the modules in it.
+STACKED_MEMBERS = ("gate_up_proj", "gate_proj", "up_proj"), ("down_proj", "down_proj")
 #: As transformers holds experts in memory.
 USUAL_STACKS = (
     expert_stack("gate_up_proj", "gate_proj.weight", "up_proj.weight"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +13,9 @@ from safetensors import SafetensorError, safe_open
 
 from accel.checkpoints import base
 from accel.checkpoints.base import Reordered, Shapes, Stored
-from accel.checkpoints.naming import Member
+from accel.checkpoints.naming import EXPERT, Member, first_expert
 from accel.checkpoints.schemes import CONFIG_KEY, Scheme
-from accel.lowbit.formats import FORMATS
+from accel.lowbit.formats import FORMATS, SYM_INT8
 from accel.spi import Format, Weight, lazy
 
 if TYPE_CHECKING:
@@ -67,6 +69,8 @@ class SafetensorsCheckpoint:
         self._checked_stacks: set[str] = set()
         for name in list(self.entries):
             self._rename(name)
+        self._share_scales()
+        self._planned: dict[str, Stored | None] = {}
 
     def _rename(self, name: str) -> None:
         naming, entry = self._scheme.naming, self.entries[name]
@@ -81,6 +85,38 @@ class SafetensorsCheckpoint:
         if self.entries.keys().isdisjoint(renamed):
             del self.entries[name]
             self.entries |= renamed
+
+    def _share_scales(self) -> None:
+        """A stack's tensor of one value, such as `down_proj_weight_scale_2`, is each member's."""
+        singles = {e.key: name for name, e in self.entries.items() if math.prod(e.shape) == 1}
+        endings = (*self._scheme.markers, *self._scheme.parts, "input_scale")
+        shared = {
+            f"{name.removesuffix('.weight')}.{ending}": singles[f"{entry.key}_{ending}"]
+            for name, entry in self.entries.items()
+            if entry.member and name.endswith(".weight")
+            for ending in endings
+            if f"{entry.key}_{ending}" in singles
+        }
+        self.entries |= {name: self.entries[single] for name, single in shared.items()}
+        for single in set(shared.values()):
+            del self.entries[single]
+
+    def planned(self, module: str) -> Stored | None:
+        if module not in self._planned:
+            first = self.stored(first_expert(module))
+            # Where the first expert is floating point, all are held so, which loses nothing.
+            each = self._each_expert(module) if first and EXPERT in module else ()
+            kinds = sorted({own.foreign or own.format if own else "floating point" for own in each})
+            mixed = Stored(SYM_INT8.name, foreign=" and ".join(kinds))
+            self._planned[module] = mixed if len(kinds) > 1 else first
+        return self._planned[module]
+
+    def _each_expert(self, module: str) -> Iterator[Stored | None]:
+        for expert in itertools.count():
+            own = module.replace(EXPERT, str(expert))
+            if not (stored := self.stored(own)) and f"{own}.weight" not in self.entries:
+                return
+            yield stored
 
     def stored(self, module: str) -> Stored | None:
         if self._scheme.listed is not None:
@@ -186,6 +222,9 @@ class ModuleTensors(NamedTuple):
 
     def has(self, ending: str) -> bool:
         return f"{self.module}.{ending}" in self.checkpoint.entries
+
+    def stored_type(self, ending: str) -> str:
+        return self.checkpoint.entries[f"{self.module}.{ending}"].dtype
 
     def read(self, ending: str, *shape: int | None, dtype: object = None) -> Tensor:
         """A tensor of this shape, if one is given. None allows any size."""

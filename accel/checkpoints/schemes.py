@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from accel.checkpoints.base import Stored, mismatch, unsupported
-from accel.checkpoints.naming import AS_STORED, Naming
+from accel.checkpoints.naming import AS_STORED, Naming, first_expert
 from accel.spi import Finding, InputError, lazy
 
 CONFIG_KEY = "quantization_config"
@@ -62,6 +62,9 @@ class Scheme:
         if self.listed is not None:
             return self.listed.get(module)
         return None if module.endswith(_EMBEDDINGS) else next(self._matches(module), self.usual)
+
+    def planned(self, module: str) -> Stored | None:
+        return self.stored(first_expert(module))
 
     def quantized(self, module: str) -> Stored | None:
         """How a module is held whose tensors show that it is quantized."""

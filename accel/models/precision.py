@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from accel.checkpoints.base import Storage, Stored, unsupported
-from accel.checkpoints.naming import first_expert
 from accel.checkpoints.schemes import Scheme
 from accel.checkpoints.source import ModelSource
 from accel.lowbit.formats import (
@@ -58,8 +57,8 @@ class Precision:
         return replace(self, cache="bfloat16", cache_follows_weights=False) if widened else self
 
     def stored(self, module: str) -> Stored | None:
-        """How the checkpoint holds a module. The first expert stands for all."""
-        return self.storage.stored(first_expert(module))
+        """How the checkpoint holds a module, or all of a layer's experts."""
+        return self.storage.planned(module)
 
     def format_of(self, module: str, names: Names) -> Format:
         """The format for a checkpoint module's matrix: as stored, unless another is asked for."""

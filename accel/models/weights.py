@@ -11,6 +11,7 @@ from torch import Tensor
 
 from accel.checkpoints.base import Checkpoint, Reordered
 from accel.checkpoints.groups import in_format
+from accel.checkpoints.naming import first_expert
 from accel.checkpoints.slicing import cut, cut_reordered, take
 from accel.checkpoints.source import ModelSource
 from accel.lowbit.convert import quantize, require_finite, stack
@@ -118,13 +119,12 @@ def open_checkpoint(source: ModelSource, layout: ModelLayout) -> Checkpoint:
     checkpoint.require(shapes)
     checkpoint.refuse_unused(shapes, whole.is_leftover)
     for matrix in whole.matrices():
-        planned = [precision.stored(piece.module) for piece in matrix.pieces]
-        if matrix.format.name in DENSE_DTYPES or not any(planned):
+        if matrix.format.name in DENSE_DTYPES:
             continue
-        for one in matrix.each():
-            for piece, stored in zip(one.pieces, planned, strict=True):
-                if stored and checkpoint.stored(piece.module) is None:
-                    raise _unlike_the_plan(piece.module, checkpoint.label)
+        for piece in matrix.pieces:
+            planned = precision.stored(piece.module)
+            if planned and planned != checkpoint.planned(piece.module):
+                raise _unlike_the_plan(first_expert(piece.module), checkpoint.label)
     return checkpoint
 
 
@@ -132,7 +132,7 @@ def _unlike_the_plan(module: str, label: str) -> InputError:
     return InputError(
         Finding.error(
             "weights-mismatch-config",
-            f"{module} is not quantized, unlike what this {label} checkpoint's config implies.",
+            f"{module} is not stored as this {label} checkpoint's config implies.",
             "If the weights were only just downloaded, run again: the plan then follows them. "
             "Otherwise use the 16-bit checkpoint with --low-bit.",
         )

@@ -48,6 +48,12 @@ KINDS = {
     "gptq-8bit": ("asym_int8_g128", 0),
     "autoround": ("sym_int4_g128", 0),
     "autoround-zero-points": ("asym_int4_g128", 0),
+    # In the next five, a third of the rows have no negative value, and so a zero point of 0.
+    "autoround-awq": ("asym_int4_g128", 2**-10),
+    "autoround-as-awq": ("sym_int4_g128", 2**-10),
+    "autoround-as-gptq": ("asym_int4_g128", 2**-10),
+    "gptqmodel": ("asym_int4_g128", 0),
+    "gptqmodel-v2": ("asym_int4_g128", 0),
     "ct-nvfp4": ("nvfp4", 2**-8),  # the library expands it to bfloat16
     "ct-mixed": ("int8_row", 0),
     "modelopt-fp8": ("fp8_e4m3", 0),
@@ -58,6 +64,8 @@ KINDS = {
 EXCEPTIONS = {
     "autoround": {"k": "fp16", "v": "sym_int8_g128", "o": "sym_int4"},
     "autoround-zero-points": {"v": "asym_int8_g128"},
+    "gptqmodel": {"k": "fp16", "v": "asym_int8_g128", "o": "sym_int8"},
+    "gptqmodel-v2": {"k": "fp16", "v": "asym_int8_g128", "o": "sym_int8"},
     "ct-mixed": {"v": "sym_int8_g128", "g": "mxfp4", "u": "mxfp4", "d": "sym_int4_g128"},
     "modelopt-nvfp4": {"k": "fp32"},
     "modelopt-mixed": {"k": "fp32", **dict.fromkeys("qvo", "fp8_e4m3")},
@@ -86,33 +94,52 @@ def test_values_and_logits_are_the_librarys(kind):
     assert_holds_what_the_library_does(FIXTURES / kind, kind)
 
 
-def test_gptq_with_zero_points_stored_as_they_are(tmp_path):
-    def to_second_version(tensors):
-        for name in tensors:
-            if name.endswith("qzeros"):
-                tensors[name] += 0x11111111
-
-    second = requantized(checkpoint_format="gptq_v2", format="gptq_v2")
-    changed_copy(FIXTURES / "gptq-act-order", tmp_path, second, to_second_version)
-    assert_holds_what_the_library_does(tmp_path, "gptq-act-order")
+def test_autorounds_own_config_for_the_packing_of_gptq(tmp_path):
+    for packing in ("auto", "auto_round:auto_gptq"):
+        change = requantized(quant_method="auto-round", provider=None, packing_format=packing)
+        changed_copy(FIXTURES / "autoround-as-gptq", tmp_path, change)
+        assert_holds_what_the_library_does(tmp_path, "autoround-as-gptq")
 
 
-def test_gptqmodels_zero_points_of_0_borrow_from_their_neighbours(tmp_path):
-    def with_zeros(tensors):
-        for name in tensors:
-            if name.endswith("qzeros"):
-                tensors[name] = (tensors[name] + 0x11111111) & 0x0FFF0FF0
+def test_modelopts_stacks_of_gpt_oss_experts(tmp_path):
+    folder = FIXTURES / "modelopt-gpt-oss"
+    expected = load_file(folder / "expected.safetensors")["logits"]
+    llm = exact_llm(folder)
+    assert {m.format.name for m in llm.plan.layout.matrices() if m.experts} == {"nvfp4"}
+    assert_near(last_logits(llm), expected, 1e-5)
+    convert(Settings(model=folder), tmp_path / "out")
+    assert_near(last_logits(exact_llm(tmp_path / "out")), expected, 1e-5)
 
-    def as_gptqmodel_saves(tensors):
-        for name in tensors:
-            if name.endswith("qzeros"):
-                tensors[name] -= 0x11111111
 
-    second = requantized(checkpoint_format="gptq_v2")
-    first = requantized(checkpoint_format="gptq", meta={"quantizer": ["gptqmodel:2.2.0"]})
-    plain = changed_copy(FIXTURES / "gptq-act-order", tmp_path / "plain", second, with_zeros)
-    shifted = changed_copy(plain, tmp_path / "shifted", first, as_gptqmodel_saves)
-    assert torch.equal(modules_of(shifted)[DOWN][1], modules_of(plain)[DOWN][1])
+@pytest.mark.parametrize("bits", [8, 16])
+def test_an_expert_that_is_finer_than_the_first_is_not_rounded_to_its_format(bits, tmp_path):
+    """Every expert is a copy of AutoRound's 4-bit q_proj, but for one matrix."""
+    source, fine = "model.layers.0.self_attn", "model.layers.0.mlp.experts.1.up_proj"
+    sizes = {"hidden_size": 128, "moe_intermediate_size": 128, "num_hidden_layers": 1}
+    plain = save_family(tmp_path / "plain", "qwen3-moe", **sizes, mlp_only_layers=[])
+    stored = load_file(FIXTURES / "autoround" / "model.safetensors")
+    values = modules_of(FIXTURES / "autoround")
+
+    def packed(tensors):
+        for module in [name.removesuffix(".weight") for name in tensors if ".experts." in name]:
+            if (module, bits) == (fine, 16):
+                continue
+            del tensors[f"{module}.weight"]
+            own, copies = ("v_proj", 2) if module == fine else ("q_proj", 1)
+            for part in ("qweight", "qzeros", "scales"):
+                tensors[f"{module}.{part}"] = stored[f"{source}.{own}.{part}"].repeat(1, copies)
+
+    section = {"quant_method": "gptq", "bits": 4, "group_size": 128}
+    section["dynamic"] = {fine: {"bits": 8}} if bits == 8 else {f"-:{fine}": {}}
+    folder = changed_copy(
+        plain, tmp_path / "mixed", lambda c: c.update(quantization_config=section), packed
+    )
+    wanted = values[f"{source}.v_proj"][1].repeat(2, 1) if bits == 8 else modules_of(plain)[fine][1]
+    found = modules_of(folder)
+    assert found[fine][0] == "sym_int8"
+    assert_near(found[fine][1], wanted, 2**-7)
+    assert found[fine.replace("up_", "gate_")][0] == "sym_int4_g128"
+    assert "weights-requantized" in [finding.code for finding in on_host(folder)[0].findings()]
 
 
 def test_packed_codes_that_no_config_describes_are_not_called_a_broken_download(tmp_path):
@@ -130,12 +157,6 @@ def test_gptq_with_its_settings_in_a_file_of_their_own(tmp_path):
 def test_modelopt_with_its_settings_in_a_file_of_their_own(kind, tmp_path):
     changed_copy(FIXTURES / kind, tmp_path, lambda config: config.pop("quantization_config"))
     assert_holds_what_the_library_does(tmp_path, kind)
-
-
-def test_gptqmodel_gives_modules_their_own_settings(tmp_path):
-    own = {"-:.*k_proj": {}, "+:.*v_proj": {"bits": 8}, ".*o_proj": {"group_size": 32}}
-    changed_copy(FIXTURES / "autoround", tmp_path, requantized(quant_method="gptq", dynamic=own))
-    assert_holds_what_the_library_does(tmp_path, "autoround")
 
 
 @pytest.mark.parametrize("kind", ["autoround", "autoround-zero-points", "ct-mixed", "ct-nvfp4"])
@@ -369,6 +390,8 @@ def test_another_format_is_given_when_asked_for_and_said_to_lose_more():
         ("autoround", {"data_type": "mx_fp"}, "AutoRound mx_fp"),
         ("autoround", {"extra_config": {"v_proj": {"bits": 3}}}, "3-bit AutoRound"),
         ("autoround", {"rotation_config": {"type": "hadamard"}}, "rotation"),
+        ("autoround", {"spinquant_config": {"r1": True}}, "rotation"),
+        ("autoround", {"packing_format": "auto_round:mlx"}, "mlx"),
         ("modelopt-nvfp4", {"quant_algo": "NVFP4_AWQ"}, "ModelOpt NVFP4_AWQ"),
         ("modelopt-nvfp4", {"group_size": 32}, "groups of 32"),
         ("awq", {"version": "gemv"}, "gemv"),
@@ -391,6 +414,7 @@ def test_other_kinds_are_refused_by_name(kind, changes, named, tmp_path):
     "kind, changes, change_tensors, says",
     [
         ("gptq-act-order", {"sym": True}, None, "calls it symmetric"),
+        ("awq", {"zero_point": False}, None, "calls it symmetric"),
         ("gptq-act-order", {"desc_act": False}, None, "not those that the config describes"),
         ("gptq", {"group_size": 32}, None, "implies groups of 32"),
         ("modelopt-fp8", {"quant_algo": "NVFP4"}, None, "weight_scale"),

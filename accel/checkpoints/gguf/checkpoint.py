@@ -15,6 +15,7 @@ from accel.checkpoints.gguf.config import ROPE_TENSORS
 from accel.checkpoints.gguf.ggml_types import stored_as
 from accel.checkpoints.gguf.header import Header
 from accel.checkpoints.gguf.names import Place, Places
+from accel.checkpoints.naming import first_expert
 from accel.lowbit.formats import FORMATS, SYM_INT8
 from accel.spi import Weight, lazy
 
@@ -47,6 +48,9 @@ class GgufCheckpoint:
         if module not in self._stored:
             self._stored[module] = self._work_out(f"{module}.weight")
         return self._stored[module]
+
+    def planned(self, module: str) -> Stored | None:
+        return self.stored(first_expert(module))
 
     def _work_out(self, name: str) -> Stored | None:
         places = self._places.find(name)

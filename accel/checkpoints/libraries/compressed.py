@@ -8,7 +8,7 @@ from accel.checkpoints.base import Stored, unsupported
 from accel.checkpoints.libraries.floats import NVFP4_GROUP, fp8_block
 from accel.checkpoints.libraries.integers import grouped
 from accel.checkpoints.libraries.rules import NO_OTHERS, commonest, each_named, named, starting
-from accel.checkpoints.naming import Naming, expert_stack
+from accel.checkpoints.naming import STACKED_MEMBERS, Naming, expert_stack
 from accel.checkpoints.schemes import Scheme, Section, decoder
 from accel.lowbit.formats import BLOCK_SIZE, FP8_BLOCK, FP8_E4M3, MXFP4, NVFP4
 
@@ -21,7 +21,7 @@ _FP4_FORMATS = {
 #: Some exports keep transformers' one tensor for all of a layer's experts.
 _STACKS = tuple(
     expert_stack(f"{stored}_{part}", *(f"{own}.weight_{part}" for own in members))
-    for stored, *members in (("gate_up_proj", "gate_proj", "up_proj"), ("down_proj",) * 2)
+    for stored, *members in STACKED_MEMBERS
     for part in ("packed", "scale")
 )
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from accel.checkpoints.base import Stored, unsupported
 from accel.checkpoints.libraries.rules import HEAD, NO_OTHERS, commonest, each_named, named
-from accel.checkpoints.naming import Naming, expert_stack
+from accel.checkpoints.naming import STACKED_MEMBERS, Naming, expert_stack
 from accel.checkpoints.schemes import Scheme, Section, decoder
 from accel.lowbit.formats import FP8_BLOCK, FP8_E4M3, MXFP4, NF4, NVFP4
 
@@ -17,6 +17,16 @@ _MODELOPT_FORMATS = {
     **dict.fromkeys(("NVFP4", "W4A16_NVFP4"), NVFP4),
 }
 NVFP4_GROUP = 16
+#: It stores each expert apart, except gpt-oss's, whose scales are stacked as their codes are.
+_MODELOPT_STACKS = tuple(
+    expert_stack(
+        f"{stored}_weight_scale",
+        *(f"{own}.weight_scale" for own in members),
+        interleaved=True,
+        transposed=True,
+    )
+    for stored, *members in STACKED_MEMBERS
+)
 
 
 def fp8(section: Section) -> Scheme:
@@ -64,6 +74,7 @@ def modelopt(section: Section) -> Scheme:
         parts=("weight_scale_2",),
         decode=decoder("modelopt"),
         rules=tuple(rules),
+        naming=Naming(stacks=_MODELOPT_STACKS),
     )
 
 
@@ -80,7 +91,7 @@ def mxfp4(section: Section) -> Scheme:
     """Only the routed experts, whose codes and scales are each one tensor for a layer."""
     stacks = [
         expert_stack(f"{stored}_{part}", *(f"{own}.{part}" for own in members), interleaved=True)
-        for stored, *members in (("gate_up_proj", "gate_proj", "up_proj"), ("down_proj",) * 2)
+        for stored, *members in STACKED_MEMBERS
         for part in ("blocks", "scales")
     ]
     kind, skipped = Stored(MXFP4.name), section.get("modules_to_not_convert") or ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from accel.checkpoints.base import Stored, unsupported
@@ -19,6 +20,7 @@ _FORMATS = {
     (8, False): (formats.ASYM_INT8_G128, None),
 }
 _UNQUANTIZED_BITS = 16
+_OTHER_PACKINGS = "marlin|mlx|llm_compressor"
 _PLAIN_NAME = re.compile(r"[\w.]+")
 
 
@@ -50,7 +52,8 @@ def gptq(section: Section) -> Scheme:
         if section.get(key):
             raise unsupported(f"GPTQ with {key} = {section[key]!r}")
     zero_points = "as-is" if layout == "gptq_v2" else "each-less-one"
-    if layout == "gptq" and "gptqmodel" in str((section.get("meta") or {}).get("quantizer")):
+    writer = f"{(section.get('meta') or {}).get('quantizer')} {section.get('provider')}"
+    if layout == "gptq" and re.search("gptqmodel|auto-round", writer):
         zero_points = "word-less-ones"
 
     def kind(own: Section) -> Stored:
@@ -63,21 +66,13 @@ def gptq(section: Section) -> Scheme:
     if only := section.get("modules_in_block_to_quantize"):
         endings = "|".join(re.escape(name) for group in only for name in group)
         rules.append(starting(f"(?!.*({endings})$)"))
-    # GPTQModel's exceptions: "-:" leaves modules out, and "+:" or nothing changes their settings.
-    dynamic = section.get("dynamic") or {}
-    rules += [starting(key[2:]) for key in dynamic if key.startswith("-:")]
-    rules += [
-        starting(key.removeprefix("+:"), kind(own))
-        for key, own in dynamic.items()
-        if not key.startswith("-:")
-    ]
     return Scheme(
         label="GPTQ",
         usual=kind({}),
         markers=("qweight",),
         parts=("qzeros", "scales", "g_idx"),
         decode=partial(decoder("gptq"), zero_points=zero_points),
-        rules=tuple(rules),
+        rules=(*rules, *_dynamic_rules(section, kind)),
     )
 
 
@@ -85,27 +80,44 @@ def awq(section: Section) -> Scheme:
     layout = str(section.get("version") or section.get("format") or "gemm").lower()
     if section.get("backend") == "llm-awq":
         layout = "llm-awq"
-    if layout != "gemm" or not section.get("zero_point", True):
-        raise unsupported(f"AWQ in the {layout} layout" if layout != "gemm" else "symmetric AWQ")
-    if section.get("bits", 4) != 4:
-        raise unsupported(f"{section['bits']}-bit AWQ")
+    if layout != "gemm":
+        raise unsupported(f"AWQ in the {layout} layout")
+
+    def kind(own: Section) -> Stored:
+        own = {"bits": 4, "group_size": -1, **section, **own}
+        if own["bits"] != 4:
+            raise unsupported(f"{own['bits']}-bit AWQ")
+        # A symmetric file has zero points too, all in the middle of the codes.
+        return grouped("AWQ", 4, own["group_size"], own.get("sym", not own.get("zero_point", True)))
+
+    skipped = named([HEAD, *(section.get("modules_to_not_convert") or ())])
     return Scheme(
         label="AWQ",
-        usual=grouped("AWQ", 4, section.get("group_size", -1), symmetric=False),
+        usual=kind({}),
         markers=("qweight",),
         parts=("qzeros", "scales"),
         decode=decoder("awq"),
-        rules=tuple(named([HEAD, *(section.get("modules_to_not_convert") or ())])),
+        rules=(*skipped, *_dynamic_rules(section, kind)),
     )
+
+
+def _dynamic_rules(section: Section, kind: Callable[[Section], Stored]) -> Iterator[Rule]:
+    """GPTQModel's exceptions: "-:" leaves modules out, and "+:" or nothing changes settings."""
+    dynamic = section.get("dynamic") or {}
+    yield from (starting(key[2:]) for key in dynamic if key.startswith("-:"))
+    for key, own in dynamic.items():
+        if not key.startswith("-:"):
+            yield starting(key.removeprefix("+:"), kind(own))
 
 
 def autoround(section: Section) -> Scheme:
     """It packs as GPTQ or AWQ does, and any module may have settings of its own."""
     label = "AutoRound"
-    packing = str(section.get("packing_format") or section.get("backend") or "auto_gptq")
-    if "marlin" in packing or not re.search("auto_round|gptq|awq", packing):
+    packing = str(section.get("packing_format") or section.get("backend") or "auto")
+    packing = "auto_gptq" if packing == "auto" else packing
+    if re.search(_OTHER_PACKINGS, packing) or not re.search("auto_round|gptq|awq", packing):
         raise unsupported(f"{label} in the {packing} layout")
-    if section.get("rotation_config"):
+    if section.get("rotation_config") or section.get("spinquant_config"):
         raise unsupported(f"{label} with rotation")
 
     def kind(own: Section) -> Stored | None:
@@ -121,7 +133,7 @@ def autoround(section: Section) -> Scheme:
     kinds = {key: kind(own) for key, own in (section.get("extra_config") or {}).items()}
     plain = {key: own for key, own in kinds.items() if _PLAIN_NAME.fullmatch(key)}
     less_one = "gptq" in packing and "gptqmodel" not in packing
-    as_gptq = partial(decoder("gptq"), zero_points="each-less-one" if less_one else "as-is")
+    as_gptq = partial(decoder("gptq"), zero_points="word-less-ones" if less_one else "as-is")
     return Scheme(
         label=label,
         usual=kind({}),
