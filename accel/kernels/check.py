@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,7 @@ from accel.kernels.caches import KV_CACHES, in_layout
 from accel.kernels.ops import definition_of, make_case, smaller
 from accel.kernels.ops.base import Case
 from accel.kernels.reference import reference_kernel
-from accel.spi import Device, Format, Kernel, Problem
+from accel.spi import Device, Format, Kernel, Problem, Weight
 
 #: Steps that take a kernel down its usual paths: one token, a decode batch with padding, and a
 #: prompt beside a decoding sequence.
@@ -59,8 +60,10 @@ def self_test_cases(
     if kernel.refusals(small, device):
         small = problem
     usual = ((small, query_lens) for query_lens in SELF_TEST_STEPS)
+    # Making a problem's weights takes longer than any of its steps.
+    weights: dict[Problem, list[Weight]] = defaultdict(list)
     for posed, query_lens in kernel.self_tests(problem, device) if kernel.self_tests else usual:
-        yield posed, make_case(posed, query_lens, formats=formats)
+        yield posed, make_case(posed, query_lens, formats=formats, weights=weights[posed])
     if kernel.pads_prompts:
         yield small, padded_prompt_case(small, formats)
 

@@ -85,6 +85,13 @@ def _rounds_as_the_host(format: Format, torch_device: str, most_values: int) -> 
     return all(torch.equal(on_host, on_device.cpu()) for on_host, on_device in pairs)
 
 
+def float_rows(weight: Weight) -> Iterator[Tensor]:
+    """Its values, in stretches of rows that stay in the CPU's cache."""
+    # A file's blocks are taken apart once, and not again for each stretch.
+    plain = Weight(weight.format, *weight.shape, dict(weight.parts))
+    return (chunk for _, chunk in _chunks(plain, max(1, _CHUNK_VALUES // weight.columns)))
+
+
 def _chunks(matrix: Tensor | Weight, rows: int) -> Iterator[tuple[slice, Tensor]]:
     for first in range(0, matrix.shape[0], rows):
         span = slice(first, first + rows)

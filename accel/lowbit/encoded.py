@@ -33,8 +33,13 @@ def pack_fields(fields: Tensor, bits: int) -> Tensor:
 
 
 def unpack_fields(packed: Tensor, bits: int) -> Tensor:
-    fields = [packed >> shift & (1 << bits) - 1 for shift in range(0, _BYTE_BITS, bits)]
-    return torch.stack(fields, dim=-1).flatten(1)
+    if bits == _BYTE_BITS:
+        return packed
+    words = packed.to(_WORDS[bits], memory_format=torch.contiguous_format)
+    for doubling in range(words.itemsize.bit_length() - 1):
+        words |= words << ((_BYTE_BITS - bits) << doubling)
+    fields = words.flatten().view(torch.uint8) & (1 << bits) - 1
+    return fields.view(len(packed), packed.shape[1] * words.itemsize)
 
 
 def pack_codes(codes: Tensor, encoding: Encoding) -> dict[str, Tensor]:

@@ -13,7 +13,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from accel.lowbit.formats import DENSE_FORMATS
 from accel.models.layout import ModelLayout
 from accel.models.parts import Matrix, Op, Vector, View
 from accel.models.precision import BFLOAT16_CACHE
@@ -25,8 +24,6 @@ _LARGEST_BOUND = torch.finfo(torch.float16).max / 4
 #: Usual values are some 64 times below their bound. Under this, they are so deep among float16's
 #: subnormals that bfloat16 keeps more of their bits.
 _SMALLEST_BOUND = 2.0**-10
-#: Few enough for their products to stay in the CPU's cache.
-_ROWS_AT_ONCE = 32
 
 
 def with_safe_cache(layout: ModelLayout, weights: Weights) -> tuple[ModelLayout, list[Finding]]:
@@ -82,13 +79,13 @@ def _projection_bounds(linear: Op, rows: range, norm: Op, weights: Weights) -> T
     sizes, start = torch.empty(matrix.rows), 0
     for piece in matrix.pieces:
         end = start + piece.height
-        # One piece at a time, and not the queries'. Nothing is quantized for this.
+        # One piece at a time, and not the queries'.
         if start < rows.stop and rows.start < end:
-            values = weights.matrix(Matrix((piece,), DENSE_FORMATS["float32"])).dequantize()
-            lengths = [(part * scale).norm(dim=1) for part in values.split(_ROWS_AT_ONCE)]
-            sizes[start:end] = torch.cat(lengths) * len(scale) ** 0.5
-            if shift.any():
-                sizes[start:end] += (values @ shift).abs()
+            each = [
+                (part * scale).norm(dim=1) * len(scale) ** 0.5 + (part @ shift).abs()
+                for part in weights.values(piece)
+            ]
+            sizes[start:end] = torch.cat(each)
         start = end
     if isinstance(bias, Vector):
         sizes += weights.vector(bias).abs()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 import torch
@@ -14,7 +14,7 @@ from accel.checkpoints.groups import in_format
 from accel.checkpoints.naming import first_expert
 from accel.checkpoints.slicing import cut, cut_reordered, take
 from accel.checkpoints.source import ModelSource
-from accel.lowbit.convert import quantize, require_finite, stack
+from accel.lowbit.convert import float_rows, quantize, require_finite, stack
 from accel.lowbit.formats import DENSE_DTYPES, DENSE_FORMATS
 from accel.models.layout import ModelLayout
 from accel.models.parts import Matrix, Vector, WeightSlice
@@ -29,6 +29,9 @@ class Weights(Protocol):
 
     def column_order(self, matrix: Matrix) -> Tensor:
         """The input column that each column of a reordered matrix meets, or -1."""
+
+    def values(self, piece: WeightSlice) -> Iterator[Tensor]:
+        """Whole rows in float32, a few at a time. Nothing is quantized for this."""
 
     def vector(self, vector: Vector) -> Tensor: ...
 
@@ -65,6 +68,12 @@ class CheckpointWeights:
         own = cut_reordered(stored, piece.rows, piece.columns, matrix.columns, piece.module)
         self._reordered[matrix] = own.weight
         return own.order
+
+    def values(self, piece: WeightSlice) -> Iterator[Tensor]:
+        stored = self._stored(piece)
+        format = stored.format if isinstance(stored, Weight) else DENSE_FORMATS["float32"]
+        own = cut(stored, piece.rows, piece.columns, format, f"{piece.module}.weight")
+        yield from float_rows(own)
 
     def vector(self, vector: Vector) -> Tensor:
         slices = []
@@ -103,6 +112,9 @@ class DummyWeights:
     def column_order(self, matrix: Matrix) -> Tensor:
         order = torch.randperm(matrix.columns, generator=torch.Generator().manual_seed(0))
         return order.masked_fill(order >= len(matrix.pieces[0].columns), -1).int()
+
+    def values(self, piece: WeightSlice) -> Iterator[Tensor]:
+        return float_rows(self.matrix(Matrix((piece,), DENSE_FORMATS["float32"])))
 
     def vector(self, vector: Vector) -> Tensor:
         return torch.full((vector.size,), vector.neutral)

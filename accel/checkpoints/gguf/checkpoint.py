@@ -14,7 +14,7 @@ from accel.checkpoints.gguf.arrangement import Arrangement, arrangement
 from accel.checkpoints.gguf.config import ROPE_TENSORS
 from accel.checkpoints.gguf.ggml_types import stored_as
 from accel.checkpoints.gguf.header import Header
-from accel.checkpoints.gguf.names import Place, Places
+from accel.checkpoints.gguf.names import Place, Places, last_experts
 from accel.checkpoints.naming import first_expert
 from accel.lowbit.formats import FORMATS, SYM_INT8
 from accel.spi import Weight, lazy
@@ -70,14 +70,15 @@ class GgufCheckpoint:
         """Nothing to do: a file's config ties them only where it has no head."""
 
     def require(self, shapes: Shapes) -> None:
-        found = {name: self._places.find(name) for name in shapes if not name.endswith(_OPTIONAL)}
+        needed = (name for name in last_experts(shapes) if not name.endswith(_OPTIONAL))
+        found = {name: self._places.find(name) for name in needed}
         base.require_present([self._places.usual_name(name) for name in found if not found[name]])
         for name, places in found.items():
             shape = self._arrangement(name, places).shape
             base.require_shape(places[0].name, places[0].info.path, shape, shapes[name])
 
     def refuse_unused(self, used: Shapes, is_leftover: Callable[[str], bool]) -> None:
-        places = (place for name in used for place in self._places.find(name))
+        places = (place for name in last_experts(used) for place in self._places.find(name))
         known = {*ROPE_TENSORS, *(name for place in places for name in place.tensors)}
         for name in self._header.tensors:
             if name in known or name.endswith(_OPTIONAL):

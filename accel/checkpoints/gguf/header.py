@@ -56,7 +56,13 @@ class TensorInfo(NamedTuple):
         """A numpy array of `[rows, row_bytes]` bytes, backed by the file."""
         import numpy
 
-        return numpy.memmap(self.path, "uint8", "c", self.offset, (self.rows, self.row_bytes))
+        # numpy.memmap takes several times as long, for each of tens of thousands of experts.
+        before, size = self.offset % mmap.ALLOCATIONGRANULARITY, self.rows * self.row_bytes
+        with self.path.open("rb", buffering=0) as file:
+            mapped = mmap.mmap(
+                file.fileno(), before + size, access=mmap.ACCESS_COPY, offset=self.offset - before
+            )
+        return numpy.ndarray((self.rows, self.row_bytes), "uint8", mapped, before)
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from gguf.constants import MODEL_ARCH_NAMES
@@ -90,6 +91,7 @@ class Places:
         self._map = get_tensor_name_map(architecture, config["num_hidden_layers"] + 1)
         # Loading asks several times for each of tens of thousands of experts' matrices.
         self._found: dict[str, list[Place]] = {}
+        self._candidates = functools.cache(self._work_out_candidates)
 
     def find(self, name: str) -> list[Place]:
         """Nothing where the file lacks the tensor, and several where it has it in pieces."""
@@ -99,7 +101,7 @@ class Places:
 
     def _find(self, name: str) -> list[Place]:
         expert = int(number[1]) if (number := _EXPERT.search(name)) else None
-        for names in self._candidates(name):
+        for names in self._candidates(_EXPERT.sub("", name)):
             found = [self._place(own, expert) for own in names]
             if all(found):
                 return [self._with_scale(place, expert) for place in found if place]
@@ -107,10 +109,9 @@ class Places:
 
     def usual_name(self, name: str) -> str:
         """What llama.cpp would call it."""
-        return self._candidates(name)[0][0]
+        return self._candidates(_EXPERT.sub("", name))[0][0]
 
-    def _candidates(self, name: str) -> list[list[str]]:
-        name = _EXPERT.sub("", name)
+    def _work_out_candidates(self, name: str) -> list[list[str]]:
         for start, own in _PREDICTION_HEAD.items():
             if name.startswith(start):
                 layer = self._config["num_hidden_layers"]
@@ -162,6 +163,11 @@ class Places:
             size = rows // len(members)
         end = rows - size * (len(members) - 1 - members.index(member))
         return info.part(max(0, end - size) if member != members[0] else 0, max(0, end))
+
+
+def last_experts(names: Iterable[str]) -> Iterable[str]:
+    """Without a layer's other experts, which lie in the same tensor and have the same shape."""
+    return {_EXPERT.sub("", name): name for name in names}.values()
 
 
 def _scale_name(name: str) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from accel.lowbit.formats import FORMATS
-from accel.spi import Format, Problem
+from accel.spi import Format, Problem, Weight
 
 if TYPE_CHECKING:
     from accel.kernels.ops.base import Case, OpDefinition
@@ -58,13 +58,17 @@ def make_case(
     seed: int = 0,
     formats: Mapping[str, Format] = FORMATS,
     past_lens: Sequence[int] | None = None,
+    weights: list[Weight] | None = None,
 ) -> Case:
     """Inputs for a step with these numbers of tokens in its sequences.
 
     A query length of 0 stands for a padding sequence, which has one token and no context.
     `past_lens` are the tokens that each already has in the cache; by default, up to a few blocks.
+    Cases of one problem that are given the same list as `weights`, at first empty, share theirs.
     """
     from accel.kernels.ops.base import Seeded
 
-    seeded = Seeded(problem, query_lens, seed, formats, past_lens)
+    seeded = Seeded(
+        problem, query_lens, seed, formats, past_lens, [] if weights is None else weights
+    )
     return definition_of(problem.op).case(problem, seeded)

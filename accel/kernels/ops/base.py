@@ -153,7 +153,10 @@ class Seeded:
         seed: int,
         formats: Mapping[str, Format],
         past_lens: Sequence[int] | None,
+        weights: list[Weight],
     ) -> None:
+        """`weights` are those made so far for the problem. They are used again, and added to."""
+        self._weights, self._unused = weights, weights[::-1]
         self.random = random.Random(seed)
         self.generator = torch.Generator().manual_seed(seed)
         self.dtype: torch.dtype = getattr(torch, problem.dtype)
@@ -176,6 +179,12 @@ class Seeded:
         return torch.full((self.tokens, *shape), torch.nan, dtype=self.dtype)
 
     def weight(self, format: str, rows: int, columns: int) -> Weight:
+        if self._unused:
+            return self._unused.pop()
+        self._weights.append(self._new_weight(format, rows, columns))
+        return self._weights[-1]
+
+    def _new_weight(self, format: str, rows: int, columns: int) -> Weight:
         distinct = min(rows, _DISTINCT_ROWS)
         weight = quantize(self.normal(distinct, columns) / columns**0.5, self.formats[format])
         if rows > distinct:
