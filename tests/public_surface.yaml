@@ -113,8 +113,8 @@ python:
   accel.spi.AttentionProblem.features:
   accel.spi.AttentionProblem.op:
   accel.spi.AttentionProblem.value_dim:
-  accel.spi.Backend: (*, name, discover, priority=0, context=..., free_memory=None, replay=None,
-    overlap=None, collective_plan=None)
+  accel.spi.Backend: (*, name, discover, priority=0, context=..., free_memory=None, loading=None,
+    replay=None, overlap=None, collective_plan=None)
   accel.spi.Batch: (*, positions, slots, query_starts, context_lens, block_tables, host_query_starts,
     host_context_lens)
   accel.spi.BoundOp:

@@ -74,6 +74,9 @@ class Backend:
     context: Callable[[Device], AbstractContextManager[object]] = _no_context
     #: Bytes free on the device at this moment, once its runtime is up.
     free_memory: Callable[[Device], int] | None = None
+    #: Entered around the load of this many bytes of weights for its own kernels, on one device.
+    #: torch may not have been imported yet, which leaves time to get memory ready.
+    loading: Callable[[Device, int], AbstractContextManager[object]] | None = None
     replay: Replay | None = None
     overlap: Overlap | None = None
     #: Without it the backend runs on one device only.

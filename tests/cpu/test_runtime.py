@@ -1,5 +1,6 @@
 """Replay, the thread team, packed memory, and what the bound ops refuse."""
 
+import ctypes
 import gc
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import psutil
 import pytest
 import torch
 
@@ -26,6 +28,7 @@ from accel.spi import (
 from accel_cpu import library, memory
 from accel_cpu.replay import record
 from tests.cpu.native import KERNEL, bind, device
+from tests.plugins import toy_device
 
 F32 = {"dtype": "float32"}
 PAGED = {**F32, "heads": 4, "kv_heads": 2, "head_dim": 8, "block_size": 4, "cache_dtype": "float16"}
@@ -137,6 +140,29 @@ def test_forking_during_a_call_and_running_out_of_memory(pytestconfig):
 def test_too_many_threads_is_an_error():
     with pytest.raises(AccelError, match="Lower --threads"):
         bind(LINEAR, *make_case(LINEAR, [1]).constants, threads=10**6)
+
+
+def test_memory_committed_ahead_goes_to_the_loading_thread_and_the_rest_back(monkeypatch, tmp_path):
+    monkeypatch.setattr(memory, "_SECOND_NUMA_NODE", tmp_path / "none")
+    size, process = 2**27, psutil.Process()
+    device = toy_device(threads=2, free_memory=4 * size, details={"instruction_set": "portable"})
+    allocator, before = memory.Allocator(), process.memory_info().rss
+    with memory.reserved(device, size):
+        memory._reserve.get()._thread.join()
+        assert process.memory_info().rss - before > size / 2
+        region, start = allocator.take(100)
+        ctypes.memset(start, 1, 100)
+        assert allocator.take(size // 2)[0] is region
+        assert allocator.take(size // 2)[0] is not region
+        with ThreadPoolExecutor(1) as other:
+            assert other.submit(allocator.take, 100).result()[0] is not region
+        committed = process.memory_info().rss
+    assert committed - process.memory_info().rss > size / 8
+    assert ctypes.string_at(start, 101) == bytes([1] * 100 + [0])
+    assert allocator.take(100)[0] is not region
+    mapping = weakref.ref(region._mapping)
+    del region
+    assert mapping() is None
 
 
 def test_a_tied_weight_is_packed_once_and_unmapped_with_its_last_op(monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Self
 
@@ -67,11 +68,13 @@ class Startup:
 
     def load(self, plan: LaunchPlan, progress: Callable[[int, int], None] | None) -> Running:
         if self._launcher is None:
-            # torch comes in only after the quick checks. It makes many objects and no garbage.
-            with collector_paused():
-                from accel.engine.runner.loader import load
+            loading = None if plan.settings.forced_kernels else plan.backend.loading
+            with loading(plan.device, plan.memory.weight_bytes) if loading else nullcontext():
+                # torch comes in only after the quick checks. It makes many objects and no garbage.
+                with collector_paused():
+                    from accel.engine.runner.loader import load
 
-            own = load(plan, progress)
+                own = load(plan, progress)
             executor = LocalExecutor(
                 own.runner.submit,
                 plan.backend.overlap is not None,

@@ -22,6 +22,7 @@ def accel_backends() -> Iterable[Backend]:
             discover=backend.discover,
             priority=_PRIORITY,
             free_memory=backend.free_memory,
+            loading=lazy("accel_cpu.memory:reserved"),
             replay=Replay(record=lazy("accel_cpu.replay:record"), any_step=True),
             collective_plan=backend.collective_plan,
         )
