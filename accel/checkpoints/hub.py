@@ -36,6 +36,41 @@ class HubRepository:
             self.folder, self._first_file = path.parents[filename.count("/")], filename
         return path
 
+    def size_to_download(self, filename: str) -> int | None:
+        """None for a file that is in the cache, and where `find` would fail or find nothing."""
+        import huggingface_hub as hub
+
+        with suppress(Exception):
+            if hub.try_to_load_from_cache(self.name, filename, revision=self._version) is None:
+                url = hub.hf_hub_url(self.name, filename, revision=self._version)
+                return hub.get_hf_file_metadata(url).size
+        return None
+
+    def read(self, filename: str, start: int, size: int) -> bytes:
+        """A range of a file's bytes, which the cache does not keep."""
+        import huggingface_hub as hub
+        from huggingface_hub import constants
+
+        url = hub.hf_hub_url(self.name, filename, revision=self._version)
+        headers = hub.utils.build_hf_headers()  # type: ignore[attr-defined]
+        headers["Range"] = f"bytes={start}-{start + size - 1}"
+        data, timeout = bytearray(), constants.HF_HUB_DOWNLOAD_TIMEOUT
+        try:
+            with hub.get_session().stream(
+                "GET", url, headers=headers, follow_redirects=True, timeout=timeout
+            ) as response:
+                response.raise_for_status()
+                # A mirror may ignore the range, and send the file from its start.
+                unwanted = 0 if response.status_code == HTTPStatus.PARTIAL_CONTENT else start
+                for chunk in response.iter_bytes():
+                    data += chunk[unwanted:]
+                    unwanted = max(0, unwanted - len(chunk))
+                    if len(data) >= size:
+                        break
+        except Exception as error:
+            raise self._failure(filename, error) from error
+        return bytes(data[:size])
+
     def files(self) -> dict[str, int]:
         """Each file's size. Where the hub cannot be asked and left no list, those in the cache."""
         import huggingface_hub as hub

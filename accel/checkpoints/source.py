@@ -198,8 +198,18 @@ def _open_on_hub(name: HubName, revision: str | None, room: int | None) -> Model
     is_listed = name.tag or name.path or "gguf" in name.repository.lower()
     if not filename and (is_listed or not repository.find(CONFIG)):
         filename = _choose_on_hub(name, repository.files(), room)
+    if filename:
+        from accel.checkpoints.gguf.remote import open_remote
+
+        if remote := open_remote(repository, filename, lambda: _download(repository, filename)):
+            return remote
+    return _download(repository, filename)
+
+
+def _download(repository: HubRepository, filename: str | None) -> ModelSource:
+    """A GGUF model whole, or else the config."""
     if not repository.find(filename or CONFIG):
-        raise _lacks(name.repository, filename or CONFIG)
+        raise _lacks(repository.name, filename or CONFIG)
     source = _HubSource(repository)
     return _open_gguf(source, filename) if filename else source
 

@@ -49,6 +49,9 @@ class Handler(BaseHTTPRequestHandler):
         elif path.is_file() and path.name not in hub.withheld:
             status, body = 200, path.read_bytes()
             headers["ETag"] = f'"{hashlib.sha1(body).hexdigest()}"'
+            asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+            if asked and not hub.is_mirror:
+                status, body = 206, body[int(asked[1]) : int(asked[2]) + 1]
         else:
             status, body = 404, b""
             headers = {} if hub.is_mirror else headers | {"X-Error-Code": "EntryNotFound"}
@@ -242,6 +245,24 @@ def test_a_name_picks_one_gguf_model_and_then_works_offline(name, files, hub, tm
     assert sorted(path.name for path in (tmp_path / "cache").rglob("*.gguf")) == files
     hub.go_offline()
     assert [path.name for path in open_model(name).own_files()] == files
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+@pytest.mark.parametrize("tag", ["Q4_K_M", "Q8_0"])
+def test_a_gguf_model_is_planned_from_its_header(tag, is_mirror, hub, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("accel.checkpoints.gguf.header._FETCHED_BYTES", (100, 1000, 2**20))
+    serve_gguf(hub.model)
+    hub.is_mirror, name = is_mirror, f"{NAME}:{tag}"
+
+    def described():
+        plan = cli("plan", name, "--devices", "1x3GiB", "--json").json
+        return plan["stages"], open_model(name).read_json("config.json")
+
+    before = described()
+    assert not list((tmp_path / "cache").rglob("*.gguf"))
+    assert cli("run", name, *RUN).json["token_ids"] == cli("run", LLAMA, *RUN).json["token_ids"]
+    hub.go_offline()
+    assert described() == before
 
 
 def test_a_tag_finds_a_file_that_another_tool_cached(hub):

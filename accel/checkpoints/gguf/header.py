@@ -9,6 +9,8 @@ import math
 import mmap
 import re
 import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +30,10 @@ _TYPES = {int(type): (type.name, *sizes) for type, sizes in GGML_QUANT_SIZES.ite
 _TYPES[43] = "F8_E4M3", 1, 1  # the gguf package's releases lack it
 _LENGTH = struct.Struct("<Q")
 _SPLIT_NAME = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
+#: A header's length is not stored. A large vocabulary takes about 10 MiB.
+_FETCHED_BYTES = (2**22, 2**24, 2**26, 2**28)
+#: Reads so many bytes from an offset.
+Fetch = Callable[[int, int], bytes]
 
 
 class TensorInfo(NamedTuple):
@@ -37,6 +43,8 @@ class TensorInfo(NamedTuple):
     shape: tuple[int, ...]
     type: str
     row_bytes: int
+    #: Set where the file is not on this machine.
+    fetch: Fetch | None = None
 
     @property
     def rows(self) -> int:
@@ -50,6 +58,8 @@ class TensorInfo(NamedTuple):
 
     def floats(self) -> list[float]:
         """The values of a float32 vector."""
+        if self.fetch:
+            return [*memoryview(self.fetch(self.offset, self.row_bytes)).cast("f")]
         return list(self.read().view("float32")[0].tolist())
 
     def read(self) -> Any:
@@ -81,7 +91,10 @@ def part_names(filename: str) -> list[str]:
 
 
 def read_header(paths: list[Path]) -> Header:
-    parts = [_read_part(path) for path in paths]
+    return joined([_read_part(path) for path in paths])
+
+
+def joined(parts: list[Header]) -> Header:
     for number, part in enumerate(parts):
         # A file that was merged from parts counts none.
         own = part.values.get("split.no", 0), part.values.get("split.count") or 1
@@ -90,13 +103,37 @@ def read_header(paths: list[Path]) -> Header:
             fix = "Give the parts their original names, such as NAME-00001-of-00002.gguf."
             raise InputError(Finding.error("weights-missing", message, fix))
     tensors = {name: info for part in parts for name, info in part.tensors.items()}
-    return Header(paths[0], parts[0].values, tensors)
+    return Header(parts[0].path, parts[0].values, tensors)
 
 
 def _read_part(path: Path) -> Header:
+    with (
+        _as_damage(path),
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data,
+    ):
+        return _Parser(path, data, len(data)).header()
+
+
+def fetch_part(path: Path, size: int, fetch: Fetch) -> Header:
+    """From ever more of the start of a file that is elsewhere."""
+    data = b""
+    with _as_damage(path):
+        for wanted in sorted({min(size, each) for each in _FETCHED_BYTES}):
+            data += fetch(len(data), wanted - len(data))
+            try:
+                header = _Parser(path, data, size).header()
+            except struct.error:
+                continue
+            tensors = {name: info._replace(fetch=fetch) for name, info in header.tensors.items()}
+            return Header(path, header.values, tensors)
+        raise ValueError(f"its header does not end within {len(data)} bytes")
+
+
+@contextmanager
+def _as_damage(path: Path) -> Iterator[None]:
     try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-            return _Parser(path, data).header()
+        yield
     except (OSError, struct.error, KeyError, OverflowError, RecursionError, TypeError) as error:
         raise damaged(path, f"its header cannot be read ({error})") from None
     except ValueError as error:
@@ -106,8 +143,8 @@ def _read_part(path: Path) -> Header:
 
 
 class _Parser:
-    def __init__(self, path: Path, data: mmap.mmap) -> None:
-        self._path, self._data, self._at = path, data, 0
+    def __init__(self, path: Path, data: mmap.mmap | bytes, size: int) -> None:
+        self._path, self._data, self._size, self._at = path, data, size, 0
 
     def header(self) -> Header:
         magic, version, tensor_count, value_count = self._take("4sIQQ")
@@ -128,7 +165,7 @@ class _Parser:
                 raise ValueError(f"{name} does not begin where the tensor before it ends")
             tensors[name] = info._replace(offset=start + info.offset)
             end = info.offset + info.rows * info.row_bytes
-            if start + end > len(self._data):
+            if start + end > self._size:
                 raise ValueError(f"it ends before {name} does")
         return Header(self._path, values, tensors)
 

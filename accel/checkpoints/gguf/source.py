@@ -11,7 +11,7 @@ from accel.checkpoints.base import Checkpoint, Storage, damaged
 from accel.checkpoints.gguf import tokenizer
 from accel.checkpoints.gguf.checkpoint import GgufCheckpoint
 from accel.checkpoints.gguf.config import read_config
-from accel.checkpoints.gguf.header import part_names, read_header
+from accel.checkpoints.gguf.header import Header, part_names, read_header
 from accel.checkpoints.naming import AS_STORED, Naming
 from accel.checkpoints.source import CONFIG, ModelSource
 from accel.lowbit.formats import FORMATS
@@ -27,7 +27,10 @@ class GgufSource(ModelSource):
             fix = "Download or copy every part into the same folder."
             raise InputError(Finding.error("weights-missing", message, fix))
         self._parts = [path for path in paths.values() if path]
-        self._header = header = read_header(self._parts)
+        self._describe(read_header(self._parts))
+
+    def _describe(self, header: Header) -> None:
+        self._header = header
         # No file lies "inside" this one, so none of its neighbours is taken for the model's.
         super().__init__(str(header.path), header.path)
         try:
@@ -63,7 +66,7 @@ class GgufSource(ModelSource):
             raise damaged(self._header.path, exception_text(error)) from error
 
     def storage(self, read_headers: bool = True, naming: Naming = AS_STORED) -> Storage:
-        return self.checkpoint()
+        return GgufCheckpoint(self._header, self._documents[CONFIG])
 
     def checkpoint(
         self, formats: Mapping[str, Format] = FORMATS, naming: Naming = AS_STORED
