@@ -124,9 +124,26 @@ def test_a_symptom_before_a_start_is_still_mentioned():
 
 
 def test_a_word_or_number_that_only_resembles_a_signal_is_none():
-    assert "host-memory-exhausted" not in codes("The dragon was killed\nexitcode : -98")
+    (finding,) = explain("The dragon was killed\nexitcode : -98").findings
+    assert (finding.code, finding.severity) == ("cause-unknown", "warning")
 
 
 def test_the_fix_uses_the_logs_figure():
     log = "is larger than the maximum number of tokens that can be stored in KV cache (7200)."
     assert "`--max-model-len 7200`" in explain(log).findings[0].fix
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        ("zmq.error.ZMQError: Address already in use", ["port-in-use"]),
+        ("OSError: [Errno 24] Too many open files", ["open-file-limit"]),
+        ("HTTPError: 429 Client Error: Too Many Requests", ["hub-unreachable"]),
+        (
+            'File "/Users/me/a.py", line 1\nAssertionError: Torch not compiled with CUDA enabled',
+            ["torch-build-lacks-accelerator", "engine-bug"],
+        ),
+    ],
+)
+def test_a_rival_is_offered_only_where_the_log_gives_a_reason(log, expected):
+    assert codes(log) == expected

@@ -27,11 +27,11 @@ def shell_output(script):
 def test_torch_without_the_device():
     device = "xpu" if torch.version.cuda else "cuda"
     log = output_of(lambda: torch.zeros(1, device=device))
-    assert codes(log)[0] == "torch-build-lacks-accelerator"
+    assert codes(log) == ["torch-build-lacks-accelerator"]
 
 
 def test_an_allocation_beyond_any_host():
-    assert codes(output_of(lambda: torch.empty(2**60))) == ["host-memory-exhausted", "engine-bug"]
+    assert codes(output_of(lambda: torch.empty(2**60))) == ["host-memory-exhausted"]
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_rendezvous_port_that_is_taken():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         log = output_of(lambda: torch.distributed.TCPStore("127.0.0.1", port, 1, is_master=True))
-    assert codes(log) == ["port-in-use", "engine-bug"]
+    assert codes(log) == ["port-in-use"]
 
 
 def test_gloo_on_an_interface_that_is_absent():

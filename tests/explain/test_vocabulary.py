@@ -120,7 +120,7 @@ def test_a_known_warning_does_not_outweigh_an_exception():
 
 def test_the_line_behind_a_relayed_failure_comes_first():
     relayed = "common_init: failed to load model from 'a.gguf'\n"
-    assert codes(relayed)[0] != "filesystem-denied"
+    assert codes(relayed)[0] == "model-not-found"
     assert codes("gguf: cannot read the file: access denied\n" + relayed)[0] == "filesystem-denied"
 
 

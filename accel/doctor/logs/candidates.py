@@ -5,21 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from accel.doctor.logs.facts import Judged
-from accel.doctor.logs.matching import Lead, Sighting, roots, with_leads
+from accel.doctor.logs.matching import Lead, Sighting, once_each, roots, with_leads
 from accel.doctor.logs.scanner import Hit
 from accel.doctor.logs.signatures import Kind, Strength
 from accel.doctor.logs.vocabulary import Pointer, Vocabulary
-from accel.spi import Finding, Severity
+from accel.spi import Severity
 
 #: An exception of which only the place is known.
 _BY_FRAME = "exception-located"
 #: Words that point to more causes than this say nothing of the rest.
 _MOST_POINTED = 4
-
-_Coded = TypeVar("_Coded", Lead, Finding)
 
 
 def of_failure(
@@ -131,11 +128,3 @@ def weighed(leads: Iterable[Lead], judged: Judged) -> list[Lead]:
             found.append(Lead(code, is_likely=judgement.of_machine, clues=judgement.lines))
     found.sort(key=lambda lead: (not lead.is_sure, lead.code in judged.cleared, not lead.is_likely))
     return once_each(found)
-
-
-def once_each(items: Iterable[_Coded]) -> list[_Coded]:
-    """The first of each code."""
-    by_code: dict[str, _Coded] = {}
-    for item in items:
-        by_code.setdefault(item.code, item)
-    return list(by_code.values())

@@ -8,26 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from accel.doctor.logs import serving
 from accel.doctor.logs.facts import Judged, LogFacts, gather_facts
 from accel.doctor.logs.matching import Sighting, sightings
-from accel.doctor.logs.patterns import spellings
 from accel.doctor.logs.ranking import Verdict, rank
 from accel.doctor.logs.reader import LogReader, unreadable
 from accel.doctor.logs.scanner import Scan, scan
 from accel.doctor.logs.signatures import SignatureFile, load_signature_files
 from accel.doctor.logs.vocabulary import Vocabulary
-from accel.doctor.logs.wording import Wording, also_found
+from accel.doctor.logs.wording import Wording, also_found, as_refusal
 from accel.registry.plugins import Registry, load_registry
-from accel.spi import Finding
-
-#: What vLLM, SGLang, TGI, llama.cpp and ollama say once the model is loaded.
-_READY = tuple(
-    spellings(
-        "<Application startup complete|fired up and ready to roll|: Connected$"
-        "|server is listening on|srv {}: listening on http|llama runner started in"
-        "|llama-server started in>"
-    )
-)
+from accel.spi import Finding, Severity
 
 #: Judges the machine that failed, for the launch that the log shows.
 MachineJudge = Callable[[LogFacts], Judged]
@@ -66,7 +57,7 @@ def explain_stream(
     files, refusals = load_signature_files(registry)
     reader = LogReader(stream, name)
     scanned, facts, seen = read_log(reader, files)
-    ready = next(reversed(scanned.of(_READY)), None)
+    ready = serving.ready_line(scanned)
     signatures = [signature for file in files for signature in file.signatures]
     vocabulary = Vocabulary(files, scanned, facts)
     verdict, findings = rank(seen, ready, vocabulary, Wording(signatures, facts.engine, Judged()))
@@ -77,6 +68,8 @@ def explain_stream(
         judged = machine(facts) if machine else judge_log(registry, facts)
         verdict, findings = rank(seen, ready, vocabulary, Wording(signatures, facts.engine, judged))
         findings += also_found(judged, findings)
+    if serving.only_refused(findings[0].code, seen, scanned):
+        findings = [as_refusal(f) if f.severity is Severity.ERROR else f for f in findings]
     if reader.damage:
         message = f"{name} breaks off at line {scanned.lines}: {reader.damage}."
         fix = "Copy or download it again: the cause may be in the missing part."
@@ -93,8 +86,9 @@ def read_log(
 ) -> tuple[Scan, LogFacts, list[Sighting]]:
     signatures = [signature for file in files for signature in file.signatures]
     sources = (source for file in files for fact in file.facts.values() for source in fact)
-    patterns = [*_READY, *(pattern for signature in signatures for pattern in signature.patterns)]
+    patterns = [*serving.PATTERNS, *(pattern for each in signatures for pattern in each.match)]
     patterns += (pattern for file in files for clue in file.clues.values() for pattern in clue)
-    scanned = scan(blocks, [*patterns, *(p for source in sources for p in source.match)])
+    patterns += (pattern for source in sources for pattern in source.match)
+    scanned = serving.without_clean_stop(scan(blocks, patterns))
     facts = gather_facts(files, scanned)
     return scanned, facts, sightings(signatures, scanned, facts)

@@ -6,11 +6,12 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from accel.doctor.logs.facts import LogFacts, hit_scope
 from accel.doctor.logs.scanner import MOST_HITS, Hit, Scan
 from accel.doctor.logs.signatures import Kind, Signature, names_in
+from accel.spi import Finding
 from accel.validation.expressions import Expression, Template
 
 #: How many different sets of values are tried for one clue, and how many combinations of clues.
@@ -95,10 +96,7 @@ class Sighting:
         """The candidates, the likeliest first. A plugin knows its own messages best."""
         matches = sorted(self.matches, key=lambda match: not match.signature.backend)
         leads = (lead for match in matches for lead in match.leads)
-        by_code: dict[str, Lead] = {}
-        for lead in sorted(leads, key=lambda lead: (not lead.is_sure, not lead.is_likely)):
-            by_code.setdefault(lead.code, lead)
-        return list(by_code.values())
+        return once_each(sorted(leads, key=lambda lead: (not lead.is_sure, not lead.is_likely)))
 
     @property
     def is_contested(self) -> bool:
@@ -118,6 +116,17 @@ class Sighting:
     def _is_raised_after(self, other: Sighting) -> bool:
         """An exception that comes after a failure is another run's, such as one in a comment."""
         return self.first.is_raised and self.first.line > other.last.line
+
+
+_Coded = TypeVar("_Coded", Lead, Finding)
+
+
+def once_each(items: Iterable[_Coded]) -> list[_Coded]:
+    """The first of each code."""
+    by_code: dict[str, _Coded] = {}
+    for item in items:
+        by_code.setdefault(item.code, item)
+    return list(by_code.values())
 
 
 def with_leads(seen: Iterable[Sighting]) -> list[Sighting]:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import StrEnum
 
-from accel.doctor.logs.candidates import of_failure, of_last_words, once_each, weighed
-from accel.doctor.logs.matching import Lead, Match, Sighting, roots, with_leads
+from accel.doctor.logs.candidates import of_failure, of_last_words, weighed
+from accel.doctor.logs.matching import Lead, Match, Sighting, once_each, roots, with_leads
 from accel.doctor.logs.scanner import Hit
 from accel.doctor.logs.signatures import Kind
 from accel.doctor.logs.vocabulary import Vocabulary

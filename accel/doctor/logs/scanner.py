@@ -5,6 +5,7 @@ One Aho-Corasick search of each block says which patterns could be in it, and on
 
 from __future__ import annotations
 
+import bisect
 import functools
 import re
 from collections import defaultdict, deque
@@ -36,9 +37,14 @@ _FRAME = re.compile(
     r'File "?(?P<path>[^"\n]+?)\\?"?, line \d+, in (?P<function>\S+)(?P<source>.*)', re.DOTALL
 )
 _EXCEPTION = re.compile(r"\w(Error|Exception): ")
-#: Servers log what their users send, and users ask about error messages.
-_REQUEST = rb"""(?:prompt|content|inputs)\\?["']?[:=] ?\\?["']"""
-_IN_REQUEST = re.compile(_REQUEST + rb"""(?:(?!["'], )[^\n])*\Z""")
+#: Servers log prompts and answers, and users ask about error messages. It ends with its quote.
+_USERS_TEXT = re.compile(
+    rb"""(?:prompt|Prompt|content|inputs|Generated text|text(?<!\wtext)(?==')|out=\{'text"""
+    rb"""|Generated response [^:\n]{1,200}: output)"""
+    rb"""\\?["']?[:=] ?(\\?["'])(?:[^\n"'\\]++|(?!(?<!\\)\1(?:[,})\]]| \w+=| [A-Z\[])).)*+"""
+)
+#: A window starts where its first line does, up to this far back, to see a long prompt's start.
+_LINE_REACH = 32 * 1024
 
 
 @dataclass(frozen=True)
@@ -101,6 +107,13 @@ class Scan:
         found = (hit for pattern in patterns for hit in self.hits.get(pattern, ()))
         return sorted(found, key=lambda hit: hit.offset)
 
+    def without(self, lines: Collection[int]) -> Scan:
+        def kept(hits: list[Hit]) -> list[Hit]:
+            return [hit for hit in hits if hit.line not in lines]
+
+        hits = {pattern: kept(found) for pattern, found in self.hits.items()}
+        return replace(self, hits=hits, tail=kept(self.tail))
+
     def with_last_words(self, lines: Collection[int]) -> Scan:
         hits = {
             pattern: [replace(hit, is_last_word=hit.line in lines) for hit in found]
@@ -127,7 +140,7 @@ class _Window:
         line, counted = self.line, 0
         for match in pattern.regex.finditer(self._lower):
             first, last = match.span()
-            if self.start <= first < self.end and not self._in_request(first):
+            if self.start <= first < self.end and not self._in_users_text(first):
                 line += self.text.count(b"\n", counted, first)
                 counted = first
                 before = self.text[max(first - _BEFORE_BYTES, 0) : first]
@@ -148,14 +161,17 @@ class _Window:
         at = 0
         for number, line in enumerate(self.text.split(b"\n"), start=self.line):
             if self.start <= at < self.end:
-                shown = re.split(_REQUEST, line.rpartition(b"\r")[2], maxsplit=1)[0]
+                shown = _USERS_TEXT.split(line.rpartition(b"\r")[2], maxsplit=1)[0]
                 if shown.strip() and len(shown) <= _LINE_BYTES:
                     yield Hit(self.offset + at, number, shown.decode(errors="replace"), "", "", {})
             at += len(line) + 1
 
-    def _in_request(self, at: int) -> bool:
-        line_start = max(self.text.rfind(b"\n", 0, at), at - _MARGIN // 4, 0)
-        return bool(_IN_REQUEST.search(self.text, line_start, at))
+    @functools.cached_property
+    def _users_text_edges(self) -> list[int]:
+        return [edge for match in _USERS_TEXT.finditer(self.text) for edge in match.span()]
+
+    def _in_users_text(self, at: int) -> bool:
+        return bisect.bisect(self._users_text_edges, at) % 2 == 1
 
 
 def _decoded(part: bytes, limit: int, form_if_cut: str) -> str:
@@ -170,9 +186,11 @@ def _windows(blocks: Iterable[bytes]) -> Iterator[_Window]:
         end = len(text) - _MARGIN
         if end > start + _MARGIN:
             yield _Window(text, start, end, offset, line)
-            dropped = end - _MARGIN
+            margin = end - _MARGIN
+            line_start = text.rfind(b"\n", max(margin - _LINE_REACH, 0), margin)
+            dropped = margin if line_start < 0 else line_start
             line += text.count(b"\n", 0, dropped)
-            text, start, offset = text[dropped:], _MARGIN, offset + dropped
+            text, start, offset = text[dropped:], end - dropped, offset + dropped
     yield _Window(text, start, len(text), offset, line)
 
 

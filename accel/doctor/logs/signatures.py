@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -160,12 +160,6 @@ class Signature(Record):
         self.backend = ""
         #: The other messages that its expressions look for, by name.
         self.clues: Clues = {}
-
-    @property
-    def patterns(self) -> Iterator[Pattern]:
-        yield from self.match
-        for patterns in self.clues.values():
-            yield from patterns
 
 
 @dataclass(eq=False, repr=False)

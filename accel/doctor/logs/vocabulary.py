@@ -25,9 +25,10 @@ _MOST_LINES_READ = 12
 _REWRITES = [
     (re.compile(pattern), plain)
     for pattern, plain in (
-        (r"\(\w+ (rank=\d+ )?pid=[^)]*\)|\[?[\w.]+\.(py|go):\d+\]?|\[rank\d+\]", " "),  # prefixes
+        # prefixes
+        (r"\(\w+ (rank=\d+ )?pid=[^)]*\)|\[?(?<![\w.])[\w.]+\.(py|go):\d+\]?|\[rank\d+\]", " "),
         (r"(?<![\w:/.])(?!/dev/)(?:[A-Z]:|[.~]*)(?:[/\\]+[\w.@+~-]+)+[/\\]+", "/"),  # folders
-        (r"[\w-]+(?=\.(c|cpp)\b(?<!llama\.cpp))", "file"),  # names of source files
+        (r"(?<![\w-])[\w-]+(?=\.(c|cpp)\b(?<!llama\.cpp))", "file"),  # names of source files
         (r"(?<=[a-z])(?=[A-Z][a-z])|_|(?<=\w)-(?=[A-Za-z])", " "),
         (r"(?i)\bcan(?:'?t|not)\b", "can not"),
         (r"n't\b", " not"),

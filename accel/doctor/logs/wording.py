@@ -118,6 +118,11 @@ def also_found(judged: Judged, shown: Sequence[Finding]) -> list[Finding]:
     ]
 
 
+def as_refusal(finding: Finding) -> Finding:
+    message = _sentences(finding.message, "The server refused the request, and went on.")
+    return replace(finding, severity=Severity.WARNING, message=message)
+
+
 def with_first_error(finding: Finding, first: Hit) -> Finding:
     """The finding, with the log's first error if it does not quote that line yet."""
     quoted = [*finding.evidence["lines"], *finding.evidence.get("led_to", ())]

@@ -41,6 +41,7 @@ clues:
   model_code: [transformers_modules, /transformers/generation/]
   exception: ["Error: {}", "Exception: {}"]
   quantizer: /quantizers/quantizer_<gptq|awq|aqlm|eetq>.py
+  other_vendor: [File /Users/, /opt/homebrew, intel_extension_for_pytorch, ipex_llm, torch_npu, torch.xpu, platform xpu]
   no_device: [Failed to infer device type, No XPU devices are available]
 
 facts:

@@ -65,7 +65,7 @@ signatures:
     fix: >-
       Leave more room: lower --gpu-memory-utilization (SGLang: --mem-fraction-static), or run less
       at once with --max-num-seqs, --max-num-batched-tokens or --max-model-len.
-    candidates: [{code: weights-do-not-fit, when: "not loaded"}, {code: gpu-memory-in-use, when: "not held"}, engine-bug]
+    candidates: [{code: weights-do-not-fit, when: "not loaded"}, {code: gpu-memory-in-use, when: "not held"}]
   - code: activations-do-not-fit
     source: TGI, vLLM and llama.cpp
     match:
@@ -165,7 +165,7 @@ signatures:
     fix: >-
       Raise the container's or job's memory limit, or load a smaller or quantized checkpoint. If it
       was compiling, set MAX_JOBS=2.
-    candidates: [{code: kv-cache-too-small, when: "matches(text, 'requires more')"}, {code: engine-bug, when: "matches(text, 'requires more|Allocator|mmap|Errno')"}]
+    candidates: [{code: kv-cache-too-small, when: "matches(text, 'requires more')"}]
   - code: killed-from-outside
     source: signal(7)
     summary: A scheduler, a failed health check or a person stopped the process.
@@ -252,7 +252,6 @@ signatures:
     summary: The process has reached its limit of open files.
     check: "`ls /proc/PID/fd | wc -l` is steady, and near `ulimit -n`."
     fix: Run `ulimit -n 65535` before the launch.
-    candidates: [engine-bug]
   - code: port-in-use
     source: torch.distributed, uvicorn, ZeroMQ and Go
     match:
@@ -263,7 +262,6 @@ signatures:
     summary: Another process, often an earlier launch, holds the port.
     check: "`ss -ltnp` lists the port before the launch."
     fix: Find it with `ss -ltnp`, or choose another --port or --master-port. Windows also reserves ranges of ports.
-    candidates: [{code: engine-bug, when: "matches(text, 'ZMQ|EADDRINUSE|errno: 98')"}]
   - code: pinned-memory-unavailable
     source: vLLM
     summary: The engine needs pinned host memory, which this platform or a setting turns off.
@@ -290,7 +288,7 @@ signatures:
     when: not in_warning
     explains: [crashed]
     # A size that was misread asks for more than any host has.
-    candidates: [engine-bug, library-version-mismatch]
+    candidates: [library-version-mismatch]
   - code: filesystem-denied
     source: strerror(3)
     match: ["<[Errno 13] Permission denied|[Errno 30] Read-only file system>: {path}", "<mkdir|Error: open> {path}: <permission denied|read-only file system>"]

@@ -372,7 +372,7 @@ signatures:
     match: [429 Client Error, CAS service error, error downloading or loading vocab file, An error occurred while downloading using hf_transfer]
     when: not in_warning
     advice: A 429 is the hub's rate limit, which HF_TOKEN raises. HF_HUB_DISABLE_XET=1 downloads over plain HTTPS.
-    candidates: [proxy-in-the-way]
+    candidates: [{code: proxy-in-the-way, when: "'429' not in text"}]
 
 clues:
   file_opened: [loaded meta data with, "gguf_init_from_{}: <tensor|failed to read|invalid>"]

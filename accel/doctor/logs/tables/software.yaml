@@ -10,7 +10,8 @@ signatures:
     detail: It has no {device} support.
     fix: Install the build of torch for your device; `accel doctor` gives the command.
     explains: [no-device-detected, attention-kernel-unavailable, bitsandbytes-without-gpu]
-    candidates: [{code: engine-bug, when: "device == 'CUDA'"}]
+    # On another vendor's device, the fault is in the code that asks for CUDA.
+    candidates: [{code: engine-bug, when: "device == 'CUDA' and other_vendor"}]
   - code: extension-abi-mismatch
     source: the dynamic loader and torchvision
     match: &other-torch

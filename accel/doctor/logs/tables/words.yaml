@@ -20,10 +20,11 @@ words:
     |find image .* locally|to register cu|attention mask|special eo[gstm]|- kv +\d|pip.s dependency|you have .* which is incompatible|-l(aio|cufile)|collect2
     |consecutive updates|accepting this|^-- (looking|performing)|, reserving
     |could not collect|vulnerab|^warnings?\.warn
-    |ptrace
+    |ptrace|generating new private key|abort(ed)? request|interrupted by user|invalid api key
+    |4\d\d [\d.]+s id=|error=(disconnected|aborted)
   # The program did some of its work.
   progress: |-
-    tok(en)?s? ?(/|per )s|t/s\b|[\d.]+ ?(it/s|s/it)|200 ok|\| 200 \|.*post|eval time|loss\W+\d|received request|(weights|loading) took|successfully (installed|built)|built target
+    tok(en)?s? ?(/|per )s|t/s\b|\d ?(it/s|s/it)|200 ok|200 [\d.]+s id=|\| 200 \|.*post|eval time|loss\W+\d|received request|(weights|loading) took|successfully (installed|built)|built target
 
   # What went wrong.
   missing: |-
