@@ -14,7 +14,8 @@ from accel.text.grammar import MOST_GRAMMAR_BYTES
 
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _TOKENS = re.compile(
-    rf"""(?P<skipped>\n\s*(?=\|)|[ \t\r]+|(?://|\#).*|->[ \t]*\w+)
+    rf"""(?P<skipped>\n\s*+(?=\|)|[ \t\r]+|(?://|\#).*|->[ \t]*\w+)
+    |(?P<end>\n\s*)
     |(?P<range>{_STRING}\.\.{_STRING})
     |(?P<string>{_STRING}i?)
     |(?P<regex>/(?:[^/\\\n]|\\.)+/[imsux]*)
@@ -103,8 +104,12 @@ class _Grammar:
         self._open.remove(name)
         return pattern
 
+    @functools.cached_property
+    def _gap(self) -> str:
+        return self._expansion(self._ignored, is_terminal=True) + "*" if self._ignored else ""
+
     def _expansion(self, tokens: _Tokens, is_terminal: bool) -> str:
-        gap = "" if is_terminal or not self._ignored else self._expansion(self._ignored, True) + "*"
+        gap = "" if is_terminal else self._gap
         pattern, depth = "", 0
         for kind, text in tokens:
             depth += (text in ("(", "[")) - (text in (")", "]"))
@@ -127,10 +132,12 @@ class _Grammar:
 def _statements(source: str) -> Iterator[_Tokens]:
     statement: _Tokens = []
     for found in _TOKENS.finditer(source + "\n"):
-        if found[0] == "\n" and statement:
+        if found[0] in ('"', "/"):  # at once: each further one would search its line for an end
+            raise ValueError(f"a {found[0]} is not closed on its line")
+        if found.lastgroup == "end" and statement:
             yield statement
             statement = []
-        elif found[0] != "\n" and found.lastgroup != "skipped":
+        elif found.lastgroup not in ("end", "skipped"):
             statement.append((str(found.lastgroup), found[0]))
 
 

@@ -53,8 +53,12 @@ def test_the_regex_allows_the_same_bytes_as_the_grammar(source):
         ("%import python.NAME", "cannot be imported"),
         ("".join(f"r{n}: r{n + 1} r{n + 1}\n" for n in range(40)) + 'r40: "a"\nstart: r0', "over"),
         ("".join(f"r{n}: r{n + 1}\n" for n in range(2000)) + "start: r0", "too deeply"),
+        # Each of these takes hours if its time is quadratic.
+        ("start: other" + "\n" * 10**6, "does not define other"),
+        ("start: " + '"\\' * 500_000, '" is not closed'),
+        ("start: " + "/\\" * 500_000, "/ is not closed"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_a_grammar_that_has_no_such_regex_is_refused(source, reason):
     with pytest.raises(ValueError, match=reason):
