@@ -525,6 +525,7 @@ codes:
   host-memory-too-small:
   host-name-unresolved:
   hub-cache-unwritable:
+  hub-model-changed:
   hub-unreachable:
   igpu-dgpu-mix:
   igpu-passed-over:

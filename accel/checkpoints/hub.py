@@ -25,6 +25,9 @@ class HubRepository:
         self.folder: Path | None = None
         self._first_file = ""
         self._has_answered = False
+        #: The commit that `read` reads from. A download goes by the revision, for the cache to
+        #: note where that points.
+        self._read_commit: str | None = None
 
     def find(self, filename: str) -> Path | None:
         """The file's path, downloaded where need be; None where the repository has no such file."""
@@ -34,6 +37,10 @@ class HubRepository:
             raise self._failure(filename, error) from error
         if path and not self.folder:
             self.folder, self._first_file = path.parents[filename.count("/")], filename
+        if path and self._read_commit not in (None, self._commit):
+            message = f"{self.name} changed on the hub after the header of {filename} was read."
+            fix = "Run the command again. To stay with one version, pass --revision COMMIT."
+            raise LaunchError(Finding.error("hub-model-changed", message, fix))
         return path
 
     def size_to_download(self, filename: str) -> int | None:
@@ -42,8 +49,9 @@ class HubRepository:
 
         with suppress(Exception):
             if hub.try_to_load_from_cache(self.name, filename, revision=self._version) is None:
-                url = hub.hf_hub_url(self.name, filename, revision=self._version)
-                return hub.get_hf_file_metadata(url).size
+                metadata = hub.get_hf_file_metadata(self._url(filename))
+                self._read_commit = self._read_commit or metadata.commit_hash
+                return metadata.size
         return None
 
     def read(self, filename: str, start: int, size: int) -> bytes:
@@ -51,13 +59,12 @@ class HubRepository:
         import huggingface_hub as hub
         from huggingface_hub import constants
 
-        url = hub.hf_hub_url(self.name, filename, revision=self._version)
         headers = hub.utils.build_hf_headers()  # type: ignore[attr-defined]
         headers["Range"] = f"bytes={start}-{start + size - 1}"
         data, timeout = bytearray(), constants.HF_HUB_DOWNLOAD_TIMEOUT
         try:
             with hub.get_session().stream(
-                "GET", url, headers=headers, follow_redirects=True, timeout=timeout
+                "GET", self._url(filename), headers=headers, follow_redirects=True, timeout=timeout
             ) as response:
                 response.raise_for_status()
                 # A mirror may ignore the range, and send the file from its start.
@@ -96,6 +103,11 @@ class HubRepository:
     def _version(self) -> str | None:
         return self._commit or self._revision
 
+    def _url(self, filename: str) -> str:
+        import huggingface_hub as hub
+
+        return hub.hf_hub_url(self.name, filename, revision=self._read_commit or self._version)
+
     def _find(self, filename: str) -> Path | None:
         import huggingface_hub as hub
         from huggingface_hub import errors
@@ -131,8 +143,7 @@ class HubRepository:
         if not self._has_answered:
             # Any status is an answer, and the download deals with it.
             with suppress(hub.errors.HfHubHTTPError):
-                url = hub.hf_hub_url(self.name, filename, revision=self._version)
-                hub.get_hf_file_metadata(url)
+                hub.get_hf_file_metadata(self._url(filename))
             self._has_answered = True
 
     def _is_listed(self, filename: str) -> bool | None:

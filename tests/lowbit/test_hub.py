@@ -32,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
         hub, route = self.server, self.path.partition("?")[0]
         asked = re.search(r"/(?:resolve|tree|revision)/([^/]+)/?(.*)", route)
         revision, filename = map(unquote, asked.groups()) if asked else ("main", "")
-        commit = {"main": COMMIT, "v2": OTHER_COMMIT}.get(revision, revision)
+        commit = {"main": hub.main, "v2": OTHER_COMMIT}.get(revision, revision)
         folder = {COMMIT: hub.model, OTHER_COMMIT: hub.other}.get(commit)
         path, headers = folder and folder / filename, {"X-Repo-Commit": commit}
         if folder is None:
@@ -76,7 +76,7 @@ def hub(tiny_llama, tmp_path, monkeypatch):
         ends = {"eos_token_id": list(range(tiny.VOCAB_SIZE))}
         (server.model / "generation_config.json").write_text(json.dumps(ends))
         server.other = tmp_path / "served as v2"
-        server.is_mirror, server.withheld = False, ()
+        server.main, server.is_mirror, server.withheld = COMMIT, False, ()
         server.cached = tmp_path / "cache" / "models--owner--model" / "snapshots" / COMMIT
         server.go_offline = lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
         endpoint = f"http://127.0.0.1:{server.server_port}"
@@ -263,6 +263,17 @@ def test_a_gguf_model_is_planned_from_its_header(tag, is_mirror, hub, cli, tmp_p
     assert cli("run", name, *RUN).json["token_ids"] == cli("run", LLAMA, *RUN).json["token_ids"]
     hub.go_offline()
     assert described() == before
+
+
+def test_a_gguf_model_that_changes_after_its_header_is_read_is_refused(hub):
+    serve_gguf(hub.model)
+    hub.other.mkdir()
+    shutil.copy(LLAMA, hub.other / "m-F16.gguf")
+    source = open_model(name := f"{NAME}/m-F16.gguf")
+    hub.main = OTHER_COMMIT
+    with pytest.raises(LaunchError, match="changed on the hub"):
+        source.checkpoint()
+    assert open_model(name).own_files()[0].parent.name == OTHER_COMMIT
 
 
 def test_a_tag_finds_a_file_that_another_tool_cached(hub):
