@@ -43,15 +43,23 @@ class HubRepository:
             raise LaunchError(Finding.error("hub-model-changed", message, fix))
         return path
 
+    def cached(self, filename: str) -> Path | None:
+        """As `find`, for a file that needs no download."""
+        import huggingface_hub as hub
+
+        with suppress(hub.errors.HFValidationError):
+            if hub.try_to_load_from_cache(self.name, filename, revision=self._version):
+                return self.find(filename)
+        return None
+
     def size_to_download(self, filename: str) -> int | None:
-        """None for a file that is in the cache, and where `find` would fail or find nothing."""
+        """None where `find` would fail or find nothing."""
         import huggingface_hub as hub
 
         with suppress(Exception):
-            if hub.try_to_load_from_cache(self.name, filename, revision=self._version) is None:
-                metadata = hub.get_hf_file_metadata(self._url(filename))
-                self._read_commit = self._read_commit or metadata.commit_hash
-                return metadata.size
+            metadata = hub.get_hf_file_metadata(self._url(filename))
+            self._read_commit = self._read_commit or metadata.commit_hash
+            return metadata.size
         return None
 
     def read(self, filename: str, start: int, size: int) -> bytes:

@@ -276,6 +276,16 @@ def test_a_gguf_model_that_changes_after_its_header_is_read_is_refused(hub):
     assert open_model(name).own_files()[0].parent.name == OTHER_COMMIT
 
 
+@pytest.mark.parametrize("part", PARTS)
+def test_planning_does_not_finish_an_interrupted_download(part, hub, tmp_path):
+    serve_gguf(hub.model)
+    huggingface_hub.hf_hub_download(NAME, f"Q8_0/{part}")
+    source = open_model(f"{NAME}:Q8_0")
+    assert source.storage().usual == open_model(str(LLAMA)).storage().usual
+    assert [path.name for path in (tmp_path / "cache").rglob("*.gguf")] == [part]
+    assert [path.name for path in source.own_files()] == PARTS
+
+
 def test_a_tag_finds_a_file_that_another_tool_cached(hub):
     serve_gguf(hub.model)
     path = huggingface_hub.hf_hub_download(NAME, "m-Q4_K_M.gguf")

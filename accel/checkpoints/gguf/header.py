@@ -91,7 +91,7 @@ def part_names(filename: str) -> list[str]:
 
 
 def read_header(paths: list[Path]) -> Header:
-    return joined([_read_part(path) for path in paths])
+    return joined([read_part(path) for path in paths])
 
 
 def joined(parts: list[Header]) -> Header:
@@ -106,7 +106,7 @@ def joined(parts: list[Header]) -> Header:
     return Header(parts[0].path, parts[0].values, tensors)
 
 
-def _read_part(path: Path) -> Header:
+def read_part(path: Path) -> Header:
     with (
         _as_damage(path),
         path.open("rb") as file,

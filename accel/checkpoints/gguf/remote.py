@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from accel.checkpoints.base import Checkpoint
-from accel.checkpoints.gguf.header import Header, fetch_part, joined, part_names
+from accel.checkpoints.gguf.header import Header, fetch_part, joined, part_names, read_part
 from accel.checkpoints.gguf.source import GgufSource
 from accel.checkpoints.hub import HubRepository
 from accel.checkpoints.naming import AS_STORED, Naming
@@ -19,13 +19,19 @@ from accel.spi import Format
 def open_remote(
     repository: HubRepository, filename: str, download: Callable[[], ModelSource]
 ) -> ModelSource | None:
-    """None unless each part is on the hub, and not in the cache."""
+    """None where the cache has every part, or the hub does not offer the others."""
+    cached = {name: repository.cached(name) for name in part_names(filename)}
+    if all(cached.values()):
+        return None
     parts = []
-    for name in part_names(filename):
-        if not (size := repository.size_to_download(name)):
+    for name, path in cached.items():
+        if path:
+            parts.append(read_part(path))
+        elif size := repository.size_to_download(name):
+            fetch = functools.partial(repository.read, name)
+            parts.append(fetch_part(Path(repository.name, name), size, fetch))
+        else:
             return None
-        fetch = functools.partial(repository.read, name)
-        parts.append(fetch_part(Path(repository.name, name), size, fetch))
     return _RemoteSource(joined(parts), download)
 
 
