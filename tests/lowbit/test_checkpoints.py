@@ -101,6 +101,11 @@ def test_autorounds_own_config_for_the_packing_of_gptq(tmp_path):
         assert_holds_what_the_library_does(tmp_path, "autoround-as-gptq")
 
 
+def test_awqs_zero_points_outweigh_a_leftover_sym(tmp_path):
+    changed_copy(FIXTURES / "awq", tmp_path, requantized(sym=True))
+    assert_holds_what_the_library_does(tmp_path, "awq")
+
+
 def test_modelopts_stacks_of_gpt_oss_experts(tmp_path):
     folder = FIXTURES / "modelopt-gpt-oss"
     expected = load_file(folder / "expected.safetensors")["logits"]

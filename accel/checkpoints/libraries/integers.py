@@ -87,8 +87,10 @@ def awq(section: Section) -> Scheme:
         own = {"bits": 4, "group_size": -1, **section, **own}
         if own["bits"] != 4:
             raise unsupported(f"{own['bits']}-bit AWQ")
-        # A symmetric file has zero points too, all in the middle of the codes.
-        return grouped("AWQ", 4, own["group_size"], own.get("sym", not own.get("zero_point", True)))
+        # A symmetric file has zero points too, all in the middle of the codes. Older GPTQModel
+        # keeps GPTQ's `sym` beside `zero_point`, so a file is symmetric only if neither denies it.
+        is_symmetric = own.get("sym", "zero_point" in own) and not own.get("zero_point")
+        return grouped("AWQ", 4, own["group_size"], is_symmetric)
 
     skipped = named([HEAD, *(section.get("modules_to_not_convert") or ())])
     return Scheme(
