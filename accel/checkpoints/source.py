@@ -10,12 +10,12 @@ from typing import Any
 from accel.checkpoints.base import Checkpoint, Storage
 from accel.checkpoints.filenames import (
     COMPANIONS,
+    CONFIG,
     GPTQ_CONFIG,
     MODELOPT_CONFIG,
     SINGLE_WEIGHTS,
     WEIGHTS_INDEX,
 )
-from accel.checkpoints.filenames import CONFIG as CONFIG
 from accel.checkpoints.hub import HubRepository, files_in
 from accel.checkpoints.hub_names import HubName, parse_hub_name
 from accel.checkpoints.naming import AS_STORED, Naming

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict
 
 from accel.bench.speed import Workload, measure_speed
+from accel.cli.flags import JsonFlag
 from accel.cli.loading import launch_json, launch_text, load_model
-from accel.cli.options import ChatlessSettings, JsonFlag, ModelArgument, with_options
+from accel.cli.options import ChatlessSettings, ModelArgument, with_options
 from accel.cli.output import print_json, printable
 
 _GIGA = 1e9

@@ -14,7 +14,6 @@ import typer
 
 from accel.bench.speed import Workload
 from accel.cli.config_file import read_config
-from accel.cli.flags import JsonFlag as JsonFlag
 from accel.cli.output import print_findings
 from accel.conversion.options import Comparison, Conversion
 from accel.engine.scheduling.sampling_params import SamplingParams

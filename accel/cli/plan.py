@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from accel.cli.options import ChatlessSettings, JsonFlag, ModelArgument, with_options
+from accel.cli.flags import JsonFlag
+from accel.cli.options import ChatlessSettings, ModelArgument, with_options
 from accel.cli.output import console, print_findings, print_json, printable
 from accel.options import checked
 from accel.planning.hardware import described_devices

@@ -14,9 +14,10 @@ import typer
 
 from accel.checkpoints.filenames import CONFIG, SENTENCE_MODULES
 from accel.checkpoints.source import open_model
+from accel.cli.flags import JsonFlag
 from accel.cli.foreign_flags import PASSED_OVER, passed_over_notice
 from accel.cli.loading import launch_json, launch_text, load_model
-from accel.cli.options import JsonFlag, ModelArgument, with_options
+from accel.cli.options import ModelArgument, with_options
 from accel.cli.output import console, print_findings, print_json, printable
 from accel.serve.options import ServerOptions
 from accel.settings import AUTO, Settings

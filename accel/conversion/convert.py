@@ -15,9 +15,9 @@ from torch import Tensor
 from accel.checkpoints.atomic import new_folder
 from accel.checkpoints.base import CACHE_SCALES, Checkpoint, Reordered
 from accel.checkpoints.destination import Destination, refuse_gguf_name
+from accel.checkpoints.filenames import CONFIG
 from accel.checkpoints.schemes import Scheme
 from accel.checkpoints.slicing import cut
-from accel.checkpoints.source import CONFIG
 from accel.checkpoints.writer import Item, write_checkpoint
 from accel.conversion.budget import spend, units_of
 from accel.conversion.calibration import calibrated_layers

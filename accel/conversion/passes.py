@@ -9,8 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from accel.checkpoints.filenames import CONFIG
 from accel.checkpoints.schemes import Scheme
-from accel.checkpoints.source import CONFIG, ModelSource, open_model
+from accel.checkpoints.source import ModelSource, open_model
 from accel.kernels.batches import BatchBuilder
 from accel.models.caches import Cache, CacheGroup, CacheKind
 from accel.models.decoder import Binder, Bound, Values, new_buffers

@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass, replace
 
-from accel.checkpoints.source import CONFIG, open_model
+from accel.checkpoints.filenames import CONFIG
+from accel.checkpoints.source import open_model
 from accel.doctor.intent import Intent
 from accel.doctor.vllm_stages import stage_imbalance
 from accel.models.families import describe

@@ -13,7 +13,8 @@ from accel.api.accelerator import Accelerator
 from accel.api.embedding import Embedder
 from accel.api.pooling import Floats, read_pooling
 from accel.checkpoints.base import damaged, require_present
-from accel.checkpoints.source import CONFIG, ModelSource, open_model
+from accel.checkpoints.filenames import CONFIG
+from accel.checkpoints.source import ModelSource, open_model
 from accel.engine.prompts import require_tokenizer
 from accel.integrations.optimize import optimize_model
 from accel.lowbit.formats import DENSE_FORMATS

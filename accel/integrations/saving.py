@@ -22,9 +22,10 @@ from accel.api.accelerator import (
 from accel.checkpoints.atomic import new_folder
 from accel.checkpoints.base import mismatch, require_present
 from accel.checkpoints.destination import Destination, refuse_gguf_name
+from accel.checkpoints.filenames import CONFIG
 from accel.checkpoints.safetensors_files import SafetensorsCheckpoint
 from accel.checkpoints.schemes import CONFIG_KEY, OWN_METHOD, recognise
-from accel.checkpoints.source import CONFIG, ModelSource, open_model
+from accel.checkpoints.source import ModelSource, open_model
 from accel.checkpoints.writer import Item, write_checkpoint
 from accel.integrations.optimize import make_ready
 from accel.integrations.origin import origin_files, remember_origin

@@ -8,7 +8,8 @@ from typing import Annotated, Any, get_type_hints
 
 from pydantic import BeforeValidator, Field
 
-from accel.checkpoints.source import CONFIG, ModelSource
+from accel.checkpoints.filenames import CONFIG
+from accel.checkpoints.source import ModelSource
 from accel.models.config import Config, invalid_config
 from accel.spi import Finding
 from accel.values import Count, Several, Share, Whole, expected, real, whole

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from accel.checkpoints.naming import EXPERT as EXPERT
+from accel.checkpoints.naming import EXPERT
 from accel.models.caches import Cache, CacheGroup
 from accel.models.spec import QueryGain, Rope
 from accel.spi import DTYPE_BYTES, Format, Problem

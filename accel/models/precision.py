@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from accel.checkpoints.base import Storage, Stored, unsupported
+from accel.checkpoints.naming import EXPERT
 from accel.checkpoints.schemes import Scheme
 from accel.checkpoints.source import ModelSource
 from accel.lowbit.formats import (
@@ -16,7 +17,7 @@ from accel.lowbit.formats import (
     SYM_INT8,
     resolve_alias,
 )
-from accel.models.parts import EXPERT, Matrix
+from accel.models.parts import Matrix
 from accel.models.spec import ModelSpec, Names
 from accel.registry.plugins import Registry
 from accel.settings import AUTO, DUMMY, Settings

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from accel.checkpoints.source import CONFIG, ModelSource, open_model
+from accel.checkpoints.filenames import CONFIG
+from accel.checkpoints.source import ModelSource, open_model
 from accel.models.families import describe
 from accel.models.layout import ModelLayout, bytes_of
 from accel.models.mtp import prediction_head

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from accel.checkpoints.source import CONFIG, ModelSource, open_model
+from accel.checkpoints.filenames import CONFIG
+from accel.checkpoints.source import ModelSource, open_model
 from accel.distributed.devices import local_devices
 from accel.models.families import describe
 from accel.models.foreign.layout import ForeignLayout, Survey, needs_own_family

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from accel.checkpoints.base import Checkpoint, Storage, damaged
+from accel.checkpoints.filenames import CONFIG
 from accel.checkpoints.gguf import tokenizer
 from accel.checkpoints.gguf.checkpoint import GgufCheckpoint
 from accel.checkpoints.gguf.config import read_config
 from accel.checkpoints.gguf.header import Header, part_names, read_header
 from accel.checkpoints.naming import AS_STORED, Naming
-from accel.checkpoints.source import CONFIG, ModelSource
+from accel.checkpoints.source import ModelSource
 from accel.lowbit.formats import FORMATS
 from accel.spi import Finding, Format, InputError
 from accel.spi.text import exception_text

@@ -16,7 +16,8 @@ from collections import deque
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from accel.checkpoints.source import CONFIG, ModelSource, open_model
+from accel.checkpoints.filenames import CONFIG
+from accel.checkpoints.source import ModelSource, open_model
 from accel.distributed.client import CoordinatorClient
 from accel.distributed.place import Place, host_name, never_arrived
 from accel.distributed.processes import output_evidence

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from accel.checkpoints.source import CONFIG, ModelSource
+from accel.checkpoints.filenames import CONFIG
+from accel.checkpoints.source import ModelSource
 from accel.models.caches import Cache, CacheGroup
 from accel.models.decoder import Progress
 from accel.models.foreign import interfaces

@@ -17,8 +17,9 @@ import transformers
 from torch import Tensor, nn
 
 from accel.checkpoints.base import unsupported
+from accel.checkpoints.filenames import CONFIG
 from accel.checkpoints.schemes import CONFIG_KEY, OWN_METHOD
-from accel.checkpoints.source import CONFIG, ModelSource
+from accel.checkpoints.source import ModelSource
 from accel.models.config import Config
 from accel.models.foreign import interfaces
 from accel.models.foreign.layout import FusedExperts, KernelWeight, OwnCache, Survey

@@ -6,10 +6,11 @@ import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from accel.checkpoints.naming import EXPERT
 from accel.models.config import invalid_config
 from accel.models.layers.builder import Builder
 from accel.models.layers.mlp import MlpSpec
-from accel.models.parts import EXPERT, Glue, Matrix, Vector, VectorSlice, View, WeightSlice
+from accel.models.parts import Glue, Matrix, Vector, VectorSlice, View, WeightSlice
 from accel.models.spec import Block
 from accel.spi import ExpertsProblem, Format, RouteProblem
 
