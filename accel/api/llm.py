@@ -35,7 +35,7 @@ from accel.spi import AccelError, Finding, InputError
 from accel.spi.findings import log_finding
 from accel.text.chat import ChatFormat, ChatPrompt
 from accel.text.reply_parser import ReplyEvent, ReplyParser
-from accel.text.tokenizer import load_tokenizer
+from accel.text.tokenizer_files import load_tokenizer
 from accel.values import PositiveCount
 
 _LAZY_PREFIX_TOKENS = 8192

@@ -153,7 +153,7 @@ def ray_findings(
 def chat_findings(plan: LaunchPlan) -> tuple[Finding, ...]:
     """Load the tokenizer, the chat template and the parsers, as a launch does at its start."""
     from accel.text.chat import ChatFormat
-    from accel.text.tokenizer import load_tokenizer
+    from accel.text.tokenizer_files import load_tokenizer
 
     try:
         if tokenizer := load_tokenizer(plan.source, plan.settings.chat_template):

@@ -14,7 +14,8 @@ from accel.lowbit.formats import SYM_INT4
 from accel.registry.plugins import Registry
 from accel.settings import Settings
 from accel.spi import Finding, InputError
-from accel.text.tokenizer import Tokenizer, load_tokenizer
+from accel.text.tokenizer import Tokenizer
+from accel.text.tokenizer_files import load_tokenizer
 
 CALIBRATION_LENGTH = 256
 #: Fewer tokens than this say too little about a matrix's inputs to be of use.

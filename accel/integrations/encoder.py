@@ -20,7 +20,7 @@ from accel.integrations.optimize import optimize_model
 from accel.lowbit.formats import DENSE_FORMATS
 from accel.settings import AUTO, Settings
 from accel.spi import AccelError, Finding, InputError
-from accel.text.tokenizer import load_tokenizer
+from accel.text.tokenizer_files import load_tokenizer
 
 #: Settings that only the engine can honour.
 _ENGINE_ONLY = ("tensor_parallel_size", "pipeline_parallel_size")

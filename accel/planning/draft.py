@@ -16,7 +16,7 @@ from accel.registry.plugins import Registry
 from accel.settings import Settings
 from accel.speculative_config import DRAFT_MODEL, MTP
 from accel.spi import Device, Finding, InputError
-from accel.text.tokenizer import load_tokenizer
+from accel.text.tokenizer_files import load_tokenizer
 
 #: Drafts pay only while few requests run, so the draft's cache and steps are small.
 _MOST_CACHE_TOKENS = 32768

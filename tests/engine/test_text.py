@@ -10,7 +10,8 @@ from tokenizers import decoders, models, pre_tokenizers
 from accel import InputError
 from accel.checkpoints.source import open_model
 from accel.text.detokenizer import Detokenizer
-from accel.text.tokenizer import Tokenizer, load_tokenizer
+from accel.text.tokenizer import Tokenizer
+from accel.text.tokenizer_files import load_tokenizer
 from tests import tiny
 
 BYTES = Tokenizer(tiny.byte_tokenizer(), {}, tiny.TEMPLATE)

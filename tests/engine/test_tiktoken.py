@@ -11,7 +11,7 @@ from transformers.convert_slow_tokenizer import bytes_to_unicode
 import accel
 from accel.checkpoints.gguf.pretokenizers import KIMI
 from accel.checkpoints.source import ModelSource
-from accel.text.tokenizer import load_tokenizer
+from accel.text.tokenizer_files import load_tokenizer
 from tests import tiny
 
 TEXTS = [

@@ -20,7 +20,7 @@ from accel.checkpoints.source import open_model
 from accel.conversion.convert import convert
 from accel.settings import Settings
 from accel.spi import InputError
-from accel.text.tokenizer import load_tokenizer
+from accel.text.tokenizer_files import load_tokenizer
 from tests import tiny
 from tests.lowbit.fixtures.inputs import KEPT_ROWS, TEXTS
 from tests.lowbit.models import (

@@ -8,7 +8,7 @@ import sentencepiece
 
 from accel.checkpoints.source import open_model
 from accel.text.detokenizer import Detokenizer
-from accel.text.tokenizer import load_tokenizer
+from accel.text.tokenizer_files import load_tokenizer
 
 WORDS = ["the", "sky", "is", "blue", "because", "light", "scatters", "more", "when", "short"]
 

@@ -6,7 +6,7 @@ import pytest
 import transformers
 
 from accel.checkpoints.source import open_model
-from accel.text.tokenizer import load_tokenizer
+from accel.text.tokenizer_files import load_tokenizer
 from tests import tiny
 
 MESSAGES = [{"role": "user", "content": "hi"}]

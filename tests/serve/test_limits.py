@@ -15,6 +15,7 @@ from accel.checkpoints.source import open_model
 from accel.engine.scheduling.logprobs import Logprobs, PackedLogprobs
 from accel.serve.wire import BLOCK_BYTES, json_blocks
 from accel.text import tokenizer as tokenizing
+from accel.text.tokenizer_files import load_tokenizer
 from tests import tiny
 from tests.serve.servers import HELLO, PATIENCE, serving
 
@@ -61,7 +62,7 @@ def test_quoted_markers_count_as_the_text_that_they_are(encoded):
 
 @pytest.mark.parametrize("unit", [" ", "=", "internationalization ", "<|im_end|>", "日本語🙂"])
 def test_a_long_prompt_that_just_fits_has_the_same_ids(unit):
-    tokenizer = tokenizing.load_tokenizer(open_model(tiny.SMOL))
+    tokenizer = load_tokenizer(open_model(tiny.SMOL))
     text = unit * (50_000 // len(unit))
     whole = tokenizer.encode(text)
     assert tokenizer.encode(text, len(whole) + 1) == whole
