@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field
 
@@ -16,18 +15,13 @@ from accel.serve.bodies import (
     Job,
     JsonSchema,
     Salt,
-    TextPart,
-    TextParts,
     invalid,
-    joined,
     only,
     sampling_of,
 )
 from accel.serve.dialects.chat import (
-    FunctionDefinition,
     OpenAiToolChoice,
     calling,
-    role_of,
 )
 from accel.serve.dialects.completions import (
     ANY_OBJECT,
@@ -35,143 +29,28 @@ from accel.serve.dialects.completions import (
     OpenAiTemperature,
     OpenAiTopP,
 )
-from accel.serve.dialects.custom_tools import CustomTool, arguments_of, input_of
+from accel.serve.dialects.custom_tools import CustomTool, input_of
+from accel.serve.dialects.response_inputs import (
+    AnyTool,
+    FunctionTool,
+    InputItem,
+    ToolNamespace,
+    as_items,
+    merged_turns,
+    qualified,
+    shown_tools,
+)
 from accel.serve.errors import ApiError
 from accel.serve.replies import BlockReply, Exchange, Json, Reply, ReplyBlock
-from accel.text.messages import Chat, ChatMessage, Effort, Tool, ToolCall
+from accel.text.messages import Chat, ChatMessage, Effort
 from accel.values import PositiveCount
 
-_ITEM_LABELS = ("id", "status", "phase", "provider_data", "parsed_arguments")
 #: The start of the names of the events that write each kind of block.
 _EVENTS = {
     "content": "response.output_text",
     "reasoning": "response.reasoning_text",
     "call": "response.function_call_arguments",
 }
-
-
-class MessageItem(BodyPart):
-    labels: ClassVar = _ITEM_LABELS
-
-    type: Literal["message"]
-    role: Literal["system", "developer", "user", "assistant"]
-    content: TextParts
-
-    def message(self) -> ChatMessage:
-        return ChatMessage(role_of(self.role), joined(self.content))
-
-
-class ReasoningItem(BodyPart):
-    labels: ClassVar = (*_ITEM_LABELS, "encrypted_content")
-
-    type: Literal["reasoning"]
-    content: Items[TextPart] = []
-    summary: Items[TextPart] = []
-
-    def message(self) -> ChatMessage:
-        return ChatMessage("assistant", reasoning=joined(self.content or self.summary))
-
-
-class CallItem(BodyPart):
-    labels: ClassVar = (*_ITEM_LABELS, "caller")
-
-    type: Literal["function_call"]
-    call_id: str
-    name: str
-    namespace: str = ""
-    arguments: str
-
-    def message(self) -> ChatMessage:
-        call = ToolCall(self.call_id, _qualified(self.namespace, self.name), self.arguments)
-        return ChatMessage("assistant", tool_calls=(call,))
-
-
-class CustomCallItem(BodyPart):
-    labels: ClassVar = CallItem.labels
-
-    type: Literal["custom_tool_call"]
-    call_id: str
-    name: str
-    namespace: str = ""
-    input: str
-
-    def message(self) -> ChatMessage:
-        name = _qualified(self.namespace, self.name)
-        call = ToolCall(self.call_id, name, arguments_of(self.input))
-        return ChatMessage("assistant", tool_calls=(call,))
-
-
-class ResultItem(BodyPart):
-    labels: ClassVar = (*_ITEM_LABELS, "name", "namespace", "caller")
-
-    type: Literal["function_call_output", "custom_tool_call_output"]
-    call_id: str
-    output: TextParts
-
-    def message(self) -> ChatMessage:
-        return ChatMessage("tool", joined(self.output), tool_call_id=self.call_id)
-
-
-_InputItem = Annotated[
-    MessageItem | ReasoningItem | CallItem | CustomCallItem | ResultItem,
-    Field(discriminator="type"),
-    only(
-        *("message", "reasoning", "function_call", "function_call_output"),
-        *("custom_tool_call", "custom_tool_call_output"),
-        default="message",
-    ),
-]
-
-
-def _as_items(value: Any) -> Any:
-    return [{"role": "user", "content": value}] if isinstance(value, str) else value
-
-
-class FunctionTool(FunctionDefinition):
-    labels: ClassVar = ("defer_loading", "output_schema")
-    neutral: ClassVar = {"allowed_callers": (["direct"],)}
-
-    type: Literal["function"]
-
-
-_Callable = Annotated[
-    FunctionTool | CustomTool,
-    Field(discriminator="type"),
-    only("function", "custom", default="function"),
-]
-
-
-class ToolNamespace(BodyPart):
-    """Codex groups its own tools so, and those of each MCP server."""
-
-    type: Literal["namespace"]
-    name: str
-    description: str = ""
-    tools: Items[_Callable]
-
-    def tools_shown(self) -> list[Tool]:
-        """Templates know no groups, so the first tool carries the group's description."""
-        tools = [replace(t.tool(), name=_qualified(self.name, t.name)) for t in self.tools]
-        if tools and self.description:
-            about = f"About {self.name}: {self.description}"
-            tools[0] = replace(tools[0], description=f"{tools[0].description}\n\n{about}")
-        return tools
-
-
-_NO_HOSTED_TOOLS = '. This server runs no tool itself; in Codex, set web_search = "disabled"'
-_AnyTool = Annotated[
-    FunctionTool | CustomTool | ToolNamespace,
-    Field(discriminator="type"),
-    only("function", "custom", "namespace", default="function", fix=_NO_HOSTED_TOOLS),
-]
-
-
-def _shown(given: FunctionTool | CustomTool | ToolNamespace) -> list[Tool]:
-    return given.tools_shown() if isinstance(given, ToolNamespace) else [given.tool()]
-
-
-def _qualified(namespace: str, name: str) -> str:
-    return f"{namespace}.{name}" if namespace else name
 
 
 class TextFormat(BodyPart):
@@ -209,9 +88,9 @@ class ResponsesBody(GenerationBody):
     }
     params: ClassVar = {"json_schema": "text.format"}
 
-    input: Annotated[Items[_InputItem], Field(min_length=1), BeforeValidator(_as_items)]
+    input: Annotated[Items[InputItem], Field(min_length=1), BeforeValidator(as_items)]
     instructions: str | None = None
-    tools: Items[_AnyTool] = []
+    tools: Items[AnyTool] = []
     tool_choice: OpenAiToolChoice = ("auto", [])
     parallel_tool_calls: bool = True
     text: TextOptions | None = None
@@ -237,8 +116,8 @@ class ResponsesBody(GenerationBody):
             raise invalid("include", "only /v1/chat/completions gives log-probabilities")
         system = [ChatMessage("system", self.instructions)] if self.instructions else []
         chat = Chat(
-            _merged([*system, *(item.message() for item in self.input)]),
-            [tool for given in self.tools for tool in _shown(given)],
+            merged_turns([*system, *(item.message() for item in self.input)]),
+            [tool for given in self.tools for tool in shown_tools(given)],
             reasoning_effort=self.reasoning.effort if self.reasoning else None,
             variables=self.chat_template_kwargs,
             **calling(self.tool_choice, self.parallel_tool_calls),
@@ -264,24 +143,6 @@ class ResponsesBody(GenerationBody):
         return ANY_OBJECT if form.type == "json_object" else form.value
 
 
-def _merged(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
-    """The items of one turn become one message."""
-    merged: list[ChatMessage] = []
-    for role, group in itertools.groupby(messages, lambda message: message.role):
-        run = list(group)
-        if role != "assistant":
-            merged += run
-            continue
-        whole = replace(
-            run[0],
-            content="\n\n".join(each.content for each in run if each.content),
-            reasoning="\n\n".join(each.reasoning for each in run if each.reasoning),
-            tool_calls=tuple(call for each in run for call in each.tool_calls),
-        )
-        merged.append(whole)
-    return merged
-
-
 class ResponsesReply(BlockReply):
     def __init__(self, exchange: Exchange, body: ResponsesBody) -> None:
         super().__init__(exchange)
@@ -290,9 +151,7 @@ class ResponsesReply(BlockReply):
         self._tools: dict[str, tuple[str, FunctionTool | CustomTool]] = {}
         for given in body.tools:
             if isinstance(given, ToolNamespace):
-                self._tools |= {
-                    _qualified(given.name, t.name): (given.name, t) for t in given.tools
-                }
+                self._tools |= {qualified(given.name, t.name): (given.name, t) for t in given.tools}
             else:
                 self._tools[given.name] = ("", given)
         mode, names = body.tool_choice
