@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -124,3 +124,13 @@ def cache_scale(stored: Tensor, name: str) -> Tensor:
         fix = "Drop --kv-cache-dtype, or download the model again."
         raise mismatch(f"{name} is not one positive number.", fix)
     return scale
+
+
+def require_tied(names: Sequence[str], tensors: Iterable[Tensor]) -> None:
+    """Two tensors that the config ties have to be equal, as far as the coarser dtype can tell."""
+    coarse, fine = sorted(tensors, key=lambda tensor: tensor.element_size())
+    if not coarse.equal(fine.to(coarse.dtype)):
+        raise mismatch(
+            f"config.json ties {names[0]} to {names[1]}, and their weights differ.",
+            "Set tie_word_embeddings to false there, to use each as it is stored.",
+        )

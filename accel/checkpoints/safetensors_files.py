@@ -135,12 +135,7 @@ class SafetensorsCheckpoint:
         if names[0] not in self.entries:
             self.entries[names[0]] = self.entries[names[1]]
             return
-        coarse, fine = sorted(map(self.tensor, names), key=lambda tensor: tensor.element_size())
-        if not coarse.equal(fine.to(coarse.dtype)):
-            raise base.mismatch(
-                f"config.json ties {head} to {embedding}, and their weights differ.",
-                "Set tie_word_embeddings to false there, to use each as it is stored.",
-            )
+        base.require_tied((head, embedding), map(self.tensor, names))
 
     def require(self, shapes: Shapes) -> None:
         packed = (name for name in self.entries if name.endswith(_PACKED))

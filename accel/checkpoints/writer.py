@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from accel.checkpoints.base import CACHE_SCALES, Reordered
+from accel.checkpoints.filenames import CONFIG, SINGLE_WEIGHTS, WEIGHTS_INDEX
 from accel.checkpoints.safetensors_files import CHECKSUM_PREFIX
 from accel.checkpoints.schemes import (
     COLUMN_ORDER,
@@ -44,7 +45,7 @@ def write_checkpoint(
         shards.add(contents.add(name, item))
     shards.finish()
     kept = {key: value for key, value in config.items() if key != "compression_config"}
-    _write_json(folder / "config.json", {**_with_dtype(kept), CONFIG_KEY: contents.section()})
+    _write_json(folder / CONFIG, {**_with_dtype(kept), CONFIG_KEY: contents.section()})
     return dict(contents.sizes)
 
 
@@ -130,14 +131,14 @@ class _Shards:
         self._flush()
         count = len(self._written)
         if count == 1:
-            self._path(0).rename(self._folder / "model.safetensors")
+            self._path(0).rename(self._folder / SINGLE_WEIGHTS)
             return
         weight_map: dict[str, str] = {}
         for index, names in enumerate(self._written):
             filename = f"model-{index + 1:05}-of-{count:05}.safetensors"
             self._path(index).rename(self._folder / filename)
             weight_map |= dict.fromkeys(names, filename)
-        _write_json(self._folder / "model.safetensors.index.json", {"weight_map": weight_map})
+        _write_json(self._folder / WEIGHTS_INDEX, {"weight_map": weight_map})
 
     def _flush(self) -> None:
         path = self._path(len(self._written))

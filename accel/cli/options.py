@@ -108,7 +108,7 @@ _ConfigFlag = Annotated[
         help="Read flags from YAML. A flag beats ACCEL_FLAG_NAME, which beats the file.",
     ),
 ]
-_VARIABLE_PREFIX = "ACCEL_"
+VARIABLE_PREFIX = "ACCEL_"
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -181,7 +181,7 @@ def _resolve(
     for name, declared in options_of(group).items():
         if name not in flags:
             continue
-        variables = [_VARIABLE_PREFIX + spelling.upper() for spelling in (name, *declared.aliases)]
+        variables = [VARIABLE_PREFIX + spelling.upper() for spelling in (name, *declared.aliases)]
         variable = next((variable for variable in variables if os.environ.get(variable)), None)
         if flags[name] not in (None, [], ()):
             values[name] = declared.read(flags[name], _flag_name(name))

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import typer
 
 from accel.cli.main import CONTEXT_SETTINGS, command_class, explained
-from accel.cli.options import with_options
+from accel.cli.options import VARIABLE_PREFIX, with_options
 from accel.distributed.place import Place, launched_as_rank
 from accel.doctor.scripts import Script
 from accel.options import options_of
@@ -23,7 +23,6 @@ from accel.settings import AUTO, RAY, TORCHRUN, Settings
 from accel.spi import AccelError, Finding, Severity
 from accel.validation.snapshot import Snapshot
 
-_VARIABLE_PREFIX = "ACCEL_"
 _Group = TypeVar("_Group", Settings, ServerOptions)
 
 
@@ -78,9 +77,9 @@ def as_parsed(script: Script, settings: Settings) -> Script:
 @contextlib.contextmanager
 def _own_variables(environ: Mapping[str, str]) -> Iterator[None]:
     def install(variables: Mapping[str, str]) -> None:
-        for name in [name for name in os.environ if name.startswith(_VARIABLE_PREFIX)]:
+        for name in [name for name in os.environ if name.startswith(VARIABLE_PREFIX)]:
             del os.environ[name]
-        os.environ.update({n: v for n, v in variables.items() if n.startswith(_VARIABLE_PREFIX)})
+        os.environ.update({n: v for n, v in variables.items() if n.startswith(VARIABLE_PREFIX)})
 
     before = dict(os.environ)
     install(environ)

@@ -85,7 +85,7 @@ class ChatMessage:
     def from_json(cls, data: Any) -> ChatMessage:
         """From OpenAI's form."""
         if not isinstance(data, Mapping):
-            raise _malformed()
+            raise malformed_chat()
         extra = dict(data)
         role, content = extra.pop("role", None), extra.pop("content", None)
         calls = tuple(map(ToolCall.from_json, extra.pop("tool_calls", None) or ()))
@@ -96,7 +96,7 @@ class ChatMessage:
         elif isinstance(content, list) and all(map(_is_text_part, content)):
             content = "\n".join(part["text"] for part in content)
         if not (isinstance(role, str) and isinstance(content, str) and isinstance(reasoning, str)):
-            raise _malformed()
+            raise malformed_chat()
         return cls(role, content, reasoning, calls, extra.pop("tool_call_id", None) or "", extra)
 
 
@@ -119,7 +119,7 @@ class Chat:
 
     def __post_init__(self) -> None:
         if not self.messages:
-            raise _malformed()
+            raise malformed_chat()
         self._check_tools()
         if reserved := [name for name in _RESERVED if name in self.variables]:
             message = f"chat_template_kwargs cannot set {', '.join(reserved)}."
@@ -157,7 +157,7 @@ def invalid_chat(message: str, setting: str | None = None, fix: str = "") -> Inp
     return InputError(Finding.error("prompt-invalid", message, fix, **evidence))
 
 
-def _malformed() -> InputError:
+def malformed_chat() -> InputError:
     message = "A conversation is a list of messages, each with a role and a content, as text."
     return invalid_chat(message, fix='For example: [{"role": "user", "content": "Hello"}].')
 

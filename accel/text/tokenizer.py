@@ -14,6 +14,7 @@ import tokenizers
 from accel.spi import Finding, InputError
 from accel.text.chat_template import ChatTemplate, Message
 from accel.text.markers import MarkerEscapes, is_marker, require_unicode
+from accel.text.messages import malformed_chat
 
 #: A long text's tokens are first counted in windows of this many characters, because encoding
 #: takes hundreds of bytes for each.
@@ -245,6 +246,4 @@ def _require_messages(messages: Sequence[Message]) -> None:
         )
 
     if not messages or not all(map(well_formed, messages)):
-        message = "A conversation is a list of messages, each with a role and a content, as text."
-        fix = 'For example: [{"role": "user", "content": "Hello"}].'
-        raise InputError(Finding.error("prompt-invalid", message, fix))
+        raise malformed_chat()

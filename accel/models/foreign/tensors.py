@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import conversion_mapping
 from transformers import core_model_loading as loading
 
-from accel.checkpoints.base import mismatch, require_present, unsupported
+from accel.checkpoints.base import mismatch, require_present, require_tied, unsupported
 from accel.checkpoints.safetensors_files import SafetensorsCheckpoint
 from accel.spi import Finding
 from accel.spi.text import exception_text
@@ -91,7 +91,7 @@ class CheckpointTensors:
                 read: Callable[[], Tensor] = partial(self._checkpoint.tensor, key)
                 self._converters[name].add_tensor(name, key, pattern, read)
             elif (earlier := self._keys.setdefault(self._first_names[name], key)) != key:
-                self._require_equal(earlier, key)
+                require_tied((earlier, key), map(self._checkpoint.tensor, (earlier, key)))
 
     def _converted(self, name: str, converter: Any) -> Iterator[tuple[str, Tensor]]:
         try:
@@ -114,14 +114,6 @@ class CheckpointTensors:
     def _require(self, missing: Iterable[str]) -> None:
         optional = self._model._keys_to_ignore_on_load_missing or ()
         require_present(sorted(name for name in missing if not _matches(optional, name)))
-
-    def _require_equal(self, *keys: str) -> None:
-        coarse, fine = sorted(map(self._checkpoint.tensor, keys), key=Tensor.element_size)
-        if not coarse.equal(fine.to(coarse.dtype)):
-            raise mismatch(
-                f"config.json ties {keys[0]} to {keys[1]}, and their weights differ.",
-                "Set tie_word_embeddings to false there, to use each as it is stored.",
-            )
 
     def _initial(self, name: str) -> Tensor:
         """A tensor that the model computes itself, such as a table of sines."""
