@@ -11,6 +11,7 @@ from accel.engine.scheduling.request import Completion, Request
 from accel.text.chat import ChatPrompt
 from accel.text.chat_template import Message
 from accel.text.messages import Chat, ChatMessage, Tool, invalid_chat
+from accel.text.reply_parser import text_and_reasoning
 
 Conversation = Sequence[Message]
 #: `Chat` takes these as they are.
@@ -66,8 +67,5 @@ def ended_itself(request: Request) -> bool:
 def read_reply(prompt: ChatPrompt, request: Request) -> Completion:
     completion, parser = request.completion(), prompt.parser()
     events = [*parser.feed(completion.text), *parser.finish(ended_itself(request))]
-    text, reasoning = (
-        "".join(event.text for event in events if event.kind == kind)
-        for kind in ("content", "reasoning")
-    )
+    text, reasoning = text_and_reasoning(events)
     return replace(completion, text=text, reasoning=reasoning, tool_calls=parser.calls)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -31,29 +32,20 @@ class Metrics:
             "accel_answers", "Answers that ended, by reason.", ["reason"], registry=registry
         )
         self.tokens = Counter("accel_generated_tokens", "Tokens generated.", registry=registry)
-        self.first_token = Histogram(
+        seconds = partial(Histogram, buckets=_SECONDS, registry=registry)
+        self.first_token = seconds(
             "accel_time_to_first_token_seconds",
             "From a request's arrival to an answer's first token.",
-            buckets=_SECONDS,
-            registry=registry,
         )
-        self.between_tokens = Histogram(
-            "accel_time_between_tokens_seconds",
-            "From one token of an answer to the next.",
-            buckets=_SECONDS,
-            registry=registry,
+        self.between_tokens = seconds(
+            "accel_time_between_tokens_seconds", "From one token of an answer to the next."
         )
-        self.queue = Histogram(
-            "accel_queue_seconds",
-            "From an answer's joining the queue to its first step.",
-            buckets=_SECONDS,
-            registry=registry,
+        self.queue = seconds(
+            "accel_queue_seconds", "From an answer's joining the queue to its first step."
         )
-        self.end_to_end = Histogram(
+        self.end_to_end = seconds(
             "accel_request_seconds",
             "From a request's arrival to the end of its reply, if all of its answers finished.",
-            buckets=_SECONDS,
-            registry=registry,
         )
 
 

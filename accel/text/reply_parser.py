@@ -34,6 +34,14 @@ class ReplyEvent(NamedTuple):
     call: ToolCall | None = None
 
 
+def text_and_reasoning(events: Sequence[ReplyEvent]) -> tuple[str, str]:
+    text, reasoning = (
+        "".join(event.text for event in events if event.kind == kind)
+        for kind in ("content", "reasoning")
+    )
+    return text, reasoning
+
+
 class ReplyParser:
     """The events are the same however the text is cut. Without a syntax, all is content.
 

@@ -12,7 +12,7 @@ from accel.serve.bodies import BodyPart, Items, Job, JsonSchema, TextParts, inva
 from accel.serve.dialects.completions import NO_LIMIT, ChoicesBody, ChoicesReply
 from accel.serve.replies import Exchange, Json, Reply
 from accel.text.messages import Chat, ChatMessage, Effort, Tool, ToolCall
-from accel.text.reply_parser import ReplyEvent
+from accel.text.reply_parser import ReplyEvent, text_and_reasoning
 from accel.values import PositiveCount
 
 FUNCTIONS_ONLY = only("function", default="function")
@@ -196,10 +196,7 @@ class ChatReply(ChoicesReply):
             yield self._chunk([choice])
 
     def _content(self, index: int, events: Sequence[ReplyEvent], positions: range) -> Json:
-        text, reasoning = (
-            "".join(each.text for each in events if each.kind == kind)
-            for kind in ("content", "reasoning")
-        )
+        text, reasoning = text_and_reasoning(events)
         if self._job.stream:
             calls = self._call_deltas(index, events)
             message: Json = {"content": text} if text or not (calls or reasoning) else {}
