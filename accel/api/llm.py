@@ -90,7 +90,7 @@ class LLM:
             max_running=self.settings.max_num_seqs,
             long_rope_from=self.plan.layout.spec.long_rope_from,
         )
-        self._process_lock = ProcessLock(self._parents_part())
+        self._process_lock = ProcessLock(self._left_in_parent())
 
     def close(self) -> None:
         """End the workers, and let go of the weights and the cache."""
@@ -215,7 +215,7 @@ class LLM:
     def _lock(self) -> threading.Lock:
         return self._process_lock.get()
 
-    def _parents_part(self) -> str | None:
+    def _left_in_parent(self) -> str | None:
         if not isinstance(self.engine.executor, LocalExecutor):
             return "its workers"
         return None if self.device.torch_device == "cpu" else "its device's context"

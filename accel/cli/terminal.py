@@ -41,7 +41,7 @@ def chat(llm: LLM, transcript: Transcript) -> None:
             if (typed := text.strip()) in ("/exit", "/quit", "/bye"):
                 return
             if _COMMAND.fullmatch(typed):
-                _obey(typed, transcript)
+                _run_command(typed, transcript)
             elif typed:
                 _answer(text, transcript)
         except EOFError:
@@ -52,7 +52,7 @@ def chat(llm: LLM, transcript: Transcript) -> None:
             print()
 
 
-def _obey(command: str, transcript: Transcript) -> None:
+def _run_command(command: str, transcript: Transcript) -> None:
     if command == "/clear":
         transcript.turns.clear()
         print_summary("The conversation is forgotten.")

@@ -1,1 +1,1 @@
-"""The OpenAI HTTP API, over `accel.AsyncLLM`."""
+"""OpenAI's and Anthropic's HTTP APIs, over `accel.AsyncLLM`."""

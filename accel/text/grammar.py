@@ -104,11 +104,8 @@ class GrammarCompiler:
     def __init__(
         self, tokenizer: Tokenizer, vocab_size: int, end_token_ids: Collection[int]
     ) -> None:
-        self._tokenizer, self._vocab_size, self._end_token_ids = (
-            tokenizer,
-            vocab_size,
-            end_token_ids,
-        )
+        self._tokenizer, self._vocab_size = tokenizer, vocab_size
+        self._end_token_ids = end_token_ids
         self.vocabulary = functools.cache(self._vocabulary)
         self._compiled = functools.lru_cache(_COMPILED_KEPT)(self._compile)
 

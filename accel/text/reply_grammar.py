@@ -22,9 +22,9 @@ from accel.text.reply_formats import SHORT_ID, CallForm, CallFormat, ReplySyntax
 from accel.text.schemas import Schema, ToolSchema, type_of, without_notes
 
 _ANY_KEY = "/[A-Za-z0-9_-]+/"
-#: Templates print these as Python does, so models have learnt to.
 #: A rule's parameter has one bit for each member that has been written.
 _PARAMETER_BITS = 64
+#: Templates print these as Python does, so models have learnt to.
 _PYTHON_VALUES = {"boolean": '"True" | "False"', "null": '"None"'}
 
 

@@ -21,9 +21,8 @@ def read_tiktoken(path: Path, spelled: Mapping[int, str], listed: Mapping[str, A
     ranks: dict[str, int] = {}
     for line in filter(bytes.strip, path.read_bytes().splitlines()):
         token, rank = line.split()
-        ranks[base64.b64decode(token, validate=True).decode("latin-1").translate(spelled)] = int(
-            rank
-        )
+        spelling = base64.b64decode(token, validate=True).decode("latin-1").translate(spelled)
+        ranks[spelling] = int(rank)
     if sorted(ranks.values()) != list(range(len(ranks))) or not ranks.keys() >= {*spelled.values()}:
         raise ValueError("some bytes or ranks are missing")
     # tiktoken joins whichever neighbours make the token of the lowest rank.

@@ -46,13 +46,13 @@ class GgufCheckpoint:
 
     def stored(self, module: str) -> Stored | None:
         if module not in self._stored:
-            self._stored[module] = self._work_out(f"{module}.weight")
+            self._stored[module] = self._find_stored(f"{module}.weight")
         return self._stored[module]
 
     def planned(self, module: str) -> Stored | None:
         return self.stored(first_expert(module))
 
-    def _work_out(self, name: str) -> Stored | None:
+    def _find_stored(self, name: str) -> Stored | None:
         places = self._places.find(name)
         if not places or places[0].role == "attn_k_b.weight":  # it has to be transposed
             return None

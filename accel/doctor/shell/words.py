@@ -187,12 +187,7 @@ class Expander:
         self.budget.spend(len(expanded))
         try:
             return str(_calculate(ast.parse(expanded.strip(), mode="eval").body))
-        except (
-            SyntaxError,
-            ValueError,
-            ArithmeticError,
-            MemoryError,
-        ):  # or Python's parser gave up
+        except (SyntaxError, ValueError, ArithmeticError, MemoryError):  # the last is the parser's
             return unknown("its arithmetic is not understood")
 
 

@@ -226,9 +226,8 @@ class ChatReply(ChoicesReply):
                 self._calls_begun[index] += 1
             elif kind == "arguments":
                 empty = {"function": {"arguments": ""}}
-                deltas.setdefault(self._calls_begun[index] - 1, empty)["function"]["arguments"] += (
-                    text
-                )
+                delta = deltas.setdefault(self._calls_begun[index] - 1, empty)
+                delta["function"]["arguments"] += text
         return [{"index": at, **delta} for at, delta in deltas.items()]
 
     def _entry(self, token_id: int, logprob: float) -> Json:
