@@ -28,6 +28,9 @@ FACTORS = {
 #: Two ranks' parts of it are whole K-quant blocks.
 WIDTH = 512
 SIZES = ("hidden_size", "intermediate_size")
+#: With seed 0, experts of the first layer nearly tie on the short prompt. The kernels' rounding
+#: then picks another one than transformers, which changes the keys for every later token.
+SEEDS = {"qwen3.5-moe": 1}
 
 
 def pairs_of(row):
@@ -73,7 +76,8 @@ def wide(tmp_path_factory):
             if heads * config.get("head_dim", WIDTH) < WIDTH:
                 sizes["num_attention_heads"] = WIDTH // config["head_dim"]
             folder = tmp_path_factory.mktemp(family)
-            saved[family] = save_family(folder, family, **sizes, initializer_range=0.03)
+            drawn = {"seed": SEEDS.get(family, 0), "initializer_range": 0.03}
+            saved[family] = save_family(folder, family, **sizes, **drawn)
         return saved[family]
 
     return save
