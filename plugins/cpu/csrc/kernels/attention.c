@@ -132,8 +132,6 @@ static void attend_span(const plan *all, const piece *work, int64_t span, const 
         }
         if (tile.from[0] == tile.to[rows - 1]) continue;
         PER_SET(attend_tile)(rows, &tile);
-        tile.first = false;
-        tile.upcoming = tile.offsets;
         for (int64_t r = 0; r < rows; r++)
             if (tile.from[r] < tile.to[r])
                 merge(partial_at(all, totals, row + r), tile.results[r], value_dim(&op->cache));
@@ -147,7 +145,7 @@ static void attend_in_tiles(const plan *all, const piece *work, const piece *nex
     uint8_t *own = memory + all->query_bytes;
     uint8_t *totals = split ? all->partials + work->first_partial * all->partial_bytes : own;
 
-    span_tile tile = {.op = op, .queries = (float *)memory, .first = true};
+    span_tile tile = {.op = op, .queries = (float *)memory};
     copy_queries(op, work, (float *)memory);
     for (int r = 0; r < TILE_ROWS; r++) tile.results[r] = partial_at(all, own, PIECE_ROWS + r);
     int64_t ends[PIECE_ROWS];

@@ -14,8 +14,7 @@ typedef struct {
 /* Where each of a span's entries lies in the caches. */
 typedef int64_t span_offsets[SPAN];
 
-/* The first tile on a span keeps the memory busy: it fetches the span's values while it works on
- * the keys, and the upcoming span's keys while it works on the values. */
+/* A few rows against one span. It ends by prefetching the first keys of the `upcoming` span. */
 typedef struct {
     const accel_attention *op;
     const int64_t *offsets, *upcoming;
@@ -23,7 +22,6 @@ typedef struct {
     const float *queries;
     /* The keys that each row sees, counted from the span's start. Neither falls from row to row. */
     int64_t from[TILE_ROWS], to[TILE_ROWS];
-    bool first;
     partial *results[TILE_ROWS];
 } span_tile;
 
