@@ -285,7 +285,7 @@ def _constants(problem: AttentionProblem, tile: AttentionTile) -> dict[str, Any]
     excess = cdiv(padded(problem.value_dim) * value_bytes, _TUNED_HEAD_BYTES)
     queries, group = padded(tile.queries // excess), problem.heads // problem.kv_heads
     heads = min(group, queries)
-    least_warps = 1 if problem.latent_dim else padded(problem.head_dim) // _DIMS_A_WARP
+    least_warps = padded(problem.value_dim) // _DIMS_A_WARP
     return {
         # The self-test changes these two, so as constants they would be compiled twice.
         "window": problem.window or None,

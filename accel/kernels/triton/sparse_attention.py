@@ -20,6 +20,8 @@ _NO_SLOT = tl.constexpr(NO_SLOT)
 _NO_SCORE = tl.constexpr(-1e30)
 #: Heads, and keys. With a latent size of 512, no larger tile fits every GPU's shared memory.
 _TILE = MIN_DOT_SIZE
+#: With fewer, a latent size of 512 spills.
+_WARPS = 8
 _PROGRAMS = 256
 LEAST_SPLIT_KEYS = 128
 
@@ -95,6 +97,7 @@ def bind(tunings: Tunings, problem: SparseAttentionProblem, device: Device) -> B
         "PADDED_LATENT": max(MIN_DOT_SIZE, power_of_two(latent)),
         "top_k": problem.top_k,
         "TILE": _TILE,
+        "num_warps": _WARPS,
         "num_stages": 1,
     }
 

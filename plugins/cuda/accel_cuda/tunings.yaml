@@ -33,7 +33,7 @@
     quick_nibbles: true
     matvec: *matvec
     matmul:
-      - {tokens: 16, rows: 64, depth: 128, warps: 4, stages: 4}
+      - &large16 {tokens: 16, rows: 64, depth: 128, warps: 4, stages: 4}
       - &large32 {tokens: 32, rows: 64, depth: 128, warps: 4, stages: 4}
       - &large64 {tokens: 64, rows: 64, depth: 64, warps: 4, stages: 4}
       - &large128 {tokens: 128, rows: 128, depth: 64, warps: 8, stages: 3}
@@ -41,26 +41,37 @@
     prefill: {queries: 128, keys: 64, warps: 8, stages: 3}
     scan: *scan
 
-# A100: 163 KiB. With 64 keys a prompt's tile spills.
+# A100: 163 KiB. From here on, a tile differs from those above where they would spill in some
+# format or for some shape of attention.
 - capabilities: ["8.0"]
   tiles:
     <<: *large
     programs: 216
-    prefill: {queries: 128, keys: 32, warps: 8, stages: 3}
+    matmul:
+      - *large16
+      - *large32
+      - {tokens: 64, rows: 64, depth: 64, warps: 8, stages: 3}
+      - {tokens: 128, rows: 128, depth: 32, warps: 8, stages: 4}
+    prefill: {queries: 128, keys: 32, warps: 8, stages: 2}
 
-# Blackwell, with 227 KiB and with 99. At a depth of 128, asym_int4's first tile spills.
+# Blackwell, with 227 KiB and with 99.
 - capabilities: ["10.0"]
   tiles:
     <<: *large
     programs: 296
+    matvec: {<<: *matvec, warps: 8}
     matmul:
       - &shallow16 {tokens: 16, rows: 64, depth: 64, warps: 4, stages: 5}
-      - *large32
+      - {<<: *large32, depth: 64}
       - *large64
       - *large128
+    prefill: {queries: 128, keys: 32, warps: 8, stages: 3}
 - capabilities: ["12.0", newer]
   tiles:
     <<: *small
-    matmul: [*shallow16, *small64, *small128]
-    # With 4 warps the delta rule spills.
+    matmul:
+      - *shallow16
+      - {<<: *small64, warps: 8}
+      - {<<: *small128, depth: 32, stages: 3}
+    prefill: {queries: 64, keys: 32, warps: 8, stages: 2}
     scan: {tokens: 16, columns: 32, warps: 8, stages: 2}
