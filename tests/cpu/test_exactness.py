@@ -8,6 +8,7 @@ import torch
 from accel.kernels.check import check_case, row_error
 from accel.kernels.ops import make_case
 from accel.kernels.ops.base import Case
+from accel.kernels.ops.experts import bind_experts
 from accel.lowbit.convert import quantize
 from accel.lowbit.formats import FORMATS
 from accel.spi import (
@@ -245,3 +246,16 @@ def test_sampling_from_broken_logits_stays_in_the_vocabulary(value):
     logits[:20], logits[20:, ::7] = value, value
     bind(problem)(logits, sampling, out)
     assert ((out >= 0) & (out < 600)).all()
+
+
+def test_separate_up_experts_are_close_to_exact_where_x_needs_no_rounding():
+    sizes = {"experts": 3, "top_k": 2, "width": 96, "inner": 19}
+    problem = ExpertsProblem(**F32, **sizes, format="fp32", up_format="sym_int4")
+    case = make_case(problem, [2100])
+    x, expert_ids, weights, out = case.arguments.values()
+    x.mul_(30).round_().clamp_(-127, 127)[:, ::32] = 127
+    x /= 64
+    expected = torch.empty_like(out)
+    bind_experts(problem, device(), *case.constants)(x, expert_ids, weights, expected)
+    bind(problem, *case.constants)(x, expert_ids, weights, out)
+    assert row_error(out, expected) < 5e-5

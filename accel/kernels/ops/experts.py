@@ -135,8 +135,10 @@ class ExpertsDefinition(OpDefinition[ExpertsProblem]):
         yield (
             "separate-up",
             [
-                replace(small, up_format="sym_int4"),
+                # The first also runs on thousands of tokens. With 19 inner values, one of them
+                # then dominates some row, and the rounding of x to 8 bits is not averaged out.
                 replace(low_bit, up_format="sym_int8"),
+                replace(small, up_format="sym_int4"),
                 replace(low_bit, up_format=small.format, down_format="sym_int8", bias=True),
             ],
         )
