@@ -81,8 +81,9 @@ def test_each_family(gpu, launches, large_tiles, load, tmp_path, monkeypatch, fa
     # The comparison with transformers says more than the self-tests, which take longer.
     monkeypatch.setattr("accel.kernels.check.self_test", lambda *arguments: [])
     folder = save_family(tmp_path, family)
+    attention = "sparse_attention" if "index_topk" in FAMILIES[family][1] else "attention"
     for device, kernel in (
-        (card(), ["linear=triton", "attention=triton", "sample=torch"]),
+        (card(), ["linear=triton", f"{attention}=triton", "sample=torch"]),
         (card(**WITHOUT_TRITON), []),
     ):
         llm = load(folder, device, kernel=kernel, max_num_seqs=1, max_num_batched_tokens=16)
