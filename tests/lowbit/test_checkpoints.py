@@ -106,6 +106,28 @@ def test_awqs_zero_points_outweigh_a_leftover_sym(tmp_path):
     assert_holds_what_the_library_does(tmp_path, "awq")
 
 
+def test_awq_with_exceptions_for_single_modules(tmp_path):
+    """The library's values again, with one matrix unpacked and one in groups of 32."""
+    kind, attention = "autoround-as-awq", "model.layers.0.self_attn"
+    plain, fine = f"{attention}.k_proj", f"{attention}.o_proj"
+    before = modules_of(FIXTURES / kind)
+
+    def changed(tensors):
+        for part in ("qweight", "qzeros", "scales"):
+            del tensors[f"{plain}.{part}"]
+        tensors[f"{plain}.weight"] = before[plain][1].half()
+        for part in ("qzeros", "scales"):
+            tensors[f"{fine}.{part}"] = tensors[f"{fine}.{part}"].repeat_interleave(128 // 32, 0)
+
+    dynamic = {"-:.*k_proj": {}, "+:.*o_proj": {"group_size": 32}}
+    changed_copy(FIXTURES / kind, tmp_path, requantized(dynamic=dynamic), changed)
+    expected, found = load_file(FIXTURES / kind / "expected.safetensors"), modules_of(tmp_path)
+    formats = {plain: "fp16", fine: "sym_int4", DOWN: "sym_int4_g128"}
+    for module, format in formats.items():
+        assert found[module][0] == format
+        assert_near(found[module][1][KEPT_ROWS], expected[module], KINDS[kind][1])
+
+
 def test_modelopts_stacks_of_gpt_oss_experts(tmp_path):
     folder = FIXTURES / "modelopt-gpt-oss"
     expected = load_file(folder / "expected.safetensors")["logits"]
