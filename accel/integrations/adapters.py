@@ -45,12 +45,14 @@ def _watch_registrations() -> None:
 
 def _on_registration(parent: nn.Module, name: str, child: nn.Module | None) -> nn.Module | None:
     _note_holder(name, child)
-    return _expanded(child) if child is not None and _HOLDS_COPIES in vars(parent) else None
+    # torch.compile runs through this hook when a model slices its layers; 2.8 cannot trace `vars`.
+    holds_copies = isinstance(parent, nn.ModuleDict) and hasattr(parent, _HOLDS_COPIES)
+    return _expanded(child) if child is not None and holds_copies else None
 
 
 def _note_holder(name: str, child: nn.Module | None) -> None:
     if name == _COPIES and isinstance(child, nn.ModuleDict):
-        vars(child)[_HOLDS_COPIES] = True
+        setattr(child, _HOLDS_COPIES, True)
 
 
 def _expanded(copy: nn.Module) -> nn.Module:

@@ -190,6 +190,7 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
         {
             "head_dim": 128,
             "rotary_dim": 64,
+            "partial_rotary_factor": 0.5,  # the same, for a transformers that ignores rotary_dim
             "intermediate_size": 64,
             "num_local_experts": 6,
             "num_experts_per_tok": 2,
@@ -315,6 +316,8 @@ def seeded_model(model_type: str, /, seed: int = 0, **overrides: Any) -> Any:
     }
     torch.manual_seed(seed)
     config = {key: copy.deepcopy(value) for key, value in config.items() if value is not ...}
+    if model_type == "gpt_oss" and not hasattr(transformers.GptOssConfig, "swiglu_limit"):
+        config.pop("swiglu_limit", None)  # transformers 5.17 would save it and compute with 7
     if model_type in WRAPPERS:
         tied = {key: config[key] for key in ("tie_word_embeddings",) if key in config}
         config = {**copy.deepcopy(WRAPPERS[model_type]), **tied, "text_config": config}

@@ -27,6 +27,7 @@ RECENT = card(torch="2.11.0+cu130", torch_cuda="13.0")
 EXPERTS = ExpertsProblem(dtype="bfloat16", format="bf16", experts=6, top_k=2, width=32, inner=24)
 #: Two prompts together, then decoding, drafts and padding, then another prompt.
 STEP = [20, 33, 1, 3, 0, 18], [0, 50, 7, 2, 0, 90]
+needs_grouped_mm = pytest.mark.skipif(torch.__version__ < "2.9", reason="no CPU form before 2.9")
 
 
 def install(monkeypatch, name, **members):
@@ -76,6 +77,7 @@ def test_fp8_with_row_and_block_scales(gpu, format, dtype, columns):
         assert faults(gpu, "torch-fp8", problem, [tokens], device=RECENT) == []
 
 
+@needs_grouped_mm
 @pytest.mark.parametrize("problem", [EXPERTS, replace(EXPERTS, function="gelu-tanh", gated=False)])
 def test_grouped_experts_never_wait_and_share_their_weights_with_triton(gpu, problem):
     for tokens in (1, 9):
@@ -90,6 +92,7 @@ def test_grouped_experts_never_wait_and_share_their_weights_with_triton(gpu, pro
     assert len(gpu.syncs) == 1  # sending the experts' numbers, and no weight
 
 
+@needs_grouped_mm
 def test_experts_are_timed_on_a_few_that_each_get_their_usual_share(monkeypatch):
     monkeypatch.setattr(timing, "_WEIGHT_BYTES", 1)
     host = card(torch_device="cpu")

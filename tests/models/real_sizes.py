@@ -212,6 +212,7 @@ PUBLISHED = {
     },
     "minimax-m2": {
         **_sizes("minimax_m2", 200_064, 3072, 1536, 62, 48, 8, 204_800, rotary_dim=64),
+        "head_dim": 128,
         "num_local_experts": 256,
         "num_experts_per_tok": 8,
     },

@@ -28,6 +28,8 @@ def assert_read_as_transformers_does(config):
     layout, config = layout_of(config), copy.deepcopy(config)
     if (config.get("rope_scaling") or {}).get("type") == "su":  # 5.17 looks for it only there
         config["rope_scaling"][ORIGINAL_CONTEXT] = config[ORIGINAL_CONTEXT]
+    if "rotary_dim" in config:  # 5.17 ignores it
+        config["partial_rotary_factor"] = config["rotary_dim"] / config["head_dim"]
     config = transformers.AutoConfig.for_model(**config)
     spec, text = layout.spec, config.get_text_config()
     with torch.device("meta"):
@@ -54,7 +56,7 @@ def assert_read_as_transformers_does(config):
     for kind, mixer in ropes.items():
         for last in (99, 4999):  # within longrope's original context, and beyond it
             position = torch.tensor([[last]])
-            if "mrope_section" in text.rope_parameters:
+            if hasattr(rotary, "mrope_section"):
                 position = position.expand(3, 1, 1)
             cos, sin = rotary(torch.zeros(1), position, *kind)
             expected = torch.cat([each.flatten()[: mixer.rotary_dim // 2] for each in (cos, sin)])
