@@ -28,7 +28,7 @@ _LAUNCH_DETAILS = 6
 class PtxDriver:
     """Launches go to `gpu`, a `StrictDevice`; without one, they take host tensors.
 
-    With `executes` off, kernels are only counted, and not even compiled.
+    With `executes` off, kernels are only counted, and where Triton allows, not even compiled.
     """
 
     def __init__(self, architecture, shared_bytes, gpu=None, executes=True):
@@ -45,9 +45,10 @@ class PtxDriver:
         # ptxas takes much of the time, and its output is not what runs. The PTX stands in for
         # that output, in a cache of its own.
         uncompiled = mock.patch.object(triton.JITFunction, "_do_compile", _uncompiled)
+        compiles = self.executes or not hasattr(triton.JITFunction, "_do_compile")  # Triton 3.4
         with (
             mock.patch.object(CUDABackend, "make_cubin", lambda self, ptx, *rest: ptx.encode()),
-            nullcontext() if self.executes else uncompiled,
+            nullcontext() if compiles else uncompiled,
             triton.knobs.cache.scope(),
         ):
             triton.knobs.cache.dir = str(Path(triton.knobs.cache.dir, "ptx-only"))
