@@ -14,8 +14,11 @@ def interpret_on(gpu, monkeypatch):
 
     def launch(self, *args, **kwargs):
         launches.append((self.fn.__name__, self.grid))
+        gpu.launch(partial(execute, self), *args, **kwargs)
+
+    def execute(self, *args, **kwargs):
         patched_modules.clear()
-        gpu.launch(partial(run, self), *args, **kwargs)
+        run(self, *args, **kwargs)
 
     def patch_once(function):
         """Triton would patch `tl` again at each call of a helper, for 40% of a kernel's time."""
