@@ -20,19 +20,19 @@ typedef struct {
 } ggml_type;
 
 static const ggml_type TYPES[ACCEL_FORMAT_COUNT] = {
-    [ACCEL_SYM_INT4] = {18, {2, 16}},
-    [ACCEL_ASYM_INT4] = {20, {4, 16}, .minimum = 2},
-    [ACCEL_SYM_INT5] = {22, {6, 16}, {2, 1}},
-    [ACCEL_ASYM_INT5] = {24, {8, 16}, {4, 1}, .minimum = 2},
-    [ACCEL_SYM_INT8] = {34, {2, 32}},
-    [ACCEL_IQ4_NL] = {18, {2, 16}},
-    [ACCEL_MXFP4] = {17, {1, 16}},
-    [ACCEL_IQ4_XS] = {136, {8, 16}, .small = 2},
-    [ACCEL_Q2_K] = {84, {16, 32}, .scale = 80, .minimum = 82},
-    [ACCEL_Q3_K] = {110, {32, 32}, {0, 32}, .scale = 108, .small = 96},
-    [ACCEL_Q4_K] = {144, {16, 32}, .minimum = 2, .small = 4},
-    [ACCEL_Q5_K] = {176, {48, 32}, {16, 32}, .minimum = 2, .small = 4},
-    [ACCEL_Q6_K] = {210, {0, 64}, {128, 32}, .scale = 208, .small = 192},
+    [ACCEL_SYM_INT4] = {18, .low = {2, 16}},
+    [ACCEL_ASYM_INT4] = {20, .low = {4, 16}, .minimum = 2},
+    [ACCEL_SYM_INT5] = {22, .low = {6, 16}, .high = {2, 1}},
+    [ACCEL_ASYM_INT5] = {24, .low = {8, 16}, .high = {4, 1}, .minimum = 2},
+    [ACCEL_SYM_INT8] = {34, .low = {2, 32}},
+    [ACCEL_IQ4_NL] = {18, .low = {2, 16}},
+    [ACCEL_MXFP4] = {17, .low = {1, 16}},
+    [ACCEL_IQ4_XS] = {136, .low = {8, 16}, .small = 2},
+    [ACCEL_Q2_K] = {84, .low = {16, 32}, .scale = 80, .minimum = 82},
+    [ACCEL_Q3_K] = {110, .low = {32, 32}, .high = {0, 32}, .scale = 108, .small = 96},
+    [ACCEL_Q4_K] = {144, .low = {16, 32}, .minimum = 2, .small = 4},
+    [ACCEL_Q5_K] = {176, .low = {48, 32}, .high = {16, 32}, .minimum = 2, .small = 4},
+    [ACCEL_Q6_K] = {210, .low = {0, 64}, .high = {128, 32}, .scale = 208, .small = 192},
 };
 
 /* Quad `quad` of a span, from the words of a plane. */
