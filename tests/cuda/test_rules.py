@@ -330,6 +330,10 @@ def test_numbered_errors_keep_their_codes_whatever_else_is_wrong(code):
             machine(RTX_5070, driver_cuda="12.8", torch="2.13.0", built_for="12.6"),
             "'torch==2.11.*' --index-url https://download.pytorch.org/whl/cu128",
         ),
+        (  # a release whose builds the table does not list
+            machine(V100, torch="2.16.0"),
+            "'torch==2.14.*' --index-url https://download.pytorch.org/whl/cu126",
+        ),
         (machine(("K80", [3, 7], 12)), "No current build of torch"),
     ],
 )
