@@ -3,8 +3,21 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.interpreter import GridExecutor
+
+_TRITONS_CONVERSION = interpreter._convert_float
+
+
+def _convert_float(values, source, target, rounding):
+    """A card rounds float32 to the nearest even bfloat16, where the interpreter cuts it short."""
+    if (source, target, rounding) != (tl.float32, tl.bfloat16, None):
+        return _TRITONS_CONVERSION(values, source, target, rounding)
+    bits = values.view(np.uint32)
+    rounded = np.where(np.isnan(values), bits | 0x400000, bits + 0x7FFF + (bits >> 16 & 1))
+    return (rounded >> 16).astype(np.uint16)
 
 
 def interpret_on(gpu, monkeypatch):
@@ -29,6 +42,7 @@ def interpret_on(gpu, monkeypatch):
 
     monkeypatch.setattr(GridExecutor, "__call__", launch)
     monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
+    monkeypatch.setattr(interpreter, "_convert_float", _convert_float)
     # It would compute each integer sum twice, for an assertion that it then leaves out.
     builder = interpreter.interpreter_builder
     monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
