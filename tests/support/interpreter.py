@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
+import torch
 import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.interpreter import GridExecutor
@@ -15,9 +15,7 @@ def _convert_float(values, source, target, rounding):
     """A card rounds float32 to the nearest even bfloat16, where the interpreter cuts it short."""
     if (source, target, rounding) != (tl.float32, tl.bfloat16, None):
         return _TRITONS_CONVERSION(values, source, target, rounding)
-    bits = values.view(np.uint32)
-    rounded = np.where(np.isnan(values), bits | 0x400000, bits + 0x7FFF + (bits >> 16 & 1))
-    return (rounded >> 16).astype(np.uint16)
+    return torch.tensor(values).bfloat16().view(torch.uint16).numpy()
 
 
 def interpret_on(gpu, monkeypatch):
